@@ -1,0 +1,169 @@
+//! The records that travel through the ring buffer.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The first byte of every record.
+pub mod kind {
+    pub const CALL: u8 = 1;
+    /// A thread is about to report its first call.
+    pub const START: u8 = 2;
+    pub const EXEC: u8 = 3;
+    pub const EXIT: u8 = 4;
+}
+
+pub mod direction {
+    pub const UNKNOWN: u8 = 0;
+    pub const HOST_TO_DEVICE: u8 = 1;
+    pub const DEVICE_TO_HOST: u8 = 2;
+    pub const DEVICE_TO_DEVICE: u8 = 3;
+    pub const HOST_TO_HOST: u8 = 4;
+    pub const PEER: u8 = 5;
+    pub const COUNT: usize = 6;
+}
+
+/// `CU_STREAM_PER_THREAD`.
+pub const STREAM_PER_THREAD: u64 = 2;
+
+/// A process name as the kernel holds it: any bytes, up to the first NUL.
+pub type Comm = [u8; 16];
+
+/// Who made a call. Ids are those of the agent's pid namespace, and 0 outside it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Origin {
+    pub pid: u32,
+    pub tid: u32,
+    /// When the process started, in nanoseconds since boot.
+    pub start_ns: u64,
+}
+
+/// One call into the driver.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Call {
+    pub kind: u8,
+    pub api: u8,
+    pub flags: u8,
+    pub direction: u8,
+    /// The `CUresult`, if [`Call::RETURNED`] is set.
+    pub result: i32,
+    pub origin: Origin,
+    /// When the call was entered, on the monotonic clock.
+    pub time_ns: u64,
+    /// Host-side time from entry to return, if [`Call::RETURNED`] is set.
+    pub duration_ns: u64,
+    pub stream: u64,
+    /// [`LaunchArgs`] or [`CopyArgs`], as `api` decides.
+    pub args: [u64; 5],
+}
+
+impl Call {
+    /// The return probe saw the call end.
+    pub const RETURNED: u8 = 1;
+    /// Some arguments could not be read: a copy's size, or a launch's geometry.
+    pub const INCOMPLETE: u8 = 2;
+
+    /// The result, if the call was seen to return.
+    #[inline(always)]
+    pub fn outcome(&self) -> Option<i32> {
+        (self.flags & Self::RETURNED != 0).then_some(self.result)
+    }
+
+    #[inline(always)]
+    pub fn launch(&self) -> &LaunchArgs {
+        bytemuck::cast_ref(&self.args)
+    }
+
+    #[inline(always)]
+    pub fn launch_mut(&mut self) -> &mut LaunchArgs {
+        bytemuck::cast_mut(&mut self.args)
+    }
+
+    #[inline(always)]
+    pub fn copy(&self) -> &CopyArgs {
+        bytemuck::cast_ref(&self.args)
+    }
+
+    #[inline(always)]
+    pub fn copy_mut(&mut self) -> &mut CopyArgs {
+        bytemuck::cast_mut(&mut self.args)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct LaunchArgs {
+    /// The function, kernel or graph.
+    pub handle: u64,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub reserved: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct CopyArgs {
+    pub bytes: u64,
+    /// 0 unless the call takes a plain address.
+    pub destination: u64,
+    pub source: u64,
+    pub reserved: [u64; 2],
+}
+
+/// A traced process started a thread, replaced its program or ended.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Lifecycle {
+    pub kind: u8,
+    pub reserved: [u8; 7],
+    pub origin: Origin,
+    pub time_ns: u64,
+    pub comm: Comm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Call(Call),
+    Start(Lifecycle),
+    Exec(Lifecycle),
+    Exit(Lifecycle),
+}
+
+impl Event {
+    /// Reads one ring record; `None` if its kind or size is not one of ours.
+    #[inline]
+    pub fn decode(record: &[u8]) -> Option<Self> {
+        let lifecycle = || bytemuck::try_pod_read_unaligned(record).ok();
+        match *record.first()? {
+            kind::CALL => bytemuck::try_pod_read_unaligned(record).ok().map(Self::Call),
+            kind::START => lifecycle().map(Self::Start),
+            kind::EXEC => lifecycle().map(Self::Exec),
+            kind::EXIT => lifecycle().map(Self::Exit),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_decodes_only_with_its_own_kind_and_size() {
+        let call = Call { kind: kind::CALL, api: 7, stream: 9, ..Call::default() };
+        let bytes = bytemuck::bytes_of(&call);
+        assert_eq!(Event::decode(bytes), Some(Event::Call(call)));
+        assert_eq!(Event::decode(&bytes[..bytes.len() - 1]), None);
+        assert_eq!(Event::decode(&[]), None);
+
+        let mislabelled = Call { kind: kind::EXIT, ..call };
+        assert_eq!(Event::decode(bytemuck::bytes_of(&mislabelled)), None);
+    }
+
+    #[test]
+    fn a_result_is_unknown_until_the_call_returns() {
+        assert_eq!(Call::default().outcome(), None);
+        assert_eq!(Call { flags: Call::RETURNED, ..Call::default() }.outcome(), Some(0));
+    }
+}

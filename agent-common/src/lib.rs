@@ -1,0 +1,9 @@
+//! What the probes and the agent both have to agree on: the records in the ring, the attach
+//! cookie, and the keys and values of the maps.
+#![no_std]
+
+pub mod cookie;
+pub mod event;
+pub mod layout;
+pub mod maps;
+pub mod ring;

@@ -1,0 +1,160 @@
+//! Safe wrappers for the BPF helpers and the probe context. The verifier checks every access
+//! made here again when the program loads.
+#![expect(unsafe_code, reason = "helpers and the probe context are raw pointers")]
+
+use core::ffi::c_void;
+use core::mem::offset_of;
+
+use agent_common::maps::Settings;
+use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
+use aya_ebpf::helpers::{self, generated};
+use bytemuck::Pod;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// In a section of its own, so that both loaders can replace it whole.
+#[unsafe(link_section = ".rodata.settings")]
+#[unsafe(no_mangle)]
+static SETTINGS: [u32; size_of::<Settings>() / 4] = [0; _];
+
+/// Reads one field of [`Settings`]. The verifier knows its value and drops dead branches.
+macro_rules! setting {
+    ($($field:ident).+) => {
+        $crate::sys::setting_at(core::mem::offset_of!(agent_common::maps::Settings, $($field).+))
+    };
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn setting_at(offset: usize) -> u64 {
+    // SAFETY: a reference is valid to read. Volatile, because the loader changes the value.
+    u64::from(unsafe { core::ptr::read_volatile(&SETTINGS[offset / 4]) })
+}
+
+#[inline(always)]
+fn is_arm64() -> bool {
+    setting_at(offset_of!(Settings, arm64)) != 0
+}
+
+/// The traced thread's registers: `struct pt_regs` on x86-64, `struct user_pt_regs` on arm64.
+#[derive(Clone, Copy)]
+pub struct Registers(pub *mut c_void);
+
+impl Registers {
+    #[inline(always)]
+    fn word<const INDEX: usize>(self) -> u64 {
+        // SAFETY: the index is within this architecture's context. Volatile, because the
+        // verifier allows only constant offsets and the compiler would merge loads.
+        unsafe { self.0.cast::<u64>().add(INDEX).read_volatile() }
+    }
+
+    /// The argument registers, and how many of them the calling convention has.
+    #[inline(always)]
+    pub fn arguments(self) -> ([u64; 8], u8) {
+        macro_rules! words {
+            ($($index:literal),+) => { [$(self.word::<$index>()),+] };
+        }
+        if is_arm64() {
+            (words![0, 1, 2, 3, 4, 5, 6, 7], 8)
+        } else {
+            let [di, si, dx, cx, r8, r9] = words![14, 13, 12, 11, 9, 8];
+            ([di, si, dx, cx, r8, r9, 0, 0], 6)
+        }
+    }
+
+    #[inline(always)]
+    pub fn return_value(self) -> u64 {
+        if is_arm64() { self.word::<0>() } else { self.word::<10>() }
+    }
+
+    /// The stack pointer. At a return it equals [`Self::caller_stack`] of the entry.
+    #[inline(always)]
+    pub fn stack(self) -> u64 {
+        if is_arm64() { self.word::<31>() } else { self.word::<19>() }
+    }
+
+    /// At a function's entry, where its stack arguments begin.
+    #[inline(always)]
+    pub fn caller_stack(self) -> u64 {
+        // An x86-64 call has pushed the return address.
+        self.stack().wrapping_add(if is_arm64() { 0 } else { 8 })
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the pointer is the program's context.
+        unsafe { generated::bpf_get_attach_cookie(self.0) }
+    }
+}
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { generated::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { generated::bpf_get_current_task() }
+}
+
+/// The current process and thread, as the root pid namespace numbers them.
+#[inline(always)]
+pub fn root_ids() -> (u32, u32) {
+    let ids = helpers::bpf_get_current_pid_tgid();
+    ((ids >> 32) as u32, ids as u32)
+}
+
+#[inline(always)]
+pub fn read_kernel<T: Pod>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+    unsafe { helpers::bpf_probe_read_kernel(address as *const T) }.ok()
+}
+
+/// Fails on a bad address, and on a page that is not resident: a probe never waits for one.
+#[inline(always)]
+pub fn read_user<T: Pod>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+    unsafe { helpers::bpf_probe_read_user(address as *const T) }.ok()
+}
+
+#[inline(always)]
+pub fn read_user_into(address: u64, buffer: &mut [u8]) -> Option<()> {
+    // SAFETY: the helper checks the address and writes only within the buffer.
+    unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, buffer) }.ok()
+}
+
+/// An entry of a map. One that threads share may change only through [`add`].
+#[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
+pub fn entry<'a, K, V, const N: usize>(map: &'a HashMap<K, V, N>, key: &K) -> Option<&'a mut V> {
+    // SAFETY: entries are preallocated, so the memory stays valid even if the key is removed.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+/// The one entry of a map. It may change only through [`add`].
+#[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
+pub fn only_entry<V>(map: &Array<V, 1>) -> Option<&mut V> {
+    // SAFETY: an array's entries live as long as the program.
+    map.get_ptr_mut(0).map(|value| unsafe { &mut *value })
+}
+
+/// Adds to a counter that other CPUs add to as well.
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    use core::intrinsics::{AtomicOrdering, atomic_xadd};
+    // SAFETY: a reference is valid and aligned. The target has no `AtomicU64::fetch_add`.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+/// The bytes in a ring that its reader has not consumed.
+#[inline(always)]
+pub fn ring_fill<const N: usize>(ring: &RingBuf<(), N>) -> u64 {
+    let map = core::ptr::from_ref(ring).cast_mut().cast();
+    // SAFETY: the address of a map's definition is the map's handle.
+    unsafe { generated::bpf_ringbuf_query(map, aya_ebpf::bindings::BPF_RB_AVAIL_DATA.into()) }
+}

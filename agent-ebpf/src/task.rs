@@ -1,0 +1,67 @@
+//! The current task's identity, read through offsets that the agent found in the kernel's BTF.
+
+use agent_common::event::Comm;
+use agent_common::maps::Process;
+
+use crate::sys::{self, read_kernel, setting};
+
+/// `MAX_PID_NS_LEVEL`.
+const DEEPEST_NAMESPACE: u64 = 32;
+
+#[inline(always)]
+fn leader() -> Option<u64> {
+    read_kernel(sys::current_task() + setting!(kernel.task_group_leader))
+}
+
+/// A task's id in the agent's pid namespace, or 0 if the agent cannot see it.
+#[inline(never)]
+fn visible_id(task: u64) -> u32 {
+    let find = || {
+        let pid: u64 = read_kernel(task + setting!(kernel.task_thread_pid))?;
+        let depth: u32 = read_kernel(pid + setting!(kernel.pid_level))?;
+        for level in 0..=DEEPEST_NAMESPACE {
+            if level > u64::from(depth) {
+                break;
+            }
+            let upid = pid + setting!(kernel.pid_numbers) + level * setting!(kernel.upid_size);
+            let namespace: u64 = read_kernel(upid + setting!(kernel.upid_ns))?;
+            let inode: u32 = read_kernel(namespace + setting!(kernel.pid_namespace_inum))?;
+            if u64::from(inode) == setting!(pid_namespace) {
+                return read_kernel(upid + setting!(kernel.upid_nr));
+            }
+        }
+        None
+    };
+    find().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn visible_tid() -> u32 {
+    visible_id(sys::current_task())
+}
+
+/// The process's name, which is its first thread's. Other threads often name themselves.
+#[inline(always)]
+pub fn process_name() -> Option<Comm> {
+    read_kernel(leader()? + setting!(kernel.task_comm))
+}
+
+#[inline(always)]
+pub fn process(root_pid: u32) -> Option<Process> {
+    let leader = leader()?;
+    Some(Process {
+        start_ns: read_kernel(leader + setting!(kernel.task_start_boottime))?,
+        pid: visible_id(leader),
+        root_pid,
+        comm: process_name()?,
+    })
+}
+
+/// Whether every thread of the process has begun to exit.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn process_is_ending() -> bool {
+    read_kernel::<u64>(sys::current_task() + setting!(kernel.task_signal))
+        .and_then(|signal| read_kernel::<i32>(signal + setting!(kernel.signal_live)))
+        == Some(0)
+}

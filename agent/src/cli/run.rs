@@ -1,0 +1,82 @@
+//! `warpwatch run`: starts each part, serves until told to stop, and stops them.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::Options;
+use crate::engine::{Engine, Limits};
+use crate::export::EventLog;
+use crate::pipeline::{self, Helpers};
+use crate::{devices, host, probes, server, sys, text};
+
+/// After this the agent exits anyway, and the kernel detaches whatever is left.
+const DETACH_LIMIT: Duration = Duration::from_millis(1500);
+
+pub fn run(options: Options) -> Result<()> {
+    sys::keep_heap_small();
+    env_logger::Builder::new()
+        .filter_level(options.log_level.into())
+        // aya narrates every relocation, and warns of things that the agent reports better.
+        .filter_module("aya", log::LevelFilter::Error)
+        .format_target(false)
+        .init();
+    ensure!(
+        options.host_root.is_dir(),
+        "--host-root {} is not a folder",
+        options.host_root.display()
+    );
+    // Classic links take two descriptors for each symbol of each library.
+    let descriptors = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors });
+
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(2)
+        .build()?;
+    let outcome = runtime.block_on(serve(options));
+    runtime.shutdown_background();
+    // The port is free by now, so a successor need not wait for slow detaching.
+    outcome?.stop(DETACH_LIMIT);
+    Ok(())
+}
+
+async fn serve(options: Options) -> Result<probes::Handle> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let listener = tokio::net::TcpListener::bind(options.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", options.listen))?;
+    let event_log = options.event_log.as_deref().map(EventLog::open).transpose()?;
+    log::info!(
+        "warpwatch {} is serving http://{}/metrics",
+        env!("CARGO_PKG_VERSION"),
+        listener.local_addr()?
+    );
+
+    let hostname = (options.hostname.clone())
+        .unwrap_or_else(|| text::label(rustix::system::uname().nodename().to_bytes()));
+    let limits = Limits {
+        processes: options.max_processes,
+        workloads: options.max_workloads,
+        process_retention: options.process_retention,
+        device_interval: options.device_interval,
+    };
+    let (inbox, pipeline) = pipeline::new()?;
+    let helpers = Helpers {
+        identify: host::start_lookups(inbox.clone())?,
+        locate: devices::start(&options, inbox.clone())?,
+    };
+    pipeline.start(Engine::new(hostname, limits, sys::monotonic_now()), helpers, event_log)?;
+    let probes = probes::start(options, inbox.clone())?;
+
+    tokio::select! {
+        never = server::serve(listener, inbox) => match never {},
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    log::info!("stopping");
+    Ok(probes)
+}

@@ -1,0 +1,238 @@
+//! Merges the configuration file, the environment and the flags. The lower layers become the
+//! flags' defaults, so one definition parses all three.
+
+use std::ffi::OsString;
+use std::io::Read as _;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use clap::error::ContextKind;
+use clap::{Arg, ArgAction, Args as _, Command, FromArgMatches as _};
+use toml::de::{DeTable, DeValue};
+
+use super::Options;
+
+const DEFAULT_FILE: &str = "/etc/warpwatch/config.toml";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const FORMAT_VERSION: &str = "1";
+
+/// An option's id, and the values that a layer gives it.
+type Setting = (clap::Id, Vec<OsString>);
+
+fn command() -> Command {
+    Options::augment_args(Command::new("run").no_binary_name(true))
+}
+
+fn parse(command: Command, flags: &[OsString]) -> Result<Options> {
+    let matches = command.try_get_matches_from(flags).map_err(|error| anyhow!(one_line(&error)))?;
+    Ok(Options::from_arg_matches(&matches)?)
+}
+
+/// `variable` looks a name up in the environment.
+pub fn resolve(flags: &[OsString], variable: impl Fn(&str) -> Option<OsString>) -> Result<Options> {
+    let from_environment = environment(variable)?;
+    let with = |settings: &[Setting]| {
+        let defaults = |command: Command, (id, values): &Setting| {
+            command.mut_arg(id, |option| option.default_values(values.clone()))
+        };
+        parse(settings.iter().fold(command(), defaults), flags)
+    };
+    let path = with(&from_environment)?.config;
+    let path = path.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()));
+    let from_file = path.as_deref().map(file).transpose()?.unwrap_or_default();
+    with(&[from_file, from_environment].concat())
+}
+
+/// clap's message without its usage text.
+pub fn one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let cause: Vec<_> = lines
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"))
+        .collect();
+    cause.join(" ").trim_start_matches("error: ").to_owned()
+}
+
+fn is_repeatable(option: &Arg) -> bool {
+    matches!(option.get_action(), ArgAction::Append)
+}
+
+/// Tries the values as flags, so that the error can name the layer that they came from.
+fn checked(option: &Arg, values: Vec<OsString>) -> Result<Setting> {
+    for value in &values {
+        let mut flag = OsString::from(format!("--{}=", option.get_long().unwrap_or_default()));
+        flag.push(value);
+        if let Err(error) = command().try_get_matches_from([flag]) {
+            let choices = error.get(ContextKind::ValidValue).map(ToString::to_string);
+            let expected = match (std::error::Error::source(&error), choices) {
+                (Some(cause), _) => cause.to_string(),
+                (None, Some(choices)) if !choices.is_empty() => {
+                    format!("expected one of {choices}")
+                }
+                (None, _) => "expected a value".to_owned(),
+            };
+            bail!("invalid value {value:?}: {expected}");
+        }
+    }
+    Ok((option.get_id().clone(), values))
+}
+
+/// Other `WARPWATCH_*` variables are ignored: Kubernetes sets some for a service of that name.
+fn environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Setting>> {
+    let mut settings = Vec::new();
+    for option in command().get_arguments() {
+        let name = format!("WARPWATCH_{}", option.get_id().as_str().to_uppercase());
+        let Some(value) = variable(&name).filter(|value| !value.is_empty()) else { continue };
+        let values = if is_repeatable(option) {
+            std::env::split_paths(&value).map(OsString::from).collect()
+        } else {
+            vec![value]
+        };
+        settings.push(checked(option, values).context(name)?);
+    }
+    Ok(settings)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn file(path: &Path) -> Result<Vec<Setting>> {
+    let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let place = |offset: usize| {
+        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        format!("{}, line {line}", path.display())
+    };
+    let table = DeTable::parse(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        anyhow!("{}: {}", place(offset), error.message().replace('\n', "; "))
+    })?;
+
+    let mut settings: Vec<Setting> = Vec::new();
+    for (key, value) in table.get_ref() {
+        let place = place(key.span().start);
+        let Some(setting) = entry(key.get_ref(), value.get_ref()).context(place.clone())? else {
+            continue;
+        };
+        let is_new = settings.iter().all(|(id, _)| *id != setting.0);
+        ensure!(is_new, "{place}: {} is set twice, in two spellings", key.get_ref());
+        settings.push(setting);
+    }
+    Ok(settings)
+}
+
+fn entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {
+    if key == "version" {
+        let version = scalar(value).context("version")?;
+        ensure!(
+            version == FORMAT_VERSION,
+            "this agent reads version {FORMAT_VERSION}, not {version:?}"
+        );
+        return Ok(None);
+    }
+    ensure!(key != "config", "a configuration file cannot name another");
+    let command = command();
+    let id = key.replace('-', "_");
+    let Some(option) = command.get_arguments().find(|option| *option.get_id() == id) else {
+        bail!("unknown key {key:?}; the keys are the options of `warpwatch run --help`");
+    };
+    let values = match value {
+        DeValue::Array(items) if is_repeatable(option) => {
+            items.iter().map(|item| scalar(item.get_ref())).collect()
+        }
+        single => scalar(single).map(|value| vec![value]),
+    };
+    values.and_then(|values| checked(option, values)).map(Some).context(key.to_owned())
+}
+
+fn scalar(value: &DeValue) -> Result<OsString> {
+    match value {
+        DeValue::String(text) => Ok(text.as_ref().into()),
+        DeValue::Integer(number) => {
+            Ok(i64::from_str_radix(number.as_str(), number.radix())?.to_string().into())
+        }
+        DeValue::Boolean(true) => Ok("on".into()),
+        DeValue::Boolean(false) => Ok("off".into()),
+        other => bail!("expected a quoted string, found a value of type {}", other.type_str()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::{ProbeMode, Results};
+
+    fn resolve_with(file: &[u8], variables: &[(&str, &str)], flags: &[&str]) -> Result<Options> {
+        let config = tempfile::NamedTempFile::new()?;
+        std::fs::write(&config, file)?;
+        let mut flags: Vec<OsString> = flags.iter().map(OsString::from).collect();
+        flags.extend(["--config".into(), config.path().into()]);
+        resolve(&flags, |name| {
+            variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into())
+        })
+    }
+
+    fn refusal(file: &[u8], variables: &[(&str, &str)]) -> String {
+        format!("{:#}", resolve_with(file, variables, &[]).unwrap_err())
+    }
+
+    #[test]
+    fn a_flag_beats_a_variable_which_beats_the_file() {
+        let options = resolve_with(
+            b"hostname = 'file'\nresults = 'all'\nprobes = 'off'\nlibcuda = ['/f']",
+            &[
+                ("WARPWATCH_HOSTNAME", "variable"),
+                ("WARPWATCH_RESULTS", "off"),
+                ("WARPWATCH_LIBCUDA", "/a:/b"),
+            ],
+            &["--hostname", "flag"],
+        )
+        .unwrap();
+        assert_eq!(options.hostname.as_deref(), Some("flag"));
+        assert_eq!((options.results, options.probes), (Results::Off, ProbeMode::Off));
+        assert_eq!(options.libcuda, [Path::new("/a"), Path::new("/b")]);
+        assert_eq!(options.device_interval, Duration::from_secs(5));
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let text = "\u{feff}version = 1\r\ndevice_interval = \"2 s\"\r\nmax-processes = 1_000";
+        let options = resolve_with(text.as_bytes(), &[], &[]).unwrap();
+        assert_eq!((options.device_interval.as_secs(), options.max_processes), (2, 1000));
+    }
+
+    #[test]
+    fn the_manual_names_every_option_and_the_example_file_is_valid() {
+        let manual = include_str!("../../../docs/configuration.md");
+        for option in command().get_arguments().filter_map(Arg::get_long) {
+            assert!(manual.contains(&format!("| `--{option}")), "{option}");
+        }
+        resolve_with(include_bytes!("../../../deploy/config.toml"), &[], &[]).unwrap();
+    }
+
+    #[test]
+    fn an_error_names_its_place_and_cause() {
+        for (file, cause) in [
+            (&b"\nlisen = 'x'"[..], "line 2: unknown key \"lisen\""),
+            (b"results = 'some'", "line 1: results: invalid value \"some\": expected one of"),
+            (b"device-interval = 5", "such as 200ms or 5s"),
+            (b"ring-size = '1MiB'\nring_size = '2MiB'", "set twice"),
+            (b"listen = ['a']", "type array"),
+            (b"version = 2", "reads version 1"),
+            (b"\n\nlisten = ", "line 3"),
+            (b"\xff\xfel\0", "not UTF-8"),
+        ] {
+            let message = refusal(file, &[]);
+            assert!(message.contains(cause) && !message.contains('\n'), "{message}");
+        }
+        let message = refusal(b"", &[("WARPWATCH_LISTEN", "nowhere")]);
+        assert!(message.starts_with("WARPWATCH_LISTEN: invalid value \"nowhere\""), "{message}");
+    }
+}

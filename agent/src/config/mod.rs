@@ -1,0 +1,123 @@
+//! The options of `warpwatch run`.
+
+mod layers;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+pub use layers::{one_line, resolve};
+
+/// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
+/// a variable, which beats the file.
+#[derive(Args, Clone, Debug, PartialEq)]
+#[command(args_override_self = true)]
+pub struct Options {
+    /// TOML file with options [default: /etc/warpwatch/config.toml, if present]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// HTTP address
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477", value_parser = values::address)]
+    pub listen: SocketAddr,
+
+    /// Folder for the agent's Unix sockets
+    #[arg(long, value_name = "DIR", default_value = "/run/warpwatch")]
+    pub runtime_dir: PathBuf,
+
+    /// Trace exactly this library and discover no others; repeatable
+    #[arg(long, value_name = "FILE")]
+    pub libcuda: Vec<PathBuf>,
+
+    /// The NVML library to load [default: found on the host]
+    #[arg(long, value_name = "FILE")]
+    pub nvml: Option<PathBuf>,
+
+    /// Where the host's files are, when running in a container
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub host_root: PathBuf,
+
+    /// Value of the hostname label [default: the host's name]
+    #[arg(long, value_name = "NAME", value_parser = values::label)]
+    pub hostname: Option<String>,
+
+    /// How often devices are polled
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::interval)]
+    pub device_interval: Duration,
+
+    /// Whether to attach probes; auto is on for x86-64 and off for arm64
+    #[arg(long, value_enum, default_value = "auto")]
+    pub probes: ProbeMode,
+
+    /// Whether launches and copies take a return probe, for their result and duration
+    #[arg(long, value_enum, default_value = "all")]
+    pub results: Results,
+
+    /// How probes are attached; auto uses multi-uprobe links where the kernel has them
+    #[arg(long, value_enum, default_value = "auto")]
+    pub links: LinkMode,
+
+    /// Size of the event ring, rounded up to a power of two of at least 64KiB
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = values::ring_size)]
+    pub ring_size: u32,
+
+    /// Processes with series of their own; the rest count as pid="other"
+    #[arg(long, value_name = "COUNT", default_value = "1024", value_parser = values::limit)]
+    pub max_processes: usize,
+
+    /// Workloads with series of their own; the rest count as unit="other"
+    #[arg(long, value_name = "COUNT", default_value = "256", value_parser = values::limit)]
+    pub max_workloads: usize,
+
+    /// How long an exited process's counters stay; keep it above the scrape interval
+    #[arg(long, value_name = "TIME", default_value = "90s", value_parser = values::interval)]
+    pub process_retention: Duration,
+
+    /// Append every probe event to this file as JSON Lines, for diagnosis
+    #[arg(long, value_name = "FILE")]
+    pub event_log: Option<PathBuf>,
+
+    /// How much to log
+    #[arg(long, value_enum, default_value = "info")]
+    pub log_level: LogLevel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum ProbeMode {
+    Auto,
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Results {
+    All,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum LinkMode {
+    Auto,
+    Classic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl From<LogLevel> for log::LevelFilter {
+    fn from(level: LogLevel) -> Self {
+        match level {
+            LogLevel::Error => Self::Error,
+            LogLevel::Warn => Self::Warn,
+            LogLevel::Info => Self::Info,
+            LogLevel::Debug => Self::Debug,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Parsers for option values. An error says what a right value looks like.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use agent_common::ring;
+
+use crate::text;
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const LARGEST_LIMIT: usize = 100_000;
+
+/// Also takes `:9477` for every address, as other exporters do, and `localhost:9477`.
+pub fn address(value: &str) -> Result<SocketAddr, String> {
+    let with_port = |host: Ipv4Addr, port: &str| port.parse().map(|port| (host, port).into()).ok();
+    match value.trim().rsplit_once(':') {
+        Some(("", port)) => with_port(Ipv4Addr::UNSPECIFIED, port),
+        Some(("localhost", port)) => with_port(Ipv4Addr::LOCALHOST, port),
+        _ => value.trim().parse().ok(),
+    }
+    .ok_or_else(|| "expected an address and a port, such as 127.0.0.1:9477 or [::1]:9477".into())
+}
+
+pub fn interval(value: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(value.trim())
+        .map_err(|_| "expected a time with its unit, such as 200ms or 5s")?;
+    if !(SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&time) {
+        return Err("expected a time from 10ms to 24h".into());
+    }
+    Ok(time)
+}
+
+pub fn ring_size(value: &str) -> Result<u32, String> {
+    let size: bytesize::ByteSize =
+        value.trim().parse().map_err(|_| "expected a size, such as 64KiB or 8MiB")?;
+    u32::try_from(size.as_u64())
+        .ok()
+        .filter(|bytes| (1..=ring::MAX_BYTES).contains(bytes))
+        .ok_or_else(|| "expected a size above 0 and of at most 1GiB".into())
+}
+
+pub fn limit(value: &str) -> Result<usize, String> {
+    let count = value.trim().parse().ok().filter(|count| *count <= LARGEST_LIMIT);
+    count.ok_or_else(|| format!("expected a whole number from 0 to {LARGEST_LIMIT}"))
+}
+
+pub fn label(value: &str) -> Result<String, String> {
+    if value.is_empty() || text::label(value.as_bytes()) != value {
+        return Err(format!("expected 1 to {} bytes of printable text", text::MAX_LABEL_BYTES));
+    }
+    Ok(value.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_read_as_people_write_them() {
+        assert_eq!(address(":80").unwrap().to_string(), "0.0.0.0:80");
+        assert_eq!(address("localhost:80").unwrap().to_string(), "127.0.0.1:80");
+        assert_eq!(address("[::1]:80").unwrap().to_string(), "[::1]:80");
+        assert_eq!(interval("5 s"), interval("5000ms"));
+        assert_eq!(interval("0.5s"), Ok(Duration::from_millis(500)));
+        assert_eq!(ring_size("8 MiB"), Ok(8 << 20));
+    }
+
+    #[test]
+    fn wrong_values_are_refused() {
+        assert!(address("9477").is_err() && address("host:99999").is_err());
+        assert!(interval("5").is_err() && interval("0s").is_err() && interval("1y").is_err());
+        assert!(ring_size("0").is_err() && ring_size("2GiB").is_err() && ring_size("big").is_err());
+        assert!(limit("-1").is_err() && label("").is_err() && label("a\nb").is_err());
+    }
+}

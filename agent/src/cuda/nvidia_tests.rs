@@ -1,0 +1,218 @@
+//! Holds the symbol table, the struct offsets and the error names to NVIDIA's own files.
+
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::Write as _;
+use std::os::unix::fs::FileExt as _;
+use std::process::{Command, Stdio};
+
+use agent_common::cookie::{ABSENT, shape};
+use agent_common::event::{STREAM_PER_THREAD, direction};
+use agent_common::layout::{self, batch_op, launch_config, memory_type};
+use object::{Object as _, ObjectSymbol as _};
+use sim::Outside;
+
+use super::Api;
+use super::errors::NAMES;
+use super::symbols::TABLE;
+
+/// Runs the C compiler on `source` after cuda.h, and returns its output.
+fn compile(mode: &str, source: &str) -> String {
+    let mut compiler = Command::new("cc")
+        .args([mode, "-D__CUDA_API_VERSION_INTERNAL", "-include", "cuda.h", "-I"])
+        .arg(Outside::Headers.path())
+        .args(["-x", "c", "-"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+    let output = compiler.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Each parameter's type and name, in lower case.
+fn parameters(header: &str, symbol: &str) -> Vec<String> {
+    let (_, rest) = header
+        .split_once(&format!(" {symbol}("))
+        .unwrap_or_else(|| panic!("cuda.h lacks {symbol}"));
+    let list = rest.split_once(')').unwrap().0;
+    list.split(',').map(|parameter| parameter.trim().to_lowercase()).collect()
+}
+
+fn exports(library: Outside) -> BTreeSet<String> {
+    let bytes = std::fs::read(library.path()).unwrap();
+    let file = object::File::parse(bytes.as_slice()).unwrap();
+    let defined = file.dynamic_symbols().filter(|symbol| symbol.is_definition());
+    defined.map(|symbol| symbol.name().unwrap().to_owned()).collect()
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files: run cargo xtask test"]
+fn the_table_and_the_real_exports_agree() {
+    let traced: BTreeSet<_> = Api::exports().map(|(name, _)| name).collect();
+    let newest = exports(Outside::Libcuda595);
+    assert_eq!(traced.difference(&newest).collect::<Vec<_>>(), Vec::<&String>::new());
+
+    let older = exports(Outside::Libcuda575);
+    let is_from_cuda_13 =
+        |name: &&String| name.contains("BatchAsync_v2") || name.contains("WithAttributes");
+    assert!(traced.difference(&older).all(|name| is_from_cuda_13(&name)));
+
+    for name in newest.union(&older) {
+        let is_work =
+            ["cuLaunch", "cuGraphLaunch", "cuMemcpy"].iter().any(|family| name.starts_with(family));
+        let has_32_bit_sizes = traced.contains(&format!("{name}_v2")) && !name.contains("Batch");
+        let runs_on_the_host = name.starts_with("cuLaunchHostFunc");
+        assert!(
+            !is_work || traced.contains(name) || has_32_bit_sizes || runs_on_the_host,
+            "{name} is not traced"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files: run cargo xtask test"]
+fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
+    for (library, expected) in
+        [(Outside::Libcuda595, &[0x74, 0x0f][..]), (Outside::Libcuda575, &[0x55])]
+    {
+        let file = File::open(library.path()).unwrap();
+        let exported = exports(library);
+        let points = crate::probes::attach_points(&file).unwrap();
+        assert_eq!(
+            points.len(),
+            Api::exports().filter(|(name, _)| exported.contains(name)).count()
+        );
+        for point in points {
+            let mut byte = [0];
+            file.read_exact_at(&mut byte, point.file_offset).unwrap();
+            assert!(expected.contains(&byte[0]), "{library:?}: {point:?} is on {byte:02x?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files: run cargo xtask test"]
+fn argument_positions_match_cuda_h() {
+    let header = compile("-E", "");
+    for (name, cookie) in Api::exports() {
+        let parameters = parameters(&header, &name);
+        let stream = parameters.iter().position(|parameter| parameter.starts_with("custream "));
+        assert_eq!(stream.map_or(ABSENT, |position| position as u8), cookie.stream, "{name}");
+
+        let [first, second, third] = cookie.operands;
+        let fixed = |words: &[&'static str]| (0..).zip(words.iter().copied()).collect::<Vec<_>>();
+        let expected = match cookie.shape {
+            shape::HANDLE => vec![(first, "cufunction |cugraphexec ")],
+            shape::LAUNCH => fixed(&[
+                "cufunction ",
+                "int griddimx",
+                "int griddimy",
+                "int griddimz",
+                "int blockdimx",
+                "int blockdimy",
+                "int blockdimz",
+                "int sharedmembytes",
+            ]),
+            shape::LAUNCH_CONFIG => fixed(&["culaunchconfig *", "cufunction "]),
+            shape::COPY => vec![
+                (first, "ptr dst|*dsthost"),
+                (second, "ptr src|*srchost"),
+                (third, "size_t bytecount|size_t size"),
+            ],
+            shape::COPY_2D => vec![(first, "cuda_memcpy2d *")],
+            shape::COPY_3D => vec![(first, "cuda_memcpy3d *|cuda_memcpy3d_peer *")],
+            shape::COPY_BATCH => vec![(first, "size_t *sizes"), (second, "size_t count")],
+            shape::COPY_3D_BATCH => {
+                vec![(first, "cuda_memcpy3d_batch_op *"), (second, "size_t numops")]
+            }
+            other => panic!("shape {other} is not checked"),
+        };
+        for (position, choices) in expected.into_iter().filter(|(position, _)| *position != ABSENT)
+        {
+            let found = &parameters[usize::from(position)];
+            assert!(
+                choices.split('|').any(|words| found.contains(words)),
+                "{name}: argument {position} is {found}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files: run cargo xtask test"]
+fn directions_match_the_parameter_names_in_cuda_h() {
+    let header = compile("-E", "");
+    for api in TABLE.iter().filter(|api| api.shape == shape::COPY) {
+        let all = parameters(&header, api.symbol).join(",");
+        let expected = match (all.contains("srchost"), all.contains("dsthost")) {
+            (true, _) => direction::HOST_TO_DEVICE,
+            (_, true) => direction::DEVICE_TO_HOST,
+            _ if all.contains("srccontext") => direction::PEER,
+            _ if all.contains("srcdevice") || all.contains("srcarray") => {
+                direction::DEVICE_TO_DEVICE
+            }
+            _ => direction::UNKNOWN,
+        };
+        assert_eq!(api.direction, expected, "{}", api.symbol);
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files: run cargo xtask test"]
+fn offsets_and_constants_match_cuda_h() {
+    let mut facts: Vec<(String, u64)> = Vec::new();
+    let mut fields = |of: &str, names: &str, start: u64, step: u64| {
+        let offsets = (start..).step_by(step as usize);
+        facts.extend(names.split(' ').map(|name| format!("offsetof({of}, {name})")).zip(offsets));
+    };
+    let geometry = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes";
+    fields("CUlaunchConfig", geometry, launch_config::GEOMETRY, 4);
+    fields("CUlaunchConfig", "hStream", launch_config::STREAM, 8);
+    for (name, pitched) in [
+        ("CUDA_MEMCPY2D", layout::COPY_2D),
+        ("CUDA_MEMCPY3D", layout::COPY_3D),
+        ("CUDA_MEMCPY3D_PEER", layout::COPY_3D),
+    ] {
+        fields(name, "srcMemoryType", pitched.source_type, 4);
+        fields(name, "dstMemoryType", pitched.destination_type, 4);
+        fields(
+            name,
+            if pitched.has_depth { "WidthInBytes Height Depth" } else { "WidthInBytes Height" },
+            pitched.extent,
+            8,
+        );
+    }
+    fields("CUDA_MEMCPY3D_BATCH_OP", "src.type", batch_op::SOURCE_TYPE, 4);
+    fields("CUDA_MEMCPY3D_BATCH_OP", "dst.type", batch_op::DESTINATION_TYPE, 4);
+    fields(
+        "CUDA_MEMCPY3D_BATCH_OP",
+        "extent.width extent.height extent.depth",
+        batch_op::EXTENT,
+        8,
+    );
+    let constants = [
+        ("sizeof(CUDA_MEMCPY3D_BATCH_OP)", batch_op::SIZE),
+        ("CU_MEMCPY_OPERAND_TYPE_POINTER", batch_op::POINTER.into()),
+        ("CU_MEMORYTYPE_HOST", memory_type::HOST.into()),
+        ("CU_MEMORYTYPE_DEVICE", memory_type::DEVICE.into()),
+        ("CU_MEMORYTYPE_ARRAY", memory_type::ARRAY.into()),
+        ("(size_t)CU_STREAM_PER_THREAD", STREAM_PER_THREAD),
+    ];
+    let errors = NAMES.iter().map(|(code, name)| (*name, *code as u64));
+    facts.extend(constants.into_iter().chain(errors).map(|(name, value)| (name.to_owned(), value)));
+
+    let mut source = "#include <stddef.h>\n".to_owned();
+    for (expression, value) in facts {
+        writeln!(source, "_Static_assert({expression} == {value}, \"{expression}\");").unwrap();
+    }
+    compile("-fsyntax-only", &source);
+
+    let header = compile("-E", "");
+    let declared = header.lines().filter(|line| line.trim_start().starts_with("CUDA_ERROR_"));
+    assert_eq!(declared.count(), NAMES.len());
+}

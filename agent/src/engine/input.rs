@@ -1,0 +1,66 @@
+//! What goes into the engine beside ring events, and what it asks for.
+
+use std::time::Duration;
+
+use agent_common::event::Origin;
+use agent_common::maps::{self, SpillKey, SpillTotals};
+
+use super::Loss;
+use crate::devices::{Gpu, Placement};
+use crate::host::{ListedId, ProcessInfo};
+use crate::probes::Attachments;
+use crate::source::{Source, Status};
+
+/// A process is its pid plus its start time, so a pid that is used again is another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProcessId {
+    /// 0 for a process outside the agent's pid namespace.
+    pub pid: u32,
+    pub start_ns: u64,
+}
+
+impl ProcessId {
+    pub fn listed(self) -> ListedId {
+        ListedId::new(self.pid, Duration::from_nanos(self.start_ns))
+    }
+}
+
+impl From<Origin> for ProcessId {
+    #[inline]
+    fn from(origin: Origin) -> Self {
+        Self { pid: origin.pid, start_ns: origin.start_ns }
+    }
+}
+
+impl From<maps::Process> for ProcessId {
+    fn from(process: maps::Process) -> Self {
+        Self { pid: process.pid, start_ns: process.start_ns }
+    }
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Status(Source, Status),
+    /// Calls that were counted in the kernel since the last such input, as the ring was full.
+    Spill(SpillKey, SpillTotals),
+    Lost(Loss, u64),
+    /// Every live traced process. It makes up for lost exec and exit events.
+    Census(Vec<maps::Process>),
+    /// The answer to [`Request::Identify`]; `None` if the process is gone.
+    Identified(ProcessId, Option<ProcessInfo>),
+    Gpus(Vec<Gpu>),
+    /// Which processes NVML shows on which GPUs, in a poll that began at `polled_at`.
+    Placements {
+        polled_at: Duration,
+        placements: Vec<Placement>,
+    },
+    Attachments(Attachments),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Read this process's name and workload.
+    Identify(ProcessId),
+    /// Ask NVML which processes are on which GPUs, ahead of the next poll.
+    Locate,
+}

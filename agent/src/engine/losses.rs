@@ -1,0 +1,54 @@
+//! Everything that the agent failed to see, by reason. docs/metrics.md says what each costs.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    SpillMapFull,
+    ProcessMapFull,
+    ProcessTableFull,
+    LifecycleRingFull,
+    ThreadMapFull,
+    ArgumentsUnreadable,
+    Malformed,
+}
+
+impl Loss {
+    pub const ALL: [Self; 7] = [
+        Self::SpillMapFull,
+        Self::ProcessMapFull,
+        Self::ProcessTableFull,
+        Self::LifecycleRingFull,
+        Self::ThreadMapFull,
+        Self::ArgumentsUnreadable,
+        Self::Malformed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SpillMapFull => "spill_map_full",
+            Self::ProcessMapFull => "process_map_full",
+            Self::ProcessTableFull => "process_table_full",
+            Self::LifecycleRingFull => "lifecycle_ring_full",
+            Self::ThreadMapFull => "thread_map_full",
+            Self::ArgumentsUnreadable => "arguments_unreadable",
+            Self::Malformed => "malformed",
+        }
+    }
+
+    /// Whether the call itself was counted, and only a detail of it is missing.
+    pub fn is_partial(self) -> bool {
+        matches!(self, Self::ProcessTableFull | Self::ThreadMapFull | Self::ArgumentsUnreadable)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Losses([u64; Loss::ALL.len()]);
+
+impl Losses {
+    pub fn add(&mut self, loss: Loss, count: u64) {
+        self.0[loss as usize] += count;
+    }
+
+    pub fn get(&self, loss: Loss) -> u64 {
+        self.0[loss as usize]
+    }
+}

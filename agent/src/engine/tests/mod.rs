@@ -1,0 +1,133 @@
+//! Replay tests: events and a clock go in, and the Prometheus page comes out.
+
+mod correlation;
+mod properties;
+mod recorded;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::{Call, Comm, Event, Lifecycle, Origin};
+use sim::Page;
+
+use super::{Engine, Input, Limits, ProcessId};
+use crate::cuda::Api;
+use crate::devices::{Gpu, Placement, Resident};
+use crate::export;
+use crate::host::{ProcessInfo, Workload};
+
+const LAUNCHES: &str = "gpu_process_kernel_launches_total";
+const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
+
+const LIMITS: Limits = Limits {
+    processes: 4,
+    workloads: 2,
+    process_retention: Duration::from_secs(90),
+    device_interval: Duration::from_secs(5),
+};
+
+fn process(pid: u32, started_at_second: u64) -> ProcessId {
+    ProcessId { pid, start_ns: started_at_second * 1_000_000_000 }
+}
+
+fn comm(name: &str) -> Comm {
+    let mut comm = Comm::default();
+    comm[..name.len()].copy_from_slice(name.as_bytes());
+    comm
+}
+
+fn origin(id: ProcessId) -> Origin {
+    Origin { pid: id.pid, tid: id.pid, start_ns: id.start_ns }
+}
+
+fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
+    let workload = Workload { container: container.map(str::to_owned), ..Workload::default() };
+    ProcessInfo { id: id.listed(), comm: comm("from-proc"), workload: Arc::new(workload) }
+}
+
+struct Replay {
+    engine: Engine,
+    now: Duration,
+}
+
+impl Replay {
+    fn new() -> Self {
+        let now = Duration::from_secs(1000);
+        Self { engine: Engine::new("node-1".to_owned(), LIMITS, now), now }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now += time;
+        self.engine.set_time(self.now);
+        self.engine.tick();
+    }
+
+    fn pass_seconds(&mut self, seconds: u64) {
+        (0..seconds).for_each(|_| self.pass(Duration::from_secs(1)));
+    }
+
+    fn lifecycle(&mut self, event: fn(Lifecycle) -> Event, id: ProcessId, name: &str) {
+        self.engine.observe(&event(Lifecycle {
+            origin: origin(id),
+            comm: comm(name),
+            ..Lifecycle::default()
+        }));
+    }
+
+    fn start(&mut self, id: ProcessId, name: &str, container: Option<&str>) {
+        self.lifecycle(Event::Start, id, name);
+        self.engine.apply(Input::Identified(id, Some(info(id, container))));
+    }
+
+    fn exit(&mut self, id: ProcessId) {
+        self.lifecycle(Event::Exit, id, "");
+    }
+
+    fn call(&mut self, id: ProcessId, symbol: &str, result: i32) {
+        let call = Call {
+            api: Api::index_of(symbol),
+            flags: Call::RETURNED,
+            result,
+            origin: origin(id),
+            ..Call::default()
+        };
+        self.engine.observe(&Event::Call(call));
+    }
+
+    fn launch(&mut self, id: ProcessId, times: u32) {
+        (0..times).for_each(|_| self.call(id, "cuLaunchKernel", 0));
+    }
+
+    /// A poll that finds each process alone on the GPU beside it, holding 1000 bytes.
+    fn poll(&mut self, residents: &[(ProcessId, &str)]) {
+        let uuid = |uuid: &str| Some(uuid.to_owned());
+        let placements =
+            residents.iter().map(|(id, on)| Placement { process: id.listed(), uuid: uuid(on) });
+        self.engine
+            .apply(Input::Placements { polled_at: self.now, placements: placements.collect() });
+        let gpus = residents.iter().zip(0..).map(|((id, on), index)| {
+            let info = Some(info(*id, None));
+            let resident =
+                Resident { pid: id.pid, memory_bytes: Some(1000), utilization: Some(0.5), info };
+            Gpu {
+                index,
+                uuid: uuid(on),
+                up: true,
+                processes: Some(vec![resident]),
+                ..Gpu::default()
+            }
+        });
+        self.engine.apply(Input::Gpus(gpus.collect()));
+    }
+
+    fn page_now(&mut self) -> Page {
+        self.engine.tick();
+        Page::parse(export::prometheus_text(&self.engine.snapshot()).unwrap()).unwrap()
+    }
+
+    /// The page once every hold has ended.
+    fn page(&mut self) -> Page {
+        self.pass(Duration::from_millis(250));
+        self.page_now()
+    }
+}

@@ -1,0 +1,155 @@
+//! `--event-log`: every ring event as a line of JSON. docs/configuration.md has the format.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write as _};
+use std::os::unix::fs::OpenOptionsExt as _;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use agent_common::event::{Call, Event, Lifecycle};
+use anyhow::{Context as _, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::metrics::direction_name;
+use crate::cuda::{Api, Operation};
+use crate::text;
+
+const FORMAT_VERSION: u32 = 1;
+const QUEUE_CAPACITY: usize = 65_536;
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Line {
+    pub version: u32,
+    pub event: String,
+    pub time_ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub start_ns: u64,
+    #[serde(flatten)]
+    pub details: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Line {
+    fn of(event: &Event) -> Self {
+        let lifecycle = |name, event: &Lifecycle| {
+            let details = serde_json::json!({ "comm": text::label_until_nul(&event.comm) });
+            (name, event.origin, event.time_ns, details)
+        };
+        let (name, origin, time_ns, details) = match event {
+            Event::Call(call) => ("call", call.origin, call.time_ns, call_details(call)),
+            Event::Start(event) => lifecycle("start", event),
+            Event::Exec(event) => lifecycle("exec", event),
+            Event::Exit(event) => lifecycle("exit", event),
+        };
+        Self {
+            version: FORMAT_VERSION,
+            event: name.to_owned(),
+            time_ns,
+            pid: origin.pid,
+            tid: origin.tid,
+            start_ns: origin.start_ns,
+            details: if let serde_json::Value::Object(map) = details {
+                map
+            } else {
+                Default::default()
+            },
+        }
+    }
+}
+
+/// What is not known is left out.
+fn call_details(call: &Call) -> serde_json::Value {
+    let mut details = serde_json::json!({});
+    let Some(api) = Api::get(call.api) else { return details };
+    details["api"] = api.symbol.into();
+    if let Some(result) = call.outcome() {
+        details["result"] = result.into();
+        details["duration_ns"] = call.duration_ns.into();
+    }
+    if api.operation == Operation::Copy {
+        details["direction"] = direction_name(call.direction).into();
+    }
+    if call.flags & Call::INCOMPLETE != 0 {
+        return details;
+    }
+    details["stream"] = call.stream.into();
+    let launch = call.launch();
+    if api.operation == Operation::Copy {
+        details["bytes"] = call.copy().bytes.into();
+    } else {
+        details["handle"] = launch.handle.into();
+    }
+    if api.has_geometry() {
+        details["grid"] = launch.grid.to_vec().into();
+        details["block"] = launch.block.to_vec().into();
+        details["shared_bytes"] = launch.shared_bytes.into();
+    }
+    details
+}
+
+pub struct EventLog {
+    queue: SyncSender<Event>,
+    dropped: Arc<AtomicU64>,
+}
+
+impl EventLog {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let mut options = File::options();
+            // The agent is root: no link may redirect it, and no FIFO may hold it up.
+            options
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+            let file = options.open(path)?;
+            ensure!(file.metadata()?.is_file(), "it is not a regular file");
+            Ok(file)
+        };
+        let file =
+            open().with_context(|| format!("cannot open the event log {}", path.display()))?;
+        let (queue, events) = sync_channel(QUEUE_CAPACITY);
+        let dropped = Arc::new(AtomicU64::new(0));
+        let log = Self { queue, dropped: dropped.clone() };
+        std::thread::Builder::new().name("event-log".into()).spawn(move || {
+            if let Err(error) = write(file, &events) {
+                log::warn!("the event log has stopped: {error}");
+            }
+            for _ in events {
+                dropped.fetch_add(1, Ordering::Relaxed);
+            }
+        })?;
+        Ok(log)
+    }
+
+    pub fn record(&self, event: &Event) {
+        if self.queue.try_send(*event).is_err() {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.dropped.load(Ordering::Relaxed)
+    }
+}
+
+fn write(file: File, events: &Receiver<Event>) -> io::Result<()> {
+    let mut size = file.metadata()?.len();
+    let mut file = BufWriter::new(file);
+    while let Ok(first) = events.recv() {
+        for event in std::iter::once(first).chain(events.try_iter()) {
+            let line = serde_json::to_string(&Line::of(&event))? + "\n";
+            file.write_all(line.as_bytes())?;
+            size += line.len() as u64;
+            if size >= MAX_FILE_BYTES {
+                file.flush()?;
+                return Err(io::Error::other("it has reached 1 GiB"));
+            }
+        }
+        file.flush()?;
+    }
+    Ok(())
+}

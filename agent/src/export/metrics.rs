@@ -1,0 +1,253 @@
+//! The Prometheus page. docs/metrics.md describes every name here, and a test holds it to that.
+
+use std::collections::BTreeMap;
+
+use agent_common::event::direction;
+
+use super::family::{Labels, Page};
+use crate::cuda::{self, Operation};
+use crate::devices::Gpu;
+use crate::engine::{Counters, Loss, ProcessLabels, Snapshot};
+use crate::host::Workload;
+
+const UNKNOWN: &str = "unknown";
+
+pub fn prometheus_text(snapshot: &Snapshot) -> prometheus::Result<String> {
+    let mut page = Page::default();
+    devices(&mut page, snapshot);
+    processes(&mut page, snapshot);
+    workloads(&mut page, snapshot);
+    agent(&mut page, snapshot);
+    prometheus::TextEncoder::new().encode_to_string(&page.0)
+}
+
+pub fn direction_name(code: u8) -> &'static str {
+    match code {
+        direction::HOST_TO_DEVICE => "host_to_device",
+        direction::DEVICE_TO_HOST => "device_to_host",
+        direction::DEVICE_TO_DEVICE => "device_to_device",
+        direction::HOST_TO_HOST => "host_to_host",
+        direction::PEER => "peer",
+        _ => UNKNOWN,
+    }
+}
+
+fn with_workload(labels: Labels, workload: &Workload) -> Labels {
+    labels
+        .with_known("container", workload.container.as_ref())
+        .with_known("slurm_job", workload.slurm_job.as_ref())
+        .with_known("unit", workload.unit.as_ref())
+}
+
+fn process_labels(process: &ProcessLabels) -> Labels {
+    let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
+    with_workload(Labels::default().with("pid", pid).with("comm", &process.comm), &process.workload)
+        .with("uuid", process.uuid.as_deref().unwrap_or(UNKNOWN))
+        .with_known("generation", Some(process.generation).filter(|number| *number > 0))
+}
+
+fn devices(page: &mut Page, snapshot: &Snapshot) {
+    let labels = |gpu: &Gpu| {
+        Labels::default()
+            .with("hostname", &snapshot.hostname)
+            .with("uuid", gpu.uuid.as_deref().unwrap_or(UNKNOWN))
+            .with("index", gpu.index)
+    };
+    let info = snapshot.gpus.iter().map(|gpu| {
+        let labels = labels(gpu)
+            .with_known("model", gpu.model.as_ref())
+            .with_known("driver_version", gpu.driver_version.as_ref())
+            .with_known("pci_address", gpu.pci_address.as_ref())
+            .with_known("minor", gpu.minor);
+        (labels, 1.0)
+    });
+    page.gauge("gpu_info", "Always 1; the labels describe the GPU.", info);
+
+    let mut gauge = |name, help, read: fn(&Gpu) -> Option<f64>| {
+        page.gauge(
+            name,
+            help,
+            snapshot.gpus.iter().filter_map(|gpu| Some((labels(gpu), read(gpu)?))),
+        );
+    };
+    gauge("gpu_up", "Whether the GPU answered the last poll.", |gpu| Some(gpu.up.into()));
+    gauge("gpu_processes", "Processes that NVML lists on the GPU.", |gpu| {
+        gpu.processes.as_ref().map(|list| list.len() as f64)
+    });
+    gauge("gpu_temperature_celsius", "Temperature of the GPU's die.", |gpu| {
+        gpu.temperature_celsius
+    });
+    gauge("gpu_utilization_ratio", "Share of time in which any kernel ran.", |gpu| gpu.utilization);
+    gauge("gpu_power_watts", "Power that the board draws.", |gpu| gpu.power_watts);
+    gauge("gpu_memory_used_bytes", "Device memory in use.", |gpu| {
+        gpu.memory_used_bytes.map(|n| n as f64)
+    });
+    gauge("gpu_memory_total_bytes", "Device memory installed.", |gpu| {
+        gpu.memory_total_bytes.map(|n| n as f64)
+    });
+}
+
+fn processes(page: &mut Page, snapshot: &Snapshot) {
+    let usage = || snapshot.usage.iter().map(|(process, usage)| (process_labels(process), usage));
+    page.gauge(
+        "gpu_process_memory_used_bytes",
+        "Device memory that NVML charges to the process.",
+        usage().filter_map(|(labels, usage)| Some((labels, usage.memory_bytes? as f64))),
+    );
+    page.gauge(
+        "gpu_process_utilization_ratio",
+        "Share of time in which the process's kernels ran, from NVML.",
+        usage().filter_map(|(labels, usage)| Some((labels, usage.utilization?))),
+    );
+    let rows =
+        snapshot.processes.iter().map(|(process, counters)| (process_labels(process), counters));
+    call_counters(page, "gpu_process", &rows.collect::<Vec<_>>());
+}
+
+fn workloads(page: &mut Page, snapshot: &Snapshot) {
+    let (mut rows, mut durations) = (Vec::new(), Vec::new());
+    for totals in &snapshot.workloads {
+        let labels = with_workload(Labels::default(), &totals.labels);
+        for on_gpu in &totals.by_gpu {
+            let uuid = on_gpu.uuid.as_deref().unwrap_or(UNKNOWN);
+            rows.push((labels.clone().with("uuid", uuid), &on_gpu.all));
+        }
+        for (operation, histogram) in Operation::ALL.iter().zip(&totals.durations) {
+            if histogram.count() > 0 {
+                durations.push((labels.clone().with("operation", operation.name()), histogram));
+            }
+        }
+    }
+    call_counters(page, "gpu_workload", &rows);
+    page.histogram(
+        "gpu_workload_call_duration_seconds",
+        "Host-side time inside driver calls; not GPU time.",
+        durations,
+    );
+}
+
+/// The counters that processes and workloads share.
+fn call_counters(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)]) {
+    let mut counter = |name, help, samples: &dyn Fn(&Labels, &Counters) -> Vec<(Labels, u64)>| {
+        let samples = rows.iter().flat_map(|(labels, counters)| samples(labels, counters));
+        page.counter(
+            &format!("{prefix}_{name}"),
+            help,
+            samples.map(|(labels, n)| (labels, n as f64)),
+        );
+    };
+    counter(
+        "kernel_launches_total",
+        "Kernel launch calls, failed ones included.",
+        &|labels, counters| vec![(labels.clone(), counters.launches)],
+    );
+    counter(
+        "graph_launches_total",
+        "Graph replays; each runs many kernels.",
+        &|labels, counters| vec![(labels.clone(), counters.graph_launches)],
+    );
+    let copies = |labels: &Labels, counters: &Counters, in_bytes: bool| {
+        let seen = (0..).zip(&counters.copies).filter(|(_, copies)| copies.calls > 0);
+        seen.map(|(code, copies)| {
+            let value = if in_bytes { copies.bytes } else { copies.calls };
+            (labels.clone().with("direction", direction_name(code)), value)
+        })
+        .collect()
+    };
+    counter("memcpy_total", "Copy calls, failed ones included.", &|labels, counters| {
+        copies(labels, counters, false)
+    });
+    counter(
+        "memcpy_bytes_total",
+        "Bytes in copies not known to have failed.",
+        &|labels, counters| copies(labels, counters, true),
+    );
+    counter("api_errors_total", "Driver calls seen to return an error.", &errors);
+}
+
+/// Versions of one call share its name, so their counts are merged.
+fn errors(labels: &Labels, counters: &Counters) -> Vec<(Labels, u64)> {
+    let mut merged: BTreeMap<_, u64> = BTreeMap::new();
+    for errors in &counters.errors {
+        *merged.entry((errors.api.name(), errors.code)).or_default() += errors.count;
+    }
+    let sample = |((api, code), count): ((_, Option<i32>), _)| {
+        let error = code.map_or_else(|| "other".to_owned(), cuda::error_name);
+        (labels.clone().with("api", api).with("error", error), count)
+    };
+    merged.into_iter().map(sample).collect()
+}
+
+fn agent(page: &mut Page, snapshot: &Snapshot) {
+    let plain = |value: u64| (Labels::default(), value as f64);
+    let by_reason =
+        |reason: &str, value: u64| (Labels::default().with("reason", reason), value as f64);
+    let version = Labels::default().with("version", env!("CARGO_PKG_VERSION"));
+    page.gauge(
+        "warpwatch_build_info",
+        "Always 1; the label is the agent's version.",
+        [(version, 1.0)],
+    );
+
+    let sources = || {
+        snapshot
+            .sources
+            .iter()
+            .map(|(source, status)| (Labels::default().with("source", source.name()), status))
+    };
+    page.gauge(
+        "warpwatch_source_up",
+        "Whether the source is delivering data.",
+        sources().map(|(labels, status)| (labels, status.state.is_up().into())),
+    );
+    page.gauge(
+        "warpwatch_source_status",
+        "Always 1; the labels give the source's state and the reason for it.",
+        sources().map(|(labels, status)| {
+            let reason = Some(&status.reason).filter(|reason| !reason.is_empty());
+            (labels.with("state", status.state.name()).with_known("reason", reason), 1.0)
+        }),
+    );
+
+    let agent = &snapshot.agent;
+    page.counter("warpwatch_events_total", "Events read from the ring.", [plain(agent.events)]);
+    page.counter(
+        "warpwatch_events_spilled_total",
+        "Calls counted in the kernel because the ring was full.",
+        [plain(agent.spilled)],
+    );
+    let losses = |partial| {
+        let kinds = Loss::ALL.into_iter().filter(move |loss| loss.is_partial() == partial);
+        kinds.map(|loss| by_reason(loss.name(), snapshot.losses.get(loss)))
+    };
+    page.counter("warpwatch_events_lost_total", "Events that were not counted.", losses(false));
+    page.counter(
+        "warpwatch_events_incomplete_total",
+        "Events counted with a detail missing.",
+        losses(true),
+    );
+    page.counter(
+        "warpwatch_event_log_dropped_total",
+        "Events left out of the event log.",
+        agent.event_log_dropped.map(plain),
+    );
+
+    let Some(attachments) = &agent.attachments else { return };
+    let mode =
+        Labels::default().with("links", attachments.links).with("results", attachments.results);
+    page.gauge(
+        "warpwatch_probes_info",
+        "Always 1; the labels say how the probes are attached.",
+        [(mode, 1.0)],
+    );
+    page.gauge(
+        "warpwatch_libraries_attached",
+        "Library files with probes on them.",
+        [plain(attachments.libraries)],
+    );
+    page.counter(
+        "warpwatch_libraries_skipped_total",
+        "Tries to trace a library that came to nothing.",
+        attachments.skipped.iter().map(|(reason, count)| by_reason(reason, *count)),
+    );
+}

@@ -1,0 +1,12 @@
+//! The agent's outputs.
+
+pub mod event_log;
+mod family;
+mod health;
+mod metrics;
+
+pub use event_log::EventLog;
+pub use health::health_json;
+#[cfg(test)]
+pub use metrics::direction_name;
+pub use metrics::prometheus_text;

@@ -1,0 +1,13 @@
+//! The host's processes and files. The only user of /proc.
+
+mod cgroup;
+mod libraries;
+mod mappings;
+mod process;
+mod system;
+
+pub use cgroup::Workload;
+pub use libraries::find_library;
+pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset};
+pub use process::{ListedId, ProcessInfo, start_lookups};
+pub use system::{machine, online_cpus, perf_event_paranoid, pid_namespace};

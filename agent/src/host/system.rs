@@ -1,0 +1,43 @@
+//! Facts about the kernel that the agent runs on.
+
+use std::os::unix::fs::MetadataExt as _;
+use std::{fs, io};
+
+/// `x86_64`, `aarch64` and so on.
+pub fn machine() -> String {
+    // The file came with Linux 6.1.
+    let listed = fs::read_to_string("/proc/sys/kernel/arch");
+    listed.as_deref().map_or(std::env::consts::ARCH, str::trim).to_owned()
+}
+
+pub fn perf_event_paranoid() -> Option<i32> {
+    fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()
+}
+
+/// The inode number that names the agent's pid namespace.
+pub fn pid_namespace() -> io::Result<u32> {
+    Ok(fs::metadata("/proc/self/ns/pid")?.ino() as u32)
+}
+
+pub fn online_cpus() -> io::Result<Vec<usize>> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    cpu_list(&list).ok_or_else(|| io::Error::other(format!("cannot read the CPU list {list:?}")))
+}
+
+fn cpu_list(list: &str) -> Option<Vec<usize>> {
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_cpu_list_can_have_gaps() {
+        assert_eq!(super::cpu_list("0-2,8,10-11\n"), Some(vec![0, 1, 2, 8, 10, 11]));
+        assert_eq!(super::cpu_list(""), None);
+    }
+}

@@ -1,0 +1,193 @@
+//! The thread that owns the engine. It drains the ring, takes what the other threads send, and
+//! hands slow work back to them. Nothing here waits for anything but new input.
+
+use std::io;
+use std::os::fd::AsFd as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::engine::{Engine, Input, ProcessId, Request, Snapshot};
+use crate::export::EventLog;
+use crate::probes::Drain;
+use crate::source::{Source, State, Status};
+use crate::sys::{self, Bell};
+
+/// The probes wake the reader only when the ring fills, so it also looks this often.
+const TICK: Duration = Duration::from_millis(200);
+const STALL_LIMIT: Duration = Duration::from_secs(5);
+const INBOX_CAPACITY: usize = 1024;
+
+enum Message {
+    Input(Input),
+    Drain(Box<Drain>),
+    Snapshot(oneshot::Sender<Arc<Snapshot>>),
+}
+
+struct Shared {
+    bell: Bell,
+    ready: AtomicBool,
+    last_turn_ms: AtomicU64,
+}
+
+/// How other threads reach the engine.
+#[derive(Clone)]
+pub struct Inbox {
+    messages: SyncSender<Message>,
+    shared: Arc<Shared>,
+}
+
+/// The queues of the threads that answer the engine's requests.
+pub struct Helpers {
+    pub identify: SyncSender<ProcessId>,
+    pub locate: SyncSender<()>,
+}
+
+pub struct Pipeline {
+    messages: Receiver<Message>,
+    shared: Arc<Shared>,
+}
+
+pub fn new() -> io::Result<(Inbox, Pipeline)> {
+    let (sender, receiver) = sync_channel(INBOX_CAPACITY);
+    let last_turn_ms = AtomicU64::new(sys::monotonic_now().as_millis() as u64);
+    let shared = Arc::new(Shared { bell: Bell::new()?, ready: false.into(), last_turn_ms });
+    Ok((
+        Inbox { messages: sender, shared: shared.clone() },
+        Pipeline { messages: receiver, shared },
+    ))
+}
+
+impl Inbox {
+    fn deliver(&self, message: Message) {
+        // This fails only if the engine has panicked, which /healthz reports.
+        let _ = self.messages.send(message);
+        self.shared.bell.ring();
+    }
+
+    pub fn send(&self, input: Input) {
+        self.deliver(Message::Input(input));
+    }
+
+    pub fn hand_over(&self, drain: Drain) {
+        self.deliver(Message::Drain(Box::new(drain)));
+    }
+
+    /// The state after everything that is in the ring now; `None` if the engine is stuck.
+    pub async fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        let ask = async {
+            loop {
+                let (reply, answer) = oneshot::channel();
+                if self.messages.try_send(Message::Snapshot(reply)).is_ok() {
+                    self.shared.bell.ring();
+                    return answer.await.ok();
+                }
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(STALL_LIMIT, ask).await.ok().flatten()
+    }
+
+    pub fn is_making_progress(&self) -> bool {
+        let last_turn = Duration::from_millis(self.shared.last_turn_ms.load(Ordering::Relaxed));
+        sys::monotonic_now().saturating_sub(last_turn) < STALL_LIMIT
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.shared.ready.load(Ordering::Relaxed)
+    }
+}
+
+/// Tells the engine and the log about one source's state, once for each change.
+pub struct Reporter {
+    source: Source,
+    inbox: Inbox,
+    last: Status,
+}
+
+impl Reporter {
+    pub fn new(source: Source, inbox: &Inbox) -> Self {
+        Self { source, inbox: inbox.clone(), last: Status::starting() }
+    }
+
+    /// Says that a source which is still starting has not hung.
+    pub fn progress(&self) {
+        if self.last.state == State::Starting {
+            self.inbox.send(Input::Status(self.source, Status::starting()));
+        }
+    }
+
+    pub fn report(&mut self, status: Status) {
+        if status == self.last {
+            return;
+        }
+        let level = match status.state {
+            State::Starting | State::Healthy | State::Disabled => log::Level::Info,
+            State::Degraded | State::Unsupported | State::Failed => log::Level::Warn,
+        };
+        log::log!(level, "{} {}: {}", self.source.name(), status.state.name(), status.detail);
+        self.last = status.clone();
+        self.inbox.send(Input::Status(self.source, status));
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.report(Status::failed("panic", "its thread panicked; restart the agent"));
+        }
+    }
+}
+
+impl Pipeline {
+    pub fn start(self, engine: Engine, helpers: Helpers, log: Option<EventLog>) -> io::Result<()> {
+        let thread = std::thread::Builder::new().name("engine".into());
+        thread.spawn(move || self.run(engine, &helpers, log.as_ref())).map(drop)
+    }
+
+    fn run(self, mut engine: Engine, helpers: &Helpers, log: Option<&EventLog>) {
+        let mut drain: Option<Box<Drain>> = None;
+        let mut waiting = Vec::new();
+        loop {
+            self.shared.bell.was_rung();
+            engine.set_time(sys::monotonic_now());
+            for message in self.messages.try_iter().take(INBOX_CAPACITY) {
+                match message {
+                    Message::Input(input) => engine.apply(input),
+                    Message::Drain(new) => drain = Some(new),
+                    Message::Snapshot(reply) => waiting.push(reply),
+                }
+            }
+            if let Some(drain) = &mut drain {
+                drain.empty_into(&mut engine, log);
+            }
+            engine.tick();
+            for request in engine.take_requests() {
+                // The engine does not wait long for an answer, so a full queue only costs labels.
+                match request {
+                    Request::Identify(process) => drop(helpers.identify.try_send(process)),
+                    Request::Locate => drop(helpers.locate.try_send(())),
+                }
+            }
+            if !waiting.is_empty() {
+                let mut snapshot = engine.snapshot();
+                snapshot.agent.event_log_dropped = log.map(EventLog::dropped);
+                let snapshot = Arc::new(snapshot);
+                for reply in waiting.drain(..) {
+                    let _ = reply.send(snapshot.clone());
+                }
+            }
+
+            self.shared.ready.store(engine.is_ready(), Ordering::Relaxed);
+            self.shared
+                .last_turn_ms
+                .store(sys::monotonic_now().as_millis() as u64, Ordering::Relaxed);
+            let descriptors =
+                drain.iter().map(|drain| drain.as_fd()).chain([self.shared.bell.as_fd()]);
+            sys::wait_readable(descriptors, TICK);
+        }
+    }
+}

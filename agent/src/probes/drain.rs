@@ -1,0 +1,140 @@
+//! Reads the ring, and the counters that the probes use when the ring is full.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use agent_common::event::Event;
+use agent_common::maps::{MAX_PROCESSES, MAX_SPILLS, Process, SpillKey, SpillTotals, Tallies};
+use anyhow::{Context as _, Result};
+use aya::Ebpf;
+use aya::maps::{self, MapData, RingBuf};
+
+use crate::engine::{Engine, Input, Loss};
+use crate::export::EventLog;
+use crate::sys::MapValue;
+
+/// Writers could keep the reader busy for ever, so one turn reads at most this many events.
+const EVENTS_PER_TURN: usize = 1 << 20;
+/// How often the spill counters of ended processes are removed.
+const CLEANING_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Drain {
+    ring: RingBuf<MapData>,
+    tallies: maps::Array<MapData, MapValue<Tallies>>,
+    spills: maps::HashMap<MapData, MapValue<SpillKey>, MapValue<SpillTotals>>,
+    processes: maps::HashMap<MapData, u32, MapValue<Process>>,
+    /// What the engine has been told so far. The kernel's counters are never reset, because a
+    /// reset would race with the probes.
+    told_tallies: Tallies,
+    told_spills: HashMap<SpillKey, SpillTotals>,
+    cleaned_at: Instant,
+    census_due: bool,
+}
+
+impl Drain {
+    pub(super) fn new(object: &mut Ebpf) -> Result<Self> {
+        let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
+        Ok(Self {
+            ring: take("EVENTS")?.try_into().context("cannot map the ring")?,
+            tallies: take("TALLIES")?.try_into()?,
+            spills: take("SPILLS")?.try_into()?,
+            processes: take("PROCESSES")?.try_into()?,
+            told_tallies: Tallies::default(),
+            told_spills: HashMap::new(),
+            cleaned_at: Instant::now(),
+            census_due: false,
+        })
+    }
+
+    /// `None` stands for a record that is not an event.
+    #[inline]
+    pub(super) fn for_each_event(&mut self, mut take: impl FnMut(Option<Event>)) {
+        for _ in 0..EVENTS_PER_TURN {
+            let Some(record) = self.ring.next() else { break };
+            take(Event::decode(&record));
+        }
+    }
+
+    pub fn empty_into(&mut self, engine: &mut Engine, log: Option<&EventLog>) {
+        self.for_each_event(|event| match event {
+            Some(event) => {
+                engine.observe(&event);
+                log.inspect(|log| log.record(&event));
+            }
+            None => engine.apply(Input::Lost(Loss::Malformed, 1)),
+        });
+
+        let Ok(MapValue(now)) = self.tallies.get(&0, 0) else { return };
+        let before = std::mem::replace(&mut self.told_tallies, now);
+        for (loss, count) in [
+            (Loss::SpillMapFull, now.spill_map_full - before.spill_map_full),
+            (Loss::LifecycleRingFull, now.lifecycle_ring_full - before.lifecycle_ring_full),
+            (Loss::ProcessMapFull, now.process_map_full - before.process_map_full),
+            (Loss::ThreadMapFull, now.thread_map_full - before.thread_map_full),
+        ] {
+            engine.apply(Input::Lost(loss, count));
+        }
+        self.census_due |= now.lifecycle_ring_full != before.lifecycle_ring_full;
+
+        let cleaning_due =
+            !self.told_spills.is_empty() && self.cleaned_at.elapsed() >= CLEANING_INTERVAL;
+        if now.spilled != before.spilled || cleaning_due {
+            self.collect_spills(engine, cleaning_due);
+        }
+        if self.census_due {
+            self.take_census(engine);
+        }
+    }
+
+    fn collect_spills(&mut self, engine: &mut Engine, clean: bool) {
+        let entries: Vec<_> = self.spills.iter().take(MAX_SPILLS).flatten().collect();
+        for (MapValue(key), MapValue(totals)) in entries {
+            let told = self.told_spills.insert(key, totals).unwrap_or_default();
+            let new = SpillTotals {
+                calls: totals.calls - told.calls,
+                bytes: totals.bytes.wrapping_sub(told.bytes),
+            };
+            if new != SpillTotals::default() {
+                engine.apply(Input::Spill(key, new));
+                // This may be the first that the engine hears of a process that is gone already.
+                self.census_due |= told.calls == 0;
+            } else if clean && self.has_ended(&key) && self.spills.remove(&MapValue(key)).is_ok() {
+                self.told_spills.remove(&key);
+            }
+        }
+        if clean {
+            self.cleaned_at = Instant::now();
+        }
+    }
+
+    /// Whether nothing can add to this counter any more, and the engine has its last value.
+    fn has_ended(&self, key: &SpillKey) -> bool {
+        let owner = self.processes.get(&key.process.root_pid, 0);
+        !owner.is_ok_and(|MapValue(owner)| owner.start_ns == key.process.start_ns)
+            && self.spills.get(&MapValue(*key), 0).ok().map(|now| now.0)
+                == self.told_spills.get(key).copied()
+    }
+
+    fn take_census(&mut self, engine: &mut Engine) {
+        // A walk starts over when its current entry is removed. One that is cut short is retried.
+        const LONGEST_WALK: usize = 4 * MAX_PROCESSES;
+        let walk = self
+            .processes
+            .iter()
+            .take(LONGEST_WALK)
+            .map(|entry| entry.map(|(_, process)| process.0));
+        if let Ok(live) = walk.collect::<Result<Vec<_>, _>>()
+            && live.len() < LONGEST_WALK
+        {
+            engine.apply(Input::Census(live));
+            self.census_due = false;
+        }
+    }
+}
+
+impl AsFd for Drain {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}

@@ -1,0 +1,59 @@
+//! Finds the kernel struct fields that the probes read. Rust probes get no CO-RE relocations, so
+//! the offsets are looked up here and passed in.
+
+use agent_common::maps::KernelLayout;
+use anyhow::{Context as _, Result};
+use libbpf_rs::btf::types::{Composite, MemberAttr, Struct};
+use libbpf_rs::btf::{Btf, HasSize as _};
+
+#[derive(Debug)]
+pub struct NoBtf;
+
+impl std::fmt::Display for NoBtf {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("cannot read the kernel's BTF in /sys/kernel/btf/vmlinux")
+    }
+}
+
+pub fn read() -> Result<KernelLayout> {
+    libbpf_rs::set_print(Some((libbpf_rs::PrintLevel::Warn, |_, line| {
+        log::debug!("{}", line.trim_end())
+    })));
+    let btf = Btf::from_vmlinux().context(NoBtf)?;
+    let structure = |name: &str| {
+        let mut structs = btf.type_by_kind::<Struct>();
+        let found = structs.find(|found| found.name().is_some_and(|found| found == name));
+        found.with_context(|| format!("the kernel has no struct {name}"))
+    };
+    let offset = |name: &str, field: &str| {
+        field_offset(&btf, &structure(name)?.into(), field)
+            .with_context(|| format!("the kernel's struct {name} has no field {field}"))
+    };
+    Ok(KernelLayout {
+        task_group_leader: offset("task_struct", "group_leader")?,
+        task_start_boottime: offset("task_struct", "start_boottime")?,
+        task_comm: offset("task_struct", "comm")?,
+        task_signal: offset("task_struct", "signal")?,
+        task_thread_pid: offset("task_struct", "thread_pid")?,
+        signal_live: offset("signal_struct", "live")?,
+        pid_level: offset("pid", "level")?,
+        pid_numbers: offset("pid", "numbers")?,
+        upid_size: structure("upid")?.size() as u32,
+        upid_nr: offset("upid", "nr")?,
+        upid_ns: offset("upid", "ns")?,
+        pid_namespace_inum: offset("pid_namespace", "ns")? + offset("ns_common", "inum")?,
+    })
+}
+
+/// Looks inside anonymous members too: layout randomisation wraps most of a struct in one.
+fn field_offset(btf: &Btf, outer: &Composite, field: &str) -> Option<u32> {
+    outer.iter().find_map(|member| {
+        let (MemberAttr::Normal { offset: bits } | MemberAttr::BitField { offset: bits, .. }) =
+            member.attr;
+        let inside = match member.name.filter(|name| !name.is_empty()) {
+            Some(name) => (name == field).then_some(0)?,
+            None => field_offset(btf, &btf.type_by_id(member.ty)?, field)?,
+        };
+        Some(bits / 8 + inside)
+    })
+}

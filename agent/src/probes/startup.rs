@@ -1,0 +1,110 @@
+//! Decides whether probes may be used here, loads them, and proves them on a throw-away child.
+
+use agent_common::maps::Settings;
+use agent_common::ring;
+use anyhow::{Context as _, Result};
+
+use super::canary::{self, Verdict};
+use super::drain::Drain;
+use super::explain::explain;
+use super::links::Linker;
+use super::{kernel_layout, objects};
+use crate::config::{LinkMode, Options, ProbeMode, Results};
+use crate::host;
+use crate::pipeline::Inbox;
+use crate::source::Status;
+
+/// `PROC_PID_INIT_INO`.
+const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
+
+pub struct Started {
+    pub linker: Linker,
+    pub diagnostics: objects::Diagnostics,
+    pub return_probes: bool,
+    /// What is missing, if anything is.
+    pub caveat: Option<Status>,
+}
+
+pub fn start(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started, Status> {
+    permit(options.probes, &host::machine())?;
+    load(options, inbox, progress).map_err(|error| explain(&error, host::perf_event_paranoid()))
+}
+
+fn permit(mode: ProbeMode, machine: &str) -> Result<(), Status> {
+    match (mode, machine) {
+        (ProbeMode::Off, _) => Err(Status::disabled("turned_off", "--probes is off")),
+        (_, "x86_64") | (ProbeMode::On, "aarch64") => Ok(()),
+        (ProbeMode::Auto, "aarch64") => Err(Status::disabled(
+            "arm64",
+            "uprobes have been reported to crash GPU jobs on arm64, so they are off; \
+             --probes on accepts that risk",
+        )),
+        _ => Err(Status::unsupported("architecture", format!("there are no probes for {machine}"))),
+    }
+}
+
+fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started> {
+    let settings = Settings {
+        ring_bytes: ring::size_for(options.ring_size, rustix::param::page_size() as u32),
+        arm64: cfg!(target_arch = "aarch64").into(),
+        pid_namespace: host::pid_namespace().context("cannot read /proc/self/ns/pid")?,
+        kernel: kernel_layout::read()?,
+    };
+    if settings.pid_namespace != ROOT_PID_NAMESPACE {
+        log::warn!(
+            "the agent is not in the host's pid namespace, so calls from outside its own count \
+             as pid=\"other\"; set hostPID, or --pid=host"
+        );
+    }
+    progress();
+    let mut classic = objects::load_classic(&settings)?;
+    progress();
+    let multi = match options.links {
+        LinkMode::Auto => objects::load_multi(&classic, &settings)
+            .inspect_err(|error| log::debug!("no multi-uprobe programs: {error:#}"))
+            .ok(),
+        LinkMode::Classic => None,
+    };
+    progress();
+    let diagnostics = objects::Diagnostics::init(&mut classic)?;
+    let mut drain = Drain::new(&mut classic)?;
+    let mut linker = Linker::new(classic, multi);
+
+    let wants_returns = options.results == Results::All;
+    let mut verdict = canary::try_probes(&mut linker, &mut drain, wants_returns);
+    if let Err(error) = &verdict
+        && linker.fall_back_to_classic()
+    {
+        log::debug!("no multi-uprobe links: {error:#}");
+        progress();
+        verdict = canary::try_probes(&mut linker, &mut drain, wants_returns);
+    }
+    let caveat = match verdict? {
+        Verdict::Harmless => None,
+        Verdict::Harmful(how) => Some(Status::degraded(
+            "return_probes_unsafe",
+            format!(
+                "a test process under seccomp did not survive return probes ({how}), so calls \
+                 are counted without results; Linux 6.12.14, 6.13.3 and later have the fix"
+            ),
+        )),
+    };
+    inbox.hand_over(drain);
+    progress();
+    Ok(Started { linker, diagnostics, return_probes: wants_returns && caveat.is_none(), caveat })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probes_are_off_on_arm64_unless_asked_for() {
+        let refusal = |mode, machine| permit(mode, machine).err().map(|status| status.reason);
+        assert_eq!(refusal(ProbeMode::Auto, "x86_64"), None);
+        assert_eq!(refusal(ProbeMode::Auto, "aarch64").as_deref(), Some("arm64"));
+        assert_eq!(refusal(ProbeMode::On, "aarch64"), None);
+        assert_eq!(refusal(ProbeMode::Off, "x86_64").as_deref(), Some("turned_off"));
+        assert_eq!(refusal(ProbeMode::On, "ppc64le").as_deref(), Some("architecture"));
+    }
+}

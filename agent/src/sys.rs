@@ -1,0 +1,103 @@
+//! The agent's only unsafe code, and the system calls that std lacks.
+#![expect(unsafe_code, reason = "no crate offers these safely")]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd as _, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+
+/// The clock that the probes stamp events with.
+pub fn monotonic_now() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::try_from(now).unwrap_or_default()
+}
+
+/// A path that names exactly this open file, even after it is deleted or replaced.
+pub fn descriptor_path(file: &impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Sleeps until one of the descriptors is readable, a signal arrives or the time is up.
+pub fn wait_readable<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {
+    let mut watched: Vec<_> =
+        descriptors.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    // Callers look at their sources afterwards whatever woke them.
+    let _ = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+}
+
+/// Wakes a thread that sleeps in [`wait_readable`].
+pub struct Bell(OwnedFd);
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub fn ring(&self) {
+        // Fails only when it has been rung 2^64 times unheard.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    /// Whether it was rung since the last call.
+    pub fn was_rung(&self) -> bool {
+        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub fn borrow_sampler(sampler: &perf_event::Sampler) -> BorrowedFd<'_> {
+    // SAFETY: the sampler owns the descriptor, and outlives the borrow.
+    unsafe { BorrowedFd::borrow_raw(sampler.as_raw_fd()) }
+}
+
+/// A file's first page, mapped and resident. Its bytes are never read, so whoever owns the file
+/// cannot fault the agent by truncating it.
+pub struct MappedPage(memmap2::MmapRaw);
+
+impl MappedPage {
+    pub fn of(file: &File) -> io::Result<Self> {
+        memmap2::MmapOptions::new().len(1).populate().map_raw_read_only(file).map(Self)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.as_ptr() as u64
+    }
+}
+
+/// Gives freed heap back to the kernel. Loading the probes parses megabytes of BTF once.
+pub fn release_free_memory() {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::malloc_trim(0) };
+}
+
+/// Keeps large, short-lived buffers out of the heap, and all threads in few arenas. Without this,
+/// glibc raises its thresholds after the first large free and then holds on to the memory.
+pub fn keep_heap_small() {
+    // SAFETY: the calls have no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
+/// Ends the process with one system call, for a process whose seccomp filter allows no other.
+pub fn exit_at_once(status: i32) -> ! {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Lets aya read a plain value from a map.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct MapValue<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises what `aya::Pod` asks: any bytes are a valid value.
+unsafe impl<T: bytemuck::Pod> aya::Pod for MapValue<T> {}

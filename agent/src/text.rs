@@ -1,0 +1,59 @@
+//! Turns bytes that someone else controls into text that is safe to print and to use as a label.
+
+use std::fmt::Write as _;
+
+pub const MAX_LABEL_BYTES: usize = 256;
+
+/// Control characters and bytes that are not UTF-8 become `\xNN`. The result is cut at a
+/// character to at most [`MAX_LABEL_BYTES`].
+pub fn label(bytes: &[u8]) -> String {
+    fn escape(text: &mut String, bytes: &[u8]) {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+
+    let mut text = String::new();
+    // The extra bytes keep a character that straddles the limit from looking invalid.
+    for chunk in bytes[..bytes.len().min(MAX_LABEL_BYTES + 4)].utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() {
+                escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(character);
+            }
+        }
+        escape(&mut text, chunk.invalid());
+    }
+    text.truncate(text.floor_char_boundary(MAX_LABEL_BYTES));
+    text
+}
+
+/// [`label`] of a C string in a fixed-size field.
+pub fn label_until_nul(field: &[u8]) -> String {
+    label(field.split(|byte| *byte == 0).next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn keeps_text_and_escapes_the_rest() {
+        assert_eq!(label("pt_main \"é\"".as_bytes()), "pt_main \"é\"");
+        assert_eq!(label(b"a\n\x1b[2J\xff"), r"a\x0a\x1b[2J\xff");
+        assert_eq!(label_until_nul(b"python\0stale"), "python");
+        assert_eq!(label("é".repeat(200).as_bytes()), "é".repeat(128));
+    }
+
+    proptest! {
+        #[test]
+        fn any_bytes_give_a_short_printable_label(bytes in prop::collection::vec(any::<u8>(), 0..600)) {
+            let text = label(&bytes);
+            prop_assert!(text.len() <= MAX_LABEL_BYTES);
+            prop_assert!(!text.chars().any(char::is_control));
+        }
+    }
+}

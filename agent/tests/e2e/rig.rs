@@ -1,0 +1,192 @@
+//! What the tests share.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use sim::{Agent, Gpus};
+
+pub const WARPWATCH: &str = env!("CARGO_BIN_EXE_warpwatch");
+pub const LAUNCHES: &str = "gpu_process_kernel_launches_total";
+pub const ATTACHED: &str = "warpwatch_libraries_attached";
+
+pub const ONE_GPU: &str = "driver version=595.45.04
+    gpu uuid=GPU-a name=Simulated_GPU minor=3 bus=0x3b temperature=61 utilization=80 \
+    milliwatts=250500 used=3000 total=9000";
+
+/// Runs a test as the first process of new pid and mount namespaces, so that its agent sees only
+/// the test's own processes, and so that all of them end with it.
+pub fn isolated(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
+    if std::process::id() == 1 {
+        return test(&Rig::new()?);
+    }
+    let output = Command::new("unshare")
+        .args(["--pid", "--mount-proc", "--fork", "--kill-child"])
+        .arg(std::env::current_exe()?)
+        .args(["--exact", "--include-ignored", std::thread::current().name().unwrap()])
+        .output()?;
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    // Its closing line would pass for that of the whole suite.
+    let report = text.split("test result:").next().unwrap_or_default();
+    ensure!(output.status.success() && text.contains(" 1 passed"), "{report}");
+    Ok(())
+}
+
+/// Returns its standard output.
+pub fn run(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let text = String::from_utf8_lossy(&output.stdout).into_owned();
+    ensure!(
+        output.status.success(),
+        "{command:?}: {text}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(text)
+}
+
+pub fn mount(arguments: &[&dyn AsRef<OsStr>]) -> Result<()> {
+    assert_eq!(std::process::id(), 1, "mounts are for isolated tests");
+    run(Command::new("mount").args(arguments)).map(drop)
+}
+
+/// The same command, run by a wrapper such as `setpriv`.
+pub fn wrapped(wrapper: &[&str], inner: &Command) -> Command {
+    let mut command = Command::new(wrapper[0]);
+    command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args());
+    for (name, value) in inner.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command
+}
+
+/// A scratch folder. Its `host` subfolder stands in for the host's root.
+pub struct Rig {
+    folder: tempfile::TempDir,
+    agents: AtomicU32,
+}
+
+impl Rig {
+    pub fn new() -> Result<Self> {
+        let rig = Self { folder: tempfile::tempdir()?, agents: 0.into() };
+        std::fs::create_dir(rig.path("host"))?;
+        Ok(rig)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Puts a new file in place in one step, as a package manager does.
+    pub fn install(&self, source: &Path, name: &str) -> Result<PathBuf> {
+        let (staged, path) = (self.path("staged"), self.path(name));
+        std::fs::create_dir_all(path.parent().unwrap())?;
+        std::fs::copy(source, &staged)?;
+        std::fs::rename(staged, &path)?;
+        Ok(path)
+    }
+
+    /// A copy of the simulated driver, so that no other test's probes are on it.
+    pub fn libcuda(&self, name: &str) -> Result<PathBuf> {
+        self.install(&sim::libcuda(), name)
+    }
+
+    pub fn host_libcuda(&self) -> Result<PathBuf> {
+        self.libcuda("host/usr/lib64/libcuda.so.1")
+    }
+
+    /// Installs the simulated NVML on the host, and polls are then about these GPUs.
+    pub fn gpus(&self, state: &str) -> Result<Gpus> {
+        let gpus = Gpus::new(self.path("gpus"), state)?;
+        self.install(&sim::nvml(), "host/usr/lib64/libnvidia-ml.so.1")?;
+        Ok(gpus)
+    }
+
+    pub fn command(&self, options: &[&str]) -> Command {
+        let mut command = Agent::command(Path::new(WARPWATCH));
+        command.arg("--host-root").arg(self.path("host")).args(options);
+        command.env(Gpus::VARIABLE, self.path("gpus")).env_remove("LD_LIBRARY_PATH");
+        // Outside a pid namespace, discovery would look at every process on the machine.
+        if std::process::id() != 1 && !options.contains(&"--libcuda") {
+            command.args(["--probes", "off"]);
+        }
+        command
+    }
+
+    pub fn start(&self, command: &mut Command) -> Result<Agent> {
+        let number = self.agents.fetch_add(1, Ordering::Relaxed);
+        Agent::start(command, self.path(&format!("agent-{number}.log")))
+    }
+
+    pub fn agent(&self, options: &[&str]) -> Result<Agent> {
+        self.start(&mut self.command(options))
+    }
+
+    pub fn logging_agent(&self, options: &[&str]) -> Result<Agent> {
+        self.start(self.command(options).arg("--event-log").arg(self.path("events")))
+    }
+
+    /// Waits until a [`Self::logging_agent`] has logged the exit of this process, and returns
+    /// the process's events.
+    pub fn events_until_exit(&self, pid: u32) -> Result<Vec<Value>> {
+        sim::eventually(|| {
+            let log = std::fs::read_to_string(self.path("events"))?;
+            let mut events =
+                log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+            events.retain(|event| event["pid"] == pid);
+            ensure!(events.iter().any(|event| event["event"] == "exit"), "no exit in {events:?}");
+            Ok(events)
+        })
+    }
+
+    pub fn calls_until_exit(&self, pid: u32) -> Result<Vec<Value>> {
+        Ok(self
+            .events_until_exit(pid)?
+            .into_iter()
+            .filter(|event| event["event"] == "call")
+            .collect())
+    }
+}
+
+/// Fails unless `event` has each of the fields in `expected`; null stands for an absent one.
+pub fn expect_fields(event: &Value, expected: &Value) -> Result<()> {
+    let mut fields = expected.as_object().unwrap().iter();
+    ensure!(fields.all(|(name, value)| event[name] == *value), "{event} does not have {expected}");
+    Ok(())
+}
+
+pub fn has_multi_links(agent: &Agent) -> Result<bool> {
+    Ok(agent.scrape()?.sum("warpwatch_probes_info links=multi").is_some())
+}
+
+/// Whether any uprobe's breakpoint is in the process's copy of this library's code.
+pub fn has_breakpoints(pid: u32, library: &Path) -> Result<bool> {
+    use std::os::unix::fs::FileExt as _;
+    let maps = procfs::process::Process::new(pid.cast_signed())?.maps()?;
+    let is_code = |map: &&procfs::process::MemoryMap| {
+        map.perms.as_str().contains('x')
+            && map.pathname == procfs::process::MMapPath::Path(library.into())
+    };
+    let code = maps.iter().find(is_code).unwrap();
+    let size = (code.address.1 - code.address.0) as usize;
+    let (mut in_memory, mut on_disk) = (vec![0; size], vec![0; size]);
+    std::fs::File::open(format!("/proc/{pid}/mem"))?
+        .read_exact_at(&mut in_memory, code.address.0)?;
+    let length = std::fs::File::open(library)?.read_at(&mut on_disk, code.offset)?;
+    Ok(in_memory[..length] != on_disk[..length])
+}
+
+/// The one child that a process has now, whichever of its threads started it.
+pub fn only_child(pid: u32) -> Result<u32> {
+    let mut children = Vec::new();
+    for task in procfs::process::Process::new(pid.cast_signed())?.tasks()? {
+        children.extend(task?.children()?);
+    }
+    ensure!(children.len() == 1, "process {pid} has the children {children:?}");
+    Ok(children[0])
+}

@@ -1,0 +1,36 @@
+//! Compiles the simulator's C into OUT_DIR.
+
+use std::path::Path;
+use std::process::Command;
+
+const LIBRARY: &str = "-shared -fPIC -fvisibility=hidden";
+const DRIVER: &str = "c/cuda_core.c c/cuda_work.c -Wl,-soname,libcuda.so.1 -ldl";
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=c");
+    let out = std::env::var("OUT_DIR")?;
+    for (output, arguments) in [
+        ("libcuda.so.1", format!("{LIBRARY} {DRIVER}")),
+        ("push/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DPUSH_PROLOGUE")),
+        // As a linker leaves it that folds equal functions.
+        (
+            "folded/libcuda.so.1",
+            format!("{LIBRARY} {DRIVER} -Wl,--defsym=cuLaunchKernel_ptsz=cuLaunchKernel"),
+        ),
+        ("libnvidia-ml.so.1", format!("{LIBRARY} c/nvml.c c/nvml_state.c")),
+        ("caller", "c/caller.c -s -ldl -pthread".to_owned()),
+        ("jobs", "c/jobs.c -l:libcuda.so.1".to_owned()),
+    ] {
+        let output = Path::new(&out).join(output);
+        std::fs::create_dir_all(output.parent().ok_or("no folder")?)?;
+        let status = Command::new(std::env::var_os("CC").unwrap_or_else(|| "cc".into()))
+            .args(["-O2", "-Wall", "-D_GNU_SOURCE", "-L", &out, "-o"])
+            .arg(&output)
+            .args(arguments.split(' '))
+            .status()?;
+        if !status.success() {
+            return Err(format!("cannot compile {}", output.display()).into());
+        }
+    }
+    Ok(())
+}

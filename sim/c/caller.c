@@ -1,0 +1,186 @@
+/* A CUDA program that tests steer: it obeys one command a line, and answers each with a line.
+ * sim/README.md lists the commands. */
+#include <dlfcn.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAX_ARGUMENTS 11
+#define MAX_THREADS 64
+#define URETPROBE_SYSCALL 335
+
+typedef uint64_t word;
+typedef int (*function)(word, word, word, word, word, word, word, word, word, word, word);
+
+struct calls {
+    long count;
+    function target;
+    word arguments[MAX_ARGUMENTS];
+    word outputs[MAX_ARGUMENTS];
+    int output_count, result;
+};
+
+static void *library;
+
+static void fail(const char *what, const char *detail) {
+    fprintf(stderr, "caller: %s: %s\n", what, detail ? detail : "");
+    exit(2);
+}
+
+static char *next_word(void) { return strtok(NULL, " \n"); }
+
+static function look_up(char *name) {
+    char *flags = strchr(name, '/');
+    void *found = NULL;
+    if (flags) {
+        *flags++ = 0;
+        int (*find)(const char *, void **, int, word, int *) = dlsym(library, "cuGetProcAddress_v2");
+        find(name, &found, 13000, atoi(flags), NULL);
+    } else {
+        found = dlsym(library, name);
+    }
+    if (!found) fail("no such function", name);
+    return found;
+}
+
+static word parse_list(char *text) {
+    word *list = calloc(strlen(text) + 32, sizeof *list), *next = list;
+    while (*text++ != ']') *next++ = strtoull(text, &text, 0);
+    return (word)list;
+}
+
+static struct calls *parse_calls(void) {
+    struct calls *calls = calloc(1, sizeof *calls);
+    calls->count = atol(next_word());
+    calls->target = look_up(next_word());
+    word *argument = calls->arguments;
+    for (char *text; argument < calls->arguments + MAX_ARGUMENTS && (text = next_word());) {
+        if (!strcmp(text, "out")) *argument++ = (word)&calls->outputs[calls->output_count++];
+        else if (*text == '[') *argument++ = parse_list(text);
+        else if (*text == '"') *argument++ = (word)strdup(text + 1);
+        else *argument++ = strtoull(text, NULL, 0);
+    }
+    return calls;
+}
+
+static void *make_calls(void *data) {
+    struct calls *calls = data;
+    word *a = calls->arguments;
+    for (long done = 0; done < calls->count; done++)
+        calls->result = calls->target(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
+    return NULL;
+}
+
+static double thread_cpu_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
+static void *make_calls_under_own_name(void *calls) {
+    prctl(PR_SET_NAME, "worker");
+    return make_calls(calls);
+}
+
+static void in_threads(int count, struct calls *calls) {
+    pthread_t threads[MAX_THREADS];
+    for (int n = 0; n < count; n++) pthread_create(&threads[n], NULL, make_calls_under_own_name, calls);
+    for (int n = 0; n < count; n++) pthread_join(threads[n], NULL);
+}
+
+static pid_t in_child(struct calls *calls) {
+    pid_t child = fork();
+    if (!child) {
+        make_calls(calls);
+        _exit(0);
+    }
+    waitpid(child, NULL, 0);
+    return child;
+}
+
+/* Like a container runtime's filter from before the system call existed. */
+static void refuse_return_trampoline(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, URETPROBE_SYSCALL, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+        fail("cannot install the filter", NULL);
+}
+
+static void set_name(const char *hex) {
+    char name[16] = {0};
+    for (int n = 0; hex && n < 15 && sscanf(hex + 2 * n, "%2hhx", &name[n]) == 1;) n++;
+    prctl(PR_SET_NAME, name);
+}
+
+static void *replace_program(void *path) {
+    execl(path, path, NULL);
+    fail("cannot run", path);
+    return NULL;
+}
+
+static void *obey(void *unused);
+
+static void obey_one(const char *command) {
+    pthread_t thread;
+    if (!strcmp(command, "open")) {
+        if (!(library = dlopen(strtok(NULL, "\n"), RTLD_NOW))) fail("cannot open", dlerror());
+    } else if (!strcmp(command, "close")) {
+        dlclose(library);
+    } else if (!strcmp(command, "call")) {
+        struct calls *calls = parse_calls();
+        make_calls(calls);
+        printf("%d", calls->result);
+        for (int n = 0; n < calls->output_count; n++) printf(" %lu", calls->outputs[n]);
+    } else if (!strcmp(command, "time")) {
+        struct calls *calls = parse_calls();
+        double start = thread_cpu_ns();
+        make_calls(calls);
+        printf("%.0f", thread_cpu_ns() - start);
+    } else if (!strcmp(command, "threads")) {
+        int count = atoi(next_word());
+        in_threads(count < MAX_THREADS ? count : MAX_THREADS, parse_calls());
+    } else if (!strcmp(command, "fork")) {
+        printf("%d", in_child(parse_calls()));
+    } else if (!strcmp(command, "daemonize")) {
+        if (fork()) _exit(0);
+        printf("%d", getpid());
+    } else if (!strcmp(command, "exec")) {
+        replace_program(strtok(NULL, "\n"));
+    } else if (!strcmp(command, "exec-in-thread")) {
+        pthread_create(&thread, NULL, replace_program, strtok(NULL, "\n"));
+        pthread_join(thread, NULL);
+    } else if (!strcmp(command, "end-first-thread")) {
+        pthread_create(&thread, NULL, obey, NULL);
+        pthread_exit(NULL);
+    } else if (!strcmp(command, "name")) {
+        set_name(next_word());
+    } else if (!strcmp(command, "sandbox")) {
+        refuse_return_trampoline();
+    } else {
+        fail("no such command", command);
+    }
+}
+
+static void *obey(void *unused) {
+    char *line = NULL;
+    size_t size = 0;
+    /* The first line says that the program, or the thread that took over, is listening. */
+    while (puts(""), fflush(stdout), getline(&line, &size, stdin) > 1) obey_one(strtok(line, " \n"));
+    exit(0);
+}
+
+int main(void) { obey(NULL); }

@@ -1,0 +1,25 @@
+/* The CUDA driver API's types, as far as the simulator uses them. With REAL_HEADERS they come
+ * from NVIDIA's cuda.h instead, and each export's signature is checked against it. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef REAL_HEADERS
+#define __CUDA_API_VERSION_INTERNAL /* declares every version and twin under its own name */
+#include <cuda.h>
+#else
+typedef int CUresult, CUdevice;
+typedef unsigned CUstreamCaptureMode, CUdriverProcAddressQueryResult;
+typedef unsigned long long CUdeviceptr;
+typedef uint64_t cuuint64_t;
+typedef struct Opaque *CUcontext, *CUfunction, *CUstream, *CUarray, *CUmodule, *CUgraph,
+    *CUgraphExec;
+typedef struct Opaque CUlaunchConfig, CUDA_LAUNCH_PARAMS, CUDA_MEMCPY2D, CUDA_MEMCPY3D,
+    CUDA_MEMCPY3D_PEER, CUDA_MEMCPY3D_BATCH_OP, CUmemcpyAttributes;
+enum {
+    CUDA_SUCCESS = 0,
+    CUDA_ERROR_INVALID_VALUE = 1,
+    CUDA_ERROR_OUT_OF_MEMORY = 2,
+    CUDA_ERROR_NOT_FOUND = 500,
+};
+#endif

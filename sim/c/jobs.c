@@ -1,0 +1,100 @@
+/* The demo's workloads. Usage: jobs training|inference|leak|hang DEVICE */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "cuda_types.h"
+#include "usage.h"
+
+#define MIB (1ull << 20)
+#define MS 1000000ull
+
+CUresult cuInit(unsigned);
+CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice);
+CUresult cuCtxSetCurrent(CUcontext);
+CUresult cuMemAlloc_v2(CUdeviceptr *, size_t);
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr, const void *, size_t, CUstream);
+CUresult cuMemcpyDtoH_v2(void *, CUdeviceptr, size_t);
+CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, CUstream, void **, void **);
+CUresult cuGraphLaunch(CUgraphExec, CUstream);
+CUresult cuStreamSynchronize(CUstream);
+
+static char host_buffer[4096];
+
+static CUdeviceptr allocate(size_t bytes) {
+    CUdeviceptr address = 0;
+    cuMemAlloc_v2(&address, bytes);
+    return address;
+}
+
+static void launch(unsigned blocks, unsigned repeats) {
+    cuLaunchKernel((CUfunction)0xf00, blocks, repeats, 1, 256, 1, 1, 0, NULL, NULL, NULL);
+}
+
+static void training_step(CUdeviceptr batch) {
+    sleep_ns(8 * MS); /* the data loader */
+    cuMemcpyHtoDAsync_v2(batch, host_buffer, 38 * MIB, NULL);
+    for (int layer = 0; layer < 3 * 48; layer++) {
+        launch(4096, 1);
+        launch(512, 1);
+    }
+    cuStreamSynchronize(NULL);
+    cuMemcpyDtoH_v2(host_buffer, batch, 4); /* the loss */
+}
+
+static void training(void) {
+    for (CUdeviceptr model = allocate(52000 * MIB);;) training_step(model);
+}
+
+static void inference(void) {
+    for (CUdeviceptr cache = allocate(61000 * MIB);;) {
+        cuMemcpyHtoDAsync_v2(cache, host_buffer, 2048, NULL);
+        for (int token = 20 + rand() % 100; token--;) {
+            cuGraphLaunch((CUgraphExec)0xe00, NULL);
+            cuStreamSynchronize(NULL);
+            cuMemcpyDtoH_v2(host_buffer, cache, 8);
+        }
+        sleep_ns(rand() % 400 * MS); /* until the next request */
+    }
+}
+
+static void leak(void) {
+    for (;;) {
+        CUdeviceptr never_freed = allocate(24 * MIB);
+        if (never_freed) cuMemcpyHtoDAsync_v2(never_freed, host_buffer, 24 * MIB, NULL);
+        for (int kernel = 0; kernel < 40; kernel++) launch(8192, 1);
+        cuStreamSynchronize(NULL);
+        sleep_ns(200 * MS);
+    }
+}
+
+/* Trains for a while, then waits for a collective that spins on the GPU for days. */
+static void hang(void) {
+    CUdeviceptr model = allocate(47000 * MIB);
+    for (int step = 0; step < 40; step++) training_step(model);
+    launch(1u << 31, 4096);
+    cuStreamSynchronize(NULL);
+}
+
+int main(int count, char **arguments) {
+    const struct { const char *name; void (*run)(void); } jobs[] = {
+        {"training", training}, {"inference", inference}, {"leak", leak}, {"hang", hang}};
+    for (size_t n = 0; count == 3 && n < sizeof jobs / sizeof *jobs; n++) {
+        if (strcmp(arguments[1], jobs[n].name)) continue;
+        char name[16];
+        snprintf(name, sizeof name, "sim-%s", jobs[n].name);
+        prctl(PR_SET_NAME, name);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        CUcontext context;
+        cuInit(0);
+        cuDevicePrimaryCtxRetain(&context, atoi(arguments[2]));
+        cuCtxSetCurrent(context);
+        jobs[n].run();
+        return 0;
+    }
+    fputs("usage: jobs training|inference|leak|hang DEVICE\n", stderr);
+    return 2;
+}

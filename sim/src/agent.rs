@@ -1,0 +1,86 @@
+//! A running agent.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context as _, Result, ensure};
+
+use crate::{PATIENCE, Page, Process, eventually};
+
+pub struct Agent {
+    pub process: Process,
+    pub address: SocketAddr,
+    log: PathBuf,
+    client: ureq::Agent,
+}
+
+impl Agent {
+    /// `warpwatch run` on a free loopback port, deaf to the host's configuration file.
+    pub fn command(program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.args(["run", "--listen", "127.0.0.1:0", "--config", "/dev/null"]);
+        command
+    }
+
+    /// Returns once the agent is ready.
+    pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
+        let mut process = Process::spawn(command.stderr(File::create(&log)?))?;
+        let address = eventually(|| {
+            let has_ended = process.0.try_wait()?.is_some();
+            let text = std::fs::read_to_string(&log)?;
+            let address = text.split_once("http://").and_then(|(_, rest)| rest.split_once('/'));
+            match address {
+                Some((address, _)) => Ok(Ok(address.parse()?)),
+                None if has_ended => Ok(Err(anyhow::anyhow!("the agent did not start: {text}"))),
+                None => anyhow::bail!("the agent has not logged its address: {text}"),
+            }
+        })??;
+        let client = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_global(Some(PATIENCE))
+            .build();
+        let agent = Self { process, address, log, client: client.into() };
+        eventually(|| agent.text("/readyz")).with_context(|| agent.log())?;
+        Ok(agent)
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn get(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+    ) -> Result<ureq::http::Response<Vec<u8>>> {
+        let request = self.client.get(format!("http://{}{path}", self.address));
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let (head, mut body) = request.call()?.into_parts();
+        Ok(ureq::http::Response::from_parts(head, body.with_config().limit(1 << 30).read_to_vec()?))
+    }
+
+    /// The body of an answer that has to have status 200.
+    pub fn text(&self, path: &str) -> Result<String> {
+        let response = self.get(path, &[])?;
+        ensure!(response.status() == 200, "{path} answered {}", response.status());
+        Ok(String::from_utf8(response.into_body())?)
+    }
+
+    pub fn scrape(&self) -> Result<Page> {
+        Page::parse(self.text("/metrics")?)
+    }
+
+    /// Waits for the first page on which the matching series sum to `expected`.
+    pub fn await_sum(&self, selector: &str, expected: impl Into<Option<f64>>) -> Result<Page> {
+        let expected = expected.into();
+        eventually(|| {
+            let page = self.scrape()?;
+            page.expect(selector, expected).map(|()| page)
+        })
+        .with_context(|| format!("the agent's log:\n{}", self.log()))
+    }
+}

@@ -1,0 +1,88 @@
+//! Steers c/caller.c.
+
+use std::io::{BufRead as _, BufReader, Write as _};
+use std::path::Path;
+use std::process::{ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+
+use anyhow::{Context as _, Result, ensure};
+
+use crate::Process;
+
+pub struct Caller {
+    pub process: Process,
+    commands: ChildStdin,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Caller {
+    /// A valid `cuLaunchKernel` with its arguments.
+    pub const LAUNCH: &str = "cuLaunchKernel 0xf00 1 1 1 32 1 1 0 0";
+
+    /// `command` runs [`crate::caller`], perhaps through a wrapper that execs it.
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let commands = process.0.stdin.take().context("no input")?;
+        let answers = BufReader::new(process.0.stdout.take().context("no output")?);
+        let mut caller = Self { process, commands, answers };
+        caller.answer()?;
+        Ok(caller)
+    }
+
+    pub fn with_library(library: &Path) -> Result<Self> {
+        let mut caller = Self::spawn(&mut Command::new(crate::caller()))?;
+        caller.open(library)?;
+        Ok(caller)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// Sends a command without waiting for it to finish.
+    pub fn tell(&mut self, command: &str) -> Result<()> {
+        Ok(self.commands.write_all(format!("{command}\n").as_bytes())?)
+    }
+
+    pub fn answer(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.answers.read_line(&mut line)? > 0, "the caller has died");
+        Ok(line.trim_end().to_owned())
+    }
+
+    pub fn ask(&mut self, command: &str) -> Result<String> {
+        self.tell(command)?;
+        self.answer().with_context(|| format!("no answer to {command:.80}"))
+    }
+
+    pub fn open(&mut self, library: &Path) -> Result<()> {
+        self.ask(&format!("open {}", library.display())).map(drop)
+    }
+
+    /// Makes a call that has to succeed, and returns what it wrote to its `out` arguments.
+    pub fn call(&mut self, times: u64, call: &str) -> Result<Vec<u64>> {
+        let answer = self.ask(&format!("call {times} {call}"))?;
+        let mut numbers = answer.split(' ');
+        ensure!(numbers.next() == Some("0"), "{call:.80} returned {answer}");
+        Ok(numbers.map(str::parse).collect::<Result<_, _>>()?)
+    }
+
+    /// Makes one call that the simulated driver answers with this error.
+    pub fn call_failing(&mut self, code: i32, call: &str) -> Result<()> {
+        self.call(1, &format!("simFailNextCall {code}"))?;
+        let answer = self.ask(&format!("call 1 {call}"))?;
+        ensure!(
+            answer.split(' ').next() == Some(&code.to_string()),
+            "{call:.80} returned {answer}"
+        );
+        Ok(())
+    }
+
+    pub fn launch(&mut self, times: u64) -> Result<()> {
+        self.call(times, Self::LAUNCH).map(drop)
+    }
+
+    pub fn finish(mut self) -> Result<ExitStatus> {
+        drop(self.commands);
+        self.process.wait()
+    }
+}

@@ -1,0 +1,68 @@
+//! The simulator's files, and handles that drive it and the agent, for the tests, the demo and
+//! the benchmark. Never linked into the agent.
+
+mod agent;
+mod caller;
+mod gpus;
+mod outside;
+mod page;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use agent::Agent;
+pub use caller::Caller;
+pub use gpus::Gpus;
+pub use outside::Outside;
+pub use page::{Page, Sample};
+pub use process::Process;
+
+/// Far longer than anything should take: reaching it is a failure, not a measurement.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+fn built(name: &str) -> PathBuf {
+    Path::new(env!("OUT_DIR")).join(name)
+}
+
+/// Its exports begin as those of drivers 470, 535 and 595 do.
+pub fn libcuda() -> PathBuf {
+    built("libcuda.so.1")
+}
+
+/// Its exports begin as those of driver 575 do.
+pub fn libcuda_with_push_prologue() -> PathBuf {
+    built("push/libcuda.so.1")
+}
+
+/// `cuLaunchKernel` and its `_ptsz` twin share an address.
+pub fn libcuda_with_shared_address() -> PathBuf {
+    built("folded/libcuda.so.1")
+}
+
+pub fn nvml() -> PathBuf {
+    built("libnvidia-ml.so.1")
+}
+
+pub fn caller() -> PathBuf {
+    built("caller")
+}
+
+pub fn jobs() -> PathBuf {
+    built("jobs")
+}
+
+pub fn c_source() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("c")
+}
+
+/// Tries again and again until `attempt` succeeds, or returns its last error.
+pub fn eventually<T>(mut attempt: impl FnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Files that others wrote, which `cargo xtask test` downloads and names in variables.
+
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Outside {
+    Libcuda595,
+    Libcuda575,
+    Nvml,
+    /// The folder with cuda.h and nvml.h.
+    Headers,
+    /// A Python that has cuda-bindings and nvidia-ml-py.
+    Python,
+    /// The folder with prometheus and promtool.
+    Prometheus,
+}
+
+impl Outside {
+    pub fn variable(self) -> String {
+        format!("TEST_{self:?}").to_uppercase()
+    }
+
+    pub fn path(self) -> PathBuf {
+        let variable = self.variable();
+        match std::env::var_os(&variable) {
+            Some(path) => path.into(),
+            None => panic!("{variable} is not set: run this test through cargo xtask test"),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A parsed /metrics page.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result, ensure};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub value: f64,
+}
+
+impl Sample {
+    /// Empty if the label is absent, as in PromQL.
+    pub fn label(&self, name: &str) -> &str {
+        self.labels.get(name).map_or("", String::as_str)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (series, value) = line.rsplit_once(' ')?;
+        let (name, mut rest) = series.split_once('{').unwrap_or((series, "}"));
+        let mut labels = BTreeMap::new();
+        while let Some((label, after)) = rest.split_once("=\"") {
+            let (mut text, mut characters) = (String::new(), after.chars());
+            loop {
+                match characters.next()? {
+                    '"' => break,
+                    '\\' => text
+                        .push(characters.next().map(|next| if next == 'n' { '\n' } else { next })?),
+                    plain => text.push(plain),
+                }
+            }
+            labels.insert(label.trim_start_matches(',').to_owned(), text);
+            rest = characters.as_str();
+        }
+        (rest == "}").then_some(Self { name: name.to_owned(), labels, value: value.parse().ok()? })
+    }
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub text: String,
+    pub samples: Vec<Sample>,
+}
+
+impl Page {
+    /// Like Prometheus, refuses a series that appears twice.
+    pub fn parse(text: String) -> Result<Self> {
+        let lines = text.lines().filter(|line| !line.starts_with('#'));
+        let samples =
+            lines.map(|line| Sample::parse(line).with_context(|| format!("bad line {line:?}")));
+        let samples = samples.collect::<Result<Vec<_>>>()?;
+        let mut seen = std::collections::BTreeSet::new();
+        for sample in &samples {
+            ensure!(seen.insert((&sample.name, &sample.labels)), "{sample:?} appears twice");
+        }
+        Ok(Self { text, samples })
+    }
+
+    /// A selector is a metric name and then `label=value` words, with spaces between.
+    pub fn select(&self, selector: &str) -> Vec<&Sample> {
+        let (name, labels) = selector.split_once(' ').unwrap_or((selector, ""));
+        let labels: Vec<_> = labels.split(' ').filter_map(|word| word.split_once('=')).collect();
+        let matches = |sample: &&Sample| {
+            sample.name == name && labels.iter().all(|(label, value)| sample.label(label) == *value)
+        };
+        self.samples.iter().filter(matches).collect()
+    }
+
+    /// `None` if no series matches.
+    pub fn sum(&self, selector: &str) -> Option<f64> {
+        self.select(selector).iter().map(|sample| sample.value).reduce(|sum, value| sum + value)
+    }
+
+    /// Fails with the page's text unless the matching series sum to `expected`.
+    pub fn expect(&self, selector: &str, expected: impl Into<Option<f64>>) -> Result<()> {
+        let (found, expected) = (self.sum(selector), expected.into());
+        let samples = || {
+            self.text.lines().filter(|line| !line.starts_with('#')).take(300).collect::<Vec<_>>()
+        };
+        ensure!(
+            found == expected,
+            "{}\n\n{selector} is {found:?}, not {expected:?}",
+            samples().join("\n")
+        );
+        Ok(())
+    }
+}

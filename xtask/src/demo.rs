@@ -1,0 +1,8 @@
+#[derive(clap::Args)]
+pub struct Options {}
+pub fn run(_: &xshell::Shell, _: &Options) -> anyhow::Result<()> {
+    Ok(())
+}
+pub fn check(_: &xshell::Shell) -> anyhow::Result<()> {
+    Ok(())
+}

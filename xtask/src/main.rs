@@ -1,0 +1,55 @@
+//! `cargo xtask`: everything that plain cargo cannot do, with the tools it needs set up.
+
+mod bench;
+mod build;
+mod demo;
+mod ebpf;
+mod gpu_check;
+mod install_check;
+mod system;
+mod test;
+mod tools;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the real agent against a simulated driver, simulated GPUs and simulated jobs
+    Demo(demo::Options),
+    /// Run formatting, lints and every test
+    Test(test::Options),
+    /// Measure what the probes cost on NVIDIA's real libcuda, beside bpftrace
+    Bench(bench::Options),
+    /// Rebuild the probe objects in agent/bpf
+    BuildEbpf,
+    /// Make a self-contained folder that checks the agent on a GPU host
+    GpuCheck,
+}
+
+fn run(task: Task) -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    match task {
+        Task::Demo(options) => demo::run(&sh, &options),
+        Task::Test(options) => test::run(&sh, &options),
+        Task::Bench(options) => bench::run(&sh, &options),
+        Task::BuildEbpf => ebpf::rebuild(&sh),
+        Task::GpuCheck => gpu_check::make(&sh).map(drop),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

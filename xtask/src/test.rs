@@ -1,0 +1,113 @@
+//! `cargo xtask test`: every check. One that cannot run says why; in CI that is a failure.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use sim::Outside;
+use xshell::{Shell, cmd};
+
+use crate::{ebpf, gpu_check, install_check, system, tools};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the Rust tests whose names contain one of these words
+    filter: Vec<String>,
+}
+
+/// The checks that could not run, each with its reason.
+#[derive(Default)]
+struct Skipped(Vec<String>);
+
+impl Skipped {
+    fn unless<T>(&mut self, checks: &str, needed: Result<T>) -> Result<Option<T>> {
+        match needed {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if std::env::var_os("CI").is_some() => {
+                Err(error.context(format!("CI may not skip {checks}")))
+            }
+            Err(error) => {
+                self.0.push(format!("{checks}: {error:#}"));
+                Ok(None)
+            }
+        }
+    }
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let mut skipped = Skipped::default();
+    system::install(sh, system::BUILD_PACKAGES)?;
+    if options.filter.is_empty() {
+        lint(sh, &mut skipped)?;
+    }
+    let root = skipped.unless("the tests that attach probes", system::as_root())?;
+    rust_tests(sh, root, &options.filter, &mut skipped)?;
+    if options.filter.is_empty()
+        && let Some(root) = root
+    {
+        install_check::run(sh, root)?;
+        gpu_check::check_without_a_gpu(sh, root)?;
+        crate::demo::check(sh)?;
+    }
+    for line in &skipped.0 {
+        eprintln!("SKIPPED {line}");
+    }
+    Ok(())
+}
+
+fn lint(sh: &Shell, skipped: &mut Skipped) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --all-targets -- --deny warnings").run()?;
+    if let Some(toolchain) =
+        skipped.unless("linting and rebuilding the probes", ebpf::Toolchain::set_up(sh))?
+    {
+        toolchain.lint(sh)?;
+        toolchain.check_committed(sh)?;
+    }
+    if let Some(linters) = skipped.unless("the Python lints", tools::python_linters(sh))? {
+        cmd!(sh, "{linters}/ruff format --check").run()?;
+        cmd!(sh, "{linters}/ruff check").run()?;
+        cmd!(sh, "{linters}/mypy --strict --ignore-missing-imports --allow-untyped-decorators {PYTHON_SOURCE}").run()?;
+    }
+    Ok(())
+}
+
+const PYTHON_SOURCE: &str = "xtask/gpu-check";
+
+fn nvidia_files(sh: &Shell) -> Result<Vec<(Outside, PathBuf)>> {
+    ensure!(cfg!(target_arch = "x86_64"), "they are fetched for x86-64 only");
+    let (python, headers) = tools::nvidia_python(sh)?;
+    Ok(vec![
+        (Outside::Python, python),
+        (Outside::Headers, headers),
+        (Outside::Libcuda595, tools::libcuda(sh, tools::LIBCUDA_595)?),
+        (Outside::Libcuda575, tools::libcuda(sh, tools::LIBCUDA_575)?),
+        (Outside::Nvml, tools::nvml(sh)?),
+    ])
+}
+
+fn rust_tests(
+    sh: &Shell,
+    root: Option<&[&str]>,
+    filter: &[String],
+    skipped: &mut Skipped,
+) -> Result<()> {
+    let mut test = cmd!(sh, "cargo test --locked --no-fail-fast");
+    let mut harness = filter.to_vec();
+    let Some(root) = root else {
+        // cargo lists each test that it leaves out, with what the test needs.
+        return Ok(test.arg("--").args(harness).run()?);
+    };
+    if !root.is_empty() {
+        test = test.arg("--config").arg(format!("target.'cfg(all())'.runner = {root:?}"));
+    }
+    let prometheus = tools::prometheus(sh).map(|folder| vec![(Outside::Prometheus, folder)]);
+    for (module, files) in [("nvidia", nvidia_files(sh)), ("prometheus", prometheus)] {
+        match skipped.unless(&format!("the {module} tests"), files)? {
+            Some(files) => {
+                test = test.envs(files.into_iter().map(|(file, path)| (file.variable(), path)))
+            }
+            None => harness.extend(["--skip".to_owned(), module.to_owned()]),
+        }
+    }
+    Ok(test.args(["--", "--include-ignored"]).args(harness).run()?)
+}

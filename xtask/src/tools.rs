@@ -1,0 +1,194 @@
+//! Downloads and builds outside tools into a cache. NVIDIA's libraries and headers are under
+//! NVIDIA's licence, so they live only there and never in the repository.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use xshell::{Shell, cmd};
+
+use crate::system;
+
+pub const CACHE_VARIABLE: &str = "WARPWATCH_TOOLS";
+pub const LIBCUDA_595: &str = "595.45.04";
+pub const LIBCUDA_575: &str = "575.57.08";
+
+const BPF_LINKER: &str = "0.13.0";
+const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
+const NVIDIA_PYTHON: &[&str] = &[
+    "cuda-bindings==13.5.1",
+    "nvidia-cuda-runtime==13.5.76",
+    "nvidia-ml-py==13.620.70",
+    "nvidia-nvml-dev==13.5.79",
+];
+
+pub fn cache() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    variable(CACHE_VARIABLE)
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("warpwatch")))
+        .or_else(|| Some(variable("HOME")?.join(".cache/warpwatch")))
+        .with_context(|| format!("set {CACHE_VARIABLE} to a folder for downloaded tools"))
+}
+
+/// Fills a cache folder unless it was completed before with the same `contents`.
+fn cached(
+    sh: &Shell,
+    name: &str,
+    contents: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = cache()?.join(name);
+    let marker = folder.join(".complete");
+    if sh.read_file(&marker).ok().as_deref() != Some(contents) {
+        eprintln!("setting up {name} in {}", folder.display());
+        sh.remove_path(&folder)?;
+        sh.create_dir(&folder)?;
+        fill(&folder).with_context(|| format!("cannot set up {name}"))?;
+        sh.write_file(marker, contents)?;
+    }
+    Ok(folder)
+}
+
+fn conda_package(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    cached(sh, &format!("{name}-{version}"), version, |folder| {
+        let Some(conda) =
+            ["micromamba", "mamba", "conda"].into_iter().find(|name| system::has_program(name))
+        else {
+            bail!(
+                "it comes from conda-forge. To get a client: sh <(curl -L micro.mamba.pm/install.sh)"
+            );
+        };
+        sh.remove_path(folder)?;
+        let channel = ["--override-channels", "--channel", "conda-forge"];
+        cmd!(
+            sh,
+            "{conda} create --yes --quiet --no-deps --prefix {folder} {channel...} {name}={version}"
+        )
+        .run()?;
+        Ok(())
+    })
+}
+
+/// NVIDIA's real libcuda.
+pub fn libcuda(sh: &Shell, version: &str) -> Result<PathBuf> {
+    Ok(conda_package(sh, "cuda-compat-impl", version)?.join("cuda-compat/libcuda.so.1"))
+}
+
+/// The standard library's source, which building `core` for the BPF target needs.
+pub fn rust_source(sh: &Shell, version: &str) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let installed = sysroot(sh)?.join(LIBRARY);
+    if installed.exists() || cmd!(sh, "rustup component add rust-src").run().is_ok() {
+        return Ok(installed);
+    }
+    Ok(conda_package(sh, "rust-src", version)?.join(LIBRARY))
+}
+
+fn sysroot(sh: &Shell) -> Result<PathBuf> {
+    Ok(cmd!(sh, "rustc --print sysroot").read()?.into())
+}
+
+/// bpf-linker, built against rustc's own LLVM so that the two agree on the bitcode.
+pub fn bpf_linker(sh: &Shell, rust_version: &str) -> Result<PathBuf> {
+    let libraries = sysroot(sh)?.join("lib");
+    let contents = format!("{BPF_LINKER} {rust_version} {}", libraries.display());
+    let folder = cached(sh, "bpf-linker", &contents, |folder| {
+        let llvm = sh
+            .read_dir(&libraries)?
+            .into_iter()
+            .find(|path| path.to_string_lossy().contains("/libLLVM.so."))
+            .context("this rustc has no shared LLVM: install Rust with rustup")?;
+        let links = sh.create_dir(folder.join("llvm/lib"))?;
+        std::os::unix::fs::symlink(&llvm, links.join("libLLVM.so"))?;
+        std::os::unix::fs::symlink(&llvm, links.join(llvm.file_name().unwrap_or_default()))?;
+        let features = ["--no-default-features", "--features", "llvm-22"];
+        cmd!(sh, "cargo install bpf-linker@{BPF_LINKER} --locked {features...} --root {folder}")
+            .env("LLVM_PREFIX", folder.join("llvm"))
+            .run()?;
+        Ok(())
+    })?;
+    Ok(folder.join("bin/bpf-linker"))
+}
+
+fn virtual_environment(sh: &Shell, name: &str, requirements: &[&str]) -> Result<PathBuf> {
+    cached(sh, name, &requirements.join(" "), |folder| {
+        system::install(sh, &["python3-venv"])?;
+        cmd!(sh, "python3 -m venv {folder}").run()?;
+        cmd!(sh, "{folder}/bin/pip install --quiet {requirements...}").run()?;
+        Ok(())
+    })
+}
+
+/// A folder with ruff and mypy.
+pub fn python_linters(sh: &Shell) -> Result<PathBuf> {
+    Ok(virtual_environment(sh, "python-linters", LINTERS)?.join("bin"))
+}
+
+/// A Python with NVIDIA's own clients, and the folder with cuda.h and nvml.h.
+pub fn nvidia_python(sh: &Shell) -> Result<(PathBuf, PathBuf)> {
+    let python = virtual_environment(sh, "python-nvidia", NVIDIA_PYTHON)?.join("bin/python");
+    let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+    let packages = PathBuf::from(cmd!(sh, "{python} -c {script}").read()?);
+    Ok((python, packages.join("nvidia/cu13/include")))
+}
+
+/// Unpacks packages without installing them, so that no service starts and no driver is set up.
+/// apt gets lists of its own for the configured mirror, with the non-free parts added.
+fn unpack_packages(sh: &Shell, folder: &Path, candidates: &[&str]) -> Result<()> {
+    let release = sh.read_file("/etc/os-release")?;
+    let field = |name| release.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("");
+    let suite = field("VERSION_CODENAME=");
+    let parts = if field("ID=") == "ubuntu" { "main universe restricted" } else { "main non-free" };
+    let format = "$(RELEASE) $(REPO_URI)";
+    let targets = cmd!(sh, "apt-get indextargets --no-release-info --format {format}").read()?;
+    let mirror = targets
+        .lines()
+        .find_map(|line| line.strip_prefix(suite)?.strip_prefix(' '))
+        .with_context(|| format!("apt has no source for {suite}"))?;
+
+    let apt = sh.create_temp_dir()?;
+    let _inside = sh.push_dir(apt.path());
+    let keyring = format!("/usr/share/keyrings/{}-archive-keyring.gpg", field("ID="));
+    sh.write_file("sources.list", format!("deb [signed-by={keyring}] {mirror} {suite} {parts}\n"))?;
+    let options = [
+        format!("-oDir::Etc::SourceList={}/sources.list", apt.path().display()),
+        format!("-oDir::State::Lists={}", sh.create_dir("lists")?.display()),
+        format!("-oDir::Cache={}", sh.create_dir("cache")?.display()),
+        "-oDir::Etc::SourceParts=-".to_owned(),
+        "-oAPT::Sandbox::User=root".to_owned(),
+    ];
+    let options = &options;
+    cmd!(sh, "apt-get -qq {options...} update").quiet().run()?;
+    for package in candidates {
+        // Distributions split and name these differently; the caller checks for its files.
+        let _ =
+            cmd!(sh, "apt-get -qq {options...} download {package}").quiet().ignore_stderr().run();
+    }
+    for package in sh.read_dir(".")?.iter().filter(|path| path.extension() == Some("deb".as_ref()))
+    {
+        cmd!(sh, "dpkg-deb --extract {package} {folder}").quiet().run()?;
+    }
+    Ok(())
+}
+
+/// A folder with `prometheus` and `promtool`.
+pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
+    let folder = cached(sh, "prometheus", "distribution", |folder| {
+        unpack_packages(sh, folder, &["prometheus", "promtool"])?;
+        cmd!(sh, "{folder}/usr/bin/promtool --version").quiet().ignore_stdout().run()?;
+        Ok(())
+    })?;
+    Ok(folder.join("usr/bin"))
+}
+
+/// NVIDIA's real NVML.
+pub fn nvml(sh: &Shell) -> Result<PathBuf> {
+    const LINK: &str = "libnvidia-ml.so.1";
+    let folder = cached(sh, "nvml", "distribution", |folder| {
+        unpack_packages(sh, folder, &["libnvidia-ml1", "libnvidia-compute-535"])?;
+        let pattern = "libnvidia-ml.so.*";
+        let found = cmd!(sh, "find {folder} -type f -name {pattern} -print -quit").read()?;
+        anyhow::ensure!(!found.is_empty(), "this distribution does not package NVML");
+        Ok(std::os::unix::fs::symlink(found, folder.join(LINK))?)
+    })?;
+    Ok(folder.join(LINK))
+}
