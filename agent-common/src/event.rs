@@ -122,21 +122,22 @@ pub struct Lifecycle {
     pub comm: Comm,
 }
 
+/// A record where it lies: copying each would cost the agent more than counting it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    Call(Call),
-    Start(Lifecycle),
-    Exec(Lifecycle),
-    Exit(Lifecycle),
+pub enum Event<'a> {
+    Call(&'a Call),
+    Start(&'a Lifecycle),
+    Exec(&'a Lifecycle),
+    Exit(&'a Lifecycle),
 }
 
-impl Event {
+impl<'a> Event<'a> {
     /// Reads one ring record; `None` if its kind or size is not one of ours.
     #[inline]
-    pub fn decode(record: &[u8]) -> Option<Self> {
-        let lifecycle = || bytemuck::try_pod_read_unaligned(record).ok();
+    pub fn decode(record: &'a [u8]) -> Option<Self> {
+        let lifecycle = || bytemuck::try_from_bytes(record).ok();
         match *record.first()? {
-            kind::CALL => bytemuck::try_pod_read_unaligned(record).ok().map(Self::Call),
+            kind::CALL => bytemuck::try_from_bytes(record).ok().map(Self::Call),
             kind::START => lifecycle().map(Self::Start),
             kind::EXEC => lifecycle().map(Self::Exec),
             kind::EXIT => lifecycle().map(Self::Exit),
@@ -153,7 +154,7 @@ mod tests {
     fn a_record_decodes_only_with_its_own_kind_and_size() {
         let call = Call { kind: kind::CALL, api: 7, stream: 9, ..Call::default() };
         let bytes = bytemuck::bytes_of(&call);
-        assert_eq!(Event::decode(bytes), Some(Event::Call(call)));
+        assert_eq!(Event::decode(bytes), Some(Event::Call(&call)));
         assert_eq!(Event::decode(&bytes[..bytes.len() - 1]), None);
         assert_eq!(Event::decode(&[]), None);
 

@@ -1,46 +1,38 @@
 //! Reads a call's arguments as its cookie describes them. Every pointer and count here comes
-//! from the traced process, so each read can fail and each loop has a fixed bound.
+//! from the traced process, so each read can fail.
 
 use agent_common::cookie::{ABSENT, Cookie, shape};
 use agent_common::event::{Call, STREAM_PER_THREAD, direction};
-use agent_common::layout::{self, Pitched, batch_op, launch_config, memory_type};
+use agent_common::layout::{self, Pitched, launch_config, memory_type};
 
-use crate::sys::{Registers, read_user, read_user_into};
-
-const SIZES_PER_READ: usize = 16;
-/// A longer batch is counted, with its size unknown.
-const MAX_BATCH: usize = 4096;
-const MAX_3D_BATCH: u64 = 256;
+use crate::batch;
+use crate::sys::{self, Registers, read_user, read_user_into};
 
 /// The first three stack arguments are read at once: a launch needs all of them.
 const STACK_ARGUMENTS: usize = 3;
-/// A power of two, so that a mask proves an index to the verifier.
-const ARGUMENT_SLOTS: usize = 16;
 
-struct Arguments([u64; ARGUMENT_SLOTS]);
+struct Arguments([u64; 8 + STACK_ARGUMENTS]);
 
 impl Arguments {
     #[inline(always)]
-    fn of(registers: Registers, cookie: &Cookie) -> Option<Self> {
-        let (in_registers, count) = registers.arguments();
-        let mut values = [0; ARGUMENT_SLOTS];
-        values[..8].copy_from_slice(&in_registers);
+    fn fill(&mut self, registers: Registers, cookie: &Cookie) -> Option<()> {
+        let count = registers.arguments(&mut self.0);
         // The stream is the last argument that any shape needs.
         if cookie.stream != ABSENT && cookie.stream >= count {
-            let on_stack = &mut values[usize::from(count)..][..STACK_ARGUMENTS];
+            let on_stack = &mut self.0[usize::from(count)..][..STACK_ARGUMENTS];
             read_user_into(registers.caller_stack(), bytemuck::cast_slice_mut(on_stack))?;
         }
-        Some(Self(values))
+        Some(())
     }
 
-    /// [`ABSENT`] lands on the last slot, which is always 0.
+    /// 0 for [`ABSENT`].
     #[inline(always)]
     fn at(&self, position: u8) -> u64 {
-        self.0[usize::from(position) % ARGUMENT_SLOTS]
+        self.0.get(sys::opaque(position.into()) as usize).copied().unwrap_or(0)
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call) {
     call.direction = cookie.direction;
     if decode(registers, cookie, call).is_none() {
@@ -53,22 +45,23 @@ pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call) {
 
 #[inline(always)]
 fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> {
-    let arguments = Arguments::of(registers, cookie)?;
+    let mut arguments = Arguments([0; _]);
+    arguments.fill(registers, cookie)?;
     call.stream = arguments.at(cookie.stream);
-    let [first, second, third] = cookie.operands.map(|position| arguments.at(position));
+    let operand = |index: usize| arguments.at(cookie.operands[index]);
     match cookie.shape {
         shape::LAUNCH => {
-            let dimension = |position| arguments.at(position) as u32;
+            let dimension = |position: usize| arguments.0[position] as u32;
             let launch = call.launch_mut();
-            launch.handle = arguments.at(0);
+            launch.handle = arguments.0[0];
             launch.grid = [1, 2, 3].map(dimension);
             launch.block = [4, 5, 6].map(dimension);
             launch.shared_bytes = dimension(7);
         }
         shape::LAUNCH_CONFIG => {
-            let config = arguments.at(0);
+            let config = arguments.0[0];
             let launch = call.launch_mut();
-            launch.handle = arguments.at(1);
+            launch.handle = arguments.0[1];
             let [gx, gy, gz, bx, by, bz, shared] =
                 read_user(config.wrapping_add(launch_config::GEOMETRY))?;
             (launch.grid, launch.block, launch.shared_bytes) = ([gx, gy, gz], [bx, by, bz], shared);
@@ -76,16 +69,16 @@ fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> 
         }
         shape::COPY => {
             let copy = call.copy_mut();
-            (copy.destination, copy.source, copy.bytes) = (first, second, third);
+            (copy.destination, copy.source, copy.bytes) = (operand(0), operand(1), operand(2));
         }
-        shape::COPY_2D => pitched_copy(first, layout::COPY_2D, call)?,
-        shape::COPY_3D => pitched_copy(first, layout::COPY_3D, call)?,
-        shape::COPY_BATCH => call.copy_mut().bytes = batch_bytes(first, second)?,
+        shape::COPY_2D => pitched_copy(operand(0), layout::COPY_2D, call)?,
+        shape::COPY_3D => pitched_copy(operand(0), layout::COPY_3D, call)?,
+        shape::COPY_BATCH => call.copy_mut().bytes = batch::bytes(operand(0), operand(1))?,
         shape::COPY_3D_BATCH => {
-            let count = if cookie.operands[1] == ABSENT { 1 } else { second };
-            call.copy_mut().bytes = batch_3d_bytes(first, count)?;
+            let count = if cookie.operands[1] == ABSENT { 1 } else { operand(1) };
+            call.copy_mut().bytes = batch::bytes_3d(operand(0), count)?;
         }
-        _ => call.launch_mut().handle = first,
+        _ => call.launch_mut().handle = operand(0),
     }
     Some(())
 }
@@ -113,42 +106,4 @@ fn direction_between(source: u32, destination: u32) -> u8 {
         (DEVICE | ARRAY, DEVICE | ARRAY) => direction::DEVICE_TO_DEVICE,
         _ => direction::UNKNOWN,
     }
-}
-
-#[inline(always)]
-fn batch_bytes(sizes: u64, count: u64) -> Option<u64> {
-    let mut total = 0u64;
-    for done in (0..=MAX_BATCH as u64).step_by(SIZES_PER_READ) {
-        if done >= count {
-            return Some(total);
-        }
-        let mut chunk = [0u64; SIZES_PER_READ];
-        let wanted = (count - done).min(SIZES_PER_READ as u64) as usize;
-        read_user_into(
-            sizes.wrapping_add(done * 8),
-            bytemuck::cast_slice_mut(chunk.get_mut(..wanted)?),
-        )?;
-        total = chunk.into_iter().fold(total, u64::wrapping_add);
-    }
-    None
-}
-
-#[inline(always)]
-fn batch_3d_bytes(operations: u64, count: u64) -> Option<u64> {
-    let mut total = 0u64;
-    for index in 0..=MAX_3D_BATCH {
-        if index >= count {
-            return Some(total);
-        }
-        let field = |offset| operations.wrapping_add(index * batch_op::SIZE + offset);
-        // An array's extent is in elements of a size that only the driver knows.
-        if read_user::<u32>(field(batch_op::SOURCE_TYPE))? != batch_op::POINTER
-            || read_user::<u32>(field(batch_op::DESTINATION_TYPE))? != batch_op::POINTER
-        {
-            return None;
-        }
-        let [width, height, depth]: [u64; 3] = read_user(field(batch_op::EXTENT))?;
-        total = total.wrapping_add(width.wrapping_mul(height).wrapping_mul(depth));
-    }
-    None
 }

@@ -5,10 +5,12 @@ use agent_common::event::{Call, kind};
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use bytemuck::Zeroable as _;
 
+use crate::args;
+use crate::emit::Writer;
 use crate::state::{self, THREADS};
 use crate::sys::{self, Registers};
-use crate::{args, emit};
 
 #[cfg_attr(feature = "multi", uprobe(multi))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
@@ -28,20 +30,24 @@ pub fn cuda_entry(context: ProbeContext) -> u32 {
     };
     call.time_ns = sys::now_ns();
 
-    if let Some(thread) = thread
-        && cookie.flags & Cookie::AWAITS_RETURN != 0
-    {
+    let Some(thread) = thread else {
+        Writer::zeroed().call(&call);
+        return 0;
+    };
+    if cookie.flags & Cookie::AWAITS_RETURN != 0 {
         // The stack grows down. A call below the one in flight is nested in it, and goes without
         // a result; one at or above it shows that the earlier call was left by a jump.
         let return_stack = registers.caller_stack();
         if return_stack >= thread.return_stack {
-            thread.abandon_call();
+            if thread.return_stack != 0 {
+                thread.abandon_call();
+            }
             thread.in_flight = call;
             thread.return_stack = return_stack;
             return 0;
         }
     }
-    emit::call(&call);
+    thread.writer.call(&call);
     0
 }
 
@@ -58,7 +64,7 @@ pub fn cuda_return(context: RetProbeContext) -> u32 {
         call.flags |= Call::RETURNED;
         call.result = registers.return_value() as i32;
         call.duration_ns = now.wrapping_sub(call.time_ns);
-        emit::call(call);
+        thread.writer.call(call);
     }
     0
 }

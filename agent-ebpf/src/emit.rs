@@ -6,6 +6,7 @@ use agent_common::ring;
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
+use bytemuck::{Pod, Zeroable};
 
 use crate::state::PROCESSES;
 use crate::sys::{self, setting};
@@ -20,12 +21,12 @@ static SPILLS: HashMap<SpillKey, SpillTotals, MAX_SPILLS> = HashMap::new();
 #[btf_map]
 pub static TALLIES: Array<Tallies, 1> = Array::new();
 
-/// Counts one in a field of [`Tallies`], and logs the first if there is a message.
+/// Counts one in a field of [`Tallies`], and logs the first if there is a note for it.
 macro_rules! tally {
-    ($field:ident $(, $message:literal)?) => {
+    ($field:ident $(, $note:ident)?) => {
         if let Some(tallies) = $crate::sys::only_entry(&$crate::emit::TALLIES) {
             $(if tallies.$field == 0 {
-                diagnose!(warn, $message);
+                $crate::diagnostics::log($crate::diagnostics::Note::$note);
             })?
             $crate::sys::add(&mut tallies.$field, 1);
         }
@@ -33,30 +34,63 @@ macro_rules! tally {
 }
 pub(crate) use tally;
 
-/// Writers on several CPUs may see the same fill, so the one that crosses the threshold cannot
-/// be told apart. Every writer that starts this close above it wakes the reader.
-const WAKE_WINDOW: u64 = 256;
+/// Asking how full the ring is costs as much as a map lookup, so a thread that has found it nearly
+/// empty writes this many events before it asks again.
+const WRITES_BETWEEN_LOOKS: u32 = 15;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wake {
     Now,
-    WhenFull,
+    Later,
 }
 
-#[inline(always)]
-fn write<T>(record: &T, fill: u64, wake: Wake) -> bool {
-    let above_threshold = fill.wrapping_sub(ring::wake_fill(setting!(ring_bytes)));
-    let wakes = wake == Wake::Now || above_threshold < WAKE_WINDOW;
-    let flags = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    EVENTS.output_untyped::<T>(record, flags.into()).is_ok()
+impl Wake {
+    #[inline(always)]
+    fn flags(self) -> u64 {
+        if self == Self::Now { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+    }
 }
 
-/// Reports a call of the current process.
-#[inline(never)]
-pub fn call(call: &Call) {
-    let fill = sys::ring_fill(&EVENTS);
-    if fill > ring::spill_fill(setting!(ring_bytes)) || !write(call, fill, Wake::WhenFull) {
-        spill(call);
+/// What one thread knows about the ring's fill.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Writer {
+    writes_until_look: u32,
+    /// Not 0 once it has woken the reader, until it finds the ring nearly empty again.
+    has_woken: u32,
+}
+
+impl Writer {
+    /// `None` if the call has to spill.
+    #[inline(always)]
+    fn admit(&mut self) -> Option<Wake> {
+        if self.writes_until_look > 0 {
+            self.writes_until_look -= 1;
+            return Some(Wake::Later);
+        }
+        let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
+        if fill < ring::wake_fill(size) {
+            *self = Self { writes_until_look: WRITES_BETWEEN_LOOKS, has_woken: 0 };
+            return Some(Wake::Later);
+        }
+        if fill > ring::spill_fill(size) {
+            return None;
+        }
+        Some(if core::mem::replace(&mut self.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
+    }
+
+    /// Reports a call of the current process. Inlined, as the whole hot path is: with return
+    /// thunks, each function costs some 20 ns.
+    #[inline(always)]
+    pub fn call(&mut self, call: &Call) {
+        if let Some(wake) = self.admit()
+            && let Some(mut slot) = EVENTS.reserve_untyped::<Call>(0)
+        {
+            slot.write(*call);
+            slot.submit(wake.flags());
+        } else {
+            spill(call);
+        }
     }
 }
 
@@ -65,14 +99,14 @@ pub fn call(call: &Call) {
 pub fn lifecycle(kind: u8, origin: &Origin, comm: &Comm, wake: Wake) -> bool {
     let event =
         Lifecycle { kind, reserved: [0; 7], origin: *origin, time_ns: sys::now_ns(), comm: *comm };
-    let written = write(&event, sys::ring_fill(&EVENTS), wake);
+    let written = EVENTS.output_untyped::<Lifecycle>(&event, wake.flags()).is_ok();
     if !written {
-        tally!(lifecycle_ring_full, "the ring is full: start, exec and exit events are lost");
+        tally!(lifecycle_ring_full, RingFull);
     }
     written
 }
 
-#[inline(always)]
+#[inline(never)]
 fn spill(call: &Call) {
     let mut key = SpillKey {
         result: call.result,
@@ -91,7 +125,7 @@ fn spill(call: &Call) {
         let _ = SPILLS.insert(&key, SpillTotals::default(), BPF_NOEXIST.into());
     }
     let Some(totals) = sys::entry(&SPILLS, &key) else {
-        tally!(spill_map_full, "the ring and the spill map are full: calls are lost");
+        tally!(spill_map_full, SpillMapFull);
         return;
     };
     // For a launch this sums handles, which the agent ignores.

@@ -6,6 +6,7 @@ use agent_common::maps::Process;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
+use crate::diagnostics::{self, Note};
 use crate::emit::{self, Wake};
 use crate::state::{PROCESSES, THREADS};
 use crate::{sys, task};
@@ -39,14 +40,14 @@ pub fn process_exit(_: RawTracePointContext) -> u32 {
 fn forget_thread(root_tid: u32) {
     let Some(thread) = sys::entry(&THREADS, &root_tid) else { return };
     if thread.return_stack != 0 {
-        diagnose!(debug, "thread {} ended inside a driver call", thread.origin.tid);
+        diagnostics::log(Note::ThreadEndedInCall);
+        thread.abandon_call();
     }
-    thread.abandon_call();
     let _ = THREADS.remove(root_tid);
 }
 
 #[inline(always)]
 fn report(kind: u8, process: &Process) {
     let origin = Origin { pid: process.pid, tid: process.pid, start_ns: process.start_ns };
-    emit::lifecycle(kind, &origin, &process.comm, Wake::WhenFull);
+    emit::lifecycle(kind, &origin, &process.comm, Wake::Later);
 }

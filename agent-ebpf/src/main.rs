@@ -2,19 +2,26 @@
 //! `multi` feature, the same uprobe programs for the multi-uprobe links that libbpf makes.
 #![no_std]
 #![no_main]
-#![feature(core_intrinsics)]
+#![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has atomic addition only as an intrinsic")]
 
-/// Logs through aya-log. libbpf refuses aya-log's map, so the multi object stays silent.
-macro_rules! diagnose {
-    ($level:ident, $($message:tt)+) => {
-        #[cfg(not(feature = "multi"))]
-        aya_log_ebpf::$level!((), $($message)+);
+/// Declares a function that the verifier checks once, on its own, and not again for every path
+/// that reaches it. Loops belong in these: inlined, they take it seconds. Only integers may go
+/// in and out.
+macro_rules! verified_once {
+    ($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block) => {
+        $(#[$doc])*
+        #[expect(unsafe_code, reason = "only an exported function is a global one")]
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        extern "C" fn $name($($argument: $type),*) -> $result $body
     };
 }
 
 mod args;
+mod batch;
 mod cuda;
+mod diagnostics;
 mod emit;
 #[cfg(not(feature = "multi"))]
 mod lifecycle;

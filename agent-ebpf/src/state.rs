@@ -7,7 +7,7 @@ use aya_ebpf::btf_maps::HashMap;
 use aya_ebpf::macros::btf_map;
 use bytemuck::{Pod, Zeroable};
 
-use crate::emit::{self, Wake, tally};
+use crate::emit::{self, Wake, Writer, tally};
 use crate::{sys, task};
 
 #[btf_map]
@@ -26,16 +26,15 @@ pub struct Thread {
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
     pub in_flight: Call,
+    pub writer: Writer,
 }
 
 impl Thread {
     /// Reports the call in flight, whose return will never be seen, without a result.
-    #[inline(always)]
+    #[inline(never)]
     pub fn abandon_call(&mut self) {
-        if self.return_stack != 0 {
-            self.return_stack = 0;
-            emit::call(&self.in_flight);
-        }
+        self.return_stack = 0;
+        self.writer.call(&self.in_flight);
     }
 }
 
@@ -50,7 +49,7 @@ pub fn announced_thread() -> Option<&'static mut Thread> {
 #[inline(never)]
 pub fn register(origin: &mut Origin) -> bool {
     let (root_pid, root_tid) = sys::root_ids();
-    let mut wake = Wake::WhenFull;
+    let mut wake = Wake::Later;
     if sys::entry(&PROCESSES, &root_pid).is_none()
         && let Some(process) = task::process(root_pid)
         && PROCESSES.insert(root_pid, process, BPF_NOEXIST.into()).is_ok()
@@ -59,7 +58,7 @@ pub fn register(origin: &mut Origin) -> bool {
         wake = Wake::Now;
     }
     let Some(process) = sys::entry(&PROCESSES, &root_pid) else {
-        tally!(process_map_full, "the process map is full: calls of new processes are lost");
+        tally!(process_map_full, ProcessMapFull);
         return false;
     };
     *origin = Origin { pid: process.pid, tid: task::visible_tid(), start_ns: process.start_ns };
@@ -67,7 +66,7 @@ pub fn register(origin: &mut Origin) -> bool {
     static BLANK: Thread = bytemuck::zeroed();
     let _ = THREADS.insert(root_tid, &BLANK, BPF_NOEXIST.into());
     let Some(thread) = sys::entry(&THREADS, &root_tid) else {
-        tally!(thread_map_full, "the thread map is full: calls of new threads have no results");
+        tally!(thread_map_full, ThreadMapFull);
         return true;
     };
     thread.origin = *origin;

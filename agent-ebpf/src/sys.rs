@@ -45,22 +45,34 @@ pub struct Registers(pub *mut c_void);
 impl Registers {
     #[inline(always)]
     fn word<const INDEX: usize>(self) -> u64 {
-        // SAFETY: the index is within this architecture's context. Volatile, because the
-        // verifier allows only constant offsets and the compiler would merge loads.
-        unsafe { self.0.cast::<u64>().add(INDEX).read_volatile() }
+        let value;
+        // SAFETY: the index is within this architecture's context. In assembly, because the
+        // verifier allows only constant offsets, and the compiler would merge two loads into one.
+        unsafe {
+            core::arch::asm!(
+                "{value} = *(u64 *)({context} + {offset})",
+                value = out(reg) value,
+                context = in(reg) self.0,
+                offset = const INDEX * 8,
+                options(readonly, nostack),
+            );
+        }
+        value
     }
 
-    /// The argument registers, and how many of them the calling convention has.
+    /// Copies out the argument registers, and returns how many the calling convention has.
     #[inline(always)]
-    pub fn arguments(self) -> ([u64; 8], u8) {
-        macro_rules! words {
-            ($($index:literal),+) => { [$(self.word::<$index>()),+] };
+    pub fn arguments(self, values: &mut [u64]) -> u8 {
+        macro_rules! copy {
+            ($($position:literal <- $index:literal),+) => { $(values[$position] = self.word::<$index>();)+ };
         }
         if is_arm64() {
-            (words![0, 1, 2, 3, 4, 5, 6, 7], 8)
+            copy!(0 <- 0, 1 <- 1, 2 <- 2, 3 <- 3, 4 <- 4, 5 <- 5, 6 <- 6, 7 <- 7);
+            8
         } else {
-            let [di, si, dx, cx, r8, r9] = words![14, 13, 12, 11, 9, 8];
-            ([di, si, dx, cx, r8, r9, 0, 0], 6)
+            // rdi, rsi, rdx, rcx, r8, r9
+            copy!(0 <- 14, 1 <- 13, 2 <- 12, 3 <- 11, 4 <- 9, 5 <- 8);
+            6
         }
     }
 
@@ -157,4 +169,13 @@ pub fn ring_fill<const N: usize>(ring: &RingBuf<(), N>) -> u64 {
     let map = core::ptr::from_ref(ring).cast_mut().cast();
     // SAFETY: the address of a map's definition is the map's handle.
     unsafe { generated::bpf_ringbuf_query(map, aya_ebpf::bindings::BPF_RB_AVAIL_DATA.into()) }
+}
+
+/// The same value, about which the compiler now knows nothing. So it checks and then indexes with
+/// one register, which is the only way that an older verifier follows.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: the instruction changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(pure, nomem, nostack)) };
+    value
 }

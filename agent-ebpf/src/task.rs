@@ -13,26 +13,28 @@ fn leader() -> Option<u64> {
     read_kernel(sys::current_task() + setting!(kernel.task_group_leader))
 }
 
-/// A task's id in the agent's pid namespace, or 0 if the agent cannot see it.
-#[inline(never)]
-fn visible_id(task: u64) -> u32 {
-    let find = || {
-        let pid: u64 = read_kernel(task + setting!(kernel.task_thread_pid))?;
-        let depth: u32 = read_kernel(pid + setting!(kernel.pid_level))?;
-        for level in 0..=DEEPEST_NAMESPACE {
-            if level > u64::from(depth) {
-                break;
-            }
-            let upid = pid + setting!(kernel.pid_numbers) + level * setting!(kernel.upid_size);
-            let namespace: u64 = read_kernel(upid + setting!(kernel.upid_ns))?;
-            let inode: u32 = read_kernel(namespace + setting!(kernel.pid_namespace_inum))?;
-            if u64::from(inode) == setting!(pid_namespace) {
-                return read_kernel(upid + setting!(kernel.upid_nr));
-            }
+verified_once! {
+    fn visible_id(task: u64) -> u32 {
+        id_in_agents_namespace(task).unwrap_or(0)
+    }
+}
+
+#[inline(always)]
+fn id_in_agents_namespace(task: u64) -> Option<u32> {
+    let pid: u64 = read_kernel(task + setting!(kernel.task_thread_pid))?;
+    let depth: u32 = read_kernel(pid + setting!(kernel.pid_level))?;
+    for level in 0..=DEEPEST_NAMESPACE {
+        if level > u64::from(depth) {
+            break;
         }
-        None
-    };
-    find().unwrap_or(0)
+        let upid = pid + setting!(kernel.pid_numbers) + level * setting!(kernel.upid_size);
+        let namespace: u64 = read_kernel(upid + setting!(kernel.upid_ns))?;
+        let inode: u32 = read_kernel(namespace + setting!(kernel.pid_namespace_inum))?;
+        if u64::from(inode) == setting!(pid_namespace) {
+            return read_kernel(upid + setting!(kernel.upid_nr));
+        }
+    }
+    None
 }
 
 #[inline(always)]

@@ -2,7 +2,6 @@
 //! hands slow work back to them. Nothing here waits for anything but new input.
 
 use std::io;
-use std::os::fd::AsFd as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -14,7 +13,7 @@ use crate::engine::{Engine, Input, ProcessId, Request, Snapshot};
 use crate::export::EventLog;
 use crate::probes::Drain;
 use crate::source::{Source, State, Status};
-use crate::sys::{self, Bell};
+use crate::sys::{self, Bell, WakeUps};
 
 /// The probes wake the reader only when the ring fills, so it also looks this often.
 const TICK: Duration = Duration::from_millis(200);
@@ -47,6 +46,7 @@ pub struct Helpers {
 }
 
 pub struct Pipeline {
+    wake_ups: WakeUps,
     messages: Receiver<Message>,
     shared: Arc<Shared>,
 }
@@ -55,9 +55,11 @@ pub fn new() -> io::Result<(Inbox, Pipeline)> {
     let (sender, receiver) = sync_channel(INBOX_CAPACITY);
     let last_turn_ms = AtomicU64::new(sys::monotonic_now().as_millis() as u64);
     let shared = Arc::new(Shared { bell: Bell::new()?, ready: false.into(), last_turn_ms });
+    let wake_ups = WakeUps::new()?;
+    wake_ups.watch(&shared.bell)?;
     Ok((
         Inbox { messages: sender, shared: shared.clone() },
-        Pipeline { messages: receiver, shared },
+        Pipeline { wake_ups, messages: receiver, shared },
     ))
 }
 
@@ -152,12 +154,16 @@ impl Pipeline {
         let mut drain: Option<Box<Drain>> = None;
         let mut waiting = Vec::new();
         loop {
-            self.shared.bell.was_rung();
             engine.set_time(sys::monotonic_now());
             for message in self.messages.try_iter().take(INBOX_CAPACITY) {
                 match message {
                     Message::Input(input) => engine.apply(input),
-                    Message::Drain(new) => drain = Some(new),
+                    Message::Drain(new) => {
+                        if let Err(error) = self.wake_ups.watch(&*new) {
+                            log::warn!("the ring is read on a timer only: {error}");
+                        }
+                        drain = Some(new);
+                    }
                     Message::Snapshot(reply) => waiting.push(reply),
                 }
             }
@@ -185,9 +191,7 @@ impl Pipeline {
             self.shared
                 .last_turn_ms
                 .store(sys::monotonic_now().as_millis() as u64, Ordering::Relaxed);
-            let descriptors =
-                drain.iter().map(|drain| drain.as_fd()).chain([self.shared.bell.as_fd()]);
-            sys::wait_readable(descriptors, TICK);
+            self.wake_ups.wait(TICK);
         }
     }
 }

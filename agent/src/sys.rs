@@ -3,11 +3,12 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd as _, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll};
 
 /// The clock that the probes stamp events with.
 pub fn monotonic_now() -> Duration {
@@ -28,7 +29,27 @@ pub fn wait_readable<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, 
     let _ = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
 }
 
-/// Wakes a thread that sleeps in [`wait_readable`].
+/// Waits for wake-ups, not for data. A ring is readable whenever it holds one event, so
+/// [`wait_readable`] on it would spin for as long as any job runs.
+pub struct WakeUps(OwnedFd);
+
+impl WakeUps {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
+    }
+
+    pub fn watch(&self, source: &impl AsFd) -> io::Result<()> {
+        let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.0, source, epoll::EventData::new_u64(0), edges)?)
+    }
+
+    pub fn wait(&self, limit: Duration) {
+        let mut events = [MaybeUninit::uninit(); 4];
+        let _ = epoll::wait(&self.0, &mut events, Timespec::try_from(limit).ok().as_ref());
+    }
+}
+
+/// Wakes a thread that watches it.
 pub struct Bell(OwnedFd);
 
 impl Bell {

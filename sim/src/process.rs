@@ -27,12 +27,8 @@ impl Process {
 
     /// The time that its threads have spent on a CPU.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let mut total = Duration::ZERO;
-        for thread in std::fs::read_dir(format!("/proc/{}/task", self.pid()))? {
-            let stat = std::fs::read_to_string(thread?.path().join("schedstat"))?;
-            total += Duration::from_nanos(stat.split(' ').next().unwrap_or_default().parse()?);
-        }
-        Ok(total)
+        let pid = nix::unistd::Pid::from_raw(self.pid().cast_signed());
+        Ok(nix::time::clock_getcpuclockid(pid)?.now()?.into())
     }
 
     pub fn anonymous_bytes(&self) -> Result<u64> {

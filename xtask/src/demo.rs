@@ -1,8 +1,154 @@
+//! `cargo xtask demo`: the real agent and real probes, on a simulated driver, GPUs and jobs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use sim::{Agent, Gpus, Page, Process};
+use tokio::signal::unix::{SignalKind, signal};
+use xshell::Shell;
+
+use crate::{build, system};
+
+const JOBS: [&str; 4] = ["training", "inference", "leak", "hang"];
+const REFRESH: Duration = Duration::from_secs(3);
+
 #[derive(clap::Args)]
-pub struct Options {}
-pub fn run(_: &xshell::Shell, _: &Options) -> anyhow::Result<()> {
+pub struct Options {
+    /// Where the agent listens
+    #[arg(long, default_value = "127.0.0.1:9477")]
+    listen: String,
+    /// Stop after this long, and not at Ctrl-C
+    #[arg(long)]
+    seconds: Option<u64>,
+    /// The agent to run, once this task has become root
+    #[arg(long, hide = true)]
+    agent: Option<PathBuf>,
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let Some(program) = &options.agent else {
+        let agent = build::release_agent(sh)?;
+        return system::rerun_as_root(sh, &[], &["--agent".as_ref(), agent.as_ref()]);
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(show(program, options))
+}
+
+async fn show(program: &Path, options: &Options) -> Result<()> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let folder = tempfile::tempdir()?;
+    let (agent, _jobs) = start(program, folder.path(), &options.listen)?;
+    println!(
+        "The agent and its probes are real. The CUDA driver, the GPUs and the jobs are SIMULATED.\n\n\
+         Look at  http://{address}/metrics\n\
+         or run   curl -s {address}/metrics | grep ^gpu_process\n\n\
+         sim-leak's memory grows. sim-hang stops launching while its GPU still looks busy.\n\
+         Ctrl-C ends the demo.",
+        address = agent.address
+    );
+
+    let began = Instant::now();
+    let mut before = (agent.scrape()?, began);
+    while options.seconds.is_none_or(|limit| began.elapsed().as_secs() < limit) {
+        tokio::select! {
+            () = tokio::time::sleep(REFRESH) => {}
+            _ = interrupt.recv() => break,
+            _ = terminate.recv() => break,
+        }
+        let now = (agent.scrape()?, Instant::now());
+        print_jobs(&before.0, &now.0, (now.1 - before.1).as_secs_f64());
+        before = now;
+    }
     Ok(())
 }
-pub fn check(_: &xshell::Shell) -> anyhow::Result<()> {
+
+fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Process>)> {
+    // One GPU for each job, and one that nobody uses.
+    let gpus = (0..=JOBS.len()).map(|index| {
+        format!(
+            "gpu uuid=GPU-simulated-{index} name=Simulated_GPU minor={index} bus={} live=1 \
+             temperature={} milliwatts=72000 utilization=0 used=0 total={}\n",
+            0x18 + 0x10 * index,
+            31 + index,
+            80u64 << 30
+        )
+    });
+    let gpus = Gpus::new(
+        folder.join("gpus"),
+        &format!("driver version=simulated\n{}", gpus.collect::<String>()),
+    )?;
+    let library = folder.join("libcuda.so.1");
+    std::fs::copy(sim::libcuda(), &library)?;
+
+    let mut command = Agent::command(program);
+    command.args([
+        "--listen",
+        listen,
+        "--hostname",
+        "simulated",
+        "--device-interval",
+        "1s",
+        "--probes",
+        "on",
+    ]);
+    command
+        .arg("--libcuda")
+        .arg(&library)
+        .arg("--nvml")
+        .arg(sim::nvml())
+        .env(Gpus::VARIABLE, gpus.folder());
+    let agent = Agent::start(&mut command, folder.join("agent.log"))?;
+    let probes_are_up = agent.scrape()?.sum("warpwatch_source_up source=probes") == Some(1.0);
+    ensure!(probes_are_up, "the probes did not start:\n{}", agent.log());
+
+    let jobs = JOBS.iter().enumerate().map(|(device, job)| {
+        let mut command = Command::new(sim::jobs());
+        command.args([job, device.to_string().as_str()]);
+        Process::spawn(command.env("LD_LIBRARY_PATH", folder).env(Gpus::VARIABLE, gpus.folder()))
+    });
+    Ok((agent, jobs.collect::<Result<_>>()?))
+}
+
+fn print_jobs(before: &Page, now: &Page, seconds: f64) {
+    println!(
+        "\nSIMULATED JOB  GPU              LAUNCHES/s  GRAPHS/s  COPIED MB/s  MEMORY MiB  GPU %"
+    );
+    for job in JOBS {
+        let select = |metric: &str| format!("gpu_process_{metric} comm=sim-{job}");
+        let rate = |metric| {
+            Some((now.sum(&select(metric))? - before.sum(&select(metric)).unwrap_or(0.0)) / seconds)
+        };
+        let cell = |value: Option<f64>, scale: f64| {
+            value.map_or("-".to_owned(), |value| format!("{:.0}", value / scale))
+        };
+        let memory = select("memory_used_bytes");
+        println!(
+            "sim-{job:<10} {:<16} {:>10} {:>9} {:>12} {:>11} {:>6}",
+            now.select(&memory).first().map_or("-", |series| series.label("uuid")),
+            cell(rate("kernel_launches_total"), 1.0),
+            cell(rate("graph_launches_total"), 1.0),
+            cell(rate("memcpy_bytes_total"), 1e6),
+            cell(now.sum(&memory), f64::from(1 << 20)),
+            cell(now.sum(&select("utilization_ratio")), 0.01),
+        );
+    }
+}
+
+/// Runs the demo briefly, and fails unless its last table has every figure of every job.
+pub fn check(sh: &Shell, root: &[&str]) -> Result<()> {
+    let output = system::command_as(sh, root, std::env::current_exe()?)
+        .args(["demo", "--seconds", "5", "--listen", "127.0.0.1:0", "--agent"])
+        .arg(build::target_dir(sh).join("debug/warpwatch"))
+        .read()?;
+    let complete_rows = output
+        .lines()
+        .rev()
+        .take(JOBS.len())
+        .filter(|row| row.starts_with("sim-") && !row.contains(" -"));
+    ensure!(complete_rows.count() == JOBS.len(), "the demo is missing figures:\n{output}");
+    eprintln!("the demo shows its {} jobs", JOBS.len());
     Ok(())
 }

@@ -1,15 +1,18 @@
 //! Root and distribution packages.
 
+use std::ffi::OsStr;
 use std::io::IsTerminal as _;
+use std::os::unix::process::CommandExt as _;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 /// What building the agent needs beside Rust.
 pub const BUILD_PACKAGES: &[&str] = &["gcc", "make", "pkg-config", "libelf-dev", "zlib1g-dev"];
 
-pub fn is_root() -> bool {
+fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
@@ -25,19 +28,20 @@ pub fn as_root() -> Result<&'static [&'static str]> {
     Ok(&["sudo", "--preserve-env"])
 }
 
-/// Runs this same task again as root, with the agent that was built as the user.
-pub fn rerun_as_root(agent: &std::path::Path) -> Result<()> {
-    use std::os::unix::process::CommandExt as _;
-    as_root()?;
-    let error = Command::new("sudo")
-        .arg("--preserve-env")
-        .arg(std::env::current_exe()?)
-        .args(std::env::args_os().skip(1))
-        .arg("--agent")
-        .arg(agent)
-        .env(crate::tools::CACHE_VARIABLE, crate::tools::cache()?)
-        .exec();
-    Err(error.into())
+/// A command that `root`, the answer of [`as_root`], runs.
+pub fn command_as<'a>(sh: &'a Shell, root: &[&str], program: impl AsRef<Path>) -> Cmd<'a> {
+    match root.split_first() {
+        Some((sudo, options)) => sh.cmd(sudo).args(options).arg(program.as_ref()),
+        None => sh.cmd(program),
+    }
+}
+
+/// Replaces this process with the same task as root, under `wrapper`, with more arguments. What
+/// the task needs is built and downloaded before, as the user.
+pub fn rerun_as_root(sh: &Shell, wrapper: &[&str], more: &[&OsStr]) -> Result<()> {
+    let words = [as_root()?, wrapper].concat();
+    let command = command_as(sh, &words, std::env::current_exe()?);
+    Err(Command::from(command.args(std::env::args_os().skip(1)).args(more)).exec().into())
 }
 
 /// Installs the packages that are missing, or names the one command that does.
@@ -58,11 +62,11 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
     let Ok(root) = as_root() else {
         bail!("packages are missing. As root, run: apt-get install {}", missing.join(" "));
     };
-    let apt = [root, &["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]].concat();
-    let (program, apt) = (apt[0], &apt[1..]);
+    let apt =
+        || command_as(sh, root, "apt-get").arg("-qq").env("DEBIAN_FRONTEND", "noninteractive");
     // An unrelated source that cannot be reached fails the update but not the install.
-    cmd!(sh, "{program} {apt...} update").ignore_status().run()?;
-    cmd!(sh, "{program} {apt...} install --yes --no-install-recommends {missing...}").run()?;
+    apt().arg("update").ignore_status().run()?;
+    apt().args(["install", "--yes", "--no-install-recommends"]).args(missing).run()?;
     Ok(())
 }
 

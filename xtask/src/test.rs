@@ -46,7 +46,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     {
         install_check::run(sh, root)?;
         gpu_check::check_without_a_gpu(sh, root)?;
-        crate::demo::check(sh)?;
+        crate::demo::check(sh, root)?;
     }
     for line in &skipped.0 {
         eprintln!("SKIPPED {line}");

@@ -68,7 +68,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, calls: &Calls) {
         match calls.api.operation {
             Operation::Launch => self.launches += calls.count,

@@ -66,17 +66,16 @@ impl Engine {
 
     /// Takes one event from the ring.
     #[inline]
-    pub fn observe(&mut self, event: &Event) {
+    pub fn observe(&mut self, event: Event) {
         self.agent.events += 1;
         match event {
-            Event::Call(call) => self.charge(call.origin.into(), Work::Call(*call)),
+            Event::Call(call) => self.tracker.call(call, self.now, &self.devices),
             Event::Start(start) => self.charge(start.origin.into(), Work::Start(start.comm)),
             Event::Exec(exec) => self.charge(exec.origin.into(), Work::Exec(exec.comm)),
             Event::Exit(exit) => self.tracker.exit(exit.origin.into(), self.now),
         }
     }
 
-    #[inline]
     fn charge(&mut self, process: ProcessId, work: Work) {
         self.tracker.charge(process, work, self.now, &self.devices);
     }

@@ -54,6 +54,8 @@ pub struct Process {
     pub hold: Option<Box<Hold>>,
     pub exited_at: Option<Duration>,
     series: Vec<OpenSeries>,
+    /// The series of the last call.
+    current: Option<(GpuId, SeriesId)>,
 }
 
 impl Process {
@@ -67,21 +69,33 @@ impl Process {
             hold: None,
             exited_at: None,
             series: Vec::new(),
+            current: None,
         }
     }
 
     #[inline]
+    pub fn call(&mut self, call: &Call, books: &mut Books, devices: &Devices) {
+        let Some(calls) = Calls::one(call) else { return books.losses.add(Loss::Malformed, 1) };
+        let series = match self.current {
+            Some((gpu, id)) if gpu == self.gpu => Some(id),
+            _ => self.open_series(self.comm, books, devices),
+        };
+        self.current = series.map(|id| (self.gpu, id));
+        self.count(&calls, call.outcome().map(|_| call.duration_ns), series, books, devices);
+    }
+
     pub fn perform(&mut self, work: &Work, now: Duration, books: &mut Books, devices: &Devices) {
         match work {
-            Work::Call(call) => {
-                let duration_ns = call.outcome().map(|_| call.duration_ns);
-                self.count(Calls::one(call), duration_ns, self.comm, books, devices);
-            }
+            Work::Call(call) => return self.call(call, books, devices),
             Work::Spill(key, totals) => {
                 // The calls may date from before an exec, so they bring their own name.
                 let comm = Some(key.process.comm).filter(|_| key.process.root_pid != 0);
                 self.comm = self.comm.or(comm);
-                self.count(Calls::spilled(key, totals), None, comm.or(self.comm), books, devices);
+                let series = self.open_series(comm.or(self.comm), books, devices);
+                match Calls::spilled(key, totals) {
+                    Some(calls) => self.count(&calls, None, series, books, devices),
+                    None => books.losses.add(Loss::Malformed, 1),
+                }
             }
             Work::Start(comm) => self.comm = self.comm.or(Some(*comm)),
             Work::Exec(comm) => {
@@ -94,44 +108,44 @@ impl Process {
                 }
             }
         }
+        self.current = None;
     }
 
     pub fn retire_series(&mut self, since: Duration, books: &mut Books) {
+        self.current = None;
         for series in self.series.drain(..) {
             books.series.retire(series.id, since + books.limits.process_retention);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(
         &mut self,
-        calls: Option<Calls>,
+        calls: &Calls,
         duration_ns: Option<u64>,
-        comm: Option<Comm>,
+        series: Option<SeriesId>,
         books: &mut Books,
         devices: &Devices,
     ) {
-        let Some(calls) = calls else { return books.losses.add(Loss::Malformed, 1) };
         if calls.incomplete {
             books.losses.add(Loss::ArgumentsUnreadable, calls.count);
         }
-        let series = self.series_for(comm, books, devices);
         let Some(totals) = books.workloads.totals(self.workload) else { return };
         if let Some(duration_ns) = duration_ns {
             totals.durations[calls.api.operation as usize].record(duration_ns);
         }
         let totals = totals.on_gpu(self.gpu, || devices.uuid(self.gpu));
-        totals.all.add(&calls);
+        totals.all.add(calls);
         match series.and_then(|id| books.series.counters(id)) {
-            Some(own) => own.add(&calls),
-            None => totals.unlisted.get_or_insert_default().add(&calls),
+            Some(own) => own.add(calls),
+            None => totals.unlisted.get_or_insert_default().add(calls),
         }
     }
 
     /// `None` while the table is full. The process tries again with each call, so a busy one is
     /// first to get a place that comes free.
-    #[inline]
-    fn series_for(
+    #[inline(never)]
+    fn open_series(
         &mut self,
         comm: Option<Comm>,
         books: &mut Books,

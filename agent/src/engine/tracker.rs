@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use agent_common::event::Call;
 use agent_common::maps;
 use rustc_hash::FxHashMap;
 
@@ -54,7 +55,16 @@ impl Tracker {
         &mut self.books.losses
     }
 
+    /// The hot path.
     #[inline]
+    pub fn call(&mut self, call: &Call, now: Duration, devices: &Devices) {
+        match self.processes.get_mut(&call.origin.into()) {
+            Some(process) if process.hold.is_none() => process.call(call, &mut self.books, devices),
+            _ => self.charge(call.origin.into(), Work::Call(*call), now, devices),
+        }
+    }
+
+    #[inline(never)]
     pub fn charge(&mut self, id: ProcessId, work: Work, now: Duration, devices: &Devices) {
         let Some(process) = self.processes.get_mut(&id) else {
             return self.admit(id, work, now, devices);

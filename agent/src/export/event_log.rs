@@ -16,6 +16,9 @@ use super::metrics::direction_name;
 use crate::cuda::{Api, Operation};
 use crate::text;
 
+/// A ring record, in words so that it stays aligned.
+type Record = Vec<u64>;
+
 const FORMAT_VERSION: u32 = 1;
 const QUEUE_CAPACITY: usize = 65_536;
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -33,7 +36,7 @@ pub struct Line {
 }
 
 impl Line {
-    fn of(event: &Event) -> Self {
+    fn of(event: Event) -> Self {
         let lifecycle = |name, event: &Lifecycle| {
             let details = serde_json::json!({ "comm": text::label_until_nul(&event.comm) });
             (name, event.origin, event.time_ns, details)
@@ -91,7 +94,7 @@ fn call_details(call: &Call) -> serde_json::Value {
 }
 
 pub struct EventLog {
-    queue: SyncSender<Event>,
+    queue: SyncSender<Record>,
     dropped: Arc<AtomicU64>,
 }
 
@@ -125,8 +128,8 @@ impl EventLog {
         Ok(log)
     }
 
-    pub fn record(&self, event: &Event) {
-        if self.queue.try_send(*event).is_err() {
+    pub fn record(&self, record: &[u8]) {
+        if self.queue.try_send(bytemuck::pod_collect_to_vec(record)).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -136,12 +139,13 @@ impl EventLog {
     }
 }
 
-fn write(file: File, events: &Receiver<Event>) -> io::Result<()> {
+fn write(file: File, events: &Receiver<Record>) -> io::Result<()> {
     let mut size = file.metadata()?.len();
     let mut file = BufWriter::new(file);
     while let Ok(first) = events.recv() {
-        for event in std::iter::once(first).chain(events.try_iter()) {
-            let line = serde_json::to_string(&Line::of(&event))? + "\n";
+        for record in std::iter::once(first).chain(events.try_iter()) {
+            let Some(event) = Event::decode(bytemuck::cast_slice(&record)) else { continue };
+            let line = serde_json::to_string(&Line::of(event))? + "\n";
             file.write_all(line.as_bytes())?;
             size += line.len() as u64;
             if size >= MAX_FILE_BYTES {

@@ -12,6 +12,8 @@ use crate::host::Workload;
 
 const UNKNOWN: &str = "unknown";
 
+type Samples = Vec<(Labels, u64)>;
+
 pub fn prometheus_text(snapshot: &Snapshot) -> prometheus::Result<String> {
     let mut page = Page::default();
     devices(&mut page, snapshot);
@@ -128,7 +130,7 @@ fn workloads(page: &mut Page, snapshot: &Snapshot) {
 
 /// The counters that processes and workloads share.
 fn call_counters(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)]) {
-    let mut counter = |name, help, samples: &dyn Fn(&Labels, &Counters) -> Vec<(Labels, u64)>| {
+    let mut counter = |name, help, samples: &dyn Fn(&Labels, &Counters) -> Samples| {
         let samples = rows.iter().flat_map(|(labels, counters)| samples(labels, counters));
         page.counter(
             &format!("{prefix}_{name}"),
@@ -166,7 +168,7 @@ fn call_counters(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)]) {
 }
 
 /// Versions of one call share its name, so their counts are merged.
-fn errors(labels: &Labels, counters: &Counters) -> Vec<(Labels, u64)> {
+fn errors(labels: &Labels, counters: &Counters) -> Samples {
     let mut merged: BTreeMap<_, u64> = BTreeMap::new();
     for errors in &counters.errors {
         *merged.entry((errors.api.name(), errors.code)).or_default() += errors.count;

@@ -70,7 +70,8 @@ pub fn try_probes(linker: &mut Linker, drain: &mut Drain, with_returns: bool) ->
 
     let mut seen = 0;
     let expected = with_returns.then_some(ANSWER);
-    drain.for_each_event(|event| {
+    drain.for_each_record(|record| {
+        let event = Event::decode(record);
         seen += usize::from(matches!(event, Some(Event::Call(call)) if call.outcome() == expected));
     });
     match ended? {

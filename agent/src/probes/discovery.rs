@@ -204,7 +204,7 @@ impl Discovery {
                 // Anyone can map a file with that name, which is no fault of the agent's.
                 Err(why) if why.reason == UNUSABLE => {}
                 Err(why) => {
-                    drop(self.copy_failure.get_or_insert(Status { state: State::Degraded, ..why }))
+                    self.copy_failure.get_or_insert(Status { state: State::Degraded, ..why });
                 }
             }
             self.show_progress();

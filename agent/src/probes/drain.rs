@@ -47,20 +47,19 @@ impl Drain {
         })
     }
 
-    /// `None` stands for a record that is not an event.
     #[inline]
-    pub(super) fn for_each_event(&mut self, mut take: impl FnMut(Option<Event>)) {
+    pub(super) fn for_each_record(&mut self, mut take: impl FnMut(&[u8])) {
         for _ in 0..EVENTS_PER_TURN {
             let Some(record) = self.ring.next() else { break };
-            take(Event::decode(&record));
+            take(&record);
         }
     }
 
     pub fn empty_into(&mut self, engine: &mut Engine, log: Option<&EventLog>) {
-        self.for_each_event(|event| match event {
+        self.for_each_record(|record| match Event::decode(record) {
             Some(event) => {
-                engine.observe(&event);
-                log.inspect(|log| log.record(&event));
+                engine.observe(event);
+                log.inspect(|log| log.record(record));
             }
             None => engine.apply(Input::Lost(Loss::Malformed, 1)),
         });

@@ -85,7 +85,7 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
             "return_probes_unsafe",
             format!(
                 "a test process under seccomp did not survive return probes ({how}), so calls \
-                 are counted without results; Linux 6.12.14, 6.13.3 and later have the fix"
+                 are counted without results; a newer kernel has the fix"
             ),
         )),
     };

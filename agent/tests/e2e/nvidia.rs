@@ -36,7 +36,7 @@ fn check_bindings(rig: &Rig, source: &Path, result: i32, has_cuda_13: bool) -> R
         ("cuLaunchKernel", geometry.clone()),
         ("cuLaunchCooperativeKernel", geometry.clone()),
         ("cuLaunchKernelEx", geometry),
-        ("cuGraphLaunch", json!({ "handle": 0xe00, "stream": 0xabc })),
+        ("cuGraphLaunch", json!({ "handle": 0xe00, "stream": 1 })),
         ("cuMemcpyHtoD_v2", copy("host_to_device", 101)),
         ("cuMemcpyDtoHAsync_v2", copy("device_to_host", 102)),
         ("cuMemcpyAsync", copy("unknown", 103)),

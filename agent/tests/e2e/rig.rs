@@ -41,7 +41,8 @@ pub fn run(command: &mut Command) -> Result<String> {
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
     ensure!(
         output.status.success(),
-        "{command:?}: {text}{}",
+        "{command:?}, {}: {text}{}",
+        output.status,
         String::from_utf8_lossy(&output.stderr)
     );
     Ok(text)

@@ -25,7 +25,8 @@ def launches():
         cu.cuLaunchKernel(FUNCTION, *GEOMETRY, STREAM, 0, 0),
         cu.cuLaunchCooperativeKernel(FUNCTION, *GEOMETRY, STREAM, 0),
         cu.cuLaunchKernelEx(config, FUNCTION, 0, 0),
-        cu.cuGraphLaunch(GRAPH, STREAM),
+        # This call reads through a stream handle even in a driver that is not initialised.
+        cu.cuGraphLaunch(GRAPH, cu.CU_STREAM_LEGACY),
     ]
 
 

@@ -64,10 +64,10 @@ fn exec_starts_a_new_series_only_under_a_new_name() -> Result<()> {
     let (mut replay, job) = (Replay::new(), process(7, 1));
     replay.start(job, "python", None);
     replay.launch(job, 1);
-    replay.lifecycle(Event::Exec, job, "python");
+    replay.lifecycle(kind::EXEC, job, "python");
     replay.pass_seconds(200);
     replay.launch(job, 2);
-    replay.lifecycle(Event::Exec, job, "server");
+    replay.lifecycle(kind::EXEC, job, "server");
     replay.launch(job, 4);
     let page = replay.page();
     page.expect(&format!("{LAUNCHES} comm=python"), 3.0)?;

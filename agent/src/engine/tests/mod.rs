@@ -7,7 +7,7 @@ mod recorded;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_common::event::{Call, Comm, Event, Lifecycle, Origin};
+use agent_common::event::{Call, Comm, Event, Lifecycle, Origin, kind};
 use sim::Page;
 
 use super::{Engine, Input, Limits, ProcessId};
@@ -66,21 +66,19 @@ impl Replay {
         (0..seconds).for_each(|_| self.pass(Duration::from_secs(1)));
     }
 
-    fn lifecycle(&mut self, event: fn(Lifecycle) -> Event, id: ProcessId, name: &str) {
-        self.engine.observe(&event(Lifecycle {
-            origin: origin(id),
-            comm: comm(name),
-            ..Lifecycle::default()
-        }));
+    fn lifecycle(&mut self, kind: u8, id: ProcessId, name: &str) {
+        let record =
+            Lifecycle { kind, origin: origin(id), comm: comm(name), ..Lifecycle::default() };
+        self.engine.observe(Event::decode(bytemuck::bytes_of(&record)).unwrap());
     }
 
     fn start(&mut self, id: ProcessId, name: &str, container: Option<&str>) {
-        self.lifecycle(Event::Start, id, name);
+        self.lifecycle(kind::START, id, name);
         self.engine.apply(Input::Identified(id, Some(info(id, container))));
     }
 
     fn exit(&mut self, id: ProcessId) {
-        self.lifecycle(Event::Exit, id, "");
+        self.lifecycle(kind::EXIT, id, "");
     }
 
     fn call(&mut self, id: ProcessId, symbol: &str, result: i32) {
@@ -91,7 +89,7 @@ impl Replay {
             origin: origin(id),
             ..Call::default()
         };
-        self.engine.observe(&Event::Call(call));
+        self.engine.observe(Event::Call(&call));
     }
 
     fn launch(&mut self, id: ProcessId, times: u32) {

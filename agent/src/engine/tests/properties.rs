@@ -40,9 +40,9 @@ proptest! {
         let mut before = BTreeMap::new();
         for step in steps {
             match step {
-                Step::Start(id, name) => replay.lifecycle(Event::Start, id, name),
+                Step::Start(id, name) => replay.lifecycle(kind::START, id, name),
                 Step::Identify(id, container) => replay.engine.apply(Input::Identified(id, Some(info(id, container)))),
-                Step::Exec(id, name) => replay.lifecycle(Event::Exec, id, name),
+                Step::Exec(id, name) => replay.lifecycle(kind::EXEC, id, name),
                 Step::Exit(id) => replay.exit(id),
                 Step::Launch(id, times) => {
                     replay.launch(id, times);

@@ -13,19 +13,19 @@ use crate::source::{Source, Status};
 /// without a GPU, where every call fails.
 const RECORDING: &str = include_str!("../../../tests/data/events.jsonl");
 
-fn event(line: &Line) -> Event {
+fn replay_line(replay: &mut Replay, line: &Line) {
     let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
     let text =
         |name: &str| line.details.get(name).and_then(|value| value.as_str()).unwrap_or_default();
     let number = |name: &str| line.details.get(name).and_then(|value| value.as_u64());
     let lifecycle = Lifecycle { origin, comm: comm(text("comm")), ..Lifecycle::default() };
     match line.event.as_str() {
-        "start" => Event::Start(lifecycle),
-        "exec" => Event::Exec(lifecycle),
-        "exit" => Event::Exit(lifecycle),
+        "start" => replay.engine.observe(Event::Start(&lifecycle)),
+        "exec" => replay.engine.observe(Event::Exec(&lifecycle)),
+        "exit" => replay.engine.observe(Event::Exit(&lifecycle)),
         _ => {
             let mut directions = 0..direction::COUNT as u8;
-            Event::Call(Call {
+            replay.engine.observe(Event::Call(&Call {
                 api: Api::index_of(text("api")),
                 flags: number("result").map_or(0, |_| Call::RETURNED),
                 direction: directions
@@ -36,7 +36,7 @@ fn event(line: &Line) -> Event {
                 args: [number("bytes").unwrap_or(0), 0, 0, 0, 0],
                 origin,
                 ..Call::default()
-            })
+            }));
         }
     }
 }
@@ -46,7 +46,7 @@ fn replayed_page() -> String {
     let lines: Vec<Line> =
         RECORDING.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = ProcessId { pid: lines[0].pid, start_ns: lines[0].start_ns };
-    lines.iter().for_each(|line| replay.engine.observe(&event(line)));
+    lines.iter().for_each(|line| replay_line(&mut replay, line));
     replay.engine.apply(Input::Identified(first, Some(info(first, Some("0123456789ab")))));
     replay.poll(&[(first, "GPU-a")]);
 

@@ -1,0 +1,124 @@
+"""The PyTorch process that the checks trace. It answers one JSON command a line."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+DEVICE = sys.argv[1]
+Step = Callable[[], object]
+
+
+def eager() -> Step:
+    host = torch.ones(4096)
+
+    def step() -> object:
+        values = host.to(DEVICE)
+        return (values.clone().relu() * 2 + values).sum().item()
+
+    return step
+
+
+def cublas() -> Step:
+    full = torch.ones(2048, 2048, device=DEVICE)
+    half = full.bfloat16()
+    return lambda: (full @ full, torch.nn.functional.linear(half, half, half[0]))
+
+
+def cudnn() -> Step:
+    layers = torch.nn.Sequential(torch.nn.Conv2d(16, 32, 3), torch.nn.BatchNorm2d(32)).to(DEVICE)
+    images = torch.ones(8, 16, 64, 64, device=DEVICE)
+    return lambda: layers(images).sum().backward()
+
+
+def triton() -> Step:
+    from triton_kernel import double
+
+    values = torch.ones(4096, device=DEVICE)
+    return lambda: double[(4,)](values, 1024)
+
+
+def graph() -> Step:
+    values = torch.ones(4096, device=DEVICE)
+    values.add_(1)
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        for _ in range(10):
+            values.add_(1)
+    return lambda: captured.replay()
+
+
+def launch_bound() -> Step:
+    values = torch.ones(8, device=DEVICE)
+    return lambda: values.add_(1)
+
+
+def training() -> Step:
+    model = torch.nn.TransformerEncoderLayer(128, 4, 256, batch_first=True).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(8, 32, 128)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch.to(DEVICE)).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+WORK = {
+    work.__name__: work for work in (eager, cublas, cudnn, triton, graph, launch_bound, training)
+}
+
+
+class Commands:
+    step: Step
+    profiler: Any
+
+    def prepare(self, work: str) -> None:
+        self.step = WORK[work]()
+        self.repeat(3)
+
+    def repeat(self, times: int) -> float:
+        began = time.perf_counter()
+        for _ in range(times):
+            self.step()
+        if DEVICE != "cpu":
+            torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    def keep_busy(self) -> None:
+        def forever() -> None:
+            while True:
+                self.repeat(50)
+
+        threading.Thread(target=forever, daemon=True).start()
+
+    def start_profiler(self) -> None:
+        self.profiler = torch.profiler.profile()
+        self.profiler.start()
+
+    def stop_profiler(self, path: str) -> None:
+        self.profiler.stop()
+        self.profiler.export_chrome_trace(path)
+
+
+def main() -> None:
+    # Libraries print to standard output, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    commands = Commands()
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        print(json.dumps(getattr(commands, name)(*arguments)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

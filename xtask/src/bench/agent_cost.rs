@@ -1,0 +1,57 @@
+//! What the agent itself uses, and how fast it finds a library and stops.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use sim::Caller;
+
+use super::{Bench, Figure};
+
+const EVENTS: u32 = 3_000_000;
+const IDLE_TIME: Duration = Duration::from_secs(10);
+const MIB: f64 = 1024.0 * 1024.0;
+
+pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
+    let host_library = bench.copy_of_libcuda("host/usr/lib64")?;
+    let mut agent = bench.start_agent("defaults", &[], &[])?;
+
+    let mut caller = Caller::with_library(&host_library)?;
+    let before = agent.process.cpu_time()?;
+    caller.ask(&format!("call {EVENTS} {}", Caller::LAUNCH))?;
+    let page = agent.await_sum("gpu_process_kernel_launches_total", f64::from(EVENTS))?;
+    let busy = agent.process.cpu_time()? - before;
+    page.expect("warpwatch_events_spilled_total", 0.0)?;
+
+    let before = agent.process.cpu_time()?;
+    std::thread::sleep(IDLE_TIME);
+    let idle = agent.process.cpu_time()? - before;
+    let memory = agent.process.anonymous_bytes()?;
+
+    let (mut users, mut slowest_find) = (Vec::new(), Duration::ZERO);
+    for (folder, attached) in [("container1", 2.0), ("container2", 3.0)] {
+        let library = bench.copy_of_libcuda(folder)?;
+        let began = Instant::now();
+        users.push(Caller::with_library(&library)?);
+        agent.await_sum("warpwatch_libraries_attached", attached)?;
+        slowest_find = slowest_find.max(began.elapsed());
+    }
+
+    let has_multi_links = page.sum("warpwatch_probes_info links=multi").is_some();
+    let began = Instant::now();
+    agent.process.signal(Signal::TERM)?;
+    ensure!(agent.process.wait()?.success(), "the agent failed:\n{}", agent.log());
+    let stopping = began.elapsed();
+
+    Ok(vec![
+        Figure::new("agent CPU per event, ns", busy.as_nanos() as f64 / f64::from(EVENTS), 100.0),
+        Figure::new("idle agent, % of a core", 100.0 * idle.div_duration_f64(IDLE_TIME), None),
+        Figure::new("idle agent, anonymous memory, MiB", memory as f64 / MIB, 16.0),
+        Figure::new("from dlopen of a new copy to attached, s", slowest_find.as_secs_f64(), 2.0),
+        Figure::new(
+            "from SIGTERM to exit with 3 copies attached, s",
+            stopping.as_secs_f64(),
+            has_multi_links.then_some(2.0),
+        ),
+    ])
+}

@@ -1,0 +1,102 @@
+//! `cargo xtask bench`: what warpwatch costs, on NVIDIA's real libcuda, in one run.
+//! docs/performance.md has the method and the figures.
+
+mod agent_cost;
+mod ladder;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use sim::{Agent, Gpus};
+use xshell::Shell;
+
+use crate::{build, system, tools};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Rounds of calls on each rung; the best counts
+    #[arg(long, default_value_t = 15)]
+    rounds: u32,
+    /// The agent and the driver, once this task has become root
+    #[arg(long, hide = true, num_args = 2)]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let [agent, libcuda] = options.files.as_slice() else {
+        system::install(sh, &["bpftrace"])?;
+        let (libcuda, agent) = (tools::libcuda(sh, tools::LIBCUDA_595)?, build::release_agent(sh)?);
+        // In a pid namespace, discovery meets only the benchmark's own processes.
+        let isolated = ["unshare", "--pid", "--mount-proc", "--fork", "--kill-child"];
+        return system::rerun_as_root(
+            sh,
+            &isolated,
+            &["--files".as_ref(), agent.as_ref(), libcuda.as_ref()],
+        );
+    };
+    let bench = Bench { agent, libcuda, folder: tempfile::tempdir()? };
+    let kernel = rustix::system::uname();
+    println!(
+        "libcuda {}, with no GPU in use; Linux {}",
+        tools::LIBCUDA_595,
+        kernel.release().to_string_lossy()
+    );
+
+    let mut figures = ladder::run(&bench, options.rounds)?;
+    figures.extend(agent_cost::run(&bench)?);
+    println!("\n{:<52} {:>9} {:>9}", "", "measured", "at most");
+    for Figure { name, value, limit } in &figures {
+        let verdict = limit
+            .map(|limit| format!("{limit:>9} {}", if *value <= limit { "met" } else { "MISSED" }));
+        println!("{name:<52} {value:>9.2} {}", verdict.unwrap_or_default());
+    }
+    ensure!(
+        figures.iter().all(|figure| figure.limit.is_none_or(|limit| figure.value <= limit)),
+        "a target was missed"
+    );
+    Ok(())
+}
+
+struct Figure {
+    name: &'static str,
+    value: f64,
+    limit: Option<f64>,
+}
+
+impl Figure {
+    fn new(name: &'static str, value: f64, limit: impl Into<Option<f64>>) -> Self {
+        Self { name, value, limit: limit.into() }
+    }
+}
+
+struct Bench<'a> {
+    agent: &'a Path,
+    libcuda: &'a Path,
+    folder: tempfile::TempDir,
+}
+
+impl Bench<'_> {
+    /// Probes belong to a file, so each tracer gets a copy of its own.
+    fn copy_of_libcuda(&self, folder: &str) -> Result<PathBuf> {
+        let folder = self.folder.path().join(folder);
+        std::fs::create_dir_all(&folder)?;
+        std::fs::copy(self.libcuda, folder.join("libcuda.so.1"))?;
+        Ok(folder.join("libcuda.so.1"))
+    }
+
+    /// An agent that polls eight simulated GPUs, and takes the folder `host` for the host's root.
+    fn start_agent(&self, name: &str, libraries: &[&Path], options: &[&str]) -> Result<Agent> {
+        let state: String =
+            (0..8).map(|index| format!("gpu uuid=GPU-{index} temperature=30\n")).collect();
+        let gpus = Gpus::new(self.folder.path().join("gpus"), &state)?;
+        let host = self.folder.path().join("host");
+        std::fs::create_dir_all(&host)?;
+        let mut command = Agent::command(self.agent);
+        command.args(options).arg("--host-root").arg(host).arg("--nvml").arg(sim::nvml());
+        for library in libraries {
+            command.arg("--libcuda").arg(library);
+        }
+        command.env(Gpus::VARIABLE, gpus.folder()).env_remove("LD_LIBRARY_PATH");
+        Agent::start(&mut command, self.folder.path().join(format!("{name}.log")))
+    }
+}
