@@ -2,6 +2,7 @@
 //! `multi` feature, the same uprobe programs for the multi-uprobe links that libbpf makes.
 #![no_std]
 #![no_main]
+#![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take scarce stack")]
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has atomic addition only as an intrinsic")]
 
