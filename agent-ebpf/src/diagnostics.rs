@@ -6,7 +6,7 @@ pub enum Note {
     ProcessMapFull,
     ThreadMapFull,
     SpillMapFull,
-    RingFull,
+    LifecycleLost,
     #[cfg(not(feature = "multi"))]
     ThreadEndedInCall,
 }
@@ -30,7 +30,7 @@ verified_once! {
             warn!((), "the thread map is full: calls of new threads have no results");
         } else if note == Note::SpillMapFull as u32 {
             warn!((), "the ring and the spill map are full: calls are lost");
-        } else if note == Note::RingFull as u32 {
+        } else if note == Note::LifecycleLost as u32 {
             warn!((), "the ring is full: start, exec and exit events are lost");
         } else {
             debug!((), "thread {} ended inside a driver call", crate::task::visible_tid());

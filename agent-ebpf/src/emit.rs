@@ -101,7 +101,7 @@ pub fn lifecycle(kind: u8, origin: &Origin, comm: &Comm, wake: Wake) -> bool {
         Lifecycle { kind, reserved: [0; 7], origin: *origin, time_ns: sys::now_ns(), comm: *comm };
     let written = EVENTS.output_untyped::<Lifecycle>(&event, wake.flags()).is_ok();
     if !written {
-        tally!(lifecycle_ring_full, RingFull);
+        tally!(lifecycle_ring_full, LifecycleLost);
     }
     written
 }
