@@ -44,6 +44,8 @@ impl Agent {
             .build();
         let agent = Self { process, address, log, client: client.into() };
         eventually(|| agent.text("/readyz")).with_context(|| agent.log())?;
+        // An emulated or overloaded machine can be slow enough for the probes to pass for hung.
+        agent.await_sum("warpwatch_source_status source=probes state=starting", None)?;
         Ok(agent)
     }
 
