@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 const LIBRARY: &str = "-shared -fPIC -fvisibility=hidden";
-const DRIVER: &str = "c/cuda_core.c c/cuda_work.c -Wl,-soname,libcuda.so.1 -ldl";
+const DRIVER: &str = "c/cuda_core.c c/cuda_contexts.c c/cuda_memory.c c/cuda_modules.c \
+                      c/cuda_work.c -Wl,-soname,libcuda.so.1 -ldl";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=c");
@@ -18,6 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             format!("{LIBRARY} {DRIVER} -Wl,--defsym=cuLaunchKernel_ptsz=cuLaunchKernel"),
         ),
         ("libnvidia-ml.so.1", format!("{LIBRARY} c/nvml.c c/nvml_state.c")),
+        ("libcollective.so.1", "-shared -fPIC c/collective.c -l:libcuda.so.1".to_owned()),
         ("caller", "c/caller.c -s -ldl -pthread".to_owned()),
         ("jobs", "c/jobs.c -l:libcuda.so.1".to_owned()),
     ] {

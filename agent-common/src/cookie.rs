@@ -24,6 +24,39 @@ pub mod shape {
     pub const COPY_BATCH: u8 = 6;
     /// The operands are an array of `CUDA_MEMCPY3D_BATCH_OP` and its length, or 1 if absent.
     pub const COPY_3D_BATCH: u8 = 7;
+    /// The operands' values are reported as they are.
+    pub const VALUES: u8 = 8;
+    /// The first operand is an integer of the [`super::integer`] type in the cookie's direction.
+    pub const INTEGER: u8 = 9;
+
+    /// As [`VALUES`], and the first operand becomes the thread's context.
+    pub const SET_CONTEXT: u8 = 10;
+    pub const PUSH_CONTEXT: u8 = 11;
+    pub const POP_CONTEXT: u8 = 12;
+    /// As [`VALUES`], and the first operand is popped if it is the thread's context.
+    pub const DESTROY_CONTEXT: u8 = 13;
+
+    /// As [`VALUES`], but the first operand points at an output, which is reported in its place
+    /// after a successful return. So it is with every later shape.
+    pub const OUTPUT: u8 = 14;
+    /// The output is a context, and is pushed.
+    pub const CREATE_CONTEXT: u8 = 15;
+    /// The second operand points at an output too.
+    pub const TWO_OUTPUTS: u8 = 16;
+    /// The output is 16 bytes, and takes the second operand's place too.
+    pub const UUID: u8 = 17;
+    /// The third operand points at allocation properties. Their location is reported in its
+    /// place, and their type after it.
+    pub const PLACED: u8 = 18;
+    /// The third operand points at a name, which follows the event in the ring.
+    pub const NAMED: u8 = 19;
+}
+
+pub mod integer {
+    pub const U64: u8 = 0;
+    pub const U32: u8 = 1;
+    pub const I64: u8 = 2;
+    pub const I32: u8 = 3;
 }
 
 #[repr(C)]
@@ -46,6 +79,10 @@ impl Cookie {
     pub const AWAITS_RETURN: u8 = 1;
     /// A `_ptsz` or `_ptds` twin, where stream 0 is the calling thread's own.
     pub const PER_THREAD_STREAM: u8 = 2;
+    /// The agent's picture of the process depends on this call, so it is among the last to spill.
+    pub const STATEFUL: u8 = 4;
+    /// Not a driver call: it is timed apart, and the driver calls inside it keep their results.
+    pub const SPAN: u8 = 8;
 
     #[inline(always)]
     pub fn from_bits(bits: u64) -> Self {

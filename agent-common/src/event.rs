@@ -9,6 +9,10 @@ pub mod kind {
     pub const START: u8 = 2;
     pub const EXEC: u8 = 3;
     pub const EXIT: u8 = 4;
+    /// A traced process has a new child, which is the event's origin.
+    pub const FORK: u8 = 5;
+    /// A call, followed by a name that ends at a NUL.
+    pub const NAMED: u8 = 6;
 }
 
 pub mod direction {
@@ -53,7 +57,9 @@ pub struct Call {
     /// Host-side time from entry to return, if [`Call::RETURNED`] is set.
     pub duration_ns: u64,
     pub stream: u64,
-    /// [`LaunchArgs`] or [`CopyArgs`], as `api` decides.
+    /// The thread's current context, or 0 if the probes have not seen it set.
+    pub context: u64,
+    /// [`LaunchArgs`], [`CopyArgs`] or the operands, as the call's shape decides.
     pub args: [u64; 5],
 }
 
@@ -62,6 +68,20 @@ impl Call {
     pub const RETURNED: u8 = 1;
     /// Some arguments could not be read: a copy's size, or a launch's geometry.
     pub const INCOMPLETE: u8 = 2;
+    /// See [`crate::cookie::Cookie::STATEFUL`].
+    pub const STATEFUL: u8 = crate::cookie::Cookie::STATEFUL;
+    /// `args` has a grid and a block.
+    pub const GEOMETRY: u8 = 8;
+
+    /// What adds up over calls: a launch's threads, a copy's bytes, an integer argument.
+    #[inline(always)]
+    pub fn amount(&self) -> u64 {
+        if self.flags & Self::GEOMETRY == 0 {
+            return self.args[0];
+        }
+        let LaunchArgs { grid, block, .. } = self.launch();
+        grid.iter().chain(block).fold(1, |product, size| product.wrapping_mul(u64::from(*size)))
+    }
 
     /// The result, if the call was seen to return.
     #[inline(always)]
@@ -111,13 +131,15 @@ pub struct CopyArgs {
     pub reserved: [u64; 2],
 }
 
-/// A traced process started a thread, replaced its program or ended.
+/// A traced process started a thread or a child, replaced its program or ended.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Lifecycle {
     pub kind: u8,
     pub reserved: [u8; 7],
     pub origin: Origin,
+    /// Only in a fork event.
+    pub parent: Origin,
     pub time_ns: u64,
     pub comm: Comm,
 }
@@ -126,7 +148,9 @@ pub struct Lifecycle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     Call(&'a Call),
+    Named(&'a Call, &'a [u8]),
     Start(&'a Lifecycle),
+    Fork(&'a Lifecycle),
     Exec(&'a Lifecycle),
     Exit(&'a Lifecycle),
 }
@@ -138,6 +162,14 @@ impl<'a> Event<'a> {
         let lifecycle = || bytemuck::try_from_bytes(record).ok();
         match *record.first()? {
             kind::CALL => bytemuck::try_from_bytes(record).ok().map(Self::Call),
+            kind::NAMED => {
+                let (call, name) = record.split_at_checked(size_of::<Call>())?;
+                Some(Self::Named(
+                    bytemuck::try_from_bytes(call).ok()?,
+                    name.split(|byte| *byte == 0).next()?,
+                ))
+            }
+            kind::FORK => lifecycle().map(Self::Fork),
             kind::START => lifecycle().map(Self::Start),
             kind::EXEC => lifecycle().map(Self::Exec),
             kind::EXIT => lifecycle().map(Self::Exit),

@@ -41,3 +41,15 @@ pub mod batch_op {
     /// The operand type whose elements are bytes.
     pub const POINTER: u32 = 1;
 }
+
+/// `CUmemAllocationProp` and `CUmemPoolProps`.
+pub mod properties {
+    pub const ALLOCATION_TYPE: u64 = 0;
+    /// A 32-bit type, then a 32-bit id.
+    pub const LOCATION: u64 = 8;
+
+    pub const MANAGED: u32 = 2;
+    pub const ON_DEVICE: u32 = 1;
+    /// Any host memory, a given NUMA node, or the nearest one.
+    pub const ON_HOST: [u32; 3] = [2, 3, 4];
+}

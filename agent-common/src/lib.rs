@@ -4,6 +4,7 @@
 
 pub mod cookie;
 pub mod event;
+pub mod ioctl;
 pub mod layout;
 pub mod maps;
 pub mod ring;

@@ -16,10 +16,11 @@ pub const fn wake_fill(size: u64) -> u64 {
     size / 4
 }
 
-/// The fill above which calls spill into counters, so that the rest is left for exits.
+/// The fill above which calls spill into counters. The rest is left for allocations, frees and
+/// other stateful calls, and the last of that for exits.
 #[inline(always)]
-pub const fn spill_fill(size: u64) -> u64 {
-    size - size / 4
+pub const fn spill_fill(size: u64, is_stateful: bool) -> u64 {
+    size - if is_stateful { size / 16 } else { size / 4 }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Reads a call's arguments as its cookie describes them. Every pointer and count here comes
 //! from the traced process, so each read can fail.
 
-use agent_common::cookie::{ABSENT, Cookie, shape};
+use agent_common::cookie::{ABSENT, Cookie, integer, shape};
 use agent_common::event::{Call, STREAM_PER_THREAD, direction};
 use agent_common::layout::{self, Pitched, launch_config, memory_type};
 
@@ -17,8 +17,9 @@ impl Arguments {
     #[inline(always)]
     fn fill(&mut self, registers: Registers, cookie: &Cookie) -> Option<()> {
         let count = registers.arguments(&mut self.0);
-        // The stream is the last argument that any shape needs.
-        if cookie.stream != ABSENT && cookie.stream >= count {
+        // Only a stream or a lone integer is ever that far along.
+        let is_on_stack = |position| position != ABSENT && position >= count;
+        if is_on_stack(cookie.stream) || is_on_stack(cookie.operands[0]) {
             let on_stack = &mut self.0[usize::from(count)..][..STACK_ARGUMENTS];
             read_user_into(registers.caller_stack(), bytemuck::cast_slice_mut(on_stack))?;
         }
@@ -57,6 +58,7 @@ fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> 
             launch.grid = [1, 2, 3].map(dimension);
             launch.block = [4, 5, 6].map(dimension);
             launch.shared_bytes = dimension(7);
+            call.flags |= Call::GEOMETRY;
         }
         shape::LAUNCH_CONFIG => {
             let config = arguments.0[0];
@@ -66,6 +68,7 @@ fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> 
                 read_user(config.wrapping_add(launch_config::GEOMETRY))?;
             (launch.grid, launch.block, launch.shared_bytes) = ([gx, gy, gz], [bx, by, bz], shared);
             call.stream = read_user(config.wrapping_add(launch_config::STREAM))?;
+            call.flags |= Call::GEOMETRY;
         }
         shape::COPY => {
             let copy = call.copy_mut();
@@ -78,7 +81,15 @@ fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> 
             let count = if cookie.operands[1] == ABSENT { 1 } else { operand(1) };
             call.copy_mut().bytes = batch::bytes_3d(operand(0), count)?;
         }
-        _ => call.launch_mut().handle = operand(0),
+        shape::INTEGER => {
+            call.args[0] = match cookie.direction {
+                integer::U32 => u64::from(operand(0) as u32),
+                integer::I32 => u64::try_from(operand(0) as i32).ok()?,
+                integer::I64 => u64::try_from(operand(0).cast_signed()).ok()?,
+                _ => operand(0),
+            };
+        }
+        _ => (call.args[0], call.args[1], call.args[2]) = (operand(0), operand(1), operand(2)),
     }
     Some(())
 }

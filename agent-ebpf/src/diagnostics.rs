@@ -12,7 +12,17 @@ pub enum Note {
 }
 
 #[cfg(feature = "multi")]
-pub fn log(_: Note) {}
+pub fn log_once(_: Note, _: &mut u64) {}
+
+/// `logged` has a bit for each note. Two CPUs that race here log it twice.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn log_once(note: Note, logged: &mut u64) {
+    if *logged >> note as u32 & 1 == 0 {
+        *logged |= 1 << note as u32;
+        log(note);
+    }
+}
 
 #[cfg(not(feature = "multi"))]
 #[inline(always)]

@@ -1,12 +1,11 @@
 //! The only writer of the ring buffer, and of the counters that stand in for it when it is full.
 
-use agent_common::event::{Call, Comm, Lifecycle, Origin};
-use agent_common::maps::{MAX_SPILLS, SpillKey, SpillTotals, Tallies};
-use agent_common::ring;
+use agent_common::event::{Call, Lifecycle, kind};
+use agent_common::maps::{MAX_SPILLS, SpillKey, SpillTotals, Tallies, Writer};
+use agent_common::{ioctl, ring};
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
-use bytemuck::{Pod, Zeroable};
 
 use crate::state::PROCESSES;
 use crate::sys::{self, setting};
@@ -25,9 +24,7 @@ pub static TALLIES: Array<Tallies, 1> = Array::new();
 macro_rules! tally {
     ($field:ident $(, $note:ident)?) => {
         if let Some(tallies) = $crate::sys::only_entry(&$crate::emit::TALLIES) {
-            $(if tallies.$field == 0 {
-                $crate::diagnostics::log($crate::diagnostics::Note::$note);
-            })?
+            $($crate::diagnostics::log_once($crate::diagnostics::Note::$note, &mut tallies.logged);)?
             $crate::sys::add(&mut tallies.$field, 1);
         }
     };
@@ -51,55 +48,81 @@ impl Wake {
     }
 }
 
-/// What one thread knows about the ring's fill.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Writer {
-    writes_until_look: u32,
-    /// Not 0 once it has woken the reader, until it finds the ring nearly empty again.
-    has_woken: u32,
+/// `None` if the call has to spill.
+#[inline(always)]
+fn admit(writer: &mut Writer, call: &Call) -> Option<Wake> {
+    if writer.writes_until_look > 0 {
+        writer.writes_until_look -= 1;
+        return Some(Wake::Later);
+    }
+    let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
+    if fill < ring::wake_fill(size) {
+        *writer = Writer { writes_until_look: WRITES_BETWEEN_LOOKS, has_woken: 0 };
+        return Some(Wake::Later);
+    }
+    if fill > ring::spill_fill(size, call.flags & Call::STATEFUL != 0) {
+        return None;
+    }
+    Some(if core::mem::replace(&mut writer.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
 }
 
-impl Writer {
-    /// `None` if the call has to spill.
-    #[inline(always)]
-    fn admit(&mut self) -> Option<Wake> {
-        if self.writes_until_look > 0 {
-            self.writes_until_look -= 1;
-            return Some(Wake::Later);
-        }
-        let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
-        if fill < ring::wake_fill(size) {
-            *self = Self { writes_until_look: WRITES_BETWEEN_LOOKS, has_woken: 0 };
-            return Some(Wake::Later);
-        }
-        if fill > ring::spill_fill(size) {
-            return None;
-        }
-        Some(if core::mem::replace(&mut self.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
+/// Reports a call of the current process. Inlined, as the whole hot path is: with return thunks,
+/// each function costs some 20 ns.
+#[inline(always)]
+pub fn call(writer: &mut Writer, call: &Call) {
+    if let Some(wake) = admit(writer, call)
+        && let Some(mut slot) = EVENTS.reserve_untyped::<Call>(0)
+    {
+        slot.write(*call);
+        slot.submit(wake.flags());
+    } else {
+        spill(call);
     }
+}
 
-    /// Reports a call of the current process. Inlined, as the whole hot path is: with return
-    /// thunks, each function costs some 20 ns.
-    #[inline(always)]
-    pub fn call(&mut self, call: &Call) {
-        if let Some(wake) = self.admit()
-            && let Some(mut slot) = EVENTS.reserve_untyped::<Call>(0)
-        {
-            slot.write(*call);
-            slot.submit(wake.flags());
-        } else {
-            spill(call);
-        }
+#[inline(never)]
+pub fn rare_call(writer: &mut Writer, event: &Call) {
+    call(writer, event);
+}
+
+/// Most kernel names fit the first size. A longer name than the second is cut.
+const SHORT_NAME: usize = 384;
+const LONG_NAME: usize = 4096;
+
+/// Reports a call with the name that its third operand points at. If that cannot be done, marks
+/// the call as incomplete and returns false.
+#[inline(never)]
+pub fn named_call(call: &mut Call) -> bool {
+    let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
+    // Names come in bursts, and are large.
+    let wake = if fill < ring::wake_fill(size) { Wake::Later } else { Wake::Now };
+    let written = call.flags & Call::INCOMPLETE == 0
+        && fill < ring::spill_fill(size, false)
+        && (write_named::<SHORT_NAME>(call, wake) || write_named::<LONG_NAME>(call, wake));
+    if !written {
+        call.flags |= Call::INCOMPLETE;
     }
+    written
+}
+
+#[inline(always)]
+fn write_named<const ROOM: usize>(call: &Call, wake: Wake) -> bool {
+    let Some(mut slot) = EVENTS.reserve_untyped::<sys::Named<ROOM>>(0) else { return false };
+    let length = sys::fill_named(&mut slot, &Call { kind: kind::NAMED, ..*call }, call.args[2]);
+    let is_done = length.is_some_and(|length| length < ROOM || ROOM == LONG_NAME);
+    if is_done {
+        slot.submit(wake.flags())
+    } else {
+        slot.discard(Wake::Later.flags())
+    }
+    is_done
 }
 
 /// Returns whether the event found room.
-#[inline(never)]
-pub fn lifecycle(kind: u8, origin: &Origin, comm: &Comm, wake: Wake) -> bool {
-    let event =
-        Lifecycle { kind, reserved: [0; 7], origin: *origin, time_ns: sys::now_ns(), comm: *comm };
-    let written = EVENTS.output_untyped::<Lifecycle>(&event, wake.flags()).is_ok();
+#[inline(always)]
+pub fn lifecycle(event: &mut Lifecycle, wake: Wake) -> bool {
+    event.time_ns = sys::now_ns();
+    let written = EVENTS.output_untyped::<Lifecycle>(&*event, wake.flags()).is_ok();
     if !written {
         tally!(lifecycle_ring_full, LifecycleLost);
     }
@@ -109,6 +132,8 @@ pub fn lifecycle(kind: u8, origin: &Origin, comm: &Comm, wake: Wake) -> bool {
 #[inline(never)]
 fn spill(call: &Call) {
     let mut key = SpillKey {
+        context: call.context,
+        command: if call.api == ioctl::API { call.stream } else { 0 },
         result: call.result,
         api: call.api,
         flags: call.flags,
@@ -128,8 +153,9 @@ fn spill(call: &Call) {
         tally!(spill_map_full, SpillMapFull);
         return;
     };
-    // For a launch this sums handles, which the agent ignores.
-    sys::add(&mut totals.bytes, call.copy().bytes);
+    // For a call that has no amount this sums handles, which the agent ignores.
+    sys::add(&mut totals.amount, call.amount());
+    sys::add(&mut totals.duration_ns, call.duration_ns);
     sys::add(&mut totals.calls, 1);
     // Last, so that an agent which sees this tally move finds the call in the map.
     tally!(spilled);

@@ -1,26 +1,43 @@
-//! Exec and exit. Raw tracepoints need no tracefs. They fire for every task on the host, and
-//! for one that never called the driver they end after two failed lookups.
+//! Fork, exec and exit. Raw tracepoints need no tracefs. They fire for every task on the host,
+//! and for one that never called the driver they end after a failed lookup or two.
 
-use agent_common::event::{Origin, kind};
+use agent_common::event::{Lifecycle, kind};
 use agent_common::maps::Process;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::diagnostics::{self, Note};
 use crate::emit::{self, Wake};
-use crate::state::{PROCESSES, THREADS};
+use crate::state::{self, PROCESSES, THREADS};
 use crate::{sys, task};
+
+/// A child keeps its parent's kernel handles.
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn process_fork(context: RawTracePointContext) -> u32 {
+    let Some(parent) = sys::entry(&PROCESSES, &sys::root_ids().0) else { return 0 };
+    let task: u64 = context.arg(1);
+    if let Some(child) = task::new_process_id(task).and_then(|pid| state::remember(task, pid)) {
+        let mut event =
+            Lifecycle { parent: state::first_thread(parent), ..about(kind::FORK, child) };
+        emit::lifecycle(&mut event, Wake::Later);
+    }
+    0
+}
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 pub fn process_exec(context: RawTracePointContext) -> u32 {
-    let Some(process) = sys::entry(&PROCESSES, &sys::root_ids().0) else { return 0 };
+    let root_pid = sys::root_ids().0;
+    let Some(process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
     // The other threads have exited. This one took the first thread's id if it had another.
-    let tid_before_exec: u32 = context.arg(1);
-    forget_thread(tid_before_exec);
-    if let Some(comm) = task::process_name() {
-        process.comm = comm;
+    forget_thread(context.arg(1));
+    if process.has_called == 0 {
+        // A child that never called the driver is now a program with no tie to it, so tracking ends.
+        emit::lifecycle(&mut about(kind::EXIT, process), Wake::Later);
+        let _ = PROCESSES.remove(root_pid);
+    } else {
+        process.comm = task::process_name().unwrap_or_default();
+        emit::lifecycle(&mut about(kind::EXEC, process), Wake::Later);
     }
-    report(kind::EXEC, process);
     0
 }
 
@@ -31,7 +48,7 @@ pub fn process_exit(_: RawTracePointContext) -> u32 {
     let Some(&mut process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
     // Several threads can see the process ending. The one that removes it reports it.
     if task::process_is_ending() && PROCESSES.remove(root_pid).is_ok() {
-        report(kind::EXIT, &process);
+        emit::lifecycle(&mut about(kind::EXIT, &process), Wake::Later);
     }
     0
 }
@@ -41,13 +58,17 @@ fn forget_thread(root_tid: u32) {
     let Some(thread) = sys::entry(&THREADS, &root_tid) else { return };
     if thread.return_stack != 0 {
         diagnostics::log(Note::ThreadEndedInCall);
-        thread.abandon_call();
+        state::abandon_call(thread);
     }
     let _ = THREADS.remove(root_tid);
 }
 
 #[inline(always)]
-fn report(kind: u8, process: &Process) {
-    let origin = Origin { pid: process.pid, tid: process.pid, start_ns: process.start_ns };
-    emit::lifecycle(kind, &origin, &process.comm, Wake::Later);
+fn about(kind: u8, process: &Process) -> Lifecycle {
+    Lifecycle {
+        kind,
+        origin: state::first_thread(process),
+        comm: process.comm,
+        ..Lifecycle::default()
+    }
 }

@@ -21,11 +21,16 @@ macro_rules! verified_once {
 
 mod args;
 mod batch;
+mod contexts;
 mod cuda;
 mod diagnostics;
 mod emit;
 #[cfg(not(feature = "multi"))]
+mod ioctl;
+#[cfg(not(feature = "multi"))]
 mod lifecycle;
+mod outputs;
+mod spans;
 mod state;
 mod sys;
 mod task;

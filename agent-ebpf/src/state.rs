@@ -1,75 +1,100 @@
 //! What the probes remember about the processes and threads that call the driver.
 
-use agent_common::event::{Call, Origin, kind};
-use agent_common::maps::{MAX_PROCESSES, MAX_THREADS, Process};
+use agent_common::event::{Lifecycle, Origin, kind};
+use agent_common::maps::{MAX_PROCESSES, MAX_THREADS, Process, Thread};
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::HashMap;
 use aya_ebpf::macros::btf_map;
-use bytemuck::{Pod, Zeroable};
 
-use crate::emit::{self, Wake, Writer, tally};
+use crate::emit::{self, Wake, tally};
 use crate::{sys, task};
 
 #[btf_map]
 pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
 
-/// Keyed by root-namespace thread id. Only the thread itself touches its entry.
 #[btf_map]
 pub static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Thread {
-    pub origin: Origin,
-    /// Not 0 once a start event for this thread is in the ring.
-    pub announced: u64,
-    /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
-    pub return_stack: u64,
-    pub in_flight: Call,
-    pub writer: Writer,
+pub enum Caller {
+    Known(&'static mut Thread),
+    /// The thread map is full, so its calls have no result and no context.
+    WithoutEntry,
+    /// The process map is full.
+    Unknown,
 }
 
-impl Thread {
-    /// Reports the call in flight, whose return will never be seen, without a result.
-    #[inline(never)]
-    pub fn abandon_call(&mut self) {
-        self.return_stack = 0;
-        self.writer.call(&self.in_flight);
-    }
-}
-
-/// The current thread's entry, if it is ready for a call: the hot path.
+/// Finds the current thread's entry, making it at the thread's first call, and fills in `origin`.
 #[inline(always)]
-pub fn announced_thread() -> Option<&'static mut Thread> {
-    sys::entry(&THREADS, &sys::root_ids().1).filter(|thread| thread.announced != 0)
+pub fn caller(origin: &mut Origin) -> Caller {
+    let (root_pid, root_tid) = sys::root_ids();
+    if let Some(thread) = sys::entry(&THREADS, &root_tid).filter(|thread| thread.announced != 0) {
+        *origin = thread.origin;
+        return Caller::Known(thread);
+    }
+    announce(root_pid, root_tid, register(root_pid, root_tid));
+    if let Some(thread) = sys::entry(&THREADS, &root_tid) {
+        *origin = thread.origin;
+        return Caller::Known(thread);
+    }
+    let Some(process) = sys::entry(&PROCESSES, &root_pid) else { return Caller::Unknown };
+    *origin = Origin { tid: task::visible_tid(), ..first_thread(process) };
+    Caller::WithoutEntry
 }
 
-/// Enters the current process and thread in the maps and tells the agent about them. Returns
-/// whether `origin` could be filled in; the thread may have found no room even so.
-#[inline(never)]
-pub fn register(origin: &mut Origin) -> bool {
-    let (root_pid, root_tid) = sys::root_ids();
-    let mut wake = Wake::Later;
-    if sys::entry(&PROCESSES, &root_pid).is_none()
-        && let Some(process) = task::process(root_pid)
-        && PROCESSES.insert(root_pid, process, BPF_NOEXIST.into()).is_ok()
-    {
-        // The agent has to read the new process's labels before it exits.
-        wake = Wake::Now;
-    }
-    let Some(process) = sys::entry(&PROCESSES, &root_pid) else {
-        tally!(process_map_full, ProcessMapFull);
-        return false;
-    };
-    *origin = Origin { pid: process.pid, tid: task::visible_tid(), start_ns: process.start_ns };
+#[inline(always)]
+pub fn first_thread(process: &Process) -> Origin {
+    Origin { pid: process.pid, tid: process.pid, start_ns: process.start_ns }
+}
 
-    static BLANK: Thread = bytemuck::zeroed();
-    let _ = THREADS.insert(root_tid, &BLANK, BPF_NOEXIST.into());
-    let Some(thread) = sys::entry(&THREADS, &root_tid) else {
-        tally!(thread_map_full, ThreadMapFull);
-        return true;
-    };
-    thread.origin = *origin;
-    thread.announced = emit::lifecycle(kind::START, origin, &process.comm, wake).into();
-    true
+verified_once! {
+    /// Enters the current process and thread in the maps. Returns 1 at the process's first call.
+    fn register(root_pid: u32, root_tid: u32) -> u32 {
+        let Some(process) = remember(sys::current_task(), root_pid) else {
+            tally!(process_map_full, ProcessMapFull);
+            return 0;
+        };
+        let is_first_call = process.has_called == 0;
+        if is_first_call {
+            process.comm = task::process_name().unwrap_or_default();
+            process.has_called = 1;
+        }
+        static BLANK: Thread = bytemuck::zeroed();
+        let _ = THREADS.insert(root_tid, &BLANK, BPF_NOEXIST.into());
+        let Some(thread) = sys::entry(&THREADS, &root_tid) else {
+            tally!(thread_map_full, ThreadMapFull);
+            return 0;
+        };
+        thread.origin = Origin { tid: task::visible_tid(), ..first_thread(process) };
+        is_first_call.into()
+    }
+}
+
+verified_once! {
+    /// Tells the agent about the current thread. This is apart from `register` because a chain of
+    /// calls has only 512 bytes of stack.
+    fn announce(root_pid: u32, root_tid: u32, is_first_call: u32) -> u32 {
+        let Some(process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
+        let Some(thread) = sys::entry(&THREADS, &root_tid) else { return 0 };
+        let mut start = Lifecycle { kind: kind::START, origin: thread.origin, comm: process.comm, ..Lifecycle::default() };
+        // The agent has to read a new process's labels before it exits.
+        let wake = if is_first_call != 0 { Wake::Now } else { Wake::Later };
+        thread.announced = emit::lifecycle(&mut start, wake).into();
+        0
+    }
+}
+
+/// The entry of the process that `task` belongs to, made if there is room.
+#[inline(always)]
+pub fn remember(task: u64, root_pid: u32) -> Option<&'static mut Process> {
+    if sys::entry(&PROCESSES, &root_pid).is_none() {
+        let _ = PROCESSES.insert(root_pid, task::process(task, root_pid)?, BPF_NOEXIST.into());
+    }
+    sys::entry(&PROCESSES, &root_pid)
+}
+
+/// Reports the call in flight, whose return will never be seen, without a result.
+#[inline(always)]
+pub fn abandon_call(thread: &mut Thread) {
+    thread.return_stack = 0;
+    emit::rare_call(&mut thread.writer, &thread.in_flight);
 }

@@ -3,10 +3,11 @@
 #![expect(unsafe_code, reason = "helpers and the probe context are raw pointers")]
 
 use core::ffi::c_void;
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 
+use agent_common::event::Call;
 use agent_common::maps::Settings;
-use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
+use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::helpers::{self, generated};
 use bytemuck::Pod;
 
@@ -139,6 +140,40 @@ pub fn read_user_into(address: u64, buffer: &mut [u8]) -> Option<()> {
     unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, buffer) }.ok()
 }
 
+#[repr(C)]
+pub struct Named<const ROOM: usize> {
+    call: Call,
+    name: [u8; ROOM],
+}
+
+/// Fills a reserved record, and returns the length of its name with the NUL.
+#[inline(always)]
+pub fn fill_named<const ROOM: usize>(
+    record: &mut MaybeUninit<Named<ROOM>>,
+    call: &Call,
+    name: u64,
+) -> Option<usize> {
+    let record = record.as_mut_ptr();
+    // SAFETY: both writes stay within the record, and the helper checks the address of the name.
+    let length = unsafe {
+        (&raw mut (*record).call).write(*call);
+        generated::bpf_probe_read_user_str(
+            (&raw mut (*record).name).cast(),
+            ROOM as u32,
+            name as *const c_void,
+        )
+    };
+    usize::try_from(length).ok()
+}
+
+/// Removes an entry, and returns its value.
+#[inline(always)]
+pub fn take<K, V: Copy, const N: usize>(map: &LruHashMap<K, V, N>, key: &K) -> Option<V> {
+    // SAFETY: entries are preallocated, so the memory is valid even if the entry was just evicted.
+    let value = *unsafe { map.get(key) }?;
+    map.remove(key).ok().map(|()| value)
+}
+
 /// An entry of a map. One that threads share may change only through [`add`].
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
@@ -178,4 +213,12 @@ pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: the instruction changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(pure, nomem, nostack)) };
     value
+}
+
+/// The number of the ioctl system call, and where its first three arguments are among the saved
+/// registers: rdi, rsi and rdx, or x0 to x2.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn ioctl_convention() -> (u64, [u64; 3]) {
+    if is_arm64() { (29, [0, 8, 16]) } else { (16, [112, 104, 96]) }
 }

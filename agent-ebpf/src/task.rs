@@ -9,8 +9,8 @@ use crate::sys::{self, read_kernel, setting};
 const DEEPEST_NAMESPACE: u64 = 32;
 
 #[inline(always)]
-fn leader() -> Option<u64> {
-    read_kernel(sys::current_task() + setting!(kernel.task_group_leader))
+fn leader(task: u64) -> Option<u64> {
+    read_kernel(task + setting!(kernel.task_group_leader))
 }
 
 verified_once! {
@@ -45,17 +45,17 @@ pub fn visible_tid() -> u32 {
 /// The process's name, which is its first thread's. Other threads often name themselves.
 #[inline(always)]
 pub fn process_name() -> Option<Comm> {
-    read_kernel(leader()? + setting!(kernel.task_comm))
+    read_kernel(leader(sys::current_task())? + setting!(kernel.task_comm))
 }
 
 #[inline(always)]
-pub fn process(root_pid: u32) -> Option<Process> {
-    let leader = leader()?;
+pub fn process(task: u64, root_pid: u32) -> Option<Process> {
+    let leader = leader(task)?;
     Some(Process {
         start_ns: read_kernel(leader + setting!(kernel.task_start_boottime))?,
         pid: visible_id(leader),
         root_pid,
-        comm: process_name()?,
+        ..Process::default()
     })
 }
 
@@ -66,4 +66,22 @@ pub fn process_is_ending() -> bool {
     read_kernel::<u64>(sys::current_task() + setting!(kernel.task_signal))
         .and_then(|signal| read_kernel::<i32>(signal + setting!(kernel.signal_live)))
         == Some(0)
+}
+
+/// A new task's id in the root pid namespace, if it is a process and not a thread.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn new_process_id(task: u64) -> Option<u32> {
+    leader(task).filter(|leader| *leader == task)?;
+    let pid: u64 = read_kernel(task + setting!(kernel.task_thread_pid))?;
+    read_kernel(pid + setting!(kernel.pid_numbers) + setting!(kernel.upid_nr))
+}
+
+/// Whether the current process is one of the agent's children, which poll the driver.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn is_agents_child() -> bool {
+    let parent =
+        read_kernel(sys::current_task() + setting!(kernel.task_real_parent)).and_then(leader);
+    parent.is_some_and(|parent| u64::from(visible_id(parent)) == setting!(agent_pid))
 }

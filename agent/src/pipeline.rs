@@ -5,13 +5,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::oneshot;
 
 use crate::engine::{Engine, Input, ProcessId, Request, Snapshot};
 use crate::export::EventLog;
-use crate::probes::Drain;
+use crate::probes::{Drain, GpuWork};
 use crate::source::{Source, State, Status};
 use crate::sys::{self, Bell, WakeUps};
 
@@ -43,6 +43,7 @@ pub struct Inbox {
 pub struct Helpers {
     pub identify: SyncSender<ProcessId>,
     pub locate: SyncSender<()>,
+    pub gpu_work: Arc<GpuWork>,
 }
 
 pub struct Pipeline {
@@ -154,7 +155,10 @@ impl Pipeline {
         let mut drain: Option<Box<Drain>> = None;
         let mut waiting = Vec::new();
         loop {
-            engine.set_time(sys::monotonic_now());
+            engine.set_time(
+                sys::monotonic_now(),
+                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            );
             for message in self.messages.try_iter().take(INBOX_CAPACITY) {
                 match message {
                     Message::Input(input) => engine.apply(input),
@@ -178,8 +182,11 @@ impl Pipeline {
                     Request::Locate => drop(helpers.locate.try_send(())),
                 }
             }
+            helpers.gpu_work.set(engine.has_gpu_work());
             if !waiting.is_empty() {
-                let mut snapshot = engine.snapshot();
+                let mut snapshot = engine.snapshot(
+                    &drain.as_ref().map(|drain| drain.calls_in_flight()).unwrap_or_default(),
+                );
                 snapshot.agent.event_log_dropped = log.map(EventLog::dropped);
                 let snapshot = Arc::new(snapshot);
                 for reply in waiting.drain(..) {

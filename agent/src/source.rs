@@ -8,16 +8,19 @@ pub enum Source {
     Probes,
     /// The search for copies of libcuda that processes map.
     Discovery,
+    /// The probes on the driver's ioctls.
+    Ioctls,
     Nvml,
 }
 
 impl Source {
-    pub const ALL: [Self; 3] = [Self::Probes, Self::Discovery, Self::Nvml];
+    pub const ALL: [Self; 4] = [Self::Probes, Self::Discovery, Self::Ioctls, Self::Nvml];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Probes => "probes",
             Self::Discovery => "discovery",
+            Self::Ioctls => "ioctls",
             Self::Nvml => "nvml",
         }
     }

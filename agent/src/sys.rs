@@ -16,6 +16,12 @@ pub fn monotonic_now() -> Duration {
     Duration::try_from(now).unwrap_or_default()
 }
 
+/// The clock that processes' start times are on.
+pub fn since_boot() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime))
+        .unwrap_or_default()
+}
+
 /// A path that names exactly this open file, even after it is deleted or replaced.
 pub fn descriptor_path(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
@@ -91,6 +97,34 @@ impl MappedPage {
     pub fn address(&self) -> u64 {
         self.0.as_ptr() as u64
     }
+}
+
+/// Takes a read lease: until it is given up or the file is closed, whoever opens the file for
+/// writing waits, for 45 s at most. Fails with `WouldBlock` if someone has done so already.
+pub fn take_lease(file: &File) -> io::Result<()> {
+    /// The libc crate lacks it.
+    const F_SETSIG: libc::c_int = 10;
+    // The holder is signalled when a writer comes, and SIGURG is ignored by default.
+    integer_fcntl(file, F_SETSIG, libc::SIGURG)?;
+    integer_fcntl(file, libc::F_SETLEASE, libc::F_RDLCK).map(drop)
+}
+
+pub fn give_up_lease(file: &File) {
+    let _ = integer_fcntl(file, libc::F_SETLEASE, libc::F_UNLCK);
+}
+
+pub fn is_lease_unchallenged(file: &File) -> bool {
+    integer_fcntl(file, libc::F_GETLEASE, 0).is_ok_and(|lease| lease == libc::F_RDLCK)
+}
+
+fn integer_fcntl(
+    file: &File,
+    command: libc::c_int,
+    argument: libc::c_int,
+) -> io::Result<libc::c_int> {
+    // SAFETY: the commands above take an integer and touch no memory, and the file is open.
+    let result = unsafe { libc::fcntl(file.as_raw_fd(), command, argument) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// Gives freed heap back to the kernel. Loading the probes parses megabytes of BTF once.

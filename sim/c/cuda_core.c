@@ -1,4 +1,4 @@
-/* The simulated libcuda: start-up, contexts, memory, and a GPU that is only a queue of time. */
+/* The simulated libcuda: start-up, and a GPU that is only a queue of time. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,8 +12,6 @@
 
 #define CONTEXT_BYTES (414ull << 20)
 #define DEVICE_BYTES (80ull << 30)
-/* A device address carries its allocation's size in its low half. */
-#define SIZE_BITS 40
 
 __attribute__((used)) int driver_state;
 
@@ -51,7 +49,18 @@ void wait_for_gpu(void) {
     sleep_ns(idle_at > now ? idle_at - now : 0);
 }
 
-static void publish_usage(CUdevice device) {
+int take_memory(int64_t bytes) {
+    if (bytes > (int64_t)(DEVICE_BYTES - usage->memory_bytes)) return 0;
+    usage->memory_bytes += bytes;
+    return 1;
+}
+
+uintptr_t new_handle(void) {
+    static uintptr_t last = 0x100000;
+    return __atomic_add_fetch(&last, 0x100, __ATOMIC_RELAXED);
+}
+
+void publish_usage(CUdevice device) {
     const char *folder = getenv("SIM_GPU_DIR");
     char path[4096];
     if (!folder || usage != &unpublished) return;
@@ -65,8 +74,7 @@ static void publish_usage(CUdevice device) {
     close(file);
 }
 
-BODY init(unsigned flags) { return begin_call(); }
-EXPORT(cuInit, init);
+CALL(EXPORT, cuInit, begin_call(), unsigned flags);
 
 BODY driver_version(int *version) {
     *version = 13020;
@@ -74,45 +82,11 @@ BODY driver_version(int *version) {
 }
 EXPORT(cuDriverGetVersion, driver_version);
 
-BODY retain_primary_context(CUcontext *context, CUdevice device) {
-    publish_usage(device);
-    *context = (CUcontext)(0xc000 + 0x100 * (uintptr_t)device);
-    return begin_call();
-}
-EXPORT(cuDevicePrimaryCtxRetain, retain_primary_context);
-
-BODY set_context(CUcontext context) { return begin_call(); }
-EXPORT(cuCtxSetCurrent, set_context);
-
-BODY allocate(CUdeviceptr *address, size_t bytes) {
-    static uint64_t allocations;
-    CUresult result = begin_call();
-    if (result) return result;
-    if (bytes > DEVICE_BYTES - usage->memory_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
-    usage->memory_bytes += bytes;
-    *address = ++allocations << SIZE_BITS | bytes;
-    return CUDA_SUCCESS;
-}
-EXPORT(cuMemAlloc_v2, allocate);
-
-BODY release(CUdeviceptr address) {
-    CUresult result = begin_call();
-    if (!result) usage->memory_bytes -= address & ((1ull << SIZE_BITS) - 1);
-    return result;
-}
-EXPORT(cuMemFree_v2, release);
-
-BODY synchronize_stream(CUstream stream) {
-    wait_for_gpu();
-    return begin_call();
-}
-EXPORT_PTSZ(cuStreamSynchronize, synchronize_stream);
-
 /* As in the real driver, the answer is the address of an export: the newest version that the
  * caller's toolkit knows, and its twin if the caller asks for per-thread streams. */
 BODY find_entry(const char *name, void **entry, int toolkit, cuuint64_t flags,
                 CUdriverProcAddressQueryResult *status) {
-    int v2_since = strstr(name, "Batch") ? 13000 : 3020;
+    int v2_since = strstr(name, "Batch") || strstr(name, "Synchronize") ? 13000 : 3020;
     Dl_info self;
     dladdr(&driver_state, &self);
     void *library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);

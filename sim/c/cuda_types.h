@@ -9,13 +9,19 @@
 #include <cuda.h>
 #else
 typedef int CUresult, CUdevice;
-typedef unsigned CUstreamCaptureMode, CUdriverProcAddressQueryResult;
-typedef unsigned long long CUdeviceptr;
+typedef unsigned CUstreamCaptureMode, CUdriverProcAddressQueryResult, CUjit_option,
+    CUjitInputType, CUlibraryOption, CUmemAllocationHandleType;
+typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef uint64_t cuuint64_t;
-typedef struct Opaque *CUcontext, *CUfunction, *CUstream, *CUarray, *CUmodule, *CUgraph,
-    *CUgraphExec;
+typedef struct { char bytes[16]; } CUuuid;
+typedef struct { char bytes[64]; } CUipcMemHandle;
+typedef struct Opaque *CUcontext, *CUgreenCtx, *CUdevResourceDesc, *CUstream, *CUevent, *CUarray,
+    *CUmemoryPool, *CUmodule, *CUlibrary, *CUfunction, *CUkernel, *CUlinkState, *CUgraph,
+    *CUgraphNode, *CUgraphExec;
 typedef struct Opaque CUlaunchConfig, CUDA_LAUNCH_PARAMS, CUDA_MEMCPY2D, CUDA_MEMCPY3D,
-    CUDA_MEMCPY3D_PEER, CUDA_MEMCPY3D_BATCH_OP, CUmemcpyAttributes;
+    CUDA_MEMCPY3D_PEER, CUDA_MEMCPY3D_BATCH_OP, CUmemcpyAttributes, CUmemAllocationProp,
+    CUmemPoolProps, CUexecAffinityParam, CUctxCreateParams, CUgraphEdgeData,
+    CUDA_GRAPH_INSTANTIATE_PARAMS;
 enum {
     CUDA_SUCCESS = 0,
     CUDA_ERROR_INVALID_VALUE = 1,

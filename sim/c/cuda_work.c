@@ -1,5 +1,5 @@
-/* The simulated libcuda's launches and copies. No kernel runs and no byte moves: a launch takes
- * GPU time in proportion to its grid, and a copy in proportion to its size. */
+/* The simulated libcuda's launches, copies and waits. No kernel runs and no byte moves: a launch
+ * takes GPU time in proportion to its grid, and a copy in proportion to its size. */
 #include "driver.h"
 
 #define NS_PER_BLOCK 100
@@ -29,11 +29,6 @@ BODY launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid
                               stream, parameters);
 }
 EXPORT_PTSZ(cuLaunchKernel, launch);
-
-/* A call with this signature whose work is `gpu_work`. */
-#define CALL(export, name, gpu_work, ...) \
-    BODY name##_body(__VA_ARGS__) { return gpu_work; } \
-    export(name, name##_body)
 
 #define ONE_BLOCK queue(NS_PER_BLOCK)
 CALL(EXPORT_PTSZ, cuLaunchKernelEx, ONE_BLOCK, const CUlaunchConfig *config, CUfunction function,
@@ -89,3 +84,24 @@ CALL(EXPORT_PTSZ, cuMemcpy3DBatchAsync_v2, queue(0), BATCH_3D, unsigned long lon
      CUstream stream);
 CALL(EXPORT_PTSZ, cuMemcpy3DWithAttributesAsync, queue(0), CUDA_MEMCPY3D_BATCH_OP *copy,
      unsigned long long flags, CUstream stream);
+
+#define MEMSETS(bits, type)                                                                    \
+    CALL(EXPORT_PTDS, cuMemsetD##bits##_v2, queue(0), CUdeviceptr to, type value, size_t count); \
+    CALL(EXPORT_PTSZ, cuMemsetD##bits##Async, queue(0), CUdeviceptr to, type value,            \
+         size_t count, CUstream stream);                                                       \
+    CALL(EXPORT_PTDS, cuMemsetD2D##bits##_v2, queue(0), CUdeviceptr to, size_t pitch,          \
+         type value, size_t width, size_t height);                                             \
+    CALL(EXPORT_PTSZ, cuMemsetD2D##bits##Async, queue(0), CUdeviceptr to, size_t pitch,        \
+         type value, size_t width, size_t height, CUstream stream)
+
+MEMSETS(8, unsigned char);
+MEMSETS(16, unsigned short);
+MEMSETS(32, unsigned);
+
+#define WAIT (wait_for_gpu(), begin_call())
+CALL(EXPORT, cuCtxSynchronize, WAIT, void);
+CALL(EXPORT, cuCtxSynchronize_v2, WAIT, CUcontext context);
+CALL(EXPORT_PTSZ, cuStreamSynchronize, WAIT, CUstream stream);
+CALL(EXPORT, cuEventSynchronize, WAIT, CUevent event);
+CALL(EXPORT, cuEventQuery, begin_call(), CUevent event);
+CALL(EXPORT_PTSZ, cuStreamQuery, begin_call(), CUstream stream);

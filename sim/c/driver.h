@@ -10,3 +10,20 @@ void submit(uint64_t gpu_ns);
 
 /* Waits until the simulated GPU has done all that was queued. */
 void wait_for_gpu(void);
+
+/* Lets the simulated NVML list this process. Only its first device is shown. */
+void publish_usage(CUdevice device);
+
+/* Takes device memory, or with a negative size gives it back. Returns 0 if there is too little. */
+int take_memory(int64_t bytes);
+
+/* A handle that has not been given out before. */
+uintptr_t new_handle(void);
+
+/* A call with these parameters that returns `work`. */
+#define CALL(export, name, work, ...) \
+    BODY name##_body(__VA_ARGS__) { return work; } \
+    export(name, name##_body)
+
+/* Writes an output only if the call succeeds. */
+#define GIVE(output, value) (begin_call() ?: (*(output) = (typeof(*(output)))(value), CUDA_SUCCESS))

@@ -14,6 +14,8 @@
 CUresult cuInit(unsigned);
 CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice);
 CUresult cuCtxSetCurrent(CUcontext);
+CUresult cuModuleLoadData(CUmodule *, const void *);
+CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *);
 CUresult cuMemAlloc_v2(CUdeviceptr *, size_t);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr, const void *, size_t, CUstream);
 CUresult cuMemcpyDtoH_v2(void *, CUdeviceptr, size_t);
@@ -23,6 +25,15 @@ CUresult cuGraphLaunch(CUgraphExec, CUstream);
 CUresult cuStreamSynchronize(CUstream);
 
 static char host_buffer[4096];
+static CUfunction gemm, elementwise, all_reduce;
+
+static void load_kernels(void) {
+    CUmodule module;
+    cuModuleLoadData(&module, host_buffer);
+    cuModuleGetFunction(&gemm, module, "_ZN3sim4gemmILi128EEEvPKfS2_Pf");
+    cuModuleGetFunction(&elementwise, module, "_ZN3sim11elementwiseIfEEvPT_");
+    cuModuleGetFunction(&all_reduce, module, "sim_all_reduce");
+}
 
 static CUdeviceptr allocate(size_t bytes) {
     CUdeviceptr address = 0;
@@ -30,16 +41,16 @@ static CUdeviceptr allocate(size_t bytes) {
     return address;
 }
 
-static void launch(unsigned blocks, unsigned repeats) {
-    cuLaunchKernel((CUfunction)0xf00, blocks, repeats, 1, 256, 1, 1, 0, NULL, NULL, NULL);
+static void launch(CUfunction kernel, unsigned blocks, unsigned repeats) {
+    cuLaunchKernel(kernel, blocks, repeats, 1, 256, 1, 1, 0, NULL, NULL, NULL);
 }
 
 static void training_step(CUdeviceptr batch) {
     sleep_ns(8 * MS); /* the data loader */
     cuMemcpyHtoDAsync_v2(batch, host_buffer, 38 * MIB, NULL);
     for (int layer = 0; layer < 3 * 48; layer++) {
-        launch(4096, 1);
-        launch(512, 1);
+        launch(gemm, 4096, 1);
+        launch(elementwise, 512, 1);
     }
     cuStreamSynchronize(NULL);
     cuMemcpyDtoH_v2(host_buffer, batch, 4); /* the loss */
@@ -65,7 +76,7 @@ static void leak(void) {
     for (;;) {
         CUdeviceptr never_freed = allocate(24 * MIB);
         if (never_freed) cuMemcpyHtoDAsync_v2(never_freed, host_buffer, 24 * MIB, NULL);
-        for (int kernel = 0; kernel < 40; kernel++) launch(8192, 1);
+        for (int kernel = 0; kernel < 40; kernel++) launch(elementwise, 8192, 1);
         cuStreamSynchronize(NULL);
         sleep_ns(200 * MS);
     }
@@ -75,7 +86,7 @@ static void leak(void) {
 static void hang(void) {
     CUdeviceptr model = allocate(47000 * MIB);
     for (int step = 0; step < 40; step++) training_step(model);
-    launch(1u << 31, 4096);
+    launch(all_reduce, 1u << 31, 4096);
     cuStreamSynchronize(NULL);
 }
 
@@ -92,6 +103,7 @@ int main(int count, char **arguments) {
         cuInit(0);
         cuDevicePrimaryCtxRetain(&context, atoi(arguments[2]));
         cuCtxSetCurrent(context);
+        load_kernels();
         jobs[n].run();
         return 0;
     }

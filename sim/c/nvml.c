@@ -1,7 +1,10 @@
 /* The simulated NVML's functions. Each reads the state file anew, so a test can change it. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #include "nvml_state.h"
 #include "usage.h"
@@ -51,7 +54,17 @@ API nvmlSystemGetDriverVersion(char *version, unsigned size) {
     return read_text("driver", 0, "version", version, size);
 }
 
+/* The real library talks to the driver, which must not pass for a tenant's work. */
+static void call_the_driver(void) {
+    char node[128];
+    int file = read_text("driver", 0, "node", node, sizeof node) ? -1 : open(node, O_RDWR);
+    if (file < 0) return;
+    if (!ioctl(file, _IO('F', 200), NULL)) log_call("ioctl");
+    close(file);
+}
+
 API nvmlDeviceGetCount_v2(unsigned *count) {
+    call_the_driver();
     BEGIN(unless_told_to_fail("driver", 0, "count"));
     char none;
     for (*count = 0; (result = read_text("gpu", *count, "", &none, 1)) == NVML_ERROR_NOT_SUPPORTED;)

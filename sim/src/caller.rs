@@ -66,6 +66,17 @@ impl Caller {
         Ok(numbers.map(str::parse).collect::<Result<_, _>>()?)
     }
 
+    /// Makes one call that has to succeed, and returns its first output.
+    pub fn get(&mut self, call: &str) -> Result<u64> {
+        self.call(1, call)?.first().copied().context("the call has no output")
+    }
+
+    /// Makes a device's primary context current, as the CUDA runtime does, and returns it.
+    pub fn use_device(&mut self, ordinal: u32) -> Result<u64> {
+        let context = self.get(&format!("cuDevicePrimaryCtxRetain out {ordinal}"))?;
+        self.call(1, &format!("cuCtxSetCurrent {context}")).map(|_| context)
+    }
+
     /// Makes one call that the simulated driver answers with this error.
     pub fn call_failing(&mut self, code: i32, call: &str) -> Result<()> {
         self.call(1, &format!("simFailNextCall {code}"))?;
@@ -79,6 +90,11 @@ impl Caller {
 
     pub fn launch(&mut self, times: u64) -> Result<()> {
         self.call(times, Self::LAUNCH).map(drop)
+    }
+
+    /// Each launch has 32 threads.
+    pub fn launch_on(&mut self, times: u64, function: u64, stream: u64) -> Result<()> {
+        self.call(times, &format!("cuLaunchKernel {function} 1 1 1 32 1 1 0 {stream}")).map(drop)
     }
 
     pub fn finish(mut self) -> Result<ExitStatus> {

@@ -4,6 +4,7 @@
 mod agent;
 mod caller;
 mod gpus;
+mod guest;
 mod outside;
 mod page;
 mod process;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use agent::Agent;
 pub use caller::Caller;
 pub use gpus::Gpus;
+pub use guest::Guest;
 pub use outside::Outside;
 pub use page::{Page, Sample};
 pub use process::Process;
@@ -42,6 +44,11 @@ pub fn libcuda_with_shared_address() -> PathBuf {
 
 pub fn nvml() -> PathBuf {
     built("libnvidia-ml.so.1")
+}
+
+/// It needs a libcuda to be loaded first.
+pub fn collective_library() -> PathBuf {
+    built("libcollective.so.1")
 }
 
 pub fn caller() -> PathBuf {

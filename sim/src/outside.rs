@@ -7,12 +7,17 @@ pub enum Outside {
     Libcuda595,
     Libcuda575,
     Nvml,
-    /// The folder with cuda.h and nvml.h.
+    Nvrtc,
+    NvJitLink,
+    Nccl,
+    /// The folder with cuda.h, nvml.h, nvrtc.h and nvJitLink.h.
     Headers,
     /// A Python that has cuda-bindings and nvidia-ml-py.
     Python,
     /// The folder with prometheus and promtool.
     Prometheus,
+    /// The folder that [`crate::Guest`] needs.
+    Guest,
 }
 
 impl Outside {

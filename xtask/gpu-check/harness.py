@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import select
 import socket
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+MIB = 1 << 20
 # A call that returned this long ago is in a scrape.
 SETTLE_SECONDS = 0.3
 LONGEST_STEP_SECONDS = 75
@@ -124,12 +126,13 @@ class Run:
         raise RuntimeError(f"the agent exited with status {process.returncode}")
 
     @contextmanager
-    def worker(self, name: str) -> Iterator[Worker]:
+    def worker(self, name: str, **variables: str) -> Iterator[Worker]:
         log = self.output / f"{name}.worker.log"
         command = [sys.executable, "-B", str(HERE / "worker.py"), self.device]
         with open(log, "w") as errors:
             pipe = subprocess.PIPE
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True)
+            environment = os.environ | variables
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment)
         try:
             yield Worker(self, process, log)
         finally:

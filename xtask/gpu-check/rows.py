@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from harness import Page, Row, Run
+import driver_rows
+from harness import MIB, Page, Row, Run
 
-MIB = 1 << 20
 CALL_THE_DRIVER = """
 import ctypes, sys
 driver = ctypes.CDLL("libcuda.so.1")
@@ -177,6 +177,11 @@ def slowdown(run: Run) -> Iterator[Row]:
 CHECKS: list[tuple[str, Callable[[Run], Iterator[Row]]]] = [
     ("kernel", kernel),
     *((work, partial(counts, work)) for work in ("eager", "cublas", "cudnn", "triton", "graph")),
+    ("names", driver_rows.names),
+    ("memory", partial(driver_rows.memory, "backend:native")),
+    ("expandable memory", partial(driver_rows.memory, "expandable_segments:True")),
+    ("wait", driver_rows.wait),
+    ("ioctls", driver_rows.ioctls),
     ("devices", devices),
     ("slowdown", slowdown),
 ]

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -81,6 +82,8 @@ WORK = {
 class Commands:
     step: Step
     profiler: Any
+    held: list[Any]
+    waiting: Future[float]
 
     def prepare(self, work: str) -> None:
         self.step = WORK[work]()
@@ -100,6 +103,27 @@ class Commands:
                 self.repeat(50)
 
         threading.Thread(target=forever, daemon=True).start()
+
+    def hold(self, size: int) -> int:
+        """Holds only this many bytes, and returns what PyTorch has taken from the driver."""
+        self.held = []
+        torch.cuda.empty_cache()
+        self.held.append(torch.empty(size, dtype=torch.uint8, device=DEVICE))
+        return int(torch.cuda.memory_reserved())
+
+    def begin_long_wait(self, seconds: float) -> None:
+        def spin(cycles: int) -> float:
+            torch.cuda._sleep(cycles)
+            began = time.perf_counter()
+            torch.cuda.synchronize()
+            return time.perf_counter() - began
+
+        trial = 200_000_000
+        spin(trial)
+        self.waiting = ThreadPoolExecutor(1).submit(spin, int(trial * seconds / spin(trial)))
+
+    def end_long_wait(self) -> float:
+        return self.waiting.result()
 
     def start_profiler(self) -> None:
         self.profiler = torch.profiler.profile()

@@ -45,7 +45,7 @@ async fn show(program: &Path, options: &Options) -> Result<()> {
         "The agent and its probes are real. The CUDA driver, the GPUs and the jobs are SIMULATED.\n\n\
          Look at  http://{address}/metrics\n\
          or run   curl -s {address}/metrics | grep ^gpu_process\n\n\
-         sim-leak's memory grows. sim-hang stops launching while its GPU still looks busy.\n\
+         sim-leak's allocations grow. sim-hang is blocked in a wait while its GPU looks busy.\n\
          Ctrl-C ends the demo.",
         address = agent.address
     );
@@ -114,7 +114,7 @@ fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Proc
 
 fn print_jobs(before: &Page, now: &Page, seconds: f64) {
     println!(
-        "\nSIMULATED JOB  GPU              LAUNCHES/s  GRAPHS/s  COPIED MB/s  MEMORY MiB  GPU %"
+        "\nSIMULATED JOB  GPU              LAUNCHES/s  GRAPHS/s  COPIED MB/s  ALLOCATED MiB  BLOCKED s  GPU %"
     );
     for job in JOBS {
         let select = |metric: &str| format!("gpu_process_{metric} comm=sim-{job}");
@@ -126,12 +126,13 @@ fn print_jobs(before: &Page, now: &Page, seconds: f64) {
         };
         let memory = select("memory_used_bytes");
         println!(
-            "sim-{job:<10} {:<16} {:>10} {:>9} {:>12} {:>11} {:>6}",
+            "sim-{job:<10} {:<16} {:>10} {:>9} {:>12} {:>14} {:>10} {:>6}",
             now.select(&memory).first().map_or("-", |series| series.label("uuid")),
             cell(rate("kernel_launches_total"), 1.0),
             cell(rate("graph_launches_total"), 1.0),
             cell(rate("memcpy_bytes_total"), 1e6),
-            cell(now.sum(&memory), f64::from(1 << 20)),
+            cell(now.sum(&select("allocated_bytes")), f64::from(1 << 20)),
+            cell(now.sum(&select("blocked_seconds")), 1.0),
             cell(now.sum(&select("utilization_ratio")), 0.01),
         );
     }

@@ -1,10 +1,12 @@
 //! `cargo xtask`: everything that plain cargo cannot do, with the tools it needs set up.
 
+mod apt;
 mod bench;
 mod build;
 mod demo;
 mod ebpf;
 mod gpu_check;
+mod guest;
 mod install_check;
 mod system;
 mod test;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use sim::Outside;
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, gpu_check, install_check, system, tools};
+use crate::{ebpf, gpu_check, guest, install_check, system, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,6 +36,8 @@ impl Skipped {
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let mut skipped = Skipped::default();
     system::install(sh, system::BUILD_PACKAGES)?;
+    // A test has a real compiler mangle some kernel names.
+    system::install(sh, &["g++"])?;
     if options.filter.is_empty() {
         lint(sh, &mut skipped)?;
     }
@@ -75,10 +77,13 @@ const PYTHON_SOURCE: &str = "xtask/gpu-check";
 
 fn nvidia_files(sh: &Shell) -> Result<Vec<(Outside, PathBuf)>> {
     ensure!(cfg!(target_arch = "x86_64"), "they are fetched for x86-64 only");
-    let (python, headers) = tools::nvidia_python(sh)?;
+    let (python, files) = tools::nvidia_python(sh)?;
     Ok(vec![
         (Outside::Python, python),
-        (Outside::Headers, headers),
+        (Outside::Headers, files.join("cu13/include")),
+        (Outside::Nvrtc, files.join("cu13/lib/libnvrtc.so.13")),
+        (Outside::NvJitLink, files.join("cu13/lib/libnvJitLink.so.13")),
+        (Outside::Nccl, files.join("nccl/lib/libnccl.so.2")),
         (Outside::Libcuda595, tools::libcuda(sh, tools::LIBCUDA_595)?),
         (Outside::Libcuda575, tools::libcuda(sh, tools::LIBCUDA_575)?),
         (Outside::Nvml, tools::nvml(sh)?),
@@ -101,7 +106,10 @@ fn rust_tests(
         test = test.arg("--config").arg(format!("target.'cfg(all())'.runner = {root:?}"));
     }
     let prometheus = tools::prometheus(sh).map(|folder| vec![(Outside::Prometheus, folder)]);
-    for (module, files) in [("nvidia", nvidia_files(sh)), ("prometheus", prometheus)] {
+    let guest = guest::set_up(sh).map(|folder| vec![(Outside::Guest, folder)]);
+    for (module, files) in
+        [("nvidia", nvidia_files(sh)), ("prometheus", prometheus), ("guest", guest)]
+    {
         match skipped.unless(&format!("the {module} tests"), files)? {
             Some(files) => {
                 test = test.envs(files.into_iter().map(|(file, path)| (file.variable(), path)))

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail};
 use xshell::{Shell, cmd};
 
+use crate::apt::Apt;
 use crate::system;
 
 pub const CACHE_VARIABLE: &str = "WARPWATCH_TOOLS";
@@ -16,8 +17,11 @@ const BPF_LINKER: &str = "0.13.0";
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 const NVIDIA_PYTHON: &[&str] = &[
     "cuda-bindings==13.5.1",
+    "nvidia-cuda-nvrtc==13.5.79",
     "nvidia-cuda-runtime==13.5.76",
     "nvidia-ml-py==13.620.70",
+    "nvidia-nccl-cu13==2.32.3",
+    "nvidia-nvjitlink==13.5.79",
     "nvidia-nvml-dev==13.5.79",
 ];
 
@@ -30,7 +34,7 @@ pub fn cache() -> Result<PathBuf> {
 }
 
 /// Fills a cache folder unless it was completed before with the same `contents`.
-fn cached(
+pub fn cached(
     sh: &Shell,
     name: &str,
     contents: &str,
@@ -123,57 +127,18 @@ pub fn python_linters(sh: &Shell) -> Result<PathBuf> {
     Ok(virtual_environment(sh, "python-linters", LINTERS)?.join("bin"))
 }
 
-/// A Python with NVIDIA's own clients, and the folder with cuda.h and nvml.h.
+/// A Python with NVIDIA's own clients, and the folder with NVIDIA's headers and libraries.
 pub fn nvidia_python(sh: &Shell) -> Result<(PathBuf, PathBuf)> {
     let python = virtual_environment(sh, "python-nvidia", NVIDIA_PYTHON)?.join("bin/python");
     let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
     let packages = PathBuf::from(cmd!(sh, "{python} -c {script}").read()?);
-    Ok((python, packages.join("nvidia/cu13/include")))
-}
-
-/// Unpacks packages without installing them, so that no service starts and no driver is set up.
-/// apt gets lists of its own for the configured mirror, with the non-free parts added.
-fn unpack_packages(sh: &Shell, folder: &Path, candidates: &[&str]) -> Result<()> {
-    let release = sh.read_file("/etc/os-release")?;
-    let field = |name| release.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("");
-    let suite = field("VERSION_CODENAME=");
-    let parts = if field("ID=") == "ubuntu" { "main universe restricted" } else { "main non-free" };
-    let format = "$(RELEASE) $(REPO_URI)";
-    let targets = cmd!(sh, "apt-get indextargets --no-release-info --format {format}").read()?;
-    let mirror = targets
-        .lines()
-        .find_map(|line| line.strip_prefix(suite)?.strip_prefix(' '))
-        .with_context(|| format!("apt has no source for {suite}"))?;
-
-    let apt = sh.create_temp_dir()?;
-    let _inside = sh.push_dir(apt.path());
-    let keyring = format!("/usr/share/keyrings/{}-archive-keyring.gpg", field("ID="));
-    sh.write_file("sources.list", format!("deb [signed-by={keyring}] {mirror} {suite} {parts}\n"))?;
-    let options = [
-        format!("-oDir::Etc::SourceList={}/sources.list", apt.path().display()),
-        format!("-oDir::State::Lists={}", sh.create_dir("lists")?.display()),
-        format!("-oDir::Cache={}", sh.create_dir("cache")?.display()),
-        "-oDir::Etc::SourceParts=-".to_owned(),
-        "-oAPT::Sandbox::User=root".to_owned(),
-    ];
-    let options = &options;
-    cmd!(sh, "apt-get -qq {options...} update").quiet().run()?;
-    for package in candidates {
-        // Distributions split and name these differently; the caller checks for its files.
-        let _ =
-            cmd!(sh, "apt-get -qq {options...} download {package}").quiet().ignore_stderr().run();
-    }
-    for package in sh.read_dir(".")?.iter().filter(|path| path.extension() == Some("deb".as_ref()))
-    {
-        cmd!(sh, "dpkg-deb --extract {package} {folder}").quiet().run()?;
-    }
-    Ok(())
+    Ok((python, packages.join("nvidia")))
 }
 
 /// A folder with `prometheus` and `promtool`.
 pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
     let folder = cached(sh, "prometheus", "distribution", |folder| {
-        unpack_packages(sh, folder, &["prometheus", "promtool"])?;
+        Apt::new(sh)?.unpack_any(folder, &["prometheus", "promtool"])?;
         cmd!(sh, "{folder}/usr/bin/promtool --version").quiet().ignore_stdout().run()?;
         Ok(())
     })?;
@@ -184,7 +149,7 @@ pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
 pub fn nvml(sh: &Shell) -> Result<PathBuf> {
     const LINK: &str = "libnvidia-ml.so.1";
     let folder = cached(sh, "nvml", "distribution", |folder| {
-        unpack_packages(sh, folder, &["libnvidia-ml1", "libnvidia-compute-535"])?;
+        Apt::new(sh)?.unpack_any(folder, &["libnvidia-ml1", "libnvidia-compute-535"])?;
         let pattern = "libnvidia-ml.so.*";
         let found = cmd!(sh, "find {folder} -type f -name {pattern} -print -quit").read()?;
         anyhow::ensure!(!found.is_empty(), "this distribution does not package NVML");

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::Options;
+use crate::config::{self, Options};
 use crate::engine::{Engine, Limits};
 use crate::export::EventLog;
 use crate::pipeline::{self, Helpers};
@@ -56,21 +56,29 @@ async fn serve(options: Options) -> Result<probes::Handle> {
         listener.local_addr()?
     );
 
+    let variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+    for name in config::unknown_variables(variables) {
+        log::warn!("the variable {name:?} is no option, and is ignored");
+    }
+
     let hostname = (options.hostname.clone())
         .unwrap_or_else(|| text::label(rustix::system::uname().nodename().to_bytes()));
     let limits = Limits {
         processes: options.max_processes,
         workloads: options.max_workloads,
+        kernels: options.max_kernels,
+        custom_metrics: options.custom_metrics,
         process_retention: options.process_retention,
         device_interval: options.device_interval,
     };
     let (inbox, pipeline) = pipeline::new()?;
+    let probes = probes::start(options.clone(), inbox.clone())?;
     let helpers = Helpers {
+        gpu_work: probes.gpu_work(),
         identify: host::start_lookups(inbox.clone())?,
         locate: devices::start(&options, inbox.clone())?,
     };
     pipeline.start(Engine::new(hostname, limits, sys::monotonic_now()), helpers, event_log)?;
-    let probes = probes::start(options, inbox.clone())?;
 
     tokio::select! {
         never = server::serve(listener, inbox) => match never {},

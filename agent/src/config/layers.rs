@@ -10,7 +10,7 @@ use clap::error::ContextKind;
 use clap::{Arg, ArgAction, Args as _, Command, FromArgMatches as _};
 use toml::de::{DeTable, DeValue};
 
-use super::Options;
+use super::{CustomMetric, Options, custom};
 
 const DEFAULT_FILE: &str = "/etc/warpwatch/config.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -39,8 +39,12 @@ pub fn resolve(flags: &[OsString], variable: impl Fn(&str) -> Option<OsString>) 
     };
     let path = with(&from_environment)?.config;
     let path = path.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()));
-    let from_file = path.as_deref().map(file).transpose()?.unwrap_or_default();
-    with(&[from_file, from_environment].concat())
+    let (from_file, custom_metrics) = path.as_deref().map(file).transpose()?.unwrap_or_default();
+    // They are read once, and last as long as the agent.
+    Ok(Options {
+        custom_metrics: custom_metrics.leak(),
+        ..with(&[from_file, from_environment].concat())?
+    })
 }
 
 /// clap's message without its usage text.
@@ -77,11 +81,26 @@ fn checked(option: &Arg, values: Vec<OsString>) -> Result<Setting> {
     Ok((option.get_id().clone(), values))
 }
 
-/// Other `WARPWATCH_*` variables are ignored: Kubernetes sets some for a service of that name.
+fn variable_name(option: &Arg) -> String {
+    format!("WARPWATCH_{}", option.get_id().as_str().to_uppercase())
+}
+
+/// Those of `names` that look like misspelt options. They are not an error, because Kubernetes
+/// sets variables of its own for every service whose name starts with warpwatch.
+pub fn unknown_variables(names: impl Iterator<Item = String>) -> Vec<String> {
+    let known: Vec<_> = command().get_arguments().map(variable_name).collect();
+    let is_kubernetes = |name: &str| name.contains("_SERVICE_") || name.contains("_PORT");
+    names
+        .filter(|name| {
+            name.starts_with("WARPWATCH_") && !known.contains(name) && !is_kubernetes(name)
+        })
+        .collect()
+}
+
 fn environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Setting>> {
     let mut settings = Vec::new();
     for option in command().get_arguments() {
-        let name = format!("WARPWATCH_{}", option.get_id().as_str().to_uppercase());
+        let name = variable_name(option);
         let Some(value) = variable(&name).filter(|value| !value.is_empty()) else { continue };
         let values = if is_repeatable(option) {
             std::env::split_paths(&value).map(OsString::from).collect()
@@ -102,7 +121,7 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn file(path: &Path) -> Result<Vec<Setting>> {
+fn file(path: &Path) -> Result<(Vec<Setting>, Vec<CustomMetric>)> {
     let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
     let place = |offset: usize| {
         let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
@@ -114,7 +133,18 @@ fn file(path: &Path) -> Result<Vec<Setting>> {
     })?;
 
     let mut settings: Vec<Setting> = Vec::new();
+    let mut custom_metrics = Vec::new();
     for (key, value) in table.get_ref() {
+        if key.get_ref().replace('_', "-") == "custom-metric" {
+            ensure!(
+                custom_metrics.is_empty(),
+                "{}: custom-metric has two spellings",
+                place(key.span().start)
+            );
+            custom_metrics = custom::parse(value)
+                .map_err(|(span, why)| anyhow!("{}: {why}", place(span.start)))?;
+            continue;
+        }
         let place = place(key.span().start);
         let Some(setting) = entry(key.get_ref(), value.get_ref()).context(place.clone())? else {
             continue;
@@ -123,7 +153,7 @@ fn file(path: &Path) -> Result<Vec<Setting>> {
         ensure!(is_new, "{place}: {} is set twice, in two spellings", key.get_ref());
         settings.push(setting);
     }
-    Ok(settings)
+    Ok((settings, custom_metrics))
 }
 
 fn entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {

@@ -1,5 +1,6 @@
 //! The options of `warpwatch run`.
 
+mod custom;
 mod layers;
 mod values;
 
@@ -8,7 +9,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-pub use layers::{one_line, resolve};
+pub use custom::{CustomKind, CustomMetric};
+pub use layers::{one_line, resolve, unknown_variables};
 
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
 /// a variable, which beats the file.
@@ -51,9 +53,13 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "auto")]
     pub probes: ProbeMode,
 
-    /// Whether launches and copies take a return probe, for their result and duration
+    /// Which calls take a return probe; off spares launches and async copies, and none spares all
     #[arg(long, value_enum, default_value = "all")]
     pub results: Results,
+
+    /// How the driver's ioctls are traced; auto uses kprobes where it can
+    #[arg(long, value_enum, default_value = "auto")]
+    pub ioctls: IoctlMode,
 
     /// How probes are attached; auto uses multi-uprobe links where the kernel has them
     #[arg(long, value_enum, default_value = "auto")]
@@ -71,6 +77,10 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", default_value = "256", value_parser = values::limit)]
     pub max_workloads: usize,
 
+    /// Kernels in each workload with series of their own; the rest count as kernel="other"
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = values::limit)]
+    pub max_kernels: usize,
+
     /// How long an exited process's counters stay; keep it above the scrape interval
     #[arg(long, value_name = "TIME", default_value = "90s", value_parser = values::interval)]
     pub process_retention: Duration,
@@ -82,6 +92,10 @@ pub struct Options {
     /// How much to log
     #[arg(long, value_enum, default_value = "info")]
     pub log_level: LogLevel,
+
+    /// Only the file can define these.
+    #[arg(skip)]
+    pub custom_metrics: &'static [CustomMetric],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -94,6 +108,25 @@ pub enum ProbeMode {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Results {
     All,
+    Off,
+    None,
+}
+
+impl Results {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::Off => "off",
+            Self::None => "none",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum IoctlMode {
+    Auto,
+    Kprobe,
+    Tracepoint,
     Off,
 }
 

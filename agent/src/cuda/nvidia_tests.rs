@@ -9,20 +9,23 @@ use std::process::{Command, Stdio};
 
 use agent_common::cookie::{ABSENT, shape};
 use agent_common::event::{STREAM_PER_THREAD, direction};
-use agent_common::layout::{self, batch_op, launch_config, memory_type};
+use agent_common::layout::{self, batch_op, launch_config, memory_type, properties};
 use object::{Object as _, ObjectSymbol as _};
 use sim::Outside;
 
-use super::Api;
 use super::errors::NAMES;
 use super::symbols::TABLE;
+use super::{Api, Effect};
+use crate::config::Results;
+use crate::probes::Targets;
 
-/// Runs the C compiler on `source` after cuda.h, and returns its output.
+/// Runs the C compiler on `source` after NVIDIA's headers, and returns its output.
 fn compile(mode: &str, source: &str) -> String {
     let mut compiler = Command::new("cc")
-        .args([mode, "-D__CUDA_API_VERSION_INTERNAL", "-include", "cuda.h", "-I"])
+        .args([mode, "-D__CUDA_API_VERSION_INTERNAL", "-I"])
         .arg(Outside::Headers.path())
-        .args(["-x", "c", "-"])
+        .args(["-DNVJITLINK_NO_INLINE", "-include", "cuda.h", "-include", "nvrtc.h"])
+        .args(["-include", "nvJitLink.h", "-x", "c", "-"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -36,11 +39,49 @@ fn compile(mode: &str, source: &str) -> String {
 
 /// Each parameter's type and name, in lower case.
 fn parameters(header: &str, symbol: &str) -> Vec<String> {
-    let (_, rest) = header
-        .split_once(&format!(" {symbol}("))
-        .unwrap_or_else(|| panic!("cuda.h lacks {symbol}"));
+    let (_, rest) = [' ', '\n']
+        .iter()
+        .find_map(|before| header.split_once(&format!("{before}{symbol}(")))
+        .unwrap_or_else(|| panic!("the headers lack {symbol}"));
     let list = rest.split_once(')').unwrap().0;
-    list.split(',').map(|parameter| parameter.trim().to_lowercase()).collect()
+    list.split(',').map(|parameter| parameter.trim().to_lowercase().replace("* ", " *")).collect()
+}
+
+/// What each operand's parameter has to look like, for the meaning that the engine gives it.
+fn operand_types(api: &Api) -> [&'static str; 3] {
+    const NONE: &str = "no operand";
+    const ADDRESS: &str = "cudeviceptr |void *";
+    const SIZE: &str = "size_t bytesize|size_t size";
+    const HANDLE: &str = "cumemgenericallocationhandle ";
+    const CONTEXT: &str = "cucontext |cugreenctx ";
+    const DEVICE: &str = "cudevice dev";
+    const CODE: &str = "cumodule |culibrary ";
+    const PROGRAM: &str = "culinkstate |nvrtcprogram |nvjitlinkhandle ";
+    use Effect as E;
+    match api.effect {
+        E::None | E::DestroyContext => [CONTEXT, NONE, NONE],
+        E::Allocate | E::AllocateFromPool | E::Free | E::Unmap => [ADDRESS, SIZE, "cumemorypool "],
+        E::AllocatePitched => [ADDRESS, "size_t *ppitch", "size_t height"],
+        E::CreatePhysical => [HANDLE, SIZE, "cumemallocationprop *"],
+        E::RetainPhysical | E::ImportPhysical | E::ReleasePhysical => [HANDLE, NONE, NONE],
+        E::Map => [ADDRESS, SIZE, HANDLE],
+        E::CreatePool | E::FindPool | E::DestroyPool => {
+            ["cumemorypool ", DEVICE, "cumempoolprops *"]
+        }
+        E::Uuid => ["cuuuid *", NONE, DEVICE],
+        E::CreateContext | E::RetainPrimary => [CONTEXT, DEVICE, NONE],
+        E::ReleasePrimary | E::ResetPrimary => [DEVICE, NONE, NONE],
+        E::AliasContext => [CONTEXT, "cugreenctx ", NONE],
+        E::CreateStream => ["custream *", CONTEXT, NONE],
+        E::RecordEvent | E::WaitForEvent => ["cuevent ", NONE, NONE],
+        E::NameKernel => ["cufunction *|cukernel *", CODE, "char *name"],
+        E::AliasKernel => ["cufunction *", "cukernel ", NONE],
+        E::AliasModule | E::Unload => [CODE, "culibrary ", NONE],
+        E::NameProgram | E::AddToLink | E::Compile | E::EndCompilation => {
+            [PROGRAM, NONE, "char *name"]
+        }
+        E::OpenForeignMemory | E::DestroyStream | E::BeginCapture | E::EndCapture => [NONE; 3],
+    }
 }
 
 fn exports(library: Outside) -> BTreeSet<String> {
@@ -53,18 +94,30 @@ fn exports(library: Outside) -> BTreeSet<String> {
 #[test]
 #[ignore = "needs NVIDIA's files: run cargo xtask test"]
 fn the_table_and_the_real_exports_agree() {
-    let traced: BTreeSet<_> = Api::exports().map(|(name, _)| name).collect();
+    let (traced, compilers): (BTreeSet<_>, BTreeSet<_>) =
+        Api::exports(Results::All).map(|(name, _)| name).partition(|name| name.starts_with("cu"));
+    let exported = &exports(Outside::Nvrtc) | &exports(Outside::NvJitLink);
+    assert!(compilers.iter().all(|name| exported.contains(name) || name.starts_with("__")));
+    let mut versions = exported.iter().filter(|name| name.starts_with("__nvJitLinkComplete"));
+    assert!(versions.clone().count() > 1 && versions.all(|name| compilers.contains(name)));
+
     let newest = exports(Outside::Libcuda595);
     assert_eq!(traced.difference(&newest).collect::<Vec<_>>(), Vec::<&String>::new());
 
     let older = exports(Outside::Libcuda575);
-    let is_from_cuda_13 =
-        |name: &&String| name.contains("BatchAsync_v2") || name.contains("WithAttributes");
+    let is_from_cuda_13 = |name: &&String| {
+        ["BatchAsync_v2", "WithAttributes", "cuCtxSynchronize_v2"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
     assert!(traced.difference(&older).all(|name| is_from_cuda_13(&name)));
 
     for name in newest.union(&older) {
         let is_work =
-            ["cuLaunch", "cuGraphLaunch", "cuMemcpy"].iter().any(|family| name.starts_with(family));
+            ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemAlloc", "cuMemFree"]
+                .iter()
+                .any(|family| name.starts_with(family))
+                || name.contains("Synchronize");
         let has_32_bit_sizes = traced.contains(&format!("{name}_v2")) && !name.contains("Batch");
         let runs_on_the_host = name.starts_with("cuLaunchHostFunc");
         assert!(
@@ -82,10 +135,10 @@ fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
     {
         let file = File::open(library.path()).unwrap();
         let exported = exports(library);
-        let points = crate::probes::attach_points(&file).unwrap();
+        let points = Targets::new(Results::All, &[]).attach_points(&file, b"").unwrap();
         assert_eq!(
             points.len(),
-            Api::exports().filter(|(name, _)| exported.contains(name)).count()
+            Api::exports(Results::All).filter(|(name, _)| exported.contains(name)).count()
         );
         for point in points {
             let mut byte = [0];
@@ -98,10 +151,12 @@ fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
 #[test]
 #[ignore = "needs NVIDIA's files: run cargo xtask test"]
 fn argument_positions_match_cuda_h() {
-    let header = compile("-E", "");
-    for (name, cookie) in Api::exports() {
+    let header = compile("-E", "").replace(" (", "(");
+    for (name, cookie) in Api::exports(Results::All).filter(|(name, _)| !name.starts_with("__")) {
         let parameters = parameters(&header, &name);
-        let stream = parameters.iter().position(|parameter| parameter.starts_with("custream "));
+        let stream = parameters
+            .iter()
+            .position(|parameter| parameter.starts_with("custream ") && !parameter.contains('*'));
         assert_eq!(stream.map_or(ABSENT, |position| position as u8), cookie.stream, "{name}");
 
         let [first, second, third] = cookie.operands;
@@ -130,7 +185,14 @@ fn argument_positions_match_cuda_h() {
             shape::COPY_3D_BATCH => {
                 vec![(first, "cuda_memcpy3d_batch_op *"), (second, "size_t numops")]
             }
-            other => panic!("shape {other} is not checked"),
+            _ => {
+                let operands =
+                    cookie.operands.into_iter().zip(operand_types(Api::get(cookie.api).unwrap()));
+                let is_output = first != ABSENT && parameters[usize::from(first)].contains('*');
+                let takes_pointer = name.contains("Host") && cookie.shape == shape::VALUES;
+                assert_eq!(is_output && !takes_pointer, cookie.shape >= shape::OUTPUT, "{name}");
+                operands.collect()
+            }
         };
         for (position, choices) in expected.into_iter().filter(|(position, _)| *position != ABSENT)
         {
@@ -195,7 +257,18 @@ fn offsets_and_constants_match_cuda_h() {
         batch_op::EXTENT,
         8,
     );
+    for (name, allocation_type) in
+        [("CUmemAllocationProp", "type"), ("CUmemPoolProps", "allocType")]
+    {
+        fields(name, allocation_type, properties::ALLOCATION_TYPE, 4);
+        fields(name, "location.type location.id", properties::LOCATION, 4);
+    }
     let constants = [
+        ("CU_MEM_ALLOCATION_TYPE_MANAGED", properties::MANAGED.into()),
+        ("CU_MEM_LOCATION_TYPE_DEVICE", properties::ON_DEVICE.into()),
+        ("CU_MEM_LOCATION_TYPE_HOST", properties::ON_HOST[0].into()),
+        ("CU_MEM_LOCATION_TYPE_HOST_NUMA", properties::ON_HOST[1].into()),
+        ("CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT", properties::ON_HOST[2].into()),
         ("sizeof(CUDA_MEMCPY3D_BATCH_OP)", batch_op::SIZE),
         ("CU_MEMCPY_OPERAND_TYPE_POINTER", batch_op::POINTER.into()),
         ("CU_MEMORYTYPE_HOST", memory_type::HOST.into()),

@@ -8,5 +8,7 @@ mod reading;
 mod supervisor;
 
 pub use poller::{POLLER_COMMAND, serve_as_poller};
-pub use reading::{Gpu, Placement, Resident};
+#[cfg(test)]
+pub use reading::Resident;
+pub use reading::{Gpu, Placement};
 pub use supervisor::start;

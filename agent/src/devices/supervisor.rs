@@ -93,10 +93,17 @@ impl Supervisor {
             }
         };
         let placements = identify_residents(&mut gpus);
-        self.inbox.send(Input::Placements { polled_at, placements });
+        let unlisted = gpus
+            .iter()
+            .filter(|gpu| gpu.processes.is_none())
+            .filter_map(|gpu| gpu.uuid.clone())
+            .collect();
+        let status = summarize(&gpus);
         if question == Question::Everything {
-            let status = summarize(&gpus);
             self.inbox.send(Input::Gpus(gpus));
+        }
+        self.inbox.send(Input::Placements { polled_at, placements, unlisted });
+        if question == Question::Everything {
             self.reporter.report(status);
         }
     }

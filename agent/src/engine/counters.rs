@@ -1,53 +1,37 @@
 //! The counters that a process and a workload both have.
 
-use agent_common::event::{Call, direction};
-use agent_common::maps::{SpillKey, SpillTotals};
+use agent_common::event::direction;
 
-use crate::cuda::{Api, Operation};
+use super::charge::{Activity, Charge};
+use crate::cuda::{Api, MemoryKind};
 
 /// A process can make a library of its own return any code, so codes beyond these are `other`.
 const MAX_ERROR_KINDS: usize = 32;
 
-/// One call, or a number of like calls that were counted in the kernel.
-#[derive(Clone, Copy, Debug)]
-pub struct Calls {
-    pub api: &'static Api,
-    pub count: u64,
-    pub outcome: Option<i32>,
-    pub direction: u8,
-    pub bytes: u64,
-    pub incomplete: bool,
-}
-
-impl Calls {
-    #[inline]
-    pub fn one(call: &Call) -> Option<Self> {
-        Some(Self {
-            api: Api::get(call.api)?,
-            count: 1,
-            outcome: call.outcome(),
-            direction: call.direction,
-            bytes: call.copy().bytes,
-            incomplete: call.flags & Call::INCOMPLETE != 0,
-        })
-    }
-
-    pub fn spilled(key: &SpillKey, totals: &SpillTotals) -> Option<Self> {
-        let SpillKey { api, flags, direction, result, .. } = *key;
-        let like = Self::one(&Call { api, flags, direction, result, ..Call::default() })?;
-        Some(Self { count: totals.calls, bytes: totals.bytes, ..like })
-    }
-
-    #[inline]
-    fn error(&self) -> Option<i32> {
-        self.outcome.filter(|result| *result != 0)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Copies {
     pub calls: u64,
-    pub bytes: u64,
+    pub bytes: u128,
+    /// Of those that were seen to succeed, and that return only when the data has moved.
+    pub timed_bytes: u128,
+    pub timed_ns: u64,
+}
+
+/// Calls of one kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub calls: u64,
+    pub failures: u64,
+    pub duration_ns: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, charge: &Charge) {
+        self.calls += charge.count;
+        self.failures += charge.error().map_or(0, |_| charge.count);
+        self.duration_ns = self.duration_ns.saturating_add(charge.duration_ns);
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,29 +44,65 @@ pub struct Errors {
 
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
+    /// Without this, the process may be using a libcuda that is not traced.
+    pub has_driver_calls: bool,
     pub launches: u64,
     pub graph_launches: u64,
+    pub captured_launches: u64,
+    pub instantiations: u64,
     /// Indexed by [`direction`].
     pub copies: [Copies; direction::COUNT],
+    pub memsets: u64,
+    /// Indexed by [`MemoryKind`].
+    pub allocations: [Tally; MemoryKind::ALL.len()],
+    pub frees: u64,
+    pub waits: Tally,
+    pub ioctls: Tally,
     pub errors: Vec<Errors>,
 }
 
 impl Counters {
+    /// Whether [`Self::add`] would change anything.
+    #[inline]
+    pub fn are_changed_by(charge: &Charge) -> bool {
+        match charge.activity {
+            Activity::Load | Activity::Compile(_) | Activity::Custom(_) | Activity::Other => {
+                charge.api.is_some() && charge.error().is_some()
+            }
+            _ => true,
+        }
+    }
+
     #[inline(always)]
-    pub fn add(&mut self, calls: &Calls) {
-        match calls.api.operation {
-            Operation::Launch => self.launches += calls.count,
-            Operation::GraphLaunch => self.graph_launches += calls.count,
-            Operation::Copy => {
-                let copies = &mut self.copies[usize::from(calls.direction) % direction::COUNT];
-                copies.calls += calls.count;
-                if calls.error().is_none() {
-                    copies.bytes = copies.bytes.saturating_add(calls.bytes);
+    pub fn add(&mut self, charge: &Charge) {
+        match charge.activity {
+            Activity::Launch(_) => self.launches += charge.count,
+            Activity::GraphLaunch => self.graph_launches += charge.count,
+            Activity::Captured => self.captured_launches += charge.count,
+            Activity::Instantiate => self.instantiations += charge.count,
+            Activity::Copy { direction, blocks_until_done } => {
+                let copies = &mut self.copies[usize::from(direction) % direction::COUNT];
+                let bytes = charge.amount_done().map(u128::from);
+                copies.calls += charge.count;
+                copies.bytes += bytes.unwrap_or(0);
+                if let Some(bytes) = bytes.filter(|_| blocks_until_done && charge.result.is_some())
+                {
+                    copies.timed_bytes += bytes;
+                    copies.timed_ns = copies.timed_ns.saturating_add(charge.duration_ns);
                 }
             }
+            Activity::Memset => self.memsets += charge.count,
+            Activity::Allocate(kind) => self.allocations[kind as usize].add(charge),
+            Activity::Free => self.frees += charge.count,
+            Activity::Wait => self.waits.add(charge),
+            Activity::Ioctl(_) => self.ioctls.add(charge),
+            Activity::Load | Activity::Compile(_) | Activity::Custom(_) | Activity::Other => {}
         }
-        if let Some(code) = calls.error() {
-            self.add_errors(calls.api, Some(code), calls.count);
+        if let Some(api) = charge.api {
+            self.has_driver_calls = true;
+            if let Some(code) = charge.error() {
+                self.add_errors(api, Some(code), charge.count);
+            }
         }
     }
 
@@ -93,40 +113,5 @@ impl Counters {
             None if has_room => self.errors.push(Errors { api, code, count }),
             None => self.add_errors(api, None, count),
         }
-    }
-}
-
-/// Host-side durations.
-#[derive(Clone, Debug, Default)]
-pub struct Histogram {
-    /// Not cumulative. The last holds what is above every bound.
-    pub buckets: [u64; Self::BOUNDS_NS.len() + 1],
-    pub sum_ns: u64,
-}
-
-impl Histogram {
-    /// A launch takes a few microseconds; a synchronous copy can take seconds.
-    pub const BOUNDS_NS: [u64; 10] = [
-        2_500,
-        5_000,
-        10_000,
-        25_000,
-        100_000,
-        1_000_000,
-        10_000_000,
-        100_000_000,
-        1_000_000_000,
-        10_000_000_000,
-    ];
-
-    #[inline]
-    pub fn record(&mut self, duration_ns: u64) {
-        let bucket = Self::BOUNDS_NS.iter().take_while(|bound| duration_ns > **bound).count();
-        self.buckets[bucket] += 1;
-        self.sum_ns = self.sum_ns.saturating_add(duration_ns);
-    }
-
-    pub fn count(&self) -> u64 {
-        self.buckets.iter().sum()
     }
 }

@@ -1,48 +1,56 @@
-//! The latest NVML readings, and which GPU each process is on.
+//! The latest NVML readings, and which GPUs each process is listed on.
 
-use std::collections::BTreeMap;
+use std::fmt::Write as _;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Limits;
-use super::process::Process;
-use super::series::ProcessLabels;
-use super::snapshot::{Snapshot, Usage};
 use crate::devices::{Gpu, Placement};
 use crate::host::ListedId;
-use crate::text;
 
 /// Readings that have missed this many polls are no longer shown.
 const POLLS_UNTIL_STALE: u32 = 3;
 /// UUIDs are never forgotten. Counts on any further GPU are `unknown`.
 const MAX_UUIDS: usize = 256;
+/// Without NVML, only processes vouch for UUIDs, and they may not fill the table.
+const MAX_UNCONFIRMED_UUIDS: usize = 32;
 
 /// A GPU's UUID, as an index that is cheap to compare; `None` where the GPU is unknown.
 pub type GpuId = Option<u8>;
 
+/// What does not change about a GPU.
+pub struct Installed {
+    pub id: GpuId,
+    pub uuid: Arc<str>,
+    pub minor: Option<u32>,
+    pub pci_address: Option<String>,
+    pub model: Option<String>,
+}
+
 pub struct Devices {
-    limits: Limits,
+    lifetime: Duration,
     answering: bool,
     uuids: Vec<Arc<str>>,
-    readings: Vec<Gpu>,
+    /// As of the last poll that succeeded.
+    installed: Vec<Installed>,
+    pub readings: Vec<Gpu>,
     read_at: Duration,
-    /// `None` for a process on several GPUs.
-    placements: FxHashMap<ListedId, GpuId>,
-    placed_at: Duration,
+    listings: FxHashMap<ListedId, Vec<GpuId>>,
+    listed_at: Duration,
 }
 
 impl Devices {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(interval: Duration) -> Self {
         Self {
-            limits,
+            lifetime: interval * POLLS_UNTIL_STALE,
             answering: true,
             uuids: Vec::new(),
+            installed: Vec::new(),
             readings: Vec::new(),
             read_at: Duration::ZERO,
-            placements: FxHashMap::default(),
-            placed_at: Duration::ZERO,
+            listings: FxHashMap::default(),
+            listed_at: Duration::ZERO,
         }
     }
 
@@ -50,82 +58,104 @@ impl Devices {
         self.answering = answering;
         if !answering {
             self.readings.clear();
-            self.placements.clear();
+            self.listings.clear();
         }
     }
 
     pub fn set_readings(&mut self, readings: Vec<Gpu>, now: Duration) {
+        let installed = readings.iter().filter_map(|gpu| {
+            let uuid = gpu.uuid.as_deref()?;
+            let (pci_address, model) = (gpu.pci_address.clone(), gpu.model.clone());
+            Some(Installed {
+                id: self.intern(uuid, MAX_UUIDS),
+                uuid: uuid.into(),
+                minor: gpu.minor,
+                pci_address,
+                model,
+            })
+        });
+        self.installed = installed.collect();
         (self.readings, self.read_at) = (readings, now);
     }
 
-    pub fn set_placements(&mut self, placements: Vec<Placement>, polled_at: Duration) {
-        self.placed_at = polled_at;
-        self.placements.clear();
+    /// A GPU in `unlisted` did not give its list, so its processes are taken to be still there.
+    pub fn set_placements(
+        &mut self,
+        placements: Vec<Placement>,
+        unlisted: &[String],
+        polled_at: Duration,
+    ) {
+        self.listed_at = polled_at;
+        let unlisted: Vec<_> = unlisted.iter().map(|uuid| self.intern(uuid, MAX_UUIDS)).collect();
+        let before = std::mem::take(&mut self.listings);
         for Placement { process, uuid } in placements {
-            let gpu = uuid.and_then(|uuid| self.intern(&uuid));
-            let placed = self.placements.entry(process).or_insert(gpu);
-            if *placed != gpu {
-                *placed = None;
-            }
+            let gpu = uuid.and_then(|uuid| self.intern(&uuid, MAX_UUIDS));
+            let still_there =
+                before.get(&process).into_iter().flatten().filter(|gpu| unlisted.contains(gpu));
+            self.listings
+                .entry(process)
+                .or_insert_with(|| still_there.copied().collect())
+                .push(gpu);
         }
     }
 
-    fn intern(&mut self, uuid: &str) -> GpuId {
+    fn intern(&mut self, uuid: &str, limit: usize) -> GpuId {
         let known = self.uuids.iter().position(|known| **known == *uuid);
-        if known.is_none() && self.uuids.len() < MAX_UUIDS {
+        if known.is_none() && self.uuids.len() < limit {
             self.uuids.push(uuid.into());
             return u8::try_from(self.uuids.len() - 1).ok();
         }
         u8::try_from(known?).ok()
     }
 
+    /// The GPU with the UUID that the driver gave a process. NVML knows no MIG instance by it.
+    pub fn with_uuid(&mut self, bytes: [u8; 16]) -> GpuId {
+        let mut uuid = "GPU".to_owned();
+        for (index, byte) in bytes.iter().enumerate() {
+            let _ = write!(
+                uuid,
+                "{}{byte:02x}",
+                if matches!(index, 0 | 4 | 6 | 8 | 10) { "-" } else { "" }
+            );
+        }
+        self.intern(&uuid, if self.installed.is_empty() { MAX_UNCONFIRMED_UUIDS } else { 0 })
+    }
+
+    pub fn with_minor(&self, minor: u8) -> GpuId {
+        self.installed.iter().find(|gpu| gpu.minor == Some(minor.into()))?.id
+    }
+
     pub fn uuid(&self, gpu: GpuId) -> Option<Arc<str>> {
         self.uuids.get(usize::from(gpu?)).cloned()
     }
 
-    /// `None` if NVML does not list the process.
-    pub fn placement(&self, process: ListedId) -> Option<GpuId> {
-        self.placements.get(&process).copied()
+    pub fn installed(&self) -> &[Installed] {
+        &self.installed
     }
 
-    /// Whether a poll could still place a process that was first seen at this time.
-    pub fn may_yet_place(&self, first_seen: Duration) -> bool {
-        self.answering && self.placed_at < first_seen
+    pub fn listing(&self, process: ListedId) -> &[GpuId] {
+        self.listings.get(&process).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn lists_any_process(&self) -> bool {
+        !self.listings.is_empty()
+    }
+
+    pub fn was_polled_since(&self, time: Duration) -> bool {
+        self.listed_at >= time
+    }
+
+    /// Whether a poll that begins after this time is still to come.
+    pub fn will_be_polled_after(&self, time: Duration) -> bool {
+        self.answering && !self.was_polled_since(time)
     }
 
     pub fn expire(&mut self, now: Duration) {
-        let lifetime = self.limits.device_interval * POLLS_UNTIL_STALE;
-        if now.saturating_sub(self.read_at) > lifetime {
+        if now.saturating_sub(self.read_at) > self.lifetime {
             self.readings.clear();
         }
-        if now.saturating_sub(self.placed_at) > lifetime {
-            self.placements.clear();
+        if now.saturating_sub(self.listed_at) > self.lifetime {
+            self.listings.clear();
         }
-    }
-
-    /// A traced process lends its labels to its NVML figures, so that the two can be joined.
-    pub fn describe(&self, snapshot: &mut Snapshot, traced: &FxHashMap<ListedId, &Process>) {
-        let mut usage: BTreeMap<ProcessLabels, Usage> = BTreeMap::new();
-        for gpu in &self.readings {
-            let Some(uuid) = gpu.uuid.as_deref().map(Arc::<str>::from) else { continue };
-            for resident in gpu.processes.iter().flatten() {
-                let Some(info) = &resident.info else { continue };
-                let process = traced.get(&info.id);
-                if process.is_some_and(|process| process.exited_at.is_some()) {
-                    continue;
-                }
-                let comm = process.and_then(|process| process.comm).unwrap_or(info.comm);
-                let labels = if usage.len() < self.limits.processes {
-                    let workload = process.map_or(&info.workload, |process| &process.labels);
-                    let comm = text::label_until_nul(&comm);
-                    ProcessLabels::new(info.id.pid, comm, workload.clone(), Some(uuid.clone()))
-                } else {
-                    ProcessLabels::overflow(Arc::default(), Some(uuid.clone()))
-                };
-                usage.entry(labels).or_default().add(resident);
-            }
-        }
-        snapshot.gpus.clone_from(&self.readings);
-        snapshot.usage = usage.into_iter().collect();
     }
 }

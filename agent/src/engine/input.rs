@@ -7,7 +7,7 @@ use agent_common::maps::{self, SpillKey, SpillTotals};
 
 use super::Loss;
 use crate::devices::{Gpu, Placement};
-use crate::host::{ListedId, ProcessInfo};
+use crate::host::{ListedId, ProcessInfo, Visibility};
 use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
@@ -47,12 +47,14 @@ pub enum Input {
     /// Every live traced process. It makes up for lost exec and exit events.
     Census(Vec<maps::Process>),
     /// The answer to [`Request::Identify`]; `None` if the process is gone.
-    Identified(ProcessId, Option<ProcessInfo>),
+    Identified(ProcessId, Option<(ProcessInfo, Option<Visibility>)>),
     Gpus(Vec<Gpu>),
     /// Which processes NVML shows on which GPUs, in a poll that began at `polled_at`.
     Placements {
         polled_at: Duration,
         placements: Vec<Placement>,
+        /// The GPUs that did not give their list.
+        unlisted: Vec<String>,
     },
     Attachments(Attachments),
 }

@@ -8,17 +8,23 @@ pub enum Loss {
     LifecycleRingFull,
     ThreadMapFull,
     ArgumentsUnreadable,
+    DriverTableFull,
+    OperandsSpilled,
+    SpanUnmatched,
     Malformed,
 }
 
 impl Loss {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::SpillMapFull,
         Self::ProcessMapFull,
         Self::ProcessTableFull,
         Self::LifecycleRingFull,
         Self::ThreadMapFull,
         Self::ArgumentsUnreadable,
+        Self::DriverTableFull,
+        Self::OperandsSpilled,
+        Self::SpanUnmatched,
         Self::Malformed,
     ];
 
@@ -30,13 +36,23 @@ impl Loss {
             Self::LifecycleRingFull => "lifecycle_ring_full",
             Self::ThreadMapFull => "thread_map_full",
             Self::ArgumentsUnreadable => "arguments_unreadable",
+            Self::DriverTableFull => "driver_table_full",
+            Self::OperandsSpilled => "operands_spilled",
+            Self::SpanUnmatched => "entry_not_seen",
             Self::Malformed => "malformed",
         }
     }
 
     /// Whether the call itself was counted, and only a detail of it is missing.
     pub fn is_partial(self) -> bool {
-        matches!(self, Self::ProcessTableFull | Self::ThreadMapFull | Self::ArgumentsUnreadable)
+        matches!(
+            self,
+            Self::ProcessTableFull
+                | Self::ThreadMapFull
+                | Self::ArgumentsUnreadable
+                | Self::DriverTableFull
+                | Self::OperandsSpilled
+        )
     }
 }
 

@@ -1,9 +1,16 @@
 //! A state machine from events and a clock to snapshots. It does no I/O, so it is tested by
 //! replay, without root. What it needs looked up, it asks for with a [`Request`].
 
+mod calls;
+mod charge;
 mod counters;
 mod devices;
+mod driver;
+mod gauges;
+mod gpu_map;
+mod histogram;
 mod input;
+mod kernels;
 mod losses;
 mod process;
 mod series;
@@ -11,38 +18,45 @@ mod snapshot;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod tracker;
 mod workloads;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_common::event::Event;
-pub use counters::{Counters, Histogram};
+use agent_common::event::{Call, Event};
+pub use charge::Activity;
+pub use counters::{Copies, Counters, Tally};
+pub use gauges::{Allocated, Gauges};
+pub use histogram::Histogram;
 pub use input::{Input, ProcessId, Request};
 pub use losses::Loss;
 pub use series::ProcessLabels;
 pub use snapshot::Snapshot;
+pub use totals::{KernelCounts, Totals};
 
-use self::devices::Devices;
-use self::process::Work;
 use self::sources::Sources;
 use self::tracker::Tracker;
+use crate::config::CustomMetric;
 use crate::source::Source;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub processes: usize,
     pub workloads: usize,
+    /// Named kernels in each workload.
+    pub kernels: usize,
     pub process_retention: Duration,
     pub device_interval: Duration,
+    pub custom_metrics: &'static [CustomMetric],
 }
 
 pub struct Engine {
     hostname: Arc<str>,
-    now: Duration,
+    /// From the probes' clock to Unix time.
+    unix_offset: Duration,
     tracker: Tracker,
-    devices: Devices,
     sources: Sources,
     agent: snapshot::Agent,
 }
@@ -51,82 +65,102 @@ impl Engine {
     pub fn new(hostname: String, limits: Limits, now: Duration) -> Self {
         Self {
             hostname: hostname.into(),
-            now,
-            tracker: Tracker::new(limits),
-            devices: Devices::new(limits),
+            unix_offset: Duration::ZERO,
+            tracker: Tracker::new(limits, now),
             sources: Sources::new(now),
             agent: snapshot::Agent::default(),
         }
     }
 
-    /// Sets the time at which the next inputs arrive, on the probes' clock.
-    pub fn set_time(&mut self, now: Duration) {
-        self.now = now;
+    /// Sets the time at which the next inputs arrive, on the probes' clock and in Unix time.
+    pub fn set_time(&mut self, now: Duration, unix_now: Duration) {
+        self.tracker.books.now = now;
+        self.unix_offset = unix_now.saturating_sub(now);
     }
 
     /// Takes one event from the ring.
     #[inline]
     pub fn observe(&mut self, event: Event) {
         self.agent.events += 1;
-        match event {
-            Event::Call(call) => self.tracker.call(call, self.now, &self.devices),
-            Event::Start(start) => self.charge(start.origin.into(), Work::Start(start.comm)),
-            Event::Exec(exec) => self.charge(exec.origin.into(), Work::Exec(exec.comm)),
-            Event::Exit(exit) => self.tracker.exit(exit.origin.into(), self.now),
-        }
-    }
-
-    fn charge(&mut self, process: ProcessId, work: Work) {
-        self.tracker.charge(process, work, self.now, &self.devices);
+        let (call, name) = match event {
+            Event::Call(call) => (call, None),
+            Event::Named(call, name) => (call, Some(name)),
+            Event::Start(start) => return self.tracker.start(start.origin.into(), start.comm),
+            Event::Fork(fork) => return self.tracker.fork(fork.parent.into(), fork.origin.into()),
+            Event::Exec(exec) => return self.tracker.exec(exec.origin.into(), exec.comm),
+            Event::Exit(exit) => return self.tracker.exit(exit.origin.into()),
+        };
+        self.take_call(call, name);
     }
 
     pub fn apply(&mut self, input: Input) {
+        let (now, tracker) = (self.tracker.books.now, &mut self.tracker);
         match input {
             Input::Status(source, status) => {
                 if source == Source::Nvml {
-                    self.devices.set_answering(status.state.is_up());
+                    tracker.devices.set_answering(status.state.is_up());
                 }
-                self.sources.set(source, status, self.now);
+                self.sources.set(source, status, now);
             }
             Input::Spill(key, totals) => {
                 self.agent.spilled += totals.calls;
-                self.charge(key.process.into(), Work::Spill(key, totals));
+                self.take_spill(&key, &totals);
             }
-            Input::Lost(loss, count) => self.tracker.losses().add(loss, count),
-            Input::Census(live) => self.tracker.reconcile(&live, self.now, &self.devices),
-            Input::Identified(process, found) => self.tracker.identify(process, found, self.now),
-            Input::Gpus(gpus) => self.devices.set_readings(gpus, self.now),
-            Input::Placements { polled_at, placements } => {
-                self.devices.set_placements(placements, polled_at);
-                self.tracker.place(&self.devices);
+            Input::Lost(loss, count) => tracker.commons.losses.add(loss, count),
+            Input::Census(live) => tracker.reconcile(&live),
+            Input::Identified(process, found) => tracker.identify(process, found),
+            Input::Gpus(gpus) => tracker.devices.set_readings(gpus, now),
+            Input::Placements { polled_at, placements, unlisted } => {
+                tracker.devices.set_placements(placements, &unlisted, polled_at);
+                tracker.reconsider_all();
             }
-            Input::Attachments(attachments) => self.agent.attachments = Some(attachments),
+            Input::Attachments(attachments) => {
+                tracker.tracing_since_ns = attachments.since_boot.as_nanos() as u64;
+                self.agent.attachments = Some(attachments);
+            }
         }
     }
 
     /// Does what has become due.
     pub fn tick(&mut self) {
-        self.devices.expire(self.now);
-        self.tracker.tick(self.now, &self.devices);
+        self.tracker.tick();
     }
 
     pub fn take_requests(&mut self) -> Vec<Request> {
-        self.tracker.take_requests()
+        std::mem::take(&mut self.tracker.requests)
     }
 
     pub fn is_ready(&mut self) -> bool {
-        self.sources.all_tried(self.now)
+        self.sources.all_tried(self.tracker.books.now)
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = Snapshot {
+    pub fn has_gpu_work(&self) -> bool {
+        self.tracker.has_gpu_work()
+    }
+
+    /// `in_flight` is the calls that have not returned.
+    pub fn snapshot(&self, in_flight: &[Call]) -> Snapshot {
+        let books = &self.tracker.books;
+        let workloads = books.workloads.totals();
+        let own = books.series.iter().map(|(labels, counters)| (labels.clone(), counters.clone()));
+        let unlisted = workloads.iter().flat_map(|totals| {
+            totals.by_gpu.iter().filter_map(|on_gpu| {
+                let labels = ProcessLabels::overflow(totals.labels.clone(), on_gpu.uuid.clone());
+                Some((labels, on_gpu.unlisted.as_deref()?.clone()))
+            })
+        });
+        let mut processes: Vec<_> = own.chain(unlisted).collect();
+        processes.sort_by(|a, b| a.0.cmp(&b.0));
+        Snapshot {
             hostname: self.hostname.clone(),
             sources: self.sources.statuses(),
+            gpus: self.tracker.devices.readings.clone(),
+            gauges: gauges::collect(&self.tracker, self.agent.sees_returns().then_some(in_flight)),
+            processes,
+            workloads,
+            custom_metrics: books.limits.custom_metrics,
             agent: self.agent.clone(),
-            ..Snapshot::default()
-        };
-        self.tracker.describe(&mut snapshot);
-        self.devices.describe(&mut snapshot, &self.tracker.by_listed_id());
-        snapshot
+            losses: self.tracker.commons.losses.clone(),
+        }
     }
 }

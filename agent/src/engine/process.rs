@@ -3,40 +3,53 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_common::event::{Call, Comm};
-use agent_common::maps::{SpillKey, SpillTotals};
+use agent_common::event::Comm;
 
-use super::counters::Calls;
+use super::charge::{Activity, Charge, Ordinal};
 use super::devices::{Devices, GpuId};
-use super::losses::{Loss, Losses};
+use super::driver::Driver;
+use super::gpu_map::GpuMap;
 use super::series::{ProcessLabels, SeriesId, SeriesTable};
 use super::workloads::{WorkloadId, Workloads};
-use super::{Limits, ProcessId};
+use super::{Counters, Limits, ProcessId};
 use crate::host::Workload;
 use crate::text;
 
-/// What a process did, in the order that it did it.
-#[derive(Clone, Copy, Debug)]
+/// A storm of short processes may fill only three quarters of the series table, so that a job
+/// which outlives this still gets series of its own.
+const YOUTH: Duration = Duration::from_secs(3);
+
+/// What waits for a process's labels, in the order that it happened.
+#[derive(Clone, Debug)]
 pub enum Work {
-    Start(Comm),
-    Exec(Comm),
-    Call(Call),
-    Spill(SpillKey, SpillTotals),
+    /// With the name that it was made under, if that may not be the current one.
+    Charge(Charge, Option<Comm>),
+    Rename(Comm),
 }
 
 /// Where counts are kept.
 pub struct Books {
     pub limits: Limits,
+    pub now: Duration,
     pub series: SeriesTable,
     pub workloads: Workloads,
-    pub losses: Losses,
 }
 
-/// A new process's work, kept until its labels are known: a count never moves between series.
+/// Work that is kept until its labels are known: a count never moves between series.
 pub struct Hold {
     pub since: Duration,
-    pub identified: bool,
+    /// Only a poll of NVML that begins after this can end the wait.
+    pub poll_after: Duration,
     pub work: Vec<Work>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// A traced process's child that has not called yet.
+    Dormant,
+    /// Its workload is being looked up.
+    Unidentified,
+    Identified,
 }
 
 struct OpenSeries {
@@ -46,11 +59,17 @@ struct OpenSeries {
 }
 
 pub struct Process {
-    id: ProcessId,
+    pub id: ProcessId,
+    pub stage: Stage,
+    pub first_seen: Duration,
     pub comm: Option<Comm>,
     pub labels: Arc<Workload>,
     pub workload: WorkloadId,
-    pub gpu: GpuId,
+    pub driver: Driver,
+    pub gpus: GpuMap,
+    pub uses_cuda: bool,
+    /// In Unix time.
+    pub last_submissions: Vec<(Ordinal, Duration)>,
     pub hold: Option<Box<Hold>>,
     pub exited_at: Option<Duration>,
     series: Vec<OpenSeries>,
@@ -59,13 +78,18 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(id: ProcessId, gpu: GpuId) -> Self {
+    pub fn new(id: ProcessId, driver: Driver) -> Self {
         Self {
             id,
+            stage: Stage::Dormant,
+            first_seen: Duration::ZERO,
             comm: None,
             labels: Arc::default(),
             workload: WorkloadId::NONE,
-            gpu,
+            driver,
+            gpus: GpuMap::default(),
+            uses_cuda: false,
+            last_submissions: Vec::new(),
             hold: None,
             exited_at: None,
             series: Vec::new(),
@@ -73,42 +97,37 @@ impl Process {
         }
     }
 
-    #[inline]
-    pub fn call(&mut self, call: &Call, books: &mut Books, devices: &Devices) {
-        let Some(calls) = Calls::one(call) else { return books.losses.add(Loss::Malformed, 1) };
-        let series = match self.current {
-            Some((gpu, id)) if gpu == self.gpu => Some(id),
-            _ => self.open_series(self.comm, books, devices),
-        };
-        self.current = series.map(|id| (self.gpu, id));
-        self.count(&calls, call.outcome().map(|_| call.duration_ns), series, books, devices);
+    /// Exec leaves nothing of the old program's driver state.
+    pub fn replace_program(&mut self) {
+        (self.driver, self.gpus) = (Driver::default(), GpuMap::default());
+        self.last_submissions.clear();
+        self.uses_cuda = false;
     }
 
-    pub fn perform(&mut self, work: &Work, now: Duration, books: &mut Books, devices: &Devices) {
+    #[inline]
+    pub fn note_submission(&mut self, device: Ordinal, unix_time: Duration) {
+        match self.last_submissions.iter_mut().find(|(known, _)| *known == device) {
+            Some((_, last)) => *last = unix_time.max(*last),
+            None => self.last_submissions.push((device, unix_time)),
+        }
+    }
+
+    #[inline]
+    pub fn gpu(&self, device: Ordinal) -> GpuId {
+        self.gpus.gpu(device, &self.driver.contexts)
+    }
+
+    pub fn perform(&mut self, work: &Work, books: &mut Books, devices: &Devices) {
         match work {
-            Work::Call(call) => return self.call(call, books, devices),
-            Work::Spill(key, totals) => {
-                // The calls may date from before an exec, so they bring their own name.
-                let comm = Some(key.process.comm).filter(|_| key.process.root_pid != 0);
-                self.comm = self.comm.or(comm);
-                let series = self.open_series(comm.or(self.comm), books, devices);
-                match Calls::spilled(key, totals) {
-                    Some(calls) => self.count(&calls, None, series, books, devices),
-                    None => books.losses.add(Loss::Malformed, 1),
-                }
-            }
-            Work::Start(comm) => self.comm = self.comm.or(Some(*comm)),
-            Work::Exec(comm) => {
-                self.comm = Some(*comm);
-                let expires_at = now + books.limits.process_retention;
+            Work::Charge(charge, comm) => self.count(charge, comm.as_ref(), books, devices),
+            Work::Rename(comm) => {
+                (self.comm, self.current) = (Some(*comm), None);
                 let name = text::label_until_nul(comm);
-                let is_renamed = |series: &mut OpenSeries| comm_label(series.comm) != name;
-                for series in self.series.extract_if(.., is_renamed) {
-                    books.series.retire(series.id, expires_at);
+                for series in self.series.extract_if(.., |series| comm_label(series.comm) != name) {
+                    books.series.retire(series.id, books.now + books.limits.process_retention);
                 }
             }
         }
-        self.current = None;
     }
 
     pub fn retire_series(&mut self, since: Duration, books: &mut Books) {
@@ -119,26 +138,35 @@ impl Process {
     }
 
     #[inline(always)]
-    fn count(
+    pub fn count(
         &mut self,
-        calls: &Calls,
-        duration_ns: Option<u64>,
-        series: Option<SeriesId>,
+        charge: &Charge,
+        comm: Option<&Comm>,
         books: &mut Books,
         devices: &Devices,
     ) {
-        if calls.incomplete {
-            books.losses.add(Loss::ArgumentsUnreadable, calls.count);
-        }
-        let Some(totals) = books.workloads.totals(self.workload) else { return };
-        if let Some(duration_ns) = duration_ns {
-            totals.durations[calls.api.operation as usize].record(duration_ns);
-        }
-        let totals = totals.on_gpu(self.gpu, || devices.uuid(self.gpu));
-        totals.all.add(calls);
-        match series.and_then(|id| books.series.counters(id)) {
-            Some(own) => own.add(calls),
-            None => totals.unlisted.get_or_insert_default().add(calls),
+        let node =
+            if let Activity::Ioctl(command) = charge.activity { command.minor } else { None };
+        let gpu =
+            node.and_then(|minor| devices.with_minor(minor)).or_else(|| self.gpu(charge.device));
+        let has_counters = Counters::are_changed_by(charge);
+        let series = match self.current {
+            _ if !has_counters => None,
+            Some((last, id)) if last == gpu && comm.is_none() => Some(id),
+            _ => {
+                let id = self.open_series(comm.copied().or(self.comm), gpu, books, devices);
+                self.current = id.filter(|_| comm.is_none()).map(|id| (gpu, id));
+                id
+            }
+        };
+        let Some(workload) = books.workloads.get(self.workload) else { return };
+        workload.totals.measure(charge, gpu, devices, books.limits.custom_metrics);
+        if has_counters {
+            let totals = workload.totals.count(charge, gpu, &mut workload.kernels, devices);
+            match series.and_then(|id| books.series.counters(id)) {
+                Some(own) => own.add(charge),
+                None => totals.unlisted.get_or_insert_default().add(charge),
+            }
         }
     }
 
@@ -148,22 +176,26 @@ impl Process {
     fn open_series(
         &mut self,
         comm: Option<Comm>,
+        gpu: GpuId,
         books: &mut Books,
         devices: &Devices,
     ) -> Option<SeriesId> {
-        if let Some(open) =
-            self.series.iter().find(|open| open.gpu == self.gpu && open.comm == comm)
-        {
+        if let Some(open) = self.series.iter().find(|open| open.gpu == gpu && open.comm == comm) {
             return Some(open.id);
         }
-        if self.id.pid == 0 || books.series.len() >= books.limits.processes {
+        let limit = books.limits.processes;
+        let reserved =
+            if books.now.saturating_sub(self.first_seen) < YOUTH { limit / 4 } else { 0 };
+        if self.id.pid == 0 || books.series.len() + reserved >= limit {
             return None;
         }
-        let uuid = devices.uuid(self.gpu);
-        let labels = ProcessLabels::new(self.id.pid, comm_label(comm), self.labels.clone(), uuid);
-        let id = books.series.open(self.id, labels);
-        self.series.push(OpenSeries { comm, gpu: self.gpu, id });
+        let id = books.series.open(self.id, self.labels_with(comm, devices.uuid(gpu)));
+        self.series.push(OpenSeries { comm, gpu, id });
         Some(id)
+    }
+
+    pub fn labels_with(&self, comm: Option<Comm>, uuid: Option<Arc<str>>) -> ProcessLabels {
+        ProcessLabels::new(self.id.pid, comm_label(comm), self.labels.clone(), uuid)
     }
 }
 

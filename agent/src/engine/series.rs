@@ -55,14 +55,24 @@ impl SeriesTable {
         self.series.len()
     }
 
-    /// The owner's series with these labels, made or brought back from retirement.
-    pub fn open(&mut self, owner: ProcessId, mut labels: ProcessLabels) -> SeriesId {
-        while let Some(id) = self.by_labels.get(&labels) {
-            if let Some(series) = self.series.get_mut(id).filter(|series| series.owner == owner) {
-                series.expires_at = None;
-                return *id;
-            }
+    /// These labels, with the generation that keeps them apart from other owners' series.
+    pub fn labels_of(&self, owner: Option<ProcessId>, mut labels: ProcessLabels) -> ProcessLabels {
+        let owner_of =
+            |labels: &ProcessLabels| Some(self.series.get(self.by_labels.get(labels)?)?.owner);
+        while owner_of(&labels).is_some_and(|other| Some(other) != owner) {
             labels.generation += 1;
+        }
+        labels
+    }
+
+    /// The owner's series with these labels, made or brought back from retirement.
+    pub fn open(&mut self, owner: ProcessId, labels: ProcessLabels) -> SeriesId {
+        let labels = self.labels_of(Some(owner), labels);
+        if let Some((id, series)) =
+            self.by_labels.get(&labels).and_then(|id| Some((*id, self.series.get_mut(id)?)))
+        {
+            series.expires_at = None;
+            return id;
         }
         self.last_id += 1;
         let id = SeriesId(self.last_id);

@@ -3,22 +3,21 @@
 use std::sync::Arc;
 
 use super::losses::Losses;
-use super::workloads::Totals;
-use super::{Counters, ProcessLabels};
-use crate::devices::{Gpu, Resident};
+use super::{Counters, Gauges, ProcessLabels, Totals};
+use crate::config::CustomMetric;
+use crate::devices::Gpu;
 use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Snapshot {
     pub hostname: Arc<str>,
     pub sources: Vec<(Source, Status)>,
     pub gpus: Vec<Gpu>,
-    /// From NVML.
-    pub usage: Vec<(ProcessLabels, Usage)>,
-    /// From the probes.
+    pub gauges: Vec<(ProcessLabels, Gauges)>,
     pub processes: Vec<(ProcessLabels, Counters)>,
     pub workloads: Vec<Totals>,
+    pub custom_metrics: &'static [CustomMetric],
     pub agent: Agent,
     pub losses: Losses,
 }
@@ -31,19 +30,11 @@ pub struct Agent {
     pub event_log_dropped: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    pub memory_bytes: Option<u64>,
-    pub utilization: Option<f64>,
-}
-
-impl Usage {
-    pub(super) fn add(&mut self, resident: &Resident) {
-        if let Some(bytes) = resident.memory_bytes {
-            self.memory_bytes = Some(self.memory_bytes.unwrap_or(0).saturating_add(bytes));
-        }
-        if let Some(ratio) = resident.utilization {
-            *self.utilization.get_or_insert(0.0) += ratio;
-        }
+impl Agent {
+    /// Whether waits and allocations have return probes.
+    pub fn sees_returns(&self) -> bool {
+        self.attachments
+            .as_ref()
+            .is_some_and(|attachments| attachments.results != crate::config::Results::None)
     }
 }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use agent_common::event::Call;
+use agent_common::event::Comm;
 use agent_common::maps;
 use rustc_hash::FxHashMap;
 
 use super::devices::Devices;
-use super::losses::{Loss, Losses};
-use super::process::{Books, Hold, Process, Work};
-use super::series::{ProcessLabels, SeriesTable};
+use super::driver::{Commons, Driver};
+use super::process::{Books, Hold, Process, Stage, Work};
+use super::series::SeriesTable;
 use super::workloads::Workloads;
-use super::{Limits, ProcessId, Request, Snapshot};
-use crate::host::{ListedId, ProcessInfo};
+use super::{Limits, ProcessId, Request};
+use crate::host::{ProcessInfo, Visibility};
 
 /// Short enough that a call which returned 250 ms ago is in every scrape.
 const LONGEST_HOLD: Duration = Duration::from_millis(150);
@@ -25,165 +25,193 @@ const MAX_PROCESSES: usize = 2 * maps::MAX_PROCESSES;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Tracker {
-    processes: FxHashMap<ProcessId, Process>,
+    pub processes: FxHashMap<ProcessId, Box<Process>>,
+    pub books: Books,
+    pub commons: Commons,
+    pub devices: Devices,
+    pub requests: Vec<Request>,
+    /// Since boot. Earlier processes may have made calls that were not seen.
+    pub tracing_since_ns: u64,
     holding: Vec<ProcessId>,
     held_work: usize,
-    books: Books,
-    requests: Vec<Request>,
     swept_at: Duration,
 }
 
 impl Tracker {
-    pub fn new(limits: Limits) -> Self {
-        let books = Books {
-            limits,
-            series: SeriesTable::default(),
-            workloads: Workloads::new(limits.workloads),
-            losses: Losses::default(),
-        };
+    /// Takes what finds the table full.
+    pub const NAMELESS: ProcessId = ProcessId { pid: 0, start_ns: 0 };
+
+    pub fn new(limits: Limits, now: Duration) -> Self {
         Self {
             processes: FxHashMap::default(),
+            books: Books {
+                limits,
+                now,
+                series: SeriesTable::default(),
+                workloads: Workloads::new(limits),
+            },
+            commons: Commons::default(),
+            devices: Devices::new(limits.device_interval),
+            requests: Vec::new(),
+            tracing_since_ns: u64::MAX,
             holding: Vec::new(),
             held_work: 0,
-            books,
-            requests: Vec::new(),
-            swept_at: Duration::ZERO,
+            swept_at: now,
         }
     }
 
-    pub fn losses(&mut self) -> &mut Losses {
-        &mut self.books.losses
+    /// A thread is about to make its first call.
+    pub fn start(&mut self, id: ProcessId, comm: Comm) {
+        self.admit(id, Some(comm));
     }
 
-    /// The hot path.
-    #[inline]
-    pub fn call(&mut self, call: &Call, now: Duration, devices: &Devices) {
-        match self.processes.get_mut(&call.origin.into()) {
-            Some(process) if process.hold.is_none() => process.call(call, &mut self.books, devices),
-            _ => self.charge(call.origin.into(), Work::Call(*call), now, devices),
-        }
-    }
-
-    #[inline(never)]
-    pub fn charge(&mut self, id: ProcessId, work: Work, now: Duration, devices: &Devices) {
-        let Some(process) = self.processes.get_mut(&id) else {
-            return self.admit(id, work, now, devices);
-        };
-        match &mut process.hold {
-            None => process.perform(&work, now, &mut self.books, devices),
-            Some(hold) => {
-                hold.work.push(work);
-                self.held_work += 1;
-                if self.held_work >= MAX_HELD_WORK {
-                    self.release_holds(now, devices, |_, _| true);
-                }
-            }
-        }
-    }
-
+    /// Makes sure that a process which has called is in the table, and returns its key there.
     #[cold]
-    fn admit(&mut self, id: ProcessId, work: Work, now: Duration, devices: &Devices) {
-        if self.processes.len() >= MAX_PROCESSES {
-            self.books.losses.add(Loss::ProcessTableFull, 1);
-            let mut nameless = Process::new(ProcessId { pid: 0, ..id }, None);
-            return nameless.perform(&work, now, &mut self.books, devices);
-        }
-        let placement = devices.placement(id.listed());
-        let mut process = Process::new(id, placement.flatten());
-        // There is nothing to look up about a process in another pid namespace.
-        if id.pid != 0 {
-            process.hold = Some(Box::new(Hold { since: now, identified: false, work: Vec::new() }));
-            self.holding.push(id);
-            self.requests.push(Request::Identify(id));
-            if placement.is_none() && devices.may_yet_place(now) {
-                self.requests.push(Request::Locate);
+    pub fn admit(&mut self, id: ProcessId, comm: Option<Comm>) -> ProcessId {
+        let has_room = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&id);
+        let id = if has_room { id } else { Self::NAMELESS };
+        let driver =
+            if id.start_ns < self.tracing_since_ns { Driver::joined_late } else { Driver::default };
+        let process =
+            self.processes.entry(id).or_insert_with(|| Box::new(Process::new(id, driver())));
+        process.comm = process.comm.or(comm);
+        if process.stage == Stage::Dormant {
+            (process.stage, process.first_seen) = (Stage::Identified, self.books.now);
+            // There is nothing to look up about a process in another pid namespace.
+            if id.pid != 0 {
+                process.stage = Stage::Unidentified;
+                self.requests.push(Request::Identify(id));
+                self.reconsider(id, self.books.now);
             }
         }
-        self.processes.insert(id, process);
-        self.charge(id, work, now, devices);
+        id
     }
 
-    pub fn exit(&mut self, id: ProcessId, now: Duration) {
+    /// Weighs new evidence about a process's GPUs, and holds its work if an answer may be near.
+    pub fn reconsider(&mut self, id: ProcessId, poll_after: Duration) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        process.gpus.update(id.listed(), &mut process.driver.contexts, &mut self.devices);
+        let awaits_poll = id.pid != 0 && awaits_poll(process, poll_after, &self.devices);
+        if awaits_poll {
+            self.requests.push(Request::Locate);
+        }
+        if let Some(hold) = &mut process.hold {
+            hold.poll_after = hold.poll_after.max(poll_after);
+        } else if awaits_poll || process.stage == Stage::Unidentified {
+            process.hold =
+                Some(Box::new(Hold { since: self.books.now, poll_after, work: Vec::new() }));
+            self.holding.push(id);
+        }
+    }
+
+    pub fn reconsider_all(&mut self) {
+        for (id, process) in &mut self.processes {
+            process.gpus.update(id.listed(), &mut process.driver.contexts, &mut self.devices);
+        }
+    }
+
+    /// Does the work now, or when the process's hold ends.
+    pub fn submit(&mut self, id: ProcessId, work: Work) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let Some(hold) = &mut process.hold else {
+            return process.perform(&work, &mut self.books, &self.devices);
+        };
+        hold.work.push(work);
+        self.held_work += 1;
+        if self.held_work >= MAX_HELD_WORK {
+            self.release_holds(|_, _, _| true);
+        }
+    }
+
+    pub fn fork(&mut self, parent: ProcessId, child: ProcessId) {
+        if let Some(parent) =
+            self.processes.get(&parent).filter(|_| self.processes.len() < MAX_PROCESSES)
+        {
+            let driver = parent.driver.fork();
+            self.processes.entry(child).or_insert_with(|| Box::new(Process::new(child, driver)));
+        }
+    }
+
+    pub fn exec(&mut self, id: ProcessId, comm: Comm) {
+        let id = self.admit(id, None);
+        // What the old program did must not count under the new one's GPUs.
+        if self.processes.get(&id).is_some_and(|process| process.stage == Stage::Identified) {
+            self.release_holds(|process, _, _| process.id == id);
+        }
         if let Some(process) = self.processes.get_mut(&id) {
-            process.exited_at.get_or_insert(now);
+            process.replace_program();
+        }
+        self.submit(id, Work::Rename(comm));
+        if id.pid != 0 {
+            self.requests.push(Request::Identify(id));
+            self.reconsider(id, self.books.now);
+        }
+    }
+
+    pub fn exit(&mut self, id: ProcessId) {
+        match self.processes.get_mut(&id) {
+            // It may have run exec, and may come back as a new program.
+            Some(process) if process.stage == Stage::Dormant => drop(self.processes.remove(&id)),
+            Some(process) => process.exited_at = process.exited_at.or(Some(self.books.now)),
+            None => {}
         }
     }
 
     /// Ends the processes that the probes no longer list, and renames those that ran exec.
-    pub fn reconcile(&mut self, live: &[maps::Process], now: Duration, devices: &Devices) {
+    pub fn reconcile(&mut self, live: &[maps::Process]) {
         let names: FxHashMap<_, _> =
             live.iter().map(|live| (ProcessId::from(*live), live.comm)).collect();
-        let mut renamed = Vec::new();
-        for (id, process) in &mut self.processes {
-            match names.get(id) {
-                None => drop(process.exited_at.get_or_insert(now)),
-                Some(comm) if process.comm.is_some_and(|known| known != *comm) => {
-                    renamed.push((*id, *comm))
+        let known = self
+            .processes
+            .iter()
+            .map(|(id, process)| (*id, process.comm.filter(|_| process.hold.is_none())));
+        for (id, known_name) in known.collect::<Vec<_>>() {
+            match names.get(&id) {
+                None => self.exit(id),
+                Some(comm) if known_name.is_some_and(|known| known != *comm) => {
+                    self.exec(id, *comm)
                 }
                 Some(_) => {}
             }
         }
-        for (id, comm) in renamed {
-            self.charge(id, Work::Exec(comm), now, devices);
-        }
     }
 
-    pub fn identify(&mut self, id: ProcessId, found: Option<ProcessInfo>, now: Duration) {
+    pub fn identify(&mut self, id: ProcessId, found: Option<(ProcessInfo, Option<Visibility>)>) {
         let Some(process) = self.processes.get_mut(&id) else { return };
-        if let Some(hold) = &mut process.hold {
-            hold.identified = true;
-        }
-        let Some(info) = found else { return };
-        // The probes' name is the one at the first call, so it wins where there is one.
-        let has_name = |hold: &Hold| hold.work.iter().any(|work| !matches!(work, Work::Call(_)));
-        if !process.hold.as_deref().is_some_and(has_name) {
-            process.comm.get_or_insert(info.comm);
-        }
+        process.stage = Stage::Identified;
+        let Some((info, visibility)) = found else { return };
+        process.comm.get_or_insert(info.comm);
+        process.gpus.visibility = visibility;
+        process.gpus.update(id.listed(), &mut process.driver.contexts, &mut self.devices);
         if process.labels != info.workload {
             // Only an answer that came after the hold ended finds any series here.
-            process.retire_series(now, &mut self.books);
-            process.workload = self.books.workloads.open(&info.workload, now);
+            process.retire_series(self.books.now, &mut self.books);
+            process.workload = self.books.workloads.open(&info.workload, self.books.now);
             process.labels = info.workload;
         }
     }
 
-    /// A process that NVML no longer lists keeps its GPU. One on several has no known GPU.
-    pub fn place(&mut self, devices: &Devices) {
-        for (id, process) in &mut self.processes {
-            if let Some(gpu) = devices.placement(id.listed()) {
-                process.gpu = gpu;
-            }
-        }
-    }
-
-    pub fn tick(&mut self, now: Duration, devices: &Devices) {
-        self.release_holds(now, devices, |id, process| {
-            process.hold.as_ref().is_none_or(|hold| {
-                let awaits_gpu = devices.placement(id.listed()).is_none()
-                    && process.exited_at.is_none()
-                    && devices.may_yet_place(hold.since);
-                (hold.identified && !awaits_gpu) || now.saturating_sub(hold.since) >= LONGEST_HOLD
-            })
+    pub fn tick(&mut self) {
+        let now = self.books.now;
+        self.devices.expire(now);
+        self.release_holds(|process, hold, devices| {
+            (process.stage == Stage::Identified && !awaits_poll(process, hold.poll_after, devices))
+                || now.saturating_sub(hold.since) >= LONGEST_HOLD
         });
         if now.saturating_sub(self.swept_at) >= SWEEP_INTERVAL {
             self.sweep(now);
         }
     }
 
-    fn release_holds(
-        &mut self,
-        now: Duration,
-        devices: &Devices,
-        is_due: impl Fn(ProcessId, &Process) -> bool,
-    ) {
+    fn release_holds(&mut self, is_due: impl Fn(&Process, &Hold, &Devices) -> bool) {
         self.holding.retain(|id| {
             let Some(process) = self.processes.get_mut(id) else { return false };
-            if !is_due(*id, process) {
+            if process.hold.as_ref().is_some_and(|hold| !is_due(process, hold, &self.devices)) {
                 return true;
             }
             for work in process.hold.take().into_iter().flat_map(|hold| hold.work) {
                 self.held_work -= 1;
-                process.perform(&work, now, &mut self.books, devices);
+                process.perform(&work, &mut self.books, &self.devices);
             }
             false
         });
@@ -193,41 +221,27 @@ impl Tracker {
         self.swept_at = now;
         self.processes.retain(|_, process| {
             self.books.workloads.keep_alive(process.workload, now);
-            let ended =
-                process.exited_at.filter(|time| now.saturating_sub(*time) >= STRAGGLER_TIME);
-            if let Some(exited_at) = ended {
-                process.retire_series(exited_at, &mut self.books);
-            }
-            ended.is_none()
+            let is_over = |exit: &Duration| {
+                now.saturating_sub(*exit) >= STRAGGLER_TIME && process.hold.is_none()
+            };
+            let ended = process.exited_at.filter(is_over);
+            ended.inspect(|exited_at| process.retire_series(*exited_at, &mut self.books)).is_none()
         });
         self.books.series.expire(now);
-        self.books.workloads.expire(now);
+        self.books.workloads.sweep(now);
+        self.commons.names.drop_unused();
+        self.commons.entries =
+            self.processes.values().map(|process| process.driver.entries()).sum();
     }
 
-    pub fn take_requests(&mut self) -> Vec<Request> {
-        std::mem::take(&mut self.requests)
+    /// Whether any process is known to use a GPU.
+    pub fn has_gpu_work(&self) -> bool {
+        self.devices.lists_any_process() || self.processes.values().any(|process| process.uses_cuda)
     }
+}
 
-    /// The processes whose labels are settled.
-    pub fn by_listed_id(&self) -> FxHashMap<ListedId, &Process> {
-        let settled = self.processes.iter().filter(|(_, process)| process.hold.is_none());
-        settled.map(|(id, process)| (id.listed(), process)).collect()
-    }
-
-    pub fn describe(&self, snapshot: &mut Snapshot) {
-        snapshot.losses = self.books.losses.clone();
-        snapshot.workloads = self.books.workloads.iter().cloned().collect();
-        snapshot.workloads.sort_by(|a, b| a.labels.cmp(&b.labels));
-
-        let own =
-            self.books.series.iter().map(|(labels, counters)| (labels.clone(), counters.clone()));
-        let unlisted = snapshot.workloads.iter().flat_map(|totals| {
-            totals.by_gpu.iter().filter_map(|on_gpu| {
-                let labels = ProcessLabels::overflow(totals.labels.clone(), on_gpu.uuid.clone());
-                Some((labels, on_gpu.unlisted.as_deref()?.clone()))
-            })
-        });
-        snapshot.processes = own.chain(unlisted).collect();
-        snapshot.processes.sort_by(|a, b| a.0.cmp(&b.0));
-    }
+fn awaits_poll(process: &Process, poll_after: Duration, devices: &Devices) -> bool {
+    process.exited_at.is_none()
+        && devices.will_be_polled_after(poll_after)
+        && process.gpus.has_open_questions(&process.driver.contexts)
 }

@@ -1,4 +1,4 @@
-//! The workloads' totals, which do not depend on any process staying alive.
+//! The table of workloads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::devices::GpuId;
-use super::{Counters, Histogram};
-use crate::cuda::Operation;
+use super::Limits;
+use super::kernels::Places;
+use super::totals::Totals;
 use crate::host::Workload;
 
 /// How long a container's or a job's totals stay after its last process.
@@ -22,113 +22,91 @@ impl WorkloadId {
     pub const NONE: Self = Self(0);
     /// Workloads that found the table full.
     const OVERFLOW: Self = Self(1);
+    const PERMANENT: usize = 2;
 }
 
-#[derive(Clone, Debug)]
-pub struct GpuTotals {
-    pub gpu: GpuId,
-    pub uuid: Option<Arc<str>>,
-    pub all: Counters,
-    /// The share of `all` that is in no process's own series.
-    pub unlisted: Option<Box<Counters>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Totals {
-    pub labels: Arc<Workload>,
-    pub by_gpu: Vec<GpuTotals>,
-    /// Indexed by [`Operation`].
-    pub durations: [Histogram; Operation::ALL.len()],
+pub struct Entry {
+    pub totals: Totals,
+    pub kernels: Places,
     last_alive: Duration,
 }
 
-impl Totals {
-    fn new(labels: Arc<Workload>, now: Duration) -> Self {
-        Self { labels, by_gpu: Vec::new(), durations: Default::default(), last_alive: now }
-    }
-
-    #[inline]
-    pub fn on_gpu(
-        &mut self,
-        gpu: GpuId,
-        uuid: impl FnOnce() -> Option<Arc<str>>,
-    ) -> &mut GpuTotals {
-        let index = self.by_gpu.iter().position(|totals| totals.gpu == gpu).unwrap_or_else(|| {
-            self.by_gpu.push(GpuTotals {
-                gpu,
-                uuid: uuid(),
-                all: Counters::default(),
-                unlisted: None,
-            });
-            self.by_gpu.len() - 1
-        });
-        &mut self.by_gpu[index]
-    }
-}
-
 pub struct Workloads {
-    totals: FxHashMap<WorkloadId, Totals>,
+    limits: Limits,
+    entries: FxHashMap<WorkloadId, Box<Entry>>,
     by_labels: HashMap<Arc<Workload>, WorkloadId>,
-    last_id: u64,
-    /// Including the two permanent entries.
-    capacity: usize,
+    next_id: u64,
 }
 
 impl Workloads {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limits: Limits) -> Self {
+        let mut table =
+            Self { limits, entries: FxHashMap::default(), by_labels: HashMap::new(), next_id: 0 };
         let overflow = Workload { unit: Some("other".to_owned()), ..Workload::default() };
-        let permanent =
-            [(WorkloadId::NONE, Arc::default()), (WorkloadId::OVERFLOW, Arc::new(overflow))];
-        Self {
-            by_labels: permanent.iter().map(|(id, labels)| (labels.clone(), *id)).collect(),
-            capacity: limit + permanent.len(),
-            totals: permanent
-                .map(|(id, labels)| (id, Totals::new(labels, Duration::ZERO)))
-                .into_iter()
-                .collect(),
-            last_id: WorkloadId::OVERFLOW.0,
+        for labels in [Workload::default(), overflow] {
+            table.insert(Arc::new(labels), Duration::ZERO);
         }
+        table
     }
 
-    pub fn open(&mut self, labels: &Arc<Workload>, now: Duration) -> WorkloadId {
-        if let Some(id) = self.by_labels.get(labels).copied() {
-            self.keep_alive(id, now);
-            return id;
-        }
-        if self.totals.len() >= self.capacity {
-            return WorkloadId::OVERFLOW;
-        }
-        self.last_id += 1;
-        let id = WorkloadId(self.last_id);
+    fn insert(&mut self, labels: Arc<Workload>, last_alive: Duration) -> WorkloadId {
+        let id = WorkloadId(self.next_id);
+        self.next_id += 1;
         self.by_labels.insert(labels.clone(), id);
-        self.totals.insert(id, Totals::new(labels.clone(), now));
+        let totals = Totals::new(labels, self.limits.custom_metrics);
+        self.entries.insert(
+            id,
+            Box::new(Entry { totals, kernels: Places::new(self.limits.kernels), last_alive }),
+        );
         id
     }
 
+    fn len(&self) -> usize {
+        self.entries.len() - WorkloadId::PERMANENT
+    }
+
+    pub fn open(&mut self, labels: &Arc<Workload>, now: Duration) -> WorkloadId {
+        match self.by_labels.get(labels).copied() {
+            Some(id) => {
+                self.keep_alive(id, now);
+                id
+            }
+            None if self.len() >= self.limits.workloads => WorkloadId::OVERFLOW,
+            None => self.insert(labels.clone(), now),
+        }
+    }
+
     #[inline]
-    pub fn totals(&mut self, id: WorkloadId) -> Option<&mut Totals> {
-        self.totals.get_mut(&id)
+    pub fn get(&mut self, id: WorkloadId) -> Option<&mut Entry> {
+        self.entries.get_mut(&id).map(Box::as_mut)
     }
 
     pub fn keep_alive(&mut self, id: WorkloadId, now: Duration) {
-        if let Some(totals) = self.totals.get_mut(&id) {
-            totals.last_alive = now;
+        if let Some(entry) = self.get(id) {
+            entry.last_alive = now;
         }
     }
 
     /// A container or a job that has ended does not come back, but a unit may, so an idle unit
     /// keeps its totals until the table runs short of room.
-    pub fn expire(&mut self, now: Duration) {
-        let is_crowded = self.totals.len() > self.capacity * 3 / 4;
-        self.totals.retain(|id, totals| {
+    pub fn sweep(&mut self, now: Duration) {
+        let is_crowded = self.len() > self.limits.workloads * 3 / 4;
+        self.entries.retain(|id, entry| {
+            entry.kernels.end_round();
             matches!(*id, WorkloadId::NONE | WorkloadId::OVERFLOW)
-                || now.saturating_sub(totals.last_alive) < RETENTION
-                || (totals.labels.can_recur() && !is_crowded)
+                || now.saturating_sub(entry.last_alive) < RETENTION
+                || (entry.totals.labels.can_recur() && !is_crowded)
         });
-        self.by_labels.retain(|_, id| self.totals.contains_key(id));
+        self.by_labels.retain(|_, id| self.entries.contains_key(id));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Totals> {
-        self.totals.values().filter(|totals| !totals.by_gpu.is_empty())
+    pub fn totals(&self) -> Vec<Totals> {
+        let named = |entry: &Entry| Totals {
+            kernel_names: entry.kernels.names.clone(),
+            ..entry.totals.clone()
+        };
+        let mut totals: Vec<_> = self.entries.values().map(|entry| named(entry)).collect();
+        totals.sort_by(|a, b| a.labels.cmp(&b.labels));
+        totals
     }
 }

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use agent_common::event::{Call, Event, Lifecycle};
+use agent_common::ioctl::{self, Command};
 use anyhow::{Context as _, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::metrics::direction_name;
-use crate::cuda::{Api, Operation};
+use crate::cuda::{self, Api, Operation};
 use crate::text;
 
 /// A ring record, in words so that it stays aligned.
@@ -42,7 +43,16 @@ impl Line {
             (name, event.origin, event.time_ns, details)
         };
         let (name, origin, time_ns, details) = match event {
-            Event::Call(call) => ("call", call.origin, call.time_ns, call_details(call)),
+            Event::Call(call) => ("call", call.origin, call.time_ns, call_details(call, None)),
+            Event::Named(call, name) => {
+                ("call", call.origin, call.time_ns, call_details(call, Some(name)))
+            }
+            Event::Fork(event) => (
+                "fork",
+                event.origin,
+                event.time_ns,
+                serde_json::json!({ "parent": event.parent.pid }),
+            ),
             Event::Start(event) => lifecycle("start", event),
             Event::Exec(event) => lifecycle("exec", event),
             Event::Exit(event) => lifecycle("exit", event),
@@ -64,14 +74,26 @@ impl Line {
 }
 
 /// What is not known is left out.
-fn call_details(call: &Call) -> serde_json::Value {
+fn call_details(call: &Call, name: Option<&[u8]>) -> serde_json::Value {
     let mut details = serde_json::json!({});
-    let Some(api) = Api::get(call.api) else { return details };
-    details["api"] = api.symbol.into();
     if let Some(result) = call.outcome() {
         details["result"] = result.into();
         details["duration_ns"] = call.duration_ns.into();
     }
+    if call.context != 0 {
+        details["context"] = call.context.into();
+    }
+    if let Some(name) = name {
+        details["name"] = String::from_utf8_lossy(name).into();
+    }
+    let Some(api) = Api::get(call.api) else {
+        details["api"] = if call.api == ioctl::API { "ioctl" } else { "custom" }.into();
+        if call.api == ioctl::API {
+            details["command"] = cuda::ioctl_name(Command::from_bits(call.stream)).into();
+        }
+        return details;
+    };
+    details["api"] = api.symbol.into();
     if api.operation == Operation::Copy {
         details["direction"] = direction_name(call.direction).into();
     }
@@ -80,12 +102,12 @@ fn call_details(call: &Call) -> serde_json::Value {
     }
     details["stream"] = call.stream.into();
     let launch = call.launch();
-    if api.operation == Operation::Copy {
-        details["bytes"] = call.copy().bytes.into();
-    } else {
-        details["handle"] = launch.handle.into();
+    match api.operation {
+        Operation::Copy => details["bytes"] = call.copy().bytes.into(),
+        Operation::Launch | Operation::GraphLaunch => details["handle"] = launch.handle.into(),
+        _ => details["operands"] = call.args[..4].into(),
     }
-    if api.has_geometry() {
+    if call.flags & Call::GEOMETRY != 0 {
         details["grid"] = launch.grid.to_vec().into();
         details["block"] = launch.block.to_vec().into();
         details["shared_bytes"] = launch.shared_bytes.into();

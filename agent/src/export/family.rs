@@ -4,6 +4,8 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
 use crate::engine::Histogram;
 
+pub const NANOSECONDS: f64 = 1e9;
+
 #[derive(Clone, Default)]
 pub struct Labels(Vec<LabelPair>);
 
@@ -54,26 +56,28 @@ impl Page {
         });
     }
 
+    /// Leaves out empty ones. `unit` is how many of a histogram's numbers make one of the metric's.
     pub fn histogram<'a>(
         &mut self,
         name: &str,
         help: &str,
+        unit: f64,
         samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
     ) {
-        self.family(name, help, MetricType::HISTOGRAM, samples, |metric, durations| {
+        let samples = samples.into_iter().filter(|(_, values)| values.count() > 0);
+        self.family(name, help, MetricType::HISTOGRAM, samples, |metric, values| {
             let mut below = 0;
-            let buckets =
-                Histogram::BOUNDS_NS.iter().zip(durations.buckets).map(|(bound, count)| {
-                    below += count;
-                    let mut bucket = proto::Bucket::default();
-                    bucket.set_upper_bound(*bound as f64 / 1e9);
-                    bucket.set_cumulative_count(below);
-                    bucket
-                });
+            let buckets = values.bounds.iter().zip(&values.buckets).map(|(bound, count)| {
+                below += count;
+                let mut bucket = proto::Bucket::default();
+                bucket.set_upper_bound(*bound as f64 / unit);
+                bucket.set_cumulative_count(below);
+                bucket
+            });
             let mut histogram = proto::Histogram::default();
             histogram.set_bucket(buckets.collect());
-            histogram.set_sample_count(durations.count());
-            histogram.set_sample_sum(durations.sum_ns as f64 / 1e9);
+            histogram.set_sample_count(values.count());
+            histogram.set_sample_sum(values.sum as f64 / unit);
             metric.set_histogram(histogram);
         });
     }

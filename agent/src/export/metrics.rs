@@ -1,24 +1,19 @@
 //! The Prometheus page. docs/metrics.md describes every name here, and a test holds it to that.
 
-use std::collections::BTreeMap;
-
 use agent_common::event::direction;
 
 use super::family::{Labels, Page};
-use crate::cuda::{self, Operation};
+use super::{processes, workloads};
 use crate::devices::Gpu;
-use crate::engine::{Counters, Loss, ProcessLabels, Snapshot};
-use crate::host::Workload;
+use crate::engine::{Loss, Snapshot};
 
-const UNKNOWN: &str = "unknown";
-
-type Samples = Vec<(Labels, u64)>;
+pub const UNKNOWN: &str = "unknown";
 
 pub fn prometheus_text(snapshot: &Snapshot) -> prometheus::Result<String> {
     let mut page = Page::default();
     devices(&mut page, snapshot);
-    processes(&mut page, snapshot);
-    workloads(&mut page, snapshot);
+    processes::add(&mut page, snapshot);
+    workloads::add(&mut page, snapshot);
     agent(&mut page, snapshot);
     prometheus::TextEncoder::new().encode_to_string(&page.0)
 }
@@ -32,20 +27,6 @@ pub fn direction_name(code: u8) -> &'static str {
         direction::PEER => "peer",
         _ => UNKNOWN,
     }
-}
-
-fn with_workload(labels: Labels, workload: &Workload) -> Labels {
-    labels
-        .with_known("container", workload.container.as_ref())
-        .with_known("slurm_job", workload.slurm_job.as_ref())
-        .with_known("unit", workload.unit.as_ref())
-}
-
-fn process_labels(process: &ProcessLabels) -> Labels {
-    let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
-    with_workload(Labels::default().with("pid", pid).with("comm", &process.comm), &process.workload)
-        .with("uuid", process.uuid.as_deref().unwrap_or(UNKNOWN))
-        .with_known("generation", Some(process.generation).filter(|number| *number > 0))
 }
 
 fn devices(page: &mut Page, snapshot: &Snapshot) {
@@ -87,97 +68,6 @@ fn devices(page: &mut Page, snapshot: &Snapshot) {
     gauge("gpu_memory_total_bytes", "Device memory installed.", |gpu| {
         gpu.memory_total_bytes.map(|n| n as f64)
     });
-}
-
-fn processes(page: &mut Page, snapshot: &Snapshot) {
-    let usage = || snapshot.usage.iter().map(|(process, usage)| (process_labels(process), usage));
-    page.gauge(
-        "gpu_process_memory_used_bytes",
-        "Device memory that NVML charges to the process.",
-        usage().filter_map(|(labels, usage)| Some((labels, usage.memory_bytes? as f64))),
-    );
-    page.gauge(
-        "gpu_process_utilization_ratio",
-        "Share of time in which the process's kernels ran, from NVML.",
-        usage().filter_map(|(labels, usage)| Some((labels, usage.utilization?))),
-    );
-    let rows =
-        snapshot.processes.iter().map(|(process, counters)| (process_labels(process), counters));
-    call_counters(page, "gpu_process", &rows.collect::<Vec<_>>());
-}
-
-fn workloads(page: &mut Page, snapshot: &Snapshot) {
-    let (mut rows, mut durations) = (Vec::new(), Vec::new());
-    for totals in &snapshot.workloads {
-        let labels = with_workload(Labels::default(), &totals.labels);
-        for on_gpu in &totals.by_gpu {
-            let uuid = on_gpu.uuid.as_deref().unwrap_or(UNKNOWN);
-            rows.push((labels.clone().with("uuid", uuid), &on_gpu.all));
-        }
-        for (operation, histogram) in Operation::ALL.iter().zip(&totals.durations) {
-            if histogram.count() > 0 {
-                durations.push((labels.clone().with("operation", operation.name()), histogram));
-            }
-        }
-    }
-    call_counters(page, "gpu_workload", &rows);
-    page.histogram(
-        "gpu_workload_call_duration_seconds",
-        "Host-side time inside driver calls; not GPU time.",
-        durations,
-    );
-}
-
-/// The counters that processes and workloads share.
-fn call_counters(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)]) {
-    let mut counter = |name, help, samples: &dyn Fn(&Labels, &Counters) -> Samples| {
-        let samples = rows.iter().flat_map(|(labels, counters)| samples(labels, counters));
-        page.counter(
-            &format!("{prefix}_{name}"),
-            help,
-            samples.map(|(labels, n)| (labels, n as f64)),
-        );
-    };
-    counter(
-        "kernel_launches_total",
-        "Kernel launch calls, failed ones included.",
-        &|labels, counters| vec![(labels.clone(), counters.launches)],
-    );
-    counter(
-        "graph_launches_total",
-        "Graph replays; each runs many kernels.",
-        &|labels, counters| vec![(labels.clone(), counters.graph_launches)],
-    );
-    let copies = |labels: &Labels, counters: &Counters, in_bytes: bool| {
-        let seen = (0..).zip(&counters.copies).filter(|(_, copies)| copies.calls > 0);
-        seen.map(|(code, copies)| {
-            let value = if in_bytes { copies.bytes } else { copies.calls };
-            (labels.clone().with("direction", direction_name(code)), value)
-        })
-        .collect()
-    };
-    counter("memcpy_total", "Copy calls, failed ones included.", &|labels, counters| {
-        copies(labels, counters, false)
-    });
-    counter(
-        "memcpy_bytes_total",
-        "Bytes in copies not known to have failed.",
-        &|labels, counters| copies(labels, counters, true),
-    );
-    counter("api_errors_total", "Driver calls seen to return an error.", &errors);
-}
-
-/// Versions of one call share its name, so their counts are merged.
-fn errors(labels: &Labels, counters: &Counters) -> Samples {
-    let mut merged: BTreeMap<_, u64> = BTreeMap::new();
-    for errors in &counters.errors {
-        *merged.entry((errors.api.name(), errors.code)).or_default() += errors.count;
-    }
-    let sample = |((api, code), count): ((_, Option<i32>), _)| {
-        let error = code.map_or_else(|| "other".to_owned(), cuda::error_name);
-        (labels.clone().with("api", api).with("error", error), count)
-    };
-    merged.into_iter().map(sample).collect()
 }
 
 fn agent(page: &mut Page, snapshot: &Snapshot) {
@@ -235,8 +125,10 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
     );
 
     let Some(attachments) = &agent.attachments else { return };
-    let mode =
-        Labels::default().with("links", attachments.links).with("results", attachments.results);
+    let mode = Labels::default()
+        .with("links", attachments.links)
+        .with("results", attachments.results.name())
+        .with_known("ioctls", attachments.ioctls);
     page.gauge(
         "warpwatch_probes_info",
         "Always 1; the labels say how the probes are attached.",

@@ -1,9 +1,12 @@
 //! The agent's outputs.
 
+mod counters;
 pub mod event_log;
 mod family;
 mod health;
 mod metrics;
+mod processes;
+mod workloads;
 
 pub use event_log::EventLog;
 pub use health::health_json;

@@ -54,12 +54,12 @@ pub fn find_library(host_root: &Path, name: &str) -> Vec<PathBuf> {
 }
 
 /// A folder inside which absolute links resolve as they would for a process rooted there.
-struct Root(OwnedFd);
+pub(super) struct Root(OwnedFd);
 
 impl Root {
     const FLAGS: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-    fn open(path: &Path) -> Option<Self> {
+    pub(super) fn open(path: &Path) -> Option<Self> {
         rustix::fs::open(path, Self::FLAGS, Mode::empty()).ok().map(Self)
     }
 
@@ -75,7 +75,11 @@ impl Root {
         }
     }
 
-    fn inner(&self, path: &str) -> Option<Self> {
+    pub(super) fn entries(&self) -> std::io::Result<std::fs::ReadDir> {
+        sys::descriptor_path(&self.0).read_dir()
+    }
+
+    pub(super) fn inner(&self, path: &str) -> Option<Self> {
         self.resolve(Path::new(path)).map(Self)
     }
 

@@ -11,7 +11,7 @@ use procfs::process::{MMPermissions, MemoryMaps, Process};
 
 /// A process may have a million mappings, each with a long path. The rest are not read.
 const MAX_MAPS_BYTES: u64 = 64 << 20;
-/// No real program maps more copies of one library.
+/// No real program maps more libraries that are traced.
 const MAX_MATCHES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,22 +20,14 @@ pub struct Mapping {
     task: i32,
     range: (u64, u64),
     /// As the process sees it. It is the process's own text, and is never opened.
-    path: Vec<u8>,
+    pub path: Vec<u8>,
 }
 
 impl Mapping {
-    /// Leads to the very file that is mapped, whatever has become of its name, and without
-    /// following any link in the process's own root.
+    /// Leads to the mapped file whatever has become of its name, and without following any link
+    /// in the process's own root. On an overlay, it leads to the copy once there is one.
     pub fn link(&self) -> PathBuf {
         format!("/proc/{}/map_files/{:x}-{:x}", self.task, self.range.0, self.range.1).into()
-    }
-
-    pub fn is_named(&self, test: fn(&[u8]) -> bool) -> bool {
-        test(&self.path)
-    }
-
-    pub fn shown_path(&self) -> String {
-        crate::text::label(&self.path)
     }
 
     pub fn is_still_of(&self, inode: u64) -> bool {

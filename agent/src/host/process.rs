@@ -8,7 +8,7 @@ use std::time::Duration;
 use agent_common::event::Comm;
 use procfs::process::Process;
 
-use super::Workload;
+use super::{Visibility, Workload};
 use crate::engine::{Input, ProcessId};
 use crate::pipeline::Inbox;
 
@@ -63,9 +63,10 @@ pub fn start_lookups(inbox: Inbox) -> io::Result<SyncSender<ProcessId>> {
     let (requests, queue) = sync_channel::<ProcessId>(QUEUE_CAPACITY);
     std::thread::Builder::new().name("lookups".into()).spawn(move || {
         for id in queue {
-            // Whoever has the pid now may be a bystander.
+            let visibility = Visibility::read(id.pid);
+            // Whoever has the pid now may be a bystander. If it is not, it was not a moment ago.
             let found = ProcessInfo::read(id.pid).filter(|info| info.id == id.listed());
-            inbox.send(Input::Identified(id, found));
+            inbox.send(Input::Identified(id, found.map(|info| (info, visibility))));
         }
     })?;
     Ok(requests)

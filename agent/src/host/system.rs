@@ -3,6 +3,8 @@
 use std::os::unix::fs::MetadataExt as _;
 use std::{fs, io};
 
+use procfs::Current as _;
+
 /// `x86_64`, `aarch64` and so on.
 pub fn machine() -> String {
     // The file came with Linux 6.1.
@@ -17,6 +19,23 @@ pub fn perf_event_paranoid() -> Option<i32> {
 /// The inode number that names the agent's pid namespace.
 pub fn pid_namespace() -> io::Result<u32> {
     Ok(fs::metadata("/proc/self/ns/pid")?.ino() as u32)
+}
+
+pub fn has_kprobes() -> bool {
+    fs::exists("/sys/bus/event_source/devices/kprobe").unwrap_or(false)
+}
+
+/// A number that differs for each load of a kernel module; `None` until it has loaded.
+pub fn module_instance(name: &str) -> Option<u64> {
+    let state = format!("/sys/module/{name}/initstate");
+    fs::read_to_string(&state).ok().filter(|state| state.trim() == "live")?;
+    Some(fs::metadata(state).ok()?.ino())
+}
+
+/// The major number of a character device driver.
+pub fn device_major(name: &str) -> Option<u32> {
+    let devices = procfs::Devices::current().ok()?.char_devices;
+    devices.iter().find(|device| device.name == name).map(|device| device.major)
 }
 
 pub fn online_cpus() -> io::Result<Vec<usize>> {

@@ -1,55 +1,35 @@
-//! Decides which files to trace: the named ones, or else the host's libcuda and every other copy
-//! that a process maps.
+//! Decides which files to trace: the named ones, or else the host's libcuda and every other wanted
+//! library that a process maps.
 
 use std::io::ErrorKind;
-use std::os::fd::AsFd as _;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt as _;
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::Attachments;
 use super::explain::explain;
-use super::libraries::{Libraries, UNUSABLE, open_regular};
+use super::libraries::{BUSY, Libraries, UNUSABLE};
+use super::library_file::open_regular;
+use super::links::Linker;
 use super::mapping_events::MappingEvents;
-use super::objects::Diagnostics;
 use super::same_file::Stamp;
-use super::startup::Started;
-use crate::config::Options;
-use crate::engine::Input;
-use crate::pipeline::{Inbox, Reporter};
+use super::targets::Targets;
+use crate::config::{Options, Results};
 use crate::source::{State, Status};
-use crate::sys::{self, Bell};
 use crate::{host, text};
 
 const HOST_LIBRARY: &str = "libcuda.so.1";
-/// How often the host's files are looked at, and the shortest time between scans of /proc.
-const ROUND: Duration = Duration::from_secs(1);
 /// A job that starts again at once is then seen from its first call.
 const RELEASE_AFTER: Duration = Duration::from_secs(2);
-/// Bounds the wake-ups on a host that starts thousands of programs a second.
-const SHORTEST_TURN: Duration = Duration::from_millis(5);
-
-/// `libcuda.so.1`, `libcuda.so.595.45.04` or `libcuda-1a2b.so.1`, but not `libcudart.so.12`.
-fn is_libcuda(path: &[u8]) -> bool {
-    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    let name = name.strip_prefix(b"memfd:").unwrap_or(name);
-    name.strip_prefix(b"libcuda")
-        .is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_alphabetic))
-}
 
 pub struct Discovery {
-    options: Options,
-    libraries: Libraries,
-    diagnostics: Diagnostics,
+    named: Vec<PathBuf>,
+    host_root: PathBuf,
+    pub libraries: Libraries,
     events: Option<MappingEvents>,
     scan_due: bool,
-    inbox: Inbox,
-    probes: Reporter,
-    discovery: Reporter,
-    told: Attachments,
-    caveat: Option<Status>,
     /// Why a named or host library is not traced.
-    pin_failure: Option<Status>,
+    pub pin_failure: Option<Status>,
     /// Why mapping events cannot be had.
     events_failure: Option<Status>,
     /// Why a mapped copy is not traced, as of the last scan and since.
@@ -57,24 +37,23 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn new(
-        options: Options,
-        started: Started,
-        inbox: Inbox,
-        probes: Reporter,
-        discovery: Reporter,
-    ) -> Self {
+    pub fn new(options: &Options, results: Results) -> Self {
+        for metric in options
+            .custom_metrics
+            .iter()
+            .filter(|metric| metric.path().is_none() && !options.libcuda.is_empty())
+        {
+            log::warn!(
+                "with --libcuda nothing is discovered, so custom metric {} needs its library named too",
+                metric.name
+            );
+        }
         Self {
-            options,
-            libraries: Libraries::new(started.linker, started.return_probes),
-            diagnostics: started.diagnostics,
+            named: options.libcuda.clone(),
+            host_root: options.host_root.clone(),
+            libraries: Libraries::new(Targets::new(results, options.custom_metrics)),
             events: None,
             scan_due: false,
-            inbox,
-            probes,
-            discovery,
-            told: Attachments::default(),
-            caveat: started.caveat,
             pin_failure: None,
             events_failure: None,
             copy_failure: None,
@@ -82,35 +61,32 @@ impl Discovery {
     }
 
     fn discovers(&self) -> bool {
-        self.options.libcuda.is_empty()
+        self.named.is_empty()
     }
 
-    pub fn run(mut self, stop: &Bell) {
-        let mut next_round = Instant::now();
-        while !stop.was_rung() {
-            self.scan_due |= self.libraries.release_changed() && self.discovers();
-            if let Some(events) = &mut self.events {
-                let news = events.read(is_libcuda);
-                self.scan_due |= news.some_were_lost;
-                news.pids.into_iter().for_each(|pid| self.examine(pid));
-            }
-            if Instant::now() >= next_round {
-                self.round();
-                next_round = Instant::now() + ROUND;
-            }
-            self.report();
+    /// These become readable when there is something for [`Self::turn`] to do.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.events.iter().flat_map(MappingEvents::descriptors)
+    }
 
-            let events = self.events.iter().flat_map(MappingEvents::descriptors);
-            let descriptors = events.chain(self.libraries.write_alarm()).chain([stop.as_fd()]);
-            let asleep = Instant::now();
-            sys::wait_readable(descriptors, next_round.saturating_duration_since(asleep));
-            std::thread::sleep(SHORTEST_TURN.saturating_sub(asleep.elapsed()));
+    /// In a round, which comes about once a second, it also looks at files and scans if need be.
+    pub fn turn(&mut self, linker: &mut Linker, is_round: bool, progress: &dyn Fn()) {
+        let news = self
+            .events
+            .as_mut()
+            .map(|events| events.read(|path| self.libraries.targets.has_wanted_name(path)));
+        let news = news.unwrap_or_default();
+        if is_round || !news.pids.is_empty() {
+            self.scan_due |= self.libraries.release_changing() && self.discovers();
         }
-        self.libraries.release_all();
+        self.scan_due |= news.some_were_lost;
+        news.pids.into_iter().for_each(|pid| self.examine(linker, pid, progress));
+        if is_round {
+            self.round(linker, progress);
+        }
     }
 
-    fn round(&mut self) {
-        self.diagnostics.write_to_log();
+    fn round(&mut self, linker: &mut Linker, progress: &dyn Fn()) {
         // Events first and the scan after, so that no mapping falls between the two.
         if self.discovers() && !self.events.as_ref().is_some_and(MappingEvents::covers_every_cpu) {
             let opened = MappingEvents::open();
@@ -124,7 +100,7 @@ impl Discovery {
             self.events = opened.ok();
             self.scan_due = true;
         }
-        self.pin();
+        self.pin(linker, progress);
 
         // A forked child has the library without having mapped it, so only a scan can show that
         // there is no user left.
@@ -133,9 +109,9 @@ impl Discovery {
         let release_due = longest_unused.is_some_and(|time| time >= RELEASE_AFTER);
         if std::mem::take(&mut self.scan_due) || release_due {
             self.copy_failure = None;
-            host::all_pids().for_each(|pid| self.examine(pid));
+            host::all_pids().for_each(|pid| self.examine(linker, pid, progress));
         }
-        let made_room = self.libraries.release("its last user has gone", |library| {
+        let made_room = self.libraries.release("its last user has gone", |library, _| {
             release_due && library.unused_for() >= RELEASE_AFTER
         });
         self.scan_due |= made_room && self.copy_failure.is_some();
@@ -143,42 +119,51 @@ impl Discovery {
 
     /// Attaches to whatever the named or the host's paths lead to now. A file that was replaced
     /// stays attached for as long as it has users.
-    fn pin(&mut self) {
-        let paths = match self.options.libcuda.as_slice() {
-            [] => host::find_library(&self.options.host_root, HOST_LIBRARY),
-            named => named.to_vec(),
+    fn pin(&mut self, linker: &mut Linker, progress: &dyn Fn()) {
+        let found = if self.discovers() {
+            host::find_library(&self.host_root, HOST_LIBRARY)
+        } else {
+            Vec::new()
         };
+        let named = self
+            .named
+            .iter()
+            .cloned()
+            .chain(self.libraries.targets.named_paths().map(Path::to_owned));
+        let paths: Vec<_> = found
+            .into_iter()
+            .map(|path| (path, false))
+            .chain(named.map(|path| (path, true)))
+            .collect();
         self.libraries.attached.iter_mut().for_each(|library| library.pinned = false);
         self.pin_failure = None;
-        for path in paths {
-            let failure = self.pin_one(&path).err();
+        for (path, is_named) in paths {
             // Beside the real driver, a host may have a 32-bit one under the same name.
-            let matters = |why: &Status| !self.discovers() || why.reason != UNUSABLE;
-            self.pin_failure = self.pin_failure.clone().or(failure.filter(matters));
-            self.show_progress();
+            let failure =
+                self.pin_one(linker, &path).err().filter(|why| is_named || why.reason != UNUSABLE);
+            self.pin_failure = self.pin_failure.take().or(failure);
+            progress();
         }
     }
 
-    fn pin_one(&mut self, path: &Path) -> Result<(), Status> {
-        let name = text::label(path.as_os_str().as_bytes());
+    fn pin_one(&mut self, linker: &mut Linker, path: &Path) -> Result<(), Status> {
+        let bytes = path.as_os_str().as_bytes();
         let file = open_regular(path).map_err(|error| {
             Status::failed(
                 "library_not_found",
-                format!("cannot open {name}: {error}; waiting for it"),
+                format!("cannot open {}: {error}; waiting for it", text::label(bytes)),
             )
         })?;
-        self.libraries.trace(file, &name, true).map(drop)
+        self.libraries.trace(linker, file, bytes, true).map(drop)
     }
 
-    fn show_progress(&self) {
-        self.probes.progress();
-        self.discovery.progress();
-    }
-
-    /// Notes the process as a user of each libcuda that it has mapped, attaching where needed.
-    fn examine(&mut self, pid: i32) {
+    /// Notes the process as a user of each wanted library that it has mapped, attaching if needed.
+    fn examine(&mut self, linker: &mut Linker, pid: i32, progress: &dyn Fn()) {
+        let may_attach = |this: &Self, path: &[u8]| {
+            this.discovers() && this.libraries.targets.has_wanted_name(path)
+        };
         let is_wanted = |inode, path: &[u8]| {
-            (self.discovers() && is_libcuda(path))
+            may_attach(self, path)
                 || self.libraries.attached.iter().any(|library| library.stamp.inode == inode)
         };
         let mappings = match host::executable_mappings(pid, &is_wanted) {
@@ -186,28 +171,25 @@ impl Discovery {
             Err(error) => return self.note_denial(&error.into()),
         };
         for mapping in mappings {
-            let file = match open_regular(&mapping.link()) {
-                Ok(file) => file,
-                Err(error) => {
-                    self.note_denial(&error);
-                    continue;
-                }
+            let Ok(file) =
+                open_regular(&mapping.link()).inspect_err(|error| self.note_denial(error))
+            else {
+                continue;
             };
-            let inode = Stamp::of(&file).map_or(0, |stamp| stamp.inode);
-            if !(self.discovers() && mapping.is_named(is_libcuda))
-                && self.libraries.find(&file).is_none()
-            {
+            if !may_attach(self, &mapping.path) && self.libraries.find(&file).is_none() {
                 continue;
             }
-            match self.libraries.trace(file, &mapping.shown_path(), false) {
+            let inode = Stamp::of(&file).map_or(0, |stamp| stamp.inode);
+            match self.libraries.trace(linker, file, &mapping.path, false) {
                 Ok(library) => library.add_user(mapping, inode),
                 // Anyone can map a file with that name, which is no fault of the agent's.
                 Err(why) if why.reason == UNUSABLE => {}
                 Err(why) => {
+                    self.scan_due |= why.reason == BUSY;
                     self.copy_failure.get_or_insert(Status { state: State::Degraded, ..why });
                 }
             }
-            self.show_progress();
+            progress();
         }
     }
 
@@ -225,50 +207,13 @@ impl Discovery {
         }
     }
 
-    fn report(&mut self) {
-        let summary = self.libraries.summary();
-        let probes = match self.pin_failure.clone() {
-            Some(why) if summary.libraries == 0 => why,
-            Some(why) => Status { state: State::Degraded, ..why },
-            None => self.caveat.clone().unwrap_or_else(|| {
-                Status::healthy(format!(
-                    "using {} links, with results {}",
-                    summary.links, summary.results
-                ))
-            }),
-        };
-        let discovery = match self.events_failure.as_ref().or(self.copy_failure.as_ref()) {
+    pub fn status(&self) -> Status {
+        match self.events_failure.as_ref().or(self.copy_failure.as_ref()) {
             _ if !self.discovers() => {
                 Status::disabled("libraries_named", "--libcuda names the files to trace")
             }
             Some(why) => why.clone(),
             None => Status::healthy("following new mappings of libcuda"),
-        };
-        if summary != self.told {
-            self.inbox.send(Input::Attachments(summary.clone()));
-            self.told = summary;
-        }
-        self.probes.report(probes);
-        self.discovery.report(discovery);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_libcuda;
-
-    #[test]
-    fn the_driver_is_told_from_its_namesakes() {
-        for path in [
-            "/a b/libcuda.so.1",
-            "/libcuda.so.595.45.04 (deleted)",
-            "/libcuda-1a2b.so",
-            "/memfd:libcuda (deleted)",
-        ] {
-            assert!(is_libcuda(path.as_bytes()), "{path}");
-        }
-        for path in ["/libcudart.so.12", "/libcudadebugger.so.1", "/libcuda.so.1/libc.so"] {
-            assert!(!is_libcuda(path.as_bytes()), "{path}");
         }
     }
 }

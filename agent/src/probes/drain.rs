@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use agent_common::event::Event;
-use agent_common::maps::{MAX_PROCESSES, MAX_SPILLS, Process, SpillKey, SpillTotals, Tallies};
+use agent_common::event::{Call, Event};
+use agent_common::maps::{
+    MAX_PROCESSES, MAX_SPILLS, MAX_THREADS, Process, SpillKey, SpillTotals, Tallies, Thread,
+};
 use anyhow::{Context as _, Result};
 use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
@@ -24,6 +26,7 @@ pub struct Drain {
     tallies: maps::Array<MapData, MapValue<Tallies>>,
     spills: maps::HashMap<MapData, MapValue<SpillKey>, MapValue<SpillTotals>>,
     processes: maps::HashMap<MapData, u32, MapValue<Process>>,
+    threads: maps::HashMap<MapData, u32, MapValue<Thread>>,
     /// What the engine has been told so far. The kernel's counters are never reset, because a
     /// reset would race with the probes.
     told_tallies: Tallies,
@@ -40,6 +43,7 @@ impl Drain {
             tallies: take("TALLIES")?.try_into()?,
             spills: take("SPILLS")?.try_into()?,
             processes: take("PROCESSES")?.try_into()?,
+            threads: take("THREADS")?.try_into()?,
             told_tallies: Tallies::default(),
             told_spills: HashMap::new(),
             cleaned_at: Instant::now(),
@@ -71,6 +75,7 @@ impl Drain {
             (Loss::LifecycleRingFull, now.lifecycle_ring_full - before.lifecycle_ring_full),
             (Loss::ProcessMapFull, now.process_map_full - before.process_map_full),
             (Loss::ThreadMapFull, now.thread_map_full - before.thread_map_full),
+            (Loss::SpanUnmatched, now.span_unmatched - before.span_unmatched),
         ] {
             engine.apply(Input::Lost(loss, count));
         }
@@ -86,13 +91,19 @@ impl Drain {
         }
     }
 
+    pub fn calls_in_flight(&self) -> Vec<Call> {
+        let threads = self.threads.iter().take(MAX_THREADS).flatten().map(|(_, thread)| thread.0);
+        threads.filter(|thread| thread.return_stack != 0).map(|thread| thread.in_flight).collect()
+    }
+
     fn collect_spills(&mut self, engine: &mut Engine, clean: bool) {
         let entries: Vec<_> = self.spills.iter().take(MAX_SPILLS).flatten().collect();
         for (MapValue(key), MapValue(totals)) in entries {
             let told = self.told_spills.insert(key, totals).unwrap_or_default();
             let new = SpillTotals {
                 calls: totals.calls - told.calls,
-                bytes: totals.bytes.wrapping_sub(told.bytes),
+                amount: totals.amount.wrapping_sub(told.amount),
+                duration_ns: totals.duration_ns.wrapping_sub(told.duration_ns),
             };
             if new != SpillTotals::default() {
                 engine.apply(Input::Spill(key, new));

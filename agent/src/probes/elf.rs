@@ -2,20 +2,20 @@
 //! pieces, and never mapped, loaded or run.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
 use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context as _, Result, ensure};
 use object::elf::{self, FileHeader64};
-use object::read::elf::{FileHeader as _, ProgramHeader as _, Sym as _};
+use object::read::elf::{FileHeader as _, ProgramHeader as _, SectionHeader as _, Sym as _};
 use object::{LittleEndian, ReadCache, ReadRef};
 
-use super::links::AttachPoint;
-use crate::cuda::Api;
-
-/// libcuda's headers, symbols and names come to less than 100 KiB.
-const READ_BUDGET: u64 = 4 << 20;
+/// libcuda's headers, symbols and names come to less than 100 KiB, and libtorch's to some MiB.
+const READ_BUDGET: u64 = 16 << 20;
+const LONGEST_NAME: usize = 1024;
+const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
 
 /// Most drivers begin each export with `cmpl $0x321cba00, disp32(%rip)` and a conditional jump.
 /// The kernel has to single-step a compare but can emulate a jump, which makes a probe on the
@@ -28,15 +28,20 @@ fn cheap_offset(code: &[u8]) -> u64 {
     }
 }
 
-/// One point for each traced function, even if several names lead to it.
-pub fn attach_points(file: &File) -> Result<Vec<AttachPoint>> {
-    let cache = ReadCache::new(file);
-    let points = find(Budgeted { data: &cache, left: &Cell::new(READ_BUDGET) })?;
-    ensure!(!points.is_empty(), "it exports none of the CUDA driver's calls");
-    Ok(points)
+/// The wanted functions that a file exports.
+pub struct Exports {
+    /// By name: the file offset of the instruction to probe.
+    pub offsets: HashMap<String, u64>,
+    /// Go moves its stacks, and dies when it finds a return probe's address on one.
+    pub is_go: bool,
 }
 
-fn find<'a>(data: impl ReadRef<'a>) -> Result<Vec<AttachPoint>> {
+pub fn exports(file: &File, wanted: &HashSet<&str>) -> Result<Exports> {
+    let cache = ReadCache::new(file);
+    find(Budgeted { data: &cache, left: &Cell::new(READ_BUDGET) }, wanted)
+}
+
+fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
     const LE: LittleEndian = LittleEndian;
     let header =
         FileHeader64::<LittleEndian>::parse(data).context("it is not a 64-bit ELF file")?;
@@ -50,8 +55,7 @@ fn find<'a>(data: impl ReadRef<'a>) -> Result<Vec<AttachPoint>> {
     let sections = header.sections(LE, data)?;
     let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
     let names = sections.section(symbols.string_section()).context("it has no dynamic symbols")?;
-    let names = object::read::elf::SectionHeader::data(names, LE, data)?;
-    let names: object::StringTable = object::StringTable::new(names);
+    let names = names.data(LE, data)?;
     let segments = header.program_headers(LE, data)?;
     let file_offset = |address: u64| {
         let code = segments.iter().filter(|segment| {
@@ -65,24 +69,33 @@ fn find<'a>(data: impl ReadRef<'a>) -> Result<Vec<AttachPoint>> {
         })
     };
 
-    let mut addresses: HashMap<Vec<u8>, Option<u64>> =
-        Api::exports().map(|(name, _)| (name.into_bytes(), None)).collect();
+    let mut offsets = HashMap::new();
     for symbol in symbols
         .iter()
         .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE))
     {
-        if let Some(slot) = symbol.name(LE, names).ok().and_then(|name| addresses.get_mut(name)) {
-            *slot = Some(symbol.st_value(LE));
+        if let Some(name) = name_at(names, symbol.st_name(LE)).filter(|name| wanted.contains(name))
+            && let Some(start) = file_offset(symbol.st_value(LE))
+            && let Ok(code) = data.read_bytes_at(start, 12)
+        {
+            offsets.insert(name.to_owned(), start + if is_x86 { cheap_offset(code) } else { 0 });
         }
     }
-    let mut points = BTreeMap::new();
-    for (name, cookie) in Api::exports() {
-        let Some(start) = addresses[name.as_bytes()].and_then(file_offset) else { continue };
-        let Ok(code) = data.read_bytes_at(start, 12) else { continue };
-        let file_offset = start + if is_x86 { cheap_offset(code) } else { 0 };
-        points.entry(file_offset).or_insert(AttachPoint { file_offset, cookie });
-    }
-    Ok(points.into_values().collect())
+    let section_names = header
+        .section_strings_index(LE, data)
+        .and_then(|index| sections.section(index)?.data(LE, data));
+    let section_names = section_names.unwrap_or_default();
+    let is_go = sections
+        .iter()
+        .filter_map(|section| name_at(section_names, section.sh_name(LE)))
+        .any(|name| GO_SECTIONS.contains(&name));
+    Ok(Exports { offsets, is_go })
+}
+
+/// Looks only so far for the end, or many names that run to a table's end would take very long.
+fn name_at(table: &[u8], offset: u32) -> Option<&str> {
+    let rest = table.get(offset as usize..)?;
+    CStr::from_bytes_until_nul(&rest[..rest.len().min(LONGEST_NAME)]).ok()?.to_str().ok()
 }
 
 /// Refuses reads beyond a total size, whatever sizes the file claims.
@@ -110,31 +123,9 @@ impl<'a, R: ReadRef<'a>> ReadRef<'a> for Budgeted<'_, R> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::FileExt as _;
-
     use proptest::prelude::*;
 
     use super::*;
-
-    fn first_bytes(library: &std::path::Path) -> Vec<u8> {
-        let file = File::open(library).unwrap();
-        let points = attach_points(&file).unwrap();
-        assert_eq!(points.len(), Api::exports().count());
-        let byte_at = |point: &AttachPoint| {
-            let mut byte = [0];
-            file.read_exact_at(&mut byte, point.file_offset).unwrap();
-            byte[0]
-        };
-        points.iter().map(byte_at).collect()
-    }
-
-    #[test]
-    #[cfg(target_arch = "x86_64")]
-    fn every_probe_lands_on_an_instruction_that_the_kernel_emulates() {
-        let is_jump = |byte: &u8| matches!(byte, 0x74 | 0x0f);
-        assert!(first_bytes(&sim::libcuda()).iter().all(is_jump));
-        assert!(first_bytes(&sim::libcuda_with_push_prologue()).iter().all(|byte| *byte == 0x55));
-    }
 
     #[test]
     fn only_the_exact_prologue_is_skipped() {
@@ -144,12 +135,6 @@ mod tests {
         assert_eq!(cheap_offset(&code), 0);
     }
 
-    #[test]
-    fn another_library_is_refused_with_the_reason() {
-        let error = attach_points(&File::open(sim::nvml()).unwrap()).unwrap_err();
-        assert!(error.to_string().contains("exports none"), "{error}");
-    }
-
     proptest! {
         #[test]
         fn a_damaged_file_gives_no_point_outside_it(damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..200)) {
@@ -157,8 +142,9 @@ mod tests {
             for (index, byte) in damage {
                 *index.get_mut(&mut bytes) = byte;
             }
-            let points = find(bytes.as_slice()).unwrap_or_default();
-            prop_assert!(points.iter().all(|point| point.file_offset < bytes.len() as u64));
+            if let Ok(found) = find(bytes.as_slice(), &["cuLaunchKernel", "cuMemcpy"].into()) {
+                prop_assert!(found.offsets.values().all(|offset| *offset < bytes.len() as u64));
+            }
         }
     }
 }

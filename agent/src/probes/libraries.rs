@@ -2,24 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use agent_common::cookie::Cookie;
-use anyhow::{Result, ensure};
-use rustix::fs::{Mode, OFlags, inotify};
-
 use super::explain::explain;
-use super::links::{Linker, Links};
+use super::library_file::HeldFile;
+use super::links::{AttachPoint, Linker, Links};
 use super::same_file::{Stamp, is_same_file};
-use super::{Attachments, elf};
+use super::targets::{self, Targets};
 use crate::host::{self, Mapping};
 use crate::source::Status;
-use crate::sys;
+use crate::text;
 
-/// Files that processes brought with them. The host's own and named ones are always attached.
+/// Copies of libcuda, and as many other files, that processes brought with them. The host's own
+/// and named ones are always attached.
 const MAX_DISCOVERED: usize = 64;
 /// Any one is enough to keep a library; a scan finds more when these have gone.
 const MAX_USERS: usize = 16;
@@ -27,15 +24,17 @@ const MAX_REFUSALS: usize = 1024;
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 const LIMIT_REACHED: &str = "library_limit";
-pub const UNUSABLE: &str = "library_unusable";
 const ATTACH_FAILED: &str = "attach_failed";
+pub const UNUSABLE: &str = "library_unusable";
+/// It will be tried again soon.
+pub const BUSY: &str = "library_busy";
 
 pub struct Library {
-    file: File,
+    held: HeldFile,
     pub stamp: Stamp,
-    name: String,
+    path: Vec<u8>,
+    points: Vec<AttachPoint>,
     links: Links,
-    watch: Option<i32>,
     /// The host's own or a named file, which stays attached with no users.
     pub pinned: bool,
     users: Vec<(Mapping, u64)>,
@@ -58,120 +57,113 @@ impl Library {
         }
         self.used_at.elapsed()
     }
+
+    /// Whether its probes are, or are about to be, in the wrong places.
+    fn is_changing(&mut self, targets: &Targets) -> bool {
+        if self.held.has_waiting_writer() {
+            return true;
+        }
+        let Some(stamp) = Stamp::of(&self.held.file).filter(|stamp| *stamp != self.stamp) else {
+            return false;
+        };
+        self.stamp = stamp;
+        !targets
+            .attach_points(&self.held.file, &self.path)
+            .is_ok_and(|points| points == self.points)
+    }
 }
 
 pub struct Libraries {
-    linker: Linker,
-    return_probes: bool,
+    pub targets: Targets,
     pub attached: Vec<Library>,
     /// Detaching takes seconds with classic links, so each has a thread of its own.
-    detaching: Vec<(File, JoinHandle<()>)>,
+    detaching: Vec<(Arc<File>, JoinHandle<()>)>,
     /// Why a file could not be traced, so that it is not parsed and logged again and again.
     refusals: HashMap<Stamp, (Instant, Status)>,
-    skipped: BTreeMap<&'static str, u64>,
-    /// Becomes readable when an attached file is written to.
-    writes: Option<OwnedFd>,
-}
-
-/// Opens a path only if it is a regular file: opening a device or a FIFO can block, or worse.
-pub fn open_regular(path: &Path) -> Result<File> {
-    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let handle = File::from(handle.map_err(std::io::Error::from)?);
-    ensure!(handle.metadata()?.is_file(), "it is not a regular file");
-    // Without this flag, a lease that the file's owner holds would make the open wait.
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let file = rustix::fs::open(sys::descriptor_path(&handle), flags, Mode::empty());
-    Ok(file.map_err(std::io::Error::from)?.into())
+    pub skipped: BTreeMap<&'static str, u64>,
 }
 
 impl Libraries {
-    pub fn new(linker: Linker, return_probes: bool) -> Self {
+    pub fn new(targets: Targets) -> Self {
         Self {
-            linker,
-            return_probes,
+            targets,
             attached: Vec::new(),
             detaching: Vec::new(),
             refusals: HashMap::new(),
             skipped: [LIMIT_REACHED, UNUSABLE, ATTACH_FAILED].map(|reason| (reason, 0)).into(),
-            writes: inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
-                .ok(),
         }
     }
 
-    pub fn write_alarm(&self) -> Option<BorrowedFd<'_>> {
-        self.writes.as_ref().map(AsFd::as_fd)
-    }
-
     pub fn find(&self, file: &File) -> Option<usize> {
-        self.attached.iter().position(|known| is_same_file(&known.file, file))
+        self.attached.iter().position(|known| is_same_file(&known.held.file, file))
     }
 
     /// Attaches to a file, unless that is done already.
-    pub fn trace(&mut self, file: File, name: &str, pinned: bool) -> Result<&mut Library, Status> {
+    pub fn trace(
+        &mut self,
+        linker: &mut Linker,
+        file: File,
+        path: &[u8],
+        pinned: bool,
+    ) -> Result<&mut Library, Status> {
         if let Some(index) = self.find(&file) {
             self.attached[index].pinned |= pinned;
             return Ok(&mut self.attached[index]);
         }
-        let stamp = Stamp::of(&file)
-            .ok_or_else(|| Status::failed(UNUSABLE, format!("cannot read {name}")))?;
+        let name = text::label(path);
+        let cannot =
+            |reason, cause: &str| Status::failed(reason, format!("cannot trace {name}: {cause}"));
+        let stamp = Stamp::of(&file).ok_or_else(|| cannot(UNUSABLE, "it cannot be read"))?;
         if let Some((_, why)) =
             self.refusals.get(&stamp).filter(|(at, _)| at.elapsed() < RETRY_AFTER)
         {
             return Err(why.clone());
         }
-        let links = self
-            .attach(&file, name, pinned)
-            .map_err(|(reason, why)| self.refuse(stamp, reason, why))?;
-        let path = sys::descriptor_path(&file);
-        let watch = self
-            .writes
-            .as_ref()
-            .and_then(|writes| inotify::add_watch(writes, path, inotify::WatchFlags::MODIFY).ok());
-        let name = name.to_owned();
-        Ok(self.attached.push_mut(Library {
-            file,
-            stamp,
-            name,
-            links,
-            watch,
-            pinned,
-            users: Vec::new(),
-            used_at: Instant::now(),
-        }))
-    }
-
-    fn attach(
-        &mut self,
-        file: &File,
-        name: &str,
-        pinned: bool,
-    ) -> Result<Links, (&'static str, Status)> {
-        let refusal = |reason, cause: String| {
-            (reason, Status::failed(reason, format!("cannot trace {name}: {cause}")))
-        };
-        if !pinned
-            && self.attached.iter().filter(|library| !library.pinned).count() >= MAX_DISCOVERED
+        // Old and new probes on one file would count each call twice.
+        if self
+            .detaching
+            .iter()
+            .any(|(old, thread)| !thread.is_finished() && is_same_file(old, &file))
         {
-            return Err(refusal(
+            return Err(cannot(BUSY, "its last probes are still being removed"));
+        }
+        let is_driver = |path| targets::is_of_family(path, targets::DRIVER);
+        let alike = self
+            .attached
+            .iter()
+            .filter(|other| !other.pinned && is_driver(&other.path) == is_driver(path));
+        if !pinned && alike.count() >= MAX_DISCOVERED {
+            return Err(self.refuse(
+                stamp,
                 LIMIT_REACHED,
-                format!("{MAX_DISCOVERED} other copies are traced already"),
+                cannot(LIMIT_REACHED, "too many others are traced"),
             ));
         }
-        let mut points =
-            elf::attach_points(file).map_err(|error| refusal(UNUSABLE, format!("{error:#}")))?;
-        if self.return_probes {
-            points.iter_mut().for_each(|point| point.cookie.flags |= Cookie::AWAITS_RETURN);
-        }
-        // Old and new probes on one file would count each call twice.
-        for (_, thread) in self.detaching.extract_if(.., |(old, _)| is_same_file(old, file)) {
-            let _ = thread.join();
-        }
-        let links = self.linker.attach(file, &points, None).map_err(|error| {
-            let error = error.context(format!("cannot trace {name}"));
-            (ATTACH_FAILED, explain(&error, host::perf_event_paranoid()))
+
+        let held = HeldFile::new(file).ok_or_else(|| cannot(BUSY, "it is open for writing"))?;
+        let points = self.targets.attach_points(&held.file, path);
+        let points = points.map_err(|error| {
+            self.refuse(stamp, UNUSABLE, cannot(UNUSABLE, &format!("{error:#}")))
+        })?;
+        let links = linker.attach(&held.file, &points, None).map_err(|error| {
+            let why = explain(
+                &error.context(format!("cannot trace {name}")),
+                host::perf_event_paranoid(),
+            );
+            self.refuse(stamp, ATTACH_FAILED, why)
         })?;
         log::info!("tracing {} functions in {name}", points.len());
-        Ok(links)
+        let (path, users, used_at) = (path.to_vec(), Vec::new(), Instant::now());
+        Ok(self.attached.push_mut(Library {
+            held,
+            stamp,
+            path,
+            points,
+            links,
+            pinned,
+            users,
+            used_at,
+        }))
     }
 
     fn refuse(&mut self, stamp: Stamp, reason: &'static str, why: Status) -> Status {
@@ -185,29 +177,31 @@ impl Libraries {
         why
     }
 
-    /// Detaches from files that were written to, since a breakpoint at an old offset could land
-    /// inside a new instruction. Returns whether there were any.
-    pub fn release_changed(&mut self) -> bool {
-        while self
-            .writes
-            .as_ref()
-            .is_some_and(|writes| rustix::io::read(writes, &mut [0; 1024]).is_ok())
-        {}
-        self.release("it was written to", |library| Stamp::of(&library.file) != Some(library.stamp))
+    /// Returns whether any library was released.
+    pub fn release_changing(&mut self) -> bool {
+        self.release("it is being written to", |library, targets| library.is_changing(targets))
     }
 
     /// Returns whether any library was released.
-    pub fn release(&mut self, why: &str, is_due: impl FnMut(&mut Library) -> bool) -> bool {
+    pub fn release(
+        &mut self,
+        why: &str,
+        mut is_due: impl FnMut(&mut Library, &Targets) -> bool,
+    ) -> bool {
         self.detaching.retain(|(_, thread)| !thread.is_finished());
         let mut any = false;
-        for Library { file, name, links, watch, .. } in self.attached.extract_if(.., is_due) {
-            log::info!("releasing {name}: {why}");
-            if let Some((writes, watch)) = self.writes.as_ref().zip(watch) {
-                let _ = inotify::remove_watch(writes, watch);
-            }
+        for Library { held, path, links, .. } in
+            self.attached.extract_if(.., |library| is_due(library, &self.targets))
+        {
+            log::info!("releasing {}: {why}", text::label(&path));
+            let file = Arc::new(held.file);
+            let leased = file.clone();
+            let detach = move || {
+                drop(links);
+                crate::sys::give_up_lease(&leased);
+            };
             // If no thread can be had, the links are dropped here instead.
-            let thread =
-                std::thread::Builder::new().name("detach".into()).spawn(move || drop(links));
+            let thread = std::thread::Builder::new().name("detach".into()).spawn(detach);
             self.detaching.extend(thread.ok().map(|thread| (file, thread)));
             any = true;
         }
@@ -219,18 +213,9 @@ impl Libraries {
 
     /// Detaches from all at once, so that the waits for the kernel overlap.
     pub fn release_all(mut self) {
-        self.release("the agent is stopping", |_| true);
+        self.release("the agent is stopping", |_, _| true);
         for (_, thread) in self.detaching {
             let _ = thread.join();
-        }
-    }
-
-    pub fn summary(&self) -> Attachments {
-        Attachments {
-            links: self.linker.kind(),
-            results: if self.return_probes { "all" } else { "off" },
-            libraries: self.attached.len() as u64,
-            skipped: self.skipped.clone(),
         }
     }
 }

@@ -21,9 +21,16 @@ pub struct AttachPoint {
     pub cookie: Cookie,
 }
 
-/// Dropping this detaches, which waits for the kernel: once for each link.
+/// Dropping this detaches, which waits for the kernel: once for each link. The kernel takes them
+/// one at a time, so threads would gain nothing.
 #[derive(Default)]
 pub struct Links(Vec<Box<dyn Send>>);
+
+impl Links {
+    pub fn push(&mut self, link: impl Send + 'static) {
+        self.0.push(Box::new(link));
+    }
+}
 
 impl Drop for Links {
     fn drop(&mut self) {
@@ -40,6 +47,11 @@ pub struct Linker {
 impl Linker {
     pub fn new(classic: Ebpf, multi: Option<libbpf_rs::Object>) -> Self {
         Self { classic, multi }
+    }
+
+    /// The object that holds every program that is not a multi-uprobe.
+    pub fn classic(&mut self) -> &mut Ebpf {
+        &mut self.classic
     }
 
     pub fn kind(&self) -> &'static str {
@@ -90,7 +102,7 @@ fn attach_multi(
     };
     let pid = pid.map_or(-1, |pid| pid.get().cast_signed());
     let link = program.attach_uprobe_multi_with_opts(pid, sys::descriptor_path(file), "", options);
-    links.0.push(Box::new(link.context("cannot make a multi-uprobe link")?));
+    links.push(link.context("cannot make a multi-uprobe link")?);
     Ok(())
 }
 
@@ -115,7 +127,7 @@ fn attach_classic(
         let id = program
             .attach(point, sys::descriptor_path(file), scope)
             .context("cannot attach a uprobe")?;
-        links.0.push(Box::new(program.take_link(id)?));
+        links.push(program.take_link(id)?);
     }
     Ok(())
 }

@@ -52,7 +52,7 @@ impl MappingEvents {
         self.samplers.iter().map(sys::borrow_sampler)
     }
 
-    pub fn read(&mut self, is_wanted: fn(&[u8]) -> bool) -> News {
+    pub fn read(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> News {
         let mut news = News::default();
         for sampler in &mut self.samplers {
             let mut bytes = 0;

@@ -13,8 +13,11 @@ use crate::sys::MapValue;
 static CLASSIC: &[u8] = include_bytes_aligned!("../../bpf/classic.o");
 static MULTI: &[u8] = include_bytes_aligned!("../../bpf/multi.o");
 
-const TRACEPOINTS: [(&str, &str); 2] =
-    [("process_exit", "sched_process_exit"), ("process_exec", "sched_process_exec")];
+const TRACEPOINTS: [(&str, &str); 3] = [
+    ("process_exit", "sched_process_exit"),
+    ("process_exec", "sched_process_exec"),
+    ("process_fork", "sched_process_fork"),
+];
 
 /// Makes the maps and attaches the tracepoints. The uprobe programs are loaded when first used.
 pub fn load_classic(settings: &Settings) -> Result<Ebpf> {
@@ -48,7 +51,12 @@ pub fn load_multi(classic: &Ebpf, settings: &Settings) -> Result<libbpf_rs::Obje
             }
             // Other constants are each object's own.
             _ if name.contains('.') => {}
-            Some(Map::Array(shared) | Map::HashMap(shared) | Map::RingBuf(shared)) => {
+            Some(
+                Map::Array(shared)
+                | Map::HashMap(shared)
+                | Map::LruHashMap(shared)
+                | Map::RingBuf(shared),
+            ) => {
                 map.reuse_fd(shared.fd().as_fd())?;
             }
             _ => bail!("the classic object has no map {name}"),

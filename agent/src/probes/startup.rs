@@ -20,7 +20,8 @@ const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 pub struct Started {
     pub linker: Linker,
     pub diagnostics: objects::Diagnostics,
-    pub return_probes: bool,
+    /// As asked for, unless return probes proved harmful.
+    pub results: Results,
     /// What is missing, if anything is.
     pub caveat: Option<Status>,
 }
@@ -48,6 +49,7 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
         ring_bytes: ring::size_for(options.ring_size, rustix::param::page_size() as u32),
         arm64: cfg!(target_arch = "aarch64").into(),
         pid_namespace: host::pid_namespace().context("cannot read /proc/self/ns/pid")?,
+        agent_pid: std::process::id(),
         kernel: kernel_layout::read()?,
     };
     if settings.pid_namespace != ROOT_PID_NAMESPACE {
@@ -70,7 +72,7 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
     let mut drain = Drain::new(&mut classic)?;
     let mut linker = Linker::new(classic, multi);
 
-    let wants_returns = options.results == Results::All;
+    let wants_returns = options.results != Results::None;
     let mut verdict = canary::try_probes(&mut linker, &mut drain, wants_returns);
     if let Err(error) = &verdict
         && linker.fall_back_to_classic()
@@ -91,7 +93,8 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
     };
     inbox.hand_over(drain);
     progress();
-    Ok(Started { linker, diagnostics, return_probes: wants_returns && caveat.is_none(), caveat })
+    let results = if caveat.is_none() { options.results } else { Results::None };
+    Ok(Started { linker, diagnostics, results, caveat })
 }
 
 #[cfg(test)]

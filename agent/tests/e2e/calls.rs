@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use sim::Caller;
 
-use crate::rig::{LAUNCHES, Rig, expect_fields, isolated};
+use crate::rig::{LAUNCHES, Rig, await_log, expect_fields, isolated};
 
 /// A `CUlaunchConfig` with grid 7×5×3, block 64×2×4, 4096 shared bytes and stream 0xabc.
 const CONFIG: &str = "[0x500000007,0x4000000003,0x400000002,4096,0xabc]";
@@ -228,7 +228,6 @@ fn totals_stay_exact_while_the_agent_is_frozen_with_a_tiny_ring() -> Result<()> 
         assert!(page.sum("warpwatch_events_spilled_total") > Some(19_000.0));
         assert!(page.sum("warpwatch_events_lost_total reason=lifecycle_ring_full") > Some(0.0));
         agent.await_sum(LAUNCHES, None)?.expect("gpu_workload_kernel_launches_total", 20_300.0)?;
-        assert!(agent.log().contains("start, exec and exit events are lost"), "{}", agent.log());
-        Ok(())
+        await_log(&agent, "start, exec and exit events are lost")
     })
 }

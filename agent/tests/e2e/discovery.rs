@@ -1,5 +1,7 @@
 //! Finding every copy of libcuda, attaching once, and letting go.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -36,9 +38,8 @@ fn a_link_is_the_same_file_and_a_copy_is_released_after_its_last_user() -> Resul
         agent.await_sum(ATTACHED, 1.0)?;
         sim::eventually(|| {
             let open = std::fs::read_dir(format!("/proc/{}/fd", agent.process.pid()))?;
-            ensure!(
-                open.flatten().all(|fd| std::fs::read_link(fd.path()).ok().as_ref() != Some(&copy))
-            );
+            let is_copy = |file: Metadata| file.ino() == copy.metadata().unwrap().ino();
+            ensure!(!open.flatten().any(|fd| std::fs::metadata(fd.path()).is_ok_and(is_copy)));
             Ok(())
         })?;
         Caller::with_library(&host)?.launch(1)?;
@@ -81,7 +82,8 @@ fn one_file_under_several_overlays_counts_once_and_a_copied_up_one_is_another() 
         callers.iter_mut().try_for_each(|caller| caller.launch(10))?;
         agent.await_sum(&format!("{LAUNCHES} pid={}", callers[3].pid()), 10.0)?;
         agent.await_sum(LAUNCHES, 40.0)?.expect(ATTACHED, 2.0)?;
-        drop((agent, callers));
+        drop(callers);
+        run(Command::new("umount").arg(first.parent().unwrap()))?;
         run(Command::new("umount").args(["--recursive", "--lazy"]).arg(rig.path("layers")))
             .map(drop)
     })
@@ -173,17 +175,35 @@ fn a_driver_upgrade_leaves_old_and_new_jobs_traced() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
-fn a_file_that_is_overwritten_in_place_gets_new_offsets() -> Result<()> {
+fn a_file_that_is_overwritten_in_place_crashes_no_job_and_gets_new_offsets() -> Result<()> {
     isolated(|rig| {
         let library = rig.host_libcuda()?;
         let agent = rig.agent(&[])?;
         std::fs::copy(sim::libcuda_with_push_prologue(), &library)?;
+        // At once, when probes at the old offsets would land inside its instructions.
+        let mut first = Caller::with_library(&library)?;
+        first.call(1, "cuGraphLaunch 0xe00 0")?;
         sim::eventually(|| {
             ensure!(agent.log().matches("tracing").count() == 2, "{}", agent.log());
             Ok(())
         })?;
-        Caller::with_library(&library)?.launch(10)?;
+        first.launch(10)?;
         agent.await_sum(LAUNCHES, 10.0)?.expect(ATTACHED, 1.0)
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_that_is_only_touched_loses_no_calls() -> Result<()> {
+    isolated(|rig| {
+        let (agent, mut caller) = rig.traced_caller(&[])?;
+        run(Command::new("touch").arg(rig.path("host/usr/lib64/libcuda.so.1")))?;
+        // Finding another library takes a look at this one too.
+        let _marker = discovered(&agent, &rig.libcuda("libcuda.so.1")?, 2)?;
+        caller.launch(10)?;
+        agent.await_sum(LAUNCHES, 10.0)?;
+        assert!(!agent.log().contains("releasing"), "{}", agent.log());
+        Ok(())
     })
 }
 

@@ -3,7 +3,13 @@
 #![expect(clippy::unwrap_used, reason = "a panic is a failed test")]
 
 mod calls;
+mod compilation;
+mod custom;
 mod discovery;
+mod gpus;
+mod ioctls;
+mod kernels;
+mod memory;
 mod nvidia;
 mod nvml;
 mod processes;
@@ -11,3 +17,4 @@ mod prometheus;
 mod rig;
 mod safety;
 mod serving;
+mod waits;

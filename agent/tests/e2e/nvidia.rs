@@ -9,7 +9,7 @@ use sim::{Gpus, Outside};
 
 use crate::rig::{LAUNCHES, ONE_GPU, Rig, expect_fields, isolated, mount, run};
 
-fn python(script: &str, library: &Path) -> Command {
+pub fn python(script: &str, library: &Path) -> Command {
     let mut command = Command::new(Outside::Python.path());
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python").join(script));
     command.env("LD_LIBRARY_PATH", library.parent().unwrap());
@@ -17,7 +17,7 @@ fn python(script: &str, library: &Path) -> Command {
 }
 
 /// As root the real libraries make device nodes, and on a GPU host they would find the GPUs.
-fn hide_devices(rig: &Rig) -> Result<()> {
+pub fn hide_devices(rig: &Rig) -> Result<()> {
     let private = rig.path("dev");
     std::fs::create_dir(&private)?;
     mount(&[&"-t", &"tmpfs", &"tmpfs", &private])?;
@@ -25,7 +25,7 @@ fn hide_devices(rig: &Rig) -> Result<()> {
     mount(&[&"--move", &private, &"/dev"])
 }
 
-/// Makes calls through cuda-bindings. `result` is what each must return.
+/// Makes calls through cuda-bindings. `result` is what a launch must return.
 fn check_bindings(rig: &Rig, source: &Path, result: i32, has_cuda_13: bool) -> Result<()> {
     hide_devices(rig)?;
     let library = rig.install(source, "host/usr/lib64/libcuda.so.1")?;
@@ -46,8 +46,8 @@ fn check_bindings(rig: &Rig, source: &Path, result: i32, has_cuda_13: bool) -> R
         ("cuMemcpy3DPeer", copy("peer", 11 * 13 * 17)),
     ];
     if has_cuda_13 {
-        expected.push(("cuMemcpyBatchAsync_v2", json!({ "bytes": 60, "stream": 0xabc })));
-        expected.push(("cuMemcpy3DBatchAsync_v2", json!({ "bytes": 48, "stream": 0xabc })));
+        expected.push(("cuMemcpyBatchAsync_v2", json!({ "bytes": 60, "stream": 1 })));
+        expected.push(("cuMemcpy3DBatchAsync_v2", json!({ "bytes": 48, "stream": 1 })));
     }
 
     for per_thread in ["0", "1"] {
@@ -55,11 +55,11 @@ fn check_bindings(rig: &Rig, source: &Path, result: i32, has_cuda_13: bool) -> R
         command.env("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", per_thread);
         let report: Value =
             serde_json::from_str(&run(command.args(has_cuda_13.then_some("--batches")))?)?;
-        assert_eq!(report["results"], json!(vec![result; expected.len()]));
+        assert_eq!(report["results"][0], result);
         let calls = rig.calls_until_exit(report["pid"].as_u64().unwrap() as u32)?;
         assert_eq!(calls.len(), expected.len());
-        for (call, (api, fields)) in calls.iter().zip(&expected) {
-            expect_fields(call, &json!({ "api": api, "result": result }))?;
+        for (index, (call, (api, fields))) in calls.iter().zip(&expected).enumerate() {
+            expect_fields(call, &json!({ "api": api, "result": report["results"][index] }))?;
             expect_fields(call, fields)?;
         }
         // Only the twin reports the per-thread stream for a call that names none.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
-use sim::{Agent, Gpus};
+use sim::{Agent, Caller, Gpus, Guest, Page};
 
 pub const WARPWATCH: &str = env!("CARGO_BIN_EXE_warpwatch");
 pub const LAUNCHES: &str = "gpu_process_kernel_launches_total";
@@ -25,13 +25,43 @@ pub fn isolated(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
     }
     let output = Command::new("unshare")
         .args(["--pid", "--mount-proc", "--fork", "--kill-child"])
-        .arg(std::env::current_exe()?)
-        .args(["--exact", "--include-ignored", std::thread::current().name().unwrap()])
+        .args(this_test()?)
         .output()?;
-    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    expect_pass(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat()))
+}
+
+/// As [`isolated`], on the kernel of an emulated machine.
+pub fn in_guest(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
+    let rig = Rig::new()?;
+    if std::process::id() == 1 {
+        return test(&rig);
+    }
+    let guest = Guest::new(rig.path("guest"))?;
+    for program in
+        [std::env::current_exe()?, WARPWATCH.into(), sim::caller(), sim::libcuda(), sim::nvml()]
+    {
+        guest.add(&program)?;
+    }
+    expect_pass(&guest.run(&format!("unshare -pf --mount-proc '{}'", this_test()?.join("' '")))?)
+}
+
+/// The command that runs only the current test.
+fn this_test() -> Result<[String; 5]> {
+    let (program, thread) = (std::env::current_exe()?, std::thread::current());
+    let words = [
+        program.to_str().unwrap(),
+        "--exact",
+        "--include-ignored",
+        "--color=never",
+        thread.name().unwrap(),
+    ];
+    Ok(words.map(str::to_owned))
+}
+
+fn expect_pass(output: &str) -> Result<()> {
     // Its closing line would pass for that of the whole suite.
-    let report = text.split("test result:").next().unwrap_or_default();
-    ensure!(output.status.success() && text.contains(" 1 passed"), "{report}");
+    let report = output.split("test result:").next().unwrap_or_default();
+    ensure!(output.contains("test result: ok. 1 passed"), "{report}");
     Ok(())
 }
 
@@ -128,6 +158,12 @@ impl Rig {
         self.start(&mut self.command(options))
     }
 
+    /// An agent with the simulated driver on its host, and a process that has loaded that driver.
+    pub fn traced_caller(&self, options: &[&str]) -> Result<(Agent, Caller)> {
+        let library = self.host_libcuda()?;
+        Ok((self.agent(options)?, Caller::with_library(&library)?))
+    }
+
     pub fn logging_agent(&self, options: &[&str]) -> Result<Agent> {
         self.start(self.command(options).arg("--event-log").arg(self.path("events")))
     }
@@ -159,6 +195,37 @@ pub fn expect_fields(event: &Value, expected: &Value) -> Result<()> {
     let mut fields = expected.as_object().unwrap().iter();
     ensure!(fields.all(|(name, value)| event[name] == *value), "{event} does not have {expected}");
     Ok(())
+}
+
+/// Waits for a page that has all of these sums.
+pub fn await_sums(agent: &Agent, expected: &[(&str, f64)]) -> Result<Page> {
+    sim::eventually(|| {
+        let page = agent.scrape()?;
+        expected.iter().try_for_each(|(selector, sum)| page.expect(selector, *sum)).map(|()| page)
+    })
+    .with_context(|| agent.log())
+}
+
+/// Waits for a page on which the matching series sum to at least `least`.
+pub fn await_at_least(agent: &Agent, selector: &str, least: f64) -> Result<Page> {
+    sim::eventually(|| {
+        let page = agent.scrape()?;
+        ensure!(page.sum(selector) >= Some(least), "{}\n{selector} is under {least}", page.text);
+        Ok(page)
+    })
+}
+
+/// The simulated driver's UUID for a GPU.
+pub fn uuid(index: u8) -> String {
+    let bytes = |count| format!("{:x}", 0xa0 + index).repeat(count);
+    format!("GPU-{}", [4, 2, 2, 2, 6].map(bytes).join("-"))
+}
+
+pub fn await_log(agent: &Agent, words: &str) -> Result<()> {
+    sim::eventually(|| {
+        ensure!(agent.log().contains(words), "{words:?} is not in the log:\n{}", agent.log());
+        Ok(())
+    })
 }
 
 pub fn has_multi_links(agent: &Agent) -> Result<bool> {

@@ -67,7 +67,7 @@ fn probes_are_entry_only_if_the_test_process_is_killed() -> Result<()> {
             "warpwatch_source_status source=probes state=degraded reason=return_probes_unsafe",
             1.0,
         )?;
-        page.expect("warpwatch_probes_info results=off", 1.0)?;
+        page.expect("warpwatch_probes_info results=none", 1.0)?;
         page.expect(DURATIONS, None)
     })
 }
@@ -182,12 +182,9 @@ fn after_kill_9_nothing_stays_attached_and_a_call_in_flight_returns() -> Result<
 #[ignore = "needs root"]
 fn a_successor_gets_the_port_while_the_old_agent_is_still_detaching() -> Result<()> {
     isolated(|rig| {
-        let mut command = rig.command(&["--links", "classic"]);
-        for name in ["a.so", "b.so", "c.so"] {
-            command.arg("--libcuda").arg(rig.libcuda(name)?);
-        }
-        let mut old = rig.start(&mut command)?;
-        old.scrape()?.expect(ATTACHED, 3.0)?;
+        rig.host_libcuda()?;
+        let mut old = rig.agent(&["--links", "classic", "--results", "none"])?;
+        old.scrape()?.expect(ATTACHED, 1.0)?;
         old.process.signal(Signal::TERM)?;
         sim::eventually(|| {
             ensure!(std::net::TcpStream::connect(old.address).is_err(), "the port is still open");
@@ -196,6 +193,6 @@ fn a_successor_gets_the_port_while_the_old_agent_is_still_detaching() -> Result<
         assert!(old.process.0.try_wait()?.is_none(), "the port closed only at exit");
         let new = rig.agent(&["--listen", &old.address.to_string(), "--probes", "off"])?;
         assert_eq!(new.address, old.address);
-        sim::eventually(|| old.process.wait()).map(|status| assert_eq!(status.code(), Some(0)))
+        old.process.wait().map(|status| assert_eq!(status.code(), Some(0)))
     })
 }

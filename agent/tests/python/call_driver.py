@@ -7,6 +7,8 @@ import sys
 from cuda.bindings import driver as cu
 
 FUNCTION, GRAPH, STREAM = 0xF00, 0xE00, 0xABC
+# Except in a launch, the driver reads through a stream handle even when it is not initialised.
+LEGACY = cu.CU_STREAM_LEGACY
 GEOMETRY = (7, 5, 3, 64, 2, 4, 4096)
 HOST = cu.CUmemorytype.CU_MEMORYTYPE_HOST
 DEVICE = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
@@ -25,8 +27,7 @@ def launches():
         cu.cuLaunchKernel(FUNCTION, *GEOMETRY, STREAM, 0, 0),
         cu.cuLaunchCooperativeKernel(FUNCTION, *GEOMETRY, STREAM, 0),
         cu.cuLaunchKernelEx(config, FUNCTION, 0, 0),
-        # This call reads through a stream handle even in a driver that is not initialised.
-        cu.cuGraphLaunch(GRAPH, cu.CU_STREAM_LEGACY),
+        cu.cuGraphLaunch(GRAPH, LEGACY),
     ]
 
 
@@ -36,10 +37,10 @@ def copies():
     solid = flat | {"Depth": 17, "srcMemoryType": DEVICE, "dstMemoryType": HOST}
     return [
         cu.cuMemcpyHtoD(0x1000, buffer, 101),
-        cu.cuMemcpyDtoHAsync(buffer, 0x1000, 102, STREAM),
-        cu.cuMemcpyAsync(0x1000, 0x2000, 103, STREAM),
-        cu.cuMemcpyPeerAsync(0x1000, 0xC1, 0x2000, 0xC2, 104, STREAM),
-        cu.cuMemcpy2DAsync(filled(cu.CUDA_MEMCPY2D(), **flat), STREAM),
+        cu.cuMemcpyDtoHAsync(buffer, 0x1000, 102, LEGACY),
+        cu.cuMemcpyAsync(0x1000, 0x2000, 103, LEGACY),
+        cu.cuMemcpyPeerAsync(0x1000, 0, 0x2000, 0, 104, LEGACY),
+        cu.cuMemcpy2DAsync(filled(cu.CUDA_MEMCPY2D(), **flat), LEGACY),
         cu.cuMemcpy3D(filled(cu.CUDA_MEMCPY3D(), **solid)),
         cu.cuMemcpy3DPeer(filled(cu.CUDA_MEMCPY3D_PEER(), **solid)),
     ]
@@ -53,8 +54,8 @@ def batches():
     filled(operation.extent, width=2, height=3, depth=4)
     attributes = [cu.CUmemcpyAttributes()]
     return [
-        cu.cuMemcpyBatchAsync(addresses, addresses, [10, 20, 30], 3, attributes, [0], 1, STREAM),
-        cu.cuMemcpy3DBatchAsync(2, [operation, operation], 0, STREAM),
+        cu.cuMemcpyBatchAsync(addresses, addresses, [10, 20, 30], 3, attributes, [0], 1, LEGACY),
+        cu.cuMemcpy3DBatchAsync(2, [operation, operation], 0, LEGACY),
     ]
 
 

@@ -3,6 +3,7 @@
 
 mod agent_cost;
 mod ladder;
+mod system_calls;
 
 use std::path::{Path, PathBuf};
 
@@ -44,6 +45,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 
     let mut figures = ladder::run(&bench, options.rounds)?;
     figures.extend(agent_cost::run(&bench)?);
+    figures.extend(system_calls::run(&bench, options.rounds)?);
     println!("\n{:<52} {:>9} {:>9}", "", "measured", "at most");
     for Figure { name, value, limit } in &figures {
         let verdict = limit

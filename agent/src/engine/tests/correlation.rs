@@ -6,7 +6,13 @@ use crate::engine::Request;
 use crate::source::{Source, Status};
 
 fn in_kernel(id: ProcessId, name: &str) -> maps::Process {
-    maps::Process { start_ns: id.start_ns, pid: id.pid, root_pid: id.pid, comm: comm(name) }
+    maps::Process {
+        start_ns: id.start_ns,
+        pid: id.pid,
+        root_pid: id.pid,
+        has_called: 1,
+        comm: comm(name),
+    }
 }
 
 #[test]
@@ -104,8 +110,9 @@ fn the_overflow_buckets_keep_sums_right_and_give_way_when_there_is_room() -> Res
     let mut replay = Replay::new();
     for pid in 1..=10 {
         replay.start(process(pid, 1), "train", Some(&format!("box{pid}")));
-        replay.launch(process(pid, 1), 2);
     }
+    replay.pass_seconds(3);
+    (1..=10).for_each(|pid| replay.launch(process(pid, 1), 2));
     let page = replay.page();
     assert_eq!(page.select(LAUNCHES).len(), LIMITS.processes + 1);
     page.expect(&format!("{LAUNCHES} pid=other"), 12.0)?;
@@ -118,6 +125,21 @@ fn the_overflow_buckets_keep_sums_right_and_give_way_when_there_is_room() -> Res
     replay.launch(process(10, 1), 3);
     replay.page().expect(&format!("{LAUNCHES} pid=10"), 3.0)?;
     replay.page().expect(&format!("{LAUNCHES} pid=other"), 12.0)
+}
+
+#[test]
+fn a_storm_of_short_processes_leaves_room_for_one_that_lasts() -> Result<()> {
+    let mut replay = Replay::new();
+    for pid in 1..=10 {
+        replay.start(process(pid, 1), "short", None);
+        replay.launch(process(pid, 1), 1);
+        replay.exit(process(pid, 1));
+    }
+    replay.start(process(11, 1), "long", None);
+    replay.pass_seconds(3);
+    replay.launch(process(11, 1), 5);
+    replay.page().expect(&format!("{LAUNCHES} comm=long"), 5.0)?;
+    replay.page().expect(LAUNCHES, 15.0)
 }
 
 #[test]
@@ -137,7 +159,7 @@ fn spills_and_a_census_make_up_for_lost_events() -> Result<()> {
         api: Api::index_of("cuLaunchKernel"),
         ..SpillKey::default()
     };
-    replay.engine.apply(Input::Spill(key, SpillTotals { calls: 900, bytes: 0 }));
+    replay.engine.apply(Input::Spill(key, SpillTotals { calls: 900, ..SpillTotals::default() }));
     replay.page().expect(&format!("{LAUNCHES} comm=unseen"), 900.0)?;
 
     replay.engine.apply(Input::Census(vec![in_kernel(renamed, "after")]));
@@ -174,7 +196,9 @@ fn readings_expire_after_three_polls() -> Result<()> {
 #[test]
 fn a_hung_source_holds_up_readiness_for_under_two_seconds_but_a_busy_one_does_longer() {
     let mut replay = Replay::new();
-    replay.engine.apply(Input::Status(Source::Discovery, Status::healthy("")));
+    for source in Source::ALL.into_iter().filter(|source| *source != Source::Nvml) {
+        replay.engine.apply(Input::Status(source, Status::healthy("")));
+    }
     for _ in 0..5 {
         replay.pass_seconds(1);
         replay.engine.apply(Input::Status(Source::Probes, Status::starting()));

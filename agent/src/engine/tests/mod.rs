@@ -1,6 +1,9 @@
 //! Replay tests: events and a clock go in, and the Prometheus page comes out.
 
 mod correlation;
+mod driver;
+mod gpus;
+mod kernels;
 mod properties;
 mod recorded;
 
@@ -11,17 +14,23 @@ use agent_common::event::{Call, Comm, Event, Lifecycle, Origin, kind};
 use sim::Page;
 
 use super::{Engine, Input, Limits, ProcessId};
+use crate::config::Results;
 use crate::cuda::Api;
 use crate::devices::{Gpu, Placement, Resident};
 use crate::export;
 use crate::host::{ProcessInfo, Workload};
+use crate::probes::Attachments;
 
 const LAUNCHES: &str = "gpu_process_kernel_launches_total";
 const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
 
+const UNIX_OFFSET: Duration = Duration::from_secs(1_800_000_000);
+
 const LIMITS: Limits = Limits {
     processes: 4,
     workloads: 2,
+    kernels: 8,
+    custom_metrics: &[],
     process_retention: Duration::from_secs(90),
     device_interval: Duration::from_secs(5),
 };
@@ -53,12 +62,22 @@ struct Replay {
 impl Replay {
     fn new() -> Self {
         let now = Duration::from_secs(1000);
-        Self { engine: Engine::new("node-1".to_owned(), LIMITS, now), now }
+        let mut replay = Self { engine: Engine::new("node-1".to_owned(), LIMITS, now), now };
+        replay.engine.set_time(now, now + UNIX_OFFSET);
+        replay.engine.apply(Input::Attachments(Attachments {
+            links: "multi",
+            results: Results::All,
+            ioctls: Some("kprobe"),
+            since_boot: Duration::from_secs(1),
+            libraries: 2,
+            skipped: [("library_unusable", 1)].into(),
+        }));
+        replay
     }
 
     fn pass(&mut self, time: Duration) {
         self.now += time;
-        self.engine.set_time(self.now);
+        self.engine.set_time(self.now, self.now + UNIX_OFFSET);
         self.engine.tick();
     }
 
@@ -74,7 +93,7 @@ impl Replay {
 
     fn start(&mut self, id: ProcessId, name: &str, container: Option<&str>) {
         self.lifecycle(kind::START, id, name);
-        self.engine.apply(Input::Identified(id, Some(info(id, container))));
+        self.engine.apply(Input::Identified(id, Some((info(id, container), None))));
     }
 
     fn exit(&mut self, id: ProcessId) {
@@ -92,6 +111,24 @@ impl Replay {
         self.engine.observe(Event::Call(&call));
     }
 
+    /// A call that succeeds now, with its operands as the probes report them after its return.
+    fn success(&self, id: ProcessId, symbol: &str, context: u64, operands: &[u64]) -> Call {
+        let mut call = Call {
+            api: Api::index_of(symbol),
+            flags: Call::RETURNED,
+            origin: origin(id),
+            time_ns: self.now.as_nanos() as u64,
+            context,
+            ..Call::default()
+        };
+        call.args[..operands.len()].copy_from_slice(operands);
+        call
+    }
+
+    fn succeed(&mut self, id: ProcessId, symbol: &str, context: u64, operands: &[u64]) {
+        self.engine.observe(Event::Call(&self.success(id, symbol, context, operands)));
+    }
+
     fn launch(&mut self, id: ProcessId, times: u32) {
         (0..times).for_each(|_| self.call(id, "cuLaunchKernel", 0));
     }
@@ -101,8 +138,11 @@ impl Replay {
         let uuid = |uuid: &str| Some(uuid.to_owned());
         let placements =
             residents.iter().map(|(id, on)| Placement { process: id.listed(), uuid: uuid(on) });
-        self.engine
-            .apply(Input::Placements { polled_at: self.now, placements: placements.collect() });
+        self.engine.apply(Input::Placements {
+            polled_at: self.now,
+            placements: placements.collect(),
+            unlisted: Vec::new(),
+        });
         let gpus = residents.iter().zip(0..).map(|((id, on), index)| {
             let info = Some(info(*id, None));
             let resident =
@@ -120,7 +160,7 @@ impl Replay {
 
     fn page_now(&mut self) -> Page {
         self.engine.tick();
-        Page::parse(export::prometheus_text(&self.engine.snapshot()).unwrap()).unwrap()
+        Page::parse(export::prometheus_text(&self.engine.snapshot(&[])).unwrap()).unwrap()
     }
 
     /// The page once every hold has ended.

@@ -41,7 +41,7 @@ proptest! {
         for step in steps {
             match step {
                 Step::Start(id, name) => replay.lifecycle(kind::START, id, name),
-                Step::Identify(id, container) => replay.engine.apply(Input::Identified(id, Some(info(id, container)))),
+                Step::Identify(id, container) => replay.engine.apply(Input::Identified(id, Some((info(id, container), None)))),
                 Step::Exec(id, name) => replay.lifecycle(kind::EXEC, id, name),
                 Step::Exit(id) => replay.exit(id),
                 Step::Launch(id, times) => {

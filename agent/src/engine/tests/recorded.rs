@@ -3,42 +3,61 @@
 use std::path::Path;
 
 use agent_common::event::direction;
+use agent_common::ioctl::{self, Command};
 
 use super::*;
 use crate::export::event_log::Line;
-use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
-/// Recorded from two processes: one on the simulated driver, and one on NVIDIA's libcuda 595
-/// without a GPU, where every call fails.
+/// Recorded from three processes. The second is on NVIDIA's libcuda 595 without a GPU, where every
+/// call fails, and the others on the simulated driver. The third is still running.
 const RECORDING: &str = include_str!("../../../tests/data/events.jsonl");
 
 fn replay_line(replay: &mut Replay, line: &Line) {
     let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
     let text =
         |name: &str| line.details.get(name).and_then(|value| value.as_str()).unwrap_or_default();
-    let number = |name: &str| line.details.get(name).and_then(|value| value.as_u64());
     let lifecycle = Lifecycle { origin, comm: comm(text("comm")), ..Lifecycle::default() };
     match line.event.as_str() {
         "start" => replay.engine.observe(Event::Start(&lifecycle)),
         "exec" => replay.engine.observe(Event::Exec(&lifecycle)),
         "exit" => replay.engine.observe(Event::Exit(&lifecycle)),
-        _ => {
-            let mut directions = 0..direction::COUNT as u8;
-            replay.engine.observe(Event::Call(&Call {
-                api: Api::index_of(text("api")),
-                flags: number("result").map_or(0, |_| Call::RETURNED),
-                direction: directions
-                    .find(|code| export::direction_name(*code) == text("direction"))
-                    .unwrap_or(0),
-                result: number("result").unwrap_or(0) as i32,
-                duration_ns: number("duration_ns").unwrap_or(0),
-                args: [number("bytes").unwrap_or(0), 0, 0, 0, 0],
-                origin,
-                ..Call::default()
-            }));
-        }
+        _ if text("name").is_empty() => replay.engine.observe(Event::Call(&call(line, origin))),
+        _ => replay.engine.observe(Event::Named(&call(line, origin), text("name").as_bytes())),
     }
+}
+
+fn call(line: &Line, origin: Origin) -> Call {
+    let details = serde_json::Value::Object(line.details.clone());
+    let number = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
+    let mut directions = 0..direction::COUNT as u8;
+    let mut call = Call {
+        flags: details["result"].as_i64().map_or(0, |_| Call::RETURNED),
+        direction: directions
+            .find(|code| export::direction_name(*code) == details["direction"])
+            .unwrap_or(0),
+        result: details["result"].as_i64().unwrap_or(0) as i32,
+        time_ns: line.time_ns,
+        duration_ns: number(&details["duration_ns"]),
+        stream: number(&details["stream"]),
+        context: number(&details["context"]),
+        args: std::array::from_fn(|index| number(&details["operands"][index])),
+        origin,
+        ..Call::default()
+    };
+    call.args[0] |= number(&details["bytes"]) | number(&details["handle"]);
+    if details["grid"].is_array() {
+        call.flags |= Call::GEOMETRY;
+        [call.launch_mut().grid, call.launch_mut().block] = ["grid", "block"]
+            .map(|name| std::array::from_fn(|axis| number(&details[name][axis]) as u32));
+    }
+    if details["api"] == "ioctl" {
+        let mut commands = (0..256).map(|number| Command { minor: Some(255), number });
+        let command =
+            commands.find(|command| crate::cuda::ioctl_name(*command) == details["command"]);
+        return Call { api: ioctl::API, stream: command.unwrap().to_bits(), ..call };
+    }
+    Call { api: Api::index_of(details["api"].as_str().unwrap()), ..call }
 }
 
 fn replayed_page() -> String {
@@ -47,7 +66,7 @@ fn replayed_page() -> String {
         RECORDING.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = ProcessId { pid: lines[0].pid, start_ns: lines[0].start_ns };
     lines.iter().for_each(|line| replay_line(&mut replay, line));
-    replay.engine.apply(Input::Identified(first, Some(info(first, Some("0123456789ab")))));
+    replay.engine.apply(Input::Identified(first, Some((info(first, Some("0123456789ab")), None))));
     replay.poll(&[(first, "GPU-a")]);
 
     let untraced = Some(info(process(4000, 1), None));
@@ -69,17 +88,15 @@ fn replayed_page() -> String {
         processes: Some(vec![resident]),
         ..Gpu::default()
     };
-    let skipped = [("library_unusable", 1)].into();
     for input in [
         Input::Gpus(vec![gpu, Gpu { index: 1, ..Gpu::default() }]),
-        Input::Attachments(Attachments { links: "multi", results: "all", libraries: 2, skipped }),
         Input::Status(Source::Probes, Status::healthy("")),
         Input::Status(Source::Nvml, Status::degraded("gpu_down", "")),
     ] {
         replay.engine.apply(input);
     }
     replay.pass_seconds(1);
-    let mut snapshot = replay.engine.snapshot();
+    let mut snapshot = replay.engine.snapshot(&[]);
     snapshot.agent.event_log_dropped = Some(0);
     export::prometheus_text(&snapshot).unwrap().replace(env!("CARGO_PKG_VERSION"), "VERSION")
 }

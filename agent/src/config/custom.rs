@@ -1,0 +1,192 @@
+//! Custom metrics: `[[custom-metric]]` tables in the configuration file.
+
+use std::ops::Range;
+use std::path::Path;
+
+use agent_common::cookie::integer;
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeValue, ValueDeserializer};
+
+pub const MAX_CUSTOM_METRICS: usize = 32;
+const MAX_BUCKETS: usize = 32;
+/// The probes read the argument registers and the first three stack arguments.
+const LAST_ARGUMENT: u8 = 8;
+const OWN_PREFIXES: [&str; 3] = ["gpu_", "npu_", "warpwatch_"];
+const HISTOGRAM_SUFFIXES: [&str; 3] = ["_bucket", "_count", "_sum"];
+const DEFAULT_SECONDS: [f64; 7] = [1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0];
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CustomKind {
+    Calls,
+    Duration,
+    Sum,
+    Histogram,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[repr(u8)]
+pub enum IntegerType {
+    #[default]
+    U64 = integer::U64,
+    U32 = integer::U32,
+    I64 = integer::I64,
+    I32 = integer::I32,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct CustomMetric {
+    pub name: String,
+    pub help: String,
+    /// An absolute path, or a file name that any process may map.
+    pub library: String,
+    pub symbol: String,
+    pub kind: CustomKind,
+    /// Counted from 0.
+    pub argument: Option<u8>,
+    #[serde(default, alias = "argument_type")]
+    pub argument_type: IntegerType,
+    buckets: Option<Vec<f64>>,
+    #[serde(default, alias = "allow_return_probe")]
+    allow_return_probe: bool,
+    /// The buckets in nanoseconds, or in the argument's own unit.
+    #[serde(skip)]
+    pub bounds: Vec<u64>,
+}
+
+/// Where in the file, and what is wrong there.
+pub type Refusal = (Range<usize>, String);
+
+pub fn parse(tables: &Spanned<DeValue>) -> Result<Vec<CustomMetric>, Refusal> {
+    let DeValue::Array(tables) = tables.get_ref() else {
+        return Err((
+            tables.span(),
+            "each custom metric is a table that starts with [[custom-metric]]".to_owned(),
+        ));
+    };
+    let mut metrics: Vec<CustomMetric> = Vec::new();
+    for table in tables {
+        let mut metric = CustomMetric::deserialize(ValueDeserializer::from(table.clone()))
+            .map_err(|error| (error.span().unwrap_or(table.span()), error.message().to_owned()))?;
+        metric.check(&metrics).map_err(|(key, why)| {
+            (
+                table.get_ref().get(key).unwrap_or(table).span(),
+                format!("custom metric {:?}: {why}", metric.name),
+            )
+        })?;
+        metrics.push(metric);
+    }
+    Ok(metrics)
+}
+
+impl CustomMetric {
+    pub fn is_histogram(&self) -> bool {
+        matches!(self.kind, CustomKind::Duration | CustomKind::Histogram)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        Some(Path::new(&self.library)).filter(|path| path.is_absolute())
+    }
+
+    /// Whether a mapped file has the library's name, with or without a version after it.
+    pub fn matches_file_name(&self, name: &[u8]) -> bool {
+        let rest = name.strip_prefix(self.library.as_bytes());
+        rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'.' | b' ')))
+    }
+
+    /// Fills in `bounds`. An error names the key at fault.
+    fn check(&mut self, earlier: &[Self]) -> Result<(), (&'static str, String)> {
+        let require =
+            |holds: bool, key, why: &str| if holds { Ok(()) } else { Err((key, why.to_owned())) };
+        let (name, kind) = (self.name.as_str(), self.kind);
+        require(earlier.len() < MAX_CUSTOM_METRICS, "name", "at most 32 can be defined")?;
+        let is_word =
+            |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_name = is_word(name)
+            && name.len() <= 128
+            && name.starts_with(|first: char| first.is_ascii_alphabetic());
+        require(is_name, "name", "a name has letters, digits and _, and starts with a letter")?;
+        let is_own = OWN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        require(
+            !is_own,
+            "name",
+            "gpu_, npu_ and warpwatch_ would clash with the agent's own metrics",
+        )?;
+        require(earlier.iter().all(|other| other.name != name), "name", "it is defined twice")?;
+        // With these two rules, no histogram's series can have another metric's name.
+        require(
+            name.ends_with("_total") != self.is_histogram(),
+            "name",
+            "the name of a count or a sum ends in _total, and no other does",
+        )?;
+        let is_series = HISTOGRAM_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+        require(
+            !is_series,
+            "name",
+            "_bucket, _count and _sum would clash with a histogram's series",
+        )?;
+        require(!self.help.trim().is_empty(), "help", "its help is empty")?;
+        let is_library =
+            self.path().is_some() || (!self.library.is_empty() && !self.library.contains('/'));
+        require(
+            is_library,
+            "library",
+            "a library is an absolute path or a file name, such as libnccl.so",
+        )?;
+        require(!self.symbol.is_empty(), "symbol", "its symbol is empty")?;
+
+        let takes_argument = matches!(kind, CustomKind::Sum | CustomKind::Histogram);
+        require(
+            self.argument.is_some() == takes_argument,
+            "argument",
+            "a sum or a histogram needs an argument, and no other kind takes one",
+        )?;
+        require(
+            self.argument <= Some(LAST_ARGUMENT),
+            "argument",
+            "arguments are numbered from 0 to 8",
+        )?;
+        if kind == CustomKind::Duration {
+            require(
+                self.allow_return_probe,
+                "kind",
+                "a duration needs a return probe, which kills a process that unwinds through it; \
+                 set allow-return-probe = true if this function never throws",
+            )?;
+            require(
+                !self.symbol.starts_with("_Z"),
+                "symbol",
+                "a C++ function may throw, which its return probe would make fatal",
+            )?;
+        }
+        require(
+            self.buckets.is_none() || self.is_histogram(),
+            "buckets",
+            "only a duration or a histogram has buckets",
+        )?;
+        require(
+            self.buckets.is_some() || kind != CustomKind::Histogram,
+            "kind",
+            "a histogram needs buckets",
+        )?;
+        if self.is_histogram() {
+            let buckets = self.buckets.as_deref().unwrap_or(&DEFAULT_SECONDS);
+            let scale = if kind == CustomKind::Duration { 1e9 } else { 1.0 };
+            self.bounds = buckets.iter().map(|bound| (bound * scale).round() as u64).collect();
+            let is_bound = |bound: &f64| {
+                (0.0..1e19 / scale).contains(bound) && (scale > 1.0 || bound.fract() == 0.0)
+            };
+            let rises = self.bounds.is_sorted_by(|a, b| a < b)
+                && (1..=MAX_BUCKETS).contains(&buckets.len());
+            require(
+                rises && buckets.iter().all(is_bound),
+                "buckets",
+                "buckets are 1 to 32 rising numbers from 0, and whole for an argument",
+            )?;
+        }
+        crate::probes::check_custom_library(self).map_err(|why| ("symbol", why))
+    }
+}

@@ -1,0 +1,201 @@
+//! What a row of the symbol table says about its call.
+
+use agent_common::cookie::{ABSENT, Cookie, shape};
+
+use super::symbols::TABLE;
+use crate::config::Results;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    Device,
+    Managed,
+    PinnedHost,
+}
+
+impl MemoryKind {
+    pub const ALL: [Self; 3] = [Self::Device, Self::Managed, Self::PinnedHost];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Managed => "managed",
+            Self::PinnedHost => "pinned_host",
+        }
+    }
+}
+
+/// Which counters a call adds to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Launch,
+    GraphLaunch,
+    Copy,
+    Memset,
+    Wait,
+    /// Unless its arguments ask for another kind.
+    Allocate(MemoryKind),
+    Free,
+    Instantiate,
+    Load,
+    Compile,
+    /// Only its errors are counted.
+    Other,
+}
+
+/// How a call changes the agent's picture of its process. The comments give the operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    /// Address, size.
+    Allocate,
+    /// Address, pitch, height.
+    AllocatePitched,
+    /// Address, size, pool.
+    AllocateFromPool,
+    /// Address.
+    Free,
+    /// Handle, size, properties.
+    CreatePhysical,
+    /// Handle, as for the next two.
+    RetainPhysical,
+    ImportPhysical,
+    ReleasePhysical,
+    /// Address, size, handle.
+    Map,
+    /// Address, size.
+    Unmap,
+    OpenForeignMemory,
+    /// Pool, nothing, properties.
+    CreatePool,
+    /// Pool, device.
+    FindPool,
+    DestroyPool,
+    /// The UUID's two halves, device.
+    Uuid,
+    /// Context, device, as for the next.
+    CreateContext,
+    RetainPrimary,
+    /// Device, as for the next.
+    ReleasePrimary,
+    ResetPrimary,
+    DestroyContext,
+    /// Context, the green context that it stands for.
+    AliasContext,
+    /// Stream, and its context unless that is the current one.
+    CreateStream,
+    DestroyStream,
+    BeginCapture,
+    EndCapture,
+    /// Event, as for the next.
+    RecordEvent,
+    WaitForEvent,
+    /// Function or kernel, module or library, name.
+    NameKernel,
+    /// Function, kernel.
+    AliasKernel,
+    /// Module, library.
+    AliasModule,
+    /// Module or library.
+    Unload,
+    /// Program, nothing, name.
+    NameProgram,
+    /// Program or link, as for the next two.
+    AddToLink,
+    Compile,
+    EndCompilation,
+}
+
+/// When a call takes a return probe, which doubles its cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    Always,
+    WithResults,
+    Never,
+}
+
+/// The other names under which a call is exported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Twins {
+    None,
+    Ptsz,
+    Ptds,
+    /// nvJitLink has `__NAME_12_0`, `__NAME_12_1` and so on.
+    Versions,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Api {
+    pub symbol: &'static str,
+    pub twins: Twins,
+    pub operation: Operation,
+    pub effect: Effect,
+    pub returns: Returns,
+    /// These four are the [`Cookie`]'s.
+    pub shape: u8,
+    pub direction: u8,
+    pub stream: u8,
+    pub operands: [u8; 3],
+}
+
+impl Api {
+    /// The row that an event's `api` field names.
+    #[inline]
+    pub fn get(index: u8) -> Option<&'static Self> {
+        TABLE.get(usize::from(index))
+    }
+
+    /// The call's name without its version.
+    pub fn name(&self) -> &'static str {
+        self.symbol.split_once("_v").map_or(self.symbol, |(name, _)| name)
+    }
+
+    /// Whether it is libcuda's, and so returns a `CUresult`.
+    #[inline]
+    pub fn is_driver_call(&self) -> bool {
+        self.symbol.starts_with("cu")
+    }
+
+    #[inline]
+    pub fn is_synchronous(&self) -> bool {
+        self.stream == ABSENT && self.shape != shape::LAUNCH_CONFIG
+    }
+
+    /// Every exported name in the table, with the cookie to attach to it.
+    pub fn exports(results: Results) -> impl Iterator<Item = (String, Cookie)> {
+        TABLE.iter().zip(0..).flat_map(move |(row, api)| {
+            let cookie = row.cookie(api, results);
+            let per_thread = Cookie { flags: cookie.flags | Cookie::PER_THREAD_STREAM, ..cookie };
+            let symbol = row.symbol;
+            let twins = match row.twins {
+                Twins::None => Vec::new(),
+                Twins::Ptsz => vec![(format!("{symbol}_ptsz"), per_thread)],
+                Twins::Ptds => vec![(format!("{symbol}_ptds"), per_thread)],
+                Twins::Versions => (120..150)
+                    .map(|version| {
+                        (format!("__{symbol}_{}_{}", version / 10, version % 10), cookie)
+                    })
+                    .collect(),
+            };
+            std::iter::once((symbol.to_owned(), cookie)).chain(twins)
+        })
+    }
+
+    fn cookie(&self, api: u8, results: Results) -> Cookie {
+        let awaits_return = match self.returns {
+            Returns::Always => results != Results::None,
+            Returns::WithResults => results == Results::All,
+            Returns::Never => false,
+        };
+        let is_stateful = self.effect != Effect::None && self.returns == Returns::Always;
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let flags =
+            flag(awaits_return, Cookie::AWAITS_RETURN) | flag(is_stateful, Cookie::STATEFUL);
+        let Self { shape, direction, stream, operands, .. } = *self;
+        Cookie { api, shape, direction, flags, stream, operands }
+    }
+
+    #[cfg(test)]
+    pub fn index_of(symbol: &str) -> u8 {
+        TABLE.iter().position(|row| row.symbol == symbol).expect("a traced symbol") as u8
+    }
+}

@@ -1,0 +1,297 @@
+//! A process's live allocations.
+
+use std::collections::BTreeMap;
+
+use agent_common::event::{Call, direction};
+use agent_common::layout::properties;
+use rustc_hash::FxHashMap;
+
+use super::Commons;
+use super::contexts::ordinal;
+use crate::cuda::{Effect, MemoryKind};
+use crate::engine::charge::Ordinal;
+
+const MAX_POOLS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub kind: MemoryKind,
+    pub device: Ordinal,
+}
+
+impl Location {
+    /// From the `CUmemLocation` and allocation type that the probes read.
+    fn of(location: u64, allocation_type: u64) -> Self {
+        let device = ordinal(location >> 32).filter(|_| location as u32 == properties::ON_DEVICE);
+        let kind = match location as u32 {
+            _ if allocation_type as u32 == properties::MANAGED => MemoryKind::Managed,
+            place if properties::ON_HOST.contains(&place) => MemoryKind::PinnedHost,
+            _ => MemoryKind::Device,
+        };
+        Self { kind, device }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub location: Location,
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+}
+
+struct Allocation {
+    bytes: u64,
+    location: Location,
+    /// 0 for pool memory, which outlives its context.
+    context: u64,
+    made_at_ns: u64,
+}
+
+/// Memory from `cuMemCreate`. It lasts until it is both released and unmapped.
+struct Physical {
+    bytes: u64,
+    /// `None` for another process's memory.
+    location: Option<Location>,
+    references: u64,
+}
+
+struct Mapping {
+    bytes: u64,
+    handle: u64,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    allocations: BTreeMap<u64, Allocation>,
+    physical: FxHashMap<u64, Physical>,
+    mappings: BTreeMap<u64, Mapping>,
+    pools: FxHashMap<u64, Location>,
+    pub usage: Vec<Usage>,
+    /// The process may have memory that is not in these books.
+    pub is_partial: bool,
+    has_foreign_memory: bool,
+}
+
+impl Memory {
+    pub(super) fn partial() -> Self {
+        Self { is_partial: true, ..Self::default() }
+    }
+
+    pub(super) fn entries(&self) -> usize {
+        self.allocations.len() + self.physical.len() + self.mappings.len()
+    }
+
+    fn has_room(&mut self, commons: &mut Commons) -> bool {
+        let has_room = commons.claim(1, self.entries());
+        self.is_partial |= !has_room;
+        has_room
+    }
+
+    /// Applies a successful call, and returns where the memory that it made or freed is.
+    pub(super) fn apply(
+        &mut self,
+        effect: Effect,
+        call: &Call,
+        here: Location,
+        commons: &mut Commons,
+    ) -> Option<Location> {
+        let [first, second, third, fourth, _] = call.args;
+        let made_at_ns = call.time_ns.saturating_add(call.duration_ns);
+        let allocation =
+            Allocation { bytes: second, location: here, context: call.context, made_at_ns };
+        match effect {
+            Effect::Allocate => return self.allocate(first, allocation, commons),
+            Effect::AllocatePitched => {
+                return self.allocate(
+                    first,
+                    Allocation { bytes: second.saturating_mul(third), ..allocation },
+                    commons,
+                );
+            }
+            Effect::AllocateFromPool => {
+                let location = self.pools.get(&third).copied().unwrap_or(here);
+                return self.allocate(
+                    first,
+                    Allocation { location, context: 0, ..allocation },
+                    commons,
+                );
+            }
+            Effect::Free => return self.free(first, call.time_ns),
+            Effect::CreatePhysical => {
+                let location = Some(Location::of(third, fourth));
+                self.create(first, Physical { bytes: second, location, references: 1 }, commons);
+                return location;
+            }
+            Effect::ImportPhysical if !self.physical.contains_key(&first) => {
+                self.create(first, Physical { bytes: 0, location: None, references: 1 }, commons);
+            }
+            Effect::ImportPhysical | Effect::RetainPhysical => self.retain(first),
+            Effect::ReleasePhysical => return self.release(first),
+            Effect::Map if self.has_room(commons) => {
+                self.retain(third);
+                self.unmap(first, second);
+                self.mappings.insert(first, Mapping { bytes: second, handle: third });
+            }
+            Effect::Unmap => self.unmap(first, second),
+            Effect::OpenForeignMemory => self.has_foreign_memory = true,
+            Effect::CreatePool | Effect::FindPool if self.pools.len() < MAX_POOLS => {
+                let default = Location { kind: MemoryKind::Device, device: ordinal(second) };
+                self.pools.insert(
+                    first,
+                    if effect == Effect::FindPool { default } else { Location::of(third, fourth) },
+                );
+            }
+            Effect::DestroyPool => drop(self.pools.remove(&first)),
+            _ => {}
+        }
+        None
+    }
+
+    fn allocate(
+        &mut self,
+        address: u64,
+        allocation: Allocation,
+        commons: &mut Commons,
+    ) -> Option<Location> {
+        // Another thread's free of this address can return, and so be reported, later.
+        self.free_whatever_is_at(address);
+        let location = allocation.location;
+        if address != 0 && self.has_room(commons) {
+            add(&mut self.usage, location, allocation.bytes);
+            self.allocations.insert(address, allocation);
+        }
+        Some(location)
+    }
+
+    fn free(&mut self, address: u64, entered_at_ns: u64) -> Option<Location> {
+        match self.allocations.get(&address) {
+            Some(allocation) if allocation.made_at_ns <= entered_at_ns => {
+                return self.free_whatever_is_at(address);
+            }
+            Some(_) => {}
+            None => self.is_partial |= address != 0,
+        }
+        None
+    }
+
+    fn free_whatever_is_at(&mut self, address: u64) -> Option<Location> {
+        let Allocation { location, bytes, .. } = self.allocations.remove(&address)?;
+        subtract(&mut self.usage, location, bytes);
+        Some(location)
+    }
+
+    pub(super) fn free_context(&mut self, context: u64) {
+        let is_owned =
+            |_: &u64, allocation: &mut Allocation| context != 0 && allocation.context == context;
+        for (_, allocation) in self.allocations.extract_if(.., is_owned) {
+            subtract(&mut self.usage, allocation.location, allocation.bytes);
+        }
+    }
+
+    fn create(&mut self, handle: u64, physical: Physical, commons: &mut Commons) {
+        if let Some(Physical { location: Some(location), bytes, .. }) =
+            self.physical.remove(&handle)
+        {
+            subtract(&mut self.usage, location, bytes);
+        }
+        if self.has_room(commons) {
+            physical.location.inspect(|location| add(&mut self.usage, *location, physical.bytes));
+            self.physical.insert(handle, physical);
+        }
+    }
+
+    fn retain(&mut self, handle: u64) {
+        if let Some(physical) = self.physical.get_mut(&handle) {
+            physical.references += 1;
+        }
+    }
+
+    fn release(&mut self, handle: u64) -> Option<Location> {
+        let physical = self.physical.get_mut(&handle)?;
+        physical.references -= 1;
+        let Physical { location, bytes, references } = *physical;
+        if references == 0 {
+            self.physical.remove(&handle);
+            subtract(&mut self.usage, location?, bytes);
+        }
+        location
+    }
+
+    fn unmap(&mut self, address: u64, bytes: u64) {
+        let unmapped: Vec<_> =
+            self.mappings.extract_if(address..address.saturating_add(bytes), |_, _| true).collect();
+        for (_, mapping) in unmapped {
+            self.release(mapping.handle);
+        }
+    }
+
+    /// Keeps the peaks.
+    pub(super) fn forget(&mut self) {
+        let usage = self.usage.iter().map(|usage| Usage { live_bytes: 0, ..*usage }).collect();
+        *self = Self { usage, ..Self::partial() };
+    }
+
+    /// `None` if the books cannot say. With whole books, any other address is the host's.
+    fn locate(&self, address: u64) -> Option<Location> {
+        if let Some(allocation) = self.allocation_around(address) {
+            return Some(allocation.location);
+        }
+        if let Some((_, mapping)) = self
+            .mappings
+            .range(..=address)
+            .next_back()
+            .filter(|(start, found)| address - *start < found.bytes)
+        {
+            return self.physical.get(&mapping.handle)?.location;
+        }
+        let is_host = address != 0 && !self.is_partial && !self.has_foreign_memory;
+        is_host.then_some(Location { kind: MemoryKind::PinnedHost, device: None })
+    }
+
+    /// The direction of a copy between two unified addresses.
+    pub(super) fn direction(&self, source: u64, destination: u64) -> u8 {
+        use MemoryKind::{Device, PinnedHost};
+        let Some((from, to)) = self.locate(source).zip(self.locate(destination)) else {
+            return direction::UNKNOWN;
+        };
+        match (from.kind, to.kind) {
+            (PinnedHost, Device) => direction::HOST_TO_DEVICE,
+            (Device, PinnedHost) => direction::DEVICE_TO_HOST,
+            (Device, Device) if from.device.zip(to.device).is_some_and(|(from, to)| from != to) => {
+                direction::PEER
+            }
+            (Device, Device) => direction::DEVICE_TO_DEVICE,
+            // Two addresses that were only presumed to be the host's are too little to go on.
+            (PinnedHost, PinnedHost)
+                if [source, destination]
+                    .iter()
+                    .any(|address| self.allocation_around(*address).is_some()) =>
+            {
+                direction::HOST_TO_HOST
+            }
+            // Managed memory moves.
+            _ => direction::UNKNOWN,
+        }
+    }
+
+    fn allocation_around(&self, address: u64) -> Option<&Allocation> {
+        let (start, allocation) = self.allocations.range(..=address).next_back()?;
+        (address - start < allocation.bytes).then_some(allocation)
+    }
+}
+
+fn add(usage: &mut Vec<Usage>, location: Location, bytes: u64) {
+    let index = usage.iter().position(|usage| usage.location == location).unwrap_or(usage.len());
+    if index == usage.len() {
+        usage.push(Usage { location, live_bytes: 0, peak_bytes: 0 });
+    }
+    let usage = &mut usage[index];
+    usage.live_bytes = usage.live_bytes.saturating_add(bytes);
+    usage.peak_bytes = usage.peak_bytes.max(usage.live_bytes);
+}
+
+fn subtract(usage: &mut [Usage], location: Location, bytes: u64) {
+    if let Some(usage) = usage.iter_mut().find(|usage| usage.location == location) {
+        usage.live_bytes = usage.live_bytes.saturating_sub(bytes);
+    }
+}

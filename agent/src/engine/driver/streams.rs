@@ -1,0 +1,90 @@
+//! Which context each stream belongs to, and which streams are capturing into a graph.
+
+use agent_common::event::{Call, STREAM_PER_THREAD};
+use rustc_hash::FxHashMap;
+
+/// A stream beyond these counts under its thread's current context.
+const MAX_STREAMS: usize = 1024;
+const MAX_CAPTURING: usize = 256;
+const MAX_CAPTURED_EVENTS: usize = 1024;
+
+/// A handle, or a thread for its per-thread stream.
+type StreamKey = (u64, u32);
+
+#[derive(Default)]
+pub struct Streams {
+    contexts: FxHashMap<u64, u64>,
+    /// Each with the stream that its capture began on.
+    capturing: FxHashMap<StreamKey, StreamKey>,
+    captured_events: FxHashMap<u64, StreamKey>,
+}
+
+#[inline]
+fn key(call: &Call) -> StreamKey {
+    (call.stream, if call.stream == STREAM_PER_THREAD { call.origin.tid } else { 0 })
+}
+
+impl Streams {
+    #[inline]
+    pub fn context(&self, stream: u64) -> Option<u64> {
+        self.contexts.get(&stream).copied()
+    }
+
+    #[inline]
+    pub fn is_capturing(&self, call: &Call) -> bool {
+        self.capturing.contains_key(&key(call))
+    }
+
+    pub fn create(&mut self, stream: u64, context: u64) {
+        self.destroy(stream);
+        if self.contexts.len() < MAX_STREAMS && context != 0 && stream > STREAM_PER_THREAD {
+            self.contexts.insert(stream, context);
+        }
+    }
+
+    pub fn destroy(&mut self, stream: u64) {
+        self.contexts.remove(&stream);
+        self.capturing.remove(&(stream, 0));
+    }
+
+    pub fn destroy_context(&mut self, context: u64) {
+        for (stream, _) in self.contexts.extract_if(|_, owner| *owner == context) {
+            self.capturing.remove(&(stream, 0));
+        }
+    }
+
+    pub fn begin_capture(&mut self, call: &Call) {
+        self.join(call, key(call));
+    }
+
+    fn join(&mut self, call: &Call, origin: StreamKey) {
+        // The legacy default stream cannot capture.
+        if self.capturing.len() < MAX_CAPTURING && call.stream >= STREAM_PER_THREAD {
+            self.capturing.entry(key(call)).or_insert(origin);
+        }
+    }
+
+    /// An invalidated capture ends with an error, and ends all the same.
+    pub fn end_capture(&mut self, call: &Call) {
+        self.capturing.retain(|_, origin| *origin != key(call));
+        self.captured_events.retain(|_, origin| *origin != key(call));
+    }
+
+    pub fn record_event(&mut self, call: &Call, event: u64) {
+        self.captured_events.remove(&event);
+        if let Some(origin) = self.capturing.get(&key(call)) {
+            // An event is nearly always waited for at once, so the old ones are the ones to drop.
+            if self.captured_events.len() >= MAX_CAPTURED_EVENTS {
+                self.captured_events.clear();
+            }
+            self.captured_events.insert(event, *origin);
+        }
+    }
+
+    /// A stream that waits for a captured event joins that capture.
+    pub fn wait_for_event(&mut self, call: &Call, event: u64) {
+        if let Some(origin) = self.captured_events.get(&event).copied() {
+            self.join(call, origin);
+        }
+    }
+}

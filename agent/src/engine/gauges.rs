@@ -1,0 +1,161 @@
+//! The processes' gauges. They describe the present, so their labels are worked out anew for each
+//! snapshot, and they go when the process does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::Call;
+use rustc_hash::FxHashMap;
+
+use super::charge::Ordinal;
+use super::process::{Process, Stage};
+use super::tracker::Tracker;
+use super::{ProcessId, ProcessLabels};
+use crate::cuda::MemoryKind;
+use crate::text;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allocated {
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+}
+
+/// `None` is a figure that is not known.
+#[derive(Clone, Debug, Default)]
+pub struct Gauges {
+    /// These two are NVML's.
+    pub memory_used_bytes: Option<u64>,
+    pub utilization: Option<f64>,
+    /// Indexed by [`MemoryKind`].
+    pub allocated: [Option<Allocated>; MemoryKind::ALL.len()],
+    pub allocations_are_partial: Option<bool>,
+    pub blocked: Option<Duration>,
+    /// In Unix time.
+    pub last_submission: Option<Duration>,
+}
+
+struct Table<'a> {
+    tracker: &'a Tracker,
+    rows: BTreeMap<ProcessLabels, Gauges>,
+}
+
+impl Table<'_> {
+    fn row(&mut self, labels: ProcessLabels, owner: Option<ProcessId>) -> &mut Gauges {
+        let mut labels = self.tracker.books.series.labels_of(owner, labels);
+        let has_room = self.rows.len() < self.tracker.books.limits.processes
+            || self.rows.contains_key(&labels);
+        if !has_room || labels.pid == Some(0) {
+            labels = ProcessLabels::overflow(Arc::default(), labels.uuid);
+        }
+        self.rows.entry(labels).or_default()
+    }
+
+    fn on_device(&mut self, process: &Process, device: Ordinal) -> &mut Gauges {
+        let uuid = self.tracker.devices.uuid(process.gpu(device));
+        self.row(process.labels_with(process.comm, uuid), Some(process.id))
+    }
+
+    /// A traced process lends its labels to its NVML figures, so that the two can be joined.
+    fn add_nvml(&mut self) {
+        let identified =
+            self.tracker.processes.values().filter(|process| process.stage == Stage::Identified);
+        let traced: FxHashMap<_, _> =
+            identified.map(|process| (process.id.listed(), process)).collect();
+        for gpu in &self.tracker.devices.readings {
+            let uuid = gpu.uuid.as_deref().map(Arc::from);
+            for resident in gpu.processes.iter().flatten() {
+                let Some(info) = &resident.info else { continue };
+                let row = match traced.get(&info.id) {
+                    Some(process) if process.exited_at.is_some() => continue,
+                    Some(process) => {
+                        self.row(process.labels_with(process.comm, uuid.clone()), Some(process.id))
+                    }
+                    None => {
+                        let comm = text::label_until_nul(&info.comm);
+                        self.row(
+                            ProcessLabels::new(
+                                info.id.pid,
+                                comm,
+                                info.workload.clone(),
+                                uuid.clone(),
+                            ),
+                            None,
+                        )
+                    }
+                };
+                if let Some(bytes) = resident.memory_bytes {
+                    row.memory_used_bytes =
+                        Some(row.memory_used_bytes.unwrap_or(0).saturating_add(bytes));
+                }
+                if let Some(ratio) = resident.utilization {
+                    *row.utilization.get_or_insert(0.0) += ratio;
+                }
+            }
+        }
+    }
+
+    fn add_probes(&mut self, process: &Process, in_flight: Option<&[&Call]>) {
+        let memory = &process.driver.memory;
+        for usage in &memory.usage {
+            let row = self.on_device(process, usage.location.device);
+            let allocated = row.allocated[usage.location.kind as usize].get_or_insert_default();
+            allocated.live_bytes = allocated.live_bytes.saturating_add(usage.live_bytes);
+            allocated.peak_bytes = allocated.peak_bytes.saturating_add(usage.peak_bytes);
+            row.allocations_are_partial = row.allocations_are_partial.max(Some(memory.is_partial));
+        }
+        for (device, time) in &process.last_submissions {
+            let row = self.on_device(process, *device);
+            row.last_submission = row.last_submission.max(Some(*time));
+        }
+
+        let Some(in_flight) = in_flight else { return };
+        let now = self.tracker.books.now;
+        let age = |call: &&Call| {
+            (process.driver.device_of(call), now.saturating_sub(Duration::from_nanos(call.time_ns)))
+        };
+        let mut ages: Vec<_> = in_flight.iter().map(age).collect();
+        let submitted = process.last_submissions.iter().map(|(device, _)| *device);
+        ages.extend(
+            process
+                .driver
+                .contexts
+                .used_devices()
+                .map(Some)
+                .chain(submitted)
+                .map(|device| (device, Duration::ZERO)),
+        );
+        if ages.is_empty() && process.uses_cuda {
+            ages.push((None, Duration::ZERO));
+        }
+        for (device, age) in ages {
+            let row = self.on_device(process, device);
+            row.blocked = row.blocked.max(Some(age));
+        }
+    }
+}
+
+/// `in_flight` is `None` if calls in flight cannot be seen.
+pub fn collect(tracker: &Tracker, in_flight: Option<&[Call]>) -> Vec<(ProcessLabels, Gauges)> {
+    let mut by_process: FxHashMap<ProcessId, Vec<&Call>> = FxHashMap::default();
+    for call in in_flight.into_iter().flatten() {
+        by_process.entry(call.origin.into()).or_default().push(call);
+    }
+    let mut table = Table { tracker, rows: BTreeMap::new() };
+    table.add_nvml();
+    let is_shown = |process: &&Process| {
+        process.exited_at.is_none()
+            && (process.stage == Stage::Identified
+                || (process.stage == Stage::Unidentified && process.hold.is_none()))
+    };
+    let mut live: Vec<_> = tracker.processes.values().map(Box::as_ref).filter(is_shown).collect();
+    // The oldest first, so that the same ones overflow from one scrape to the next.
+    live.sort_by_key(|process| (process.id.start_ns, process.id.pid));
+    for process in live {
+        table.add_probes(
+            process,
+            in_flight.map(|_| by_process.get(&process.id).map_or(&[][..], Vec::as_slice)),
+        );
+    }
+    table.rows.into_iter().collect()
+}

@@ -1,0 +1,44 @@
+//! A histogram of whole numbers: nanoseconds, bytes or a custom metric's argument.
+
+/// A launch takes a few microseconds; a synchronous copy or a wait can take seconds.
+pub const CALL_NS: &[u64] = &[
+    2_500,
+    5_000,
+    10_000,
+    25_000,
+    100_000,
+    1_000_000,
+    10_000_000,
+    100_000_000,
+    1_000_000_000,
+    10_000_000_000,
+];
+pub const COMPILATION_NS: &[u64] =
+    &[1_000_000, 10_000_000, 100_000_000, 1_000_000_000, 10_000_000_000, 100_000_000_000];
+pub const COPY_BYTES: &[u64] = &[64, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
+
+#[derive(Clone, Debug)]
+pub struct Histogram {
+    pub bounds: &'static [u64],
+    /// Not cumulative. The last holds what is above every bound.
+    pub buckets: Vec<u64>,
+    pub sum: u128,
+}
+
+impl Histogram {
+    pub fn new(bounds: &'static [u64]) -> Self {
+        Self { bounds, buckets: vec![0; bounds.len() + 1], sum: 0 }
+    }
+
+    /// Several values of which only the sum is known all go in the bucket of their mean.
+    #[inline]
+    pub fn record(&mut self, count: u64, sum: u64) {
+        let mean = if count > 1 { sum / count } else { sum };
+        self.buckets[self.bounds.iter().take_while(|bound| mean > **bound).count()] += count;
+        self.sum += u128::from(sum);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+}

@@ -1,0 +1,69 @@
+//! Which GPU a call is charged to.
+
+use anyhow::Result;
+
+use super::*;
+use crate::host::Visibility;
+
+const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
+
+/// A job that was started with this `CUDA_VISIBLE_DEVICES` among four GPUs, a to d. It opens one
+/// ordinal for each GPU that NVML lists it on, and launches 1 time on the first and 10 on the second.
+fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
+    let mut replay = Replay::new();
+    let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| Gpu {
+        uuid: Some(format!("GPU-{name}")),
+        pci_address: Some(format!("0000:{name}0:00.0")),
+        model: Some(model.to_string()),
+        ..Gpu::default()
+    });
+    replay.engine.apply(Input::Gpus(installed.collect()));
+    replay.lifecycle(kind::START, JOB, "train");
+    let visibility =
+        Visibility { visible_devices: Some(visible.to_owned()), pci_order: false, minors: None };
+    replay.engine.apply(Input::Identified(JOB, Some((info(JOB, None), Some(visibility)))));
+    for ordinal in 0..listed_on.len() as u64 {
+        let context = 0xc0 + ordinal;
+        replay.succeed(JOB, "cuDevicePrimaryCtxRetain", 0, &[context, ordinal]);
+        for _ in 0..10_u32.pow(ordinal as u32) {
+            replay.succeed(JOB, "cuLaunchKernel", context, &[]);
+        }
+    }
+    let place = |uuid: &&str| Placement { process: JOB.listed(), uuid: Some((*uuid).to_owned()) };
+    let placements = listed_on.iter().map(place).collect();
+    replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted: vec![] });
+    replay.page()
+}
+
+#[test]
+fn nvml_beats_the_environment() -> Result<()> {
+    charged("0", "xxxx", &["GPU-b"]).expect(&format!("{LAUNCHES} uuid=GPU-b"), 1.0)
+}
+
+#[test]
+fn the_environment_orders_the_gpus_that_nvml_lists() -> Result<()> {
+    let page = charged("2,0", "xxxx", &["GPU-a", "GPU-c"]);
+    page.expect(&format!("{LAUNCHES} uuid=GPU-c"), 1.0)?;
+    page.expect(&format!("{LAUNCHES} uuid=GPU-a"), 10.0)
+}
+
+#[test]
+fn an_environment_that_is_contradicted_or_ambiguous_names_no_gpu() -> Result<()> {
+    for (visible, models) in [("0,1", "xxxx"), ("2,0", "xxyy"), ("2", "xxxx")] {
+        let page = charged(visible, models, &["GPU-a", "GPU-c"]);
+        page.expect(&format!("{LAUNCHES} uuid=unknown"), 11.0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gpu_that_gives_no_list_does_not_move_its_processes_to_another() -> Result<()> {
+    let mut replay = Replay::new();
+    replay.start(JOB, "train", None);
+    replay.poll(&[(JOB, "GPU-a"), (JOB, "GPU-b")]);
+    let placements = vec![Placement { process: JOB.listed(), uuid: Some("GPU-a".to_owned()) }];
+    let unlisted = vec!["GPU-b".to_owned()];
+    replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted });
+    replay.launch(JOB, 1);
+    replay.page().expect(&format!("{LAUNCHES} uuid=unknown"), 1.0)
+}

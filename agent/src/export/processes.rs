@@ -1,0 +1,87 @@
+//! The `gpu_process_` metrics.
+
+use super::family::{Labels, Page};
+use super::metrics::UNKNOWN;
+use super::{counters, workloads};
+use crate::cuda::MemoryKind;
+use crate::engine::{Allocated, Gauges, ProcessLabels, Snapshot};
+
+fn labels(process: &ProcessLabels) -> Labels {
+    let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
+    workloads::with_labels(
+        Labels::default().with("pid", pid).with("comm", &process.comm),
+        &process.workload,
+    )
+    .with("uuid", process.uuid.as_deref().unwrap_or(UNKNOWN))
+    .with_known("generation", Some(process.generation).filter(|number| *number > 0))
+}
+
+pub fn add(page: &mut Page, snapshot: &Snapshot) {
+    add_gauges(
+        page,
+        &snapshot
+            .gauges
+            .iter()
+            .map(|(process, gauges)| (labels(process), gauges))
+            .collect::<Vec<_>>(),
+    );
+    let rows: Vec<_> =
+        snapshot.processes.iter().map(|(process, counters)| (labels(process), counters)).collect();
+    counters::add(page, "gpu_process", &rows, snapshot.agent.sees_returns());
+    let ioctls: Vec<_> =
+        rows.into_iter().map(|(labels, counters)| (labels, &counters.ioctls)).collect();
+    counters::add_ioctls(page, "gpu_process", &ioctls);
+}
+
+fn add_gauges(page: &mut Page, rows: &[(Labels, &Gauges)]) {
+    let mut plain = |name, help, read: fn(&Gauges) -> Option<f64>| {
+        page.gauge(
+            name,
+            help,
+            rows.iter().filter_map(|(labels, gauges)| Some((labels.clone(), read(gauges)?))),
+        );
+    };
+    plain(
+        "gpu_process_memory_used_bytes",
+        "Device memory that NVML charges to the process.",
+        |gauges| gauges.memory_used_bytes.map(|bytes| bytes as f64),
+    );
+    plain(
+        "gpu_process_utilization_ratio",
+        "Share of time in which the process's kernels ran, from NVML.",
+        |gauges| gauges.utilization,
+    );
+    plain(
+        "gpu_process_blocked_seconds",
+        "Age of the oldest driver call that has not returned, else 0.",
+        |gauges| gauges.blocked.map(|age| age.as_secs_f64()),
+    );
+    plain(
+        "gpu_process_last_submit_timestamp_seconds",
+        "When the last launch, graph launch or copy was made.",
+        |gauges| gauges.last_submission.map(|time| time.as_secs_f64()),
+    );
+    plain(
+        "gpu_process_allocations_partial",
+        "Whether the process may have allocations that were not seen.",
+        |gauges| gauges.allocations_are_partial.map(f64::from),
+    );
+
+    let mut by_kind = |name, help, read: fn(Allocated) -> u64| {
+        let samples = rows.iter().flat_map(|(labels, gauges)| {
+            let kinds = MemoryKind::ALL.into_iter().zip(gauges.allocated);
+            kinds.filter_map(|(kind, allocated)| {
+                Some((labels.clone().with("kind", kind.name()), read(allocated?) as f64))
+            })
+        });
+        page.gauge(name, help, samples);
+    };
+    by_kind("gpu_process_allocated_bytes", "Bytes in live allocations.", |allocated| {
+        allocated.live_bytes
+    });
+    by_kind(
+        "gpu_process_allocated_peak_bytes",
+        "The most that was allocated at once.",
+        |allocated| allocated.peak_bytes,
+    );
+}
