@@ -30,6 +30,8 @@ struct calls {
 };
 
 static void *library;
+/* With `cycle`, the first argument takes this many values in turn, this far apart. */
+static word cycle_length = 1, cycle_step;
 
 static void fail(const char *what, const char *detail) {
     fprintf(stderr, "caller: %s: %s\n", what, detail ? detail : "");
@@ -75,8 +77,11 @@ static struct calls *parse_calls(void) {
 static void *make_calls(void *data) {
     struct calls *calls = data;
     word *a = calls->arguments;
-    for (long done = 0; done < calls->count; done++)
-        calls->result = calls->target(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
+    for (word done = 0, turn = 0; done < calls->count; done++) {
+        word first = a[0] + turn * cycle_step;
+        calls->result = calls->target(first, a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
+        if (++turn == cycle_length) turn = 0;
+    }
     return NULL;
 }
 
@@ -150,6 +155,9 @@ static void obey_one(const char *command) {
         double start = thread_cpu_ns();
         make_calls(calls);
         printf("%.0f", thread_cpu_ns() - start);
+    } else if (!strcmp(command, "cycle")) {
+        cycle_length = atol(next_word());
+        cycle_step = atol(next_word());
     } else if (!strcmp(command, "threads")) {
         int count = atoi(next_word());
         in_threads(count < MAX_THREADS ? count : MAX_THREADS, parse_calls());

@@ -9,22 +9,58 @@ use super::charge::{Activity, Charge};
 use super::process::{Process, Stage, Work};
 use super::tracker::Tracker;
 use super::{Engine, Loss, ProcessId};
-use crate::cuda::{Api, Effect};
+use crate::cuda::{Api, Effect, Operation};
 
 impl Engine {
     /// The hot path.
-    #[inline]
-    pub(super) fn take_call(&mut self, call: &Call, name: Option<&[u8]>) {
+    #[inline(always)]
+    pub(super) fn take_call(&mut self, call: &Call) {
+        let api = Api::get(call.api);
+        if api.is_some_and(|api| api.operation == Operation::Launch) {
+            if !self.runs.add(call) {
+                self.end_runs();
+            }
+            return;
+        }
+        if api.is_some_and(|api| self.may_change_launches(api.effect, call)) {
+            self.end_runs();
+        }
+        self.charge(call, None, None);
+    }
+
+    /// Whether earlier launches would count differently after this call.
+    fn may_change_launches(&self, effect: Effect, call: &Call) -> bool {
+        match effect {
+            Effect::None | Effect::RecordEvent => false,
+            Effect::WaitForEvent => (self.tracker.processes.get(&call.origin.into()))
+                .is_some_and(|process| process.driver.has_capture()),
+            _ => true,
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn end_runs(&mut self) {
+        if self.runs.is_empty() {
+            return;
+        }
+        let mut runs = std::mem::take(&mut self.runs);
+        runs.drain().for_each(|run| self.charge(&run.like, None, Some(run.totals)));
+        self.runs = runs;
+    }
+
+    /// Charges one call, or with `totals` several that are like it.
+    #[inline(never)]
+    pub(super) fn charge(&mut self, call: &Call, name: Option<&[u8]>, totals: Option<SpillTotals>) {
+        let count = totals.map_or(1, |totals| totals.calls);
         let tracker = &mut self.tracker;
         let mut id = ProcessId::from(call.origin);
         let process = match tracker.processes.get_mut(&id) {
             Some(process) if process.stage != Stage::Dormant => process,
             _ => {
                 id = tracker.admit(id, None);
-                tracker
-                    .commons
-                    .losses
-                    .add(Loss::ProcessTableFull, (id == Tracker::NAMELESS).into());
+                if id == Tracker::NAMELESS {
+                    tracker.commons.losses.add(Loss::ProcessTableFull, count);
+                }
                 let Some(process) = tracker.processes.get_mut(&id) else { return };
                 process
             }
@@ -32,8 +68,11 @@ impl Engine {
         let Some(mut charge) = process.driver.classify(call) else {
             return tracker.commons.losses.add(Loss::Malformed, 1);
         };
+        if let Some(totals) = &totals {
+            charge.repeat(totals);
+        }
         if call.flags & Call::INCOMPLETE != 0 {
-            tracker.commons.losses.add(Loss::ArgumentsUnreadable, 1);
+            tracker.commons.losses.add(Loss::ArgumentsUnreadable, count);
         }
         note(process, &charge, self.unix_offset + Duration::from_nanos(call.time_ns));
 
@@ -63,17 +102,11 @@ impl Engine {
         let SpillKey { api, flags, direction, result, context, command, .. } = *key;
         let like =
             Call { api, flags, direction, result, context, stream: command, ..Call::default() };
-        let Some(one) = process.driver.classify(&like) else {
+        let Some(mut charge) = process.driver.classify(&like) else {
             return tracker.commons.losses.add(Loss::Malformed, totals.calls);
         };
-        let amount = one.amount.map(|_| totals.amount);
-        let charge = Charge {
-            count: totals.calls,
-            was_spilled: true,
-            duration_ns: totals.duration_ns,
-            amount,
-            ..one
-        };
+        charge.repeat(totals);
+        charge.was_spilled = true;
         if flags & Call::INCOMPLETE != 0 {
             tracker.commons.losses.add(Loss::ArgumentsUnreadable, totals.calls);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agent_common::ioctl::Command;
+use agent_common::maps::SpillTotals;
 
 use crate::cuda::{Api, MemoryKind};
 
@@ -56,7 +57,7 @@ impl Activity {
     }
 }
 
-/// One call, or a number of like calls that were counted in the kernel.
+/// One call, or a number of like calls.
 #[derive(Clone, Debug)]
 pub struct Charge {
     pub activity: Activity,
@@ -73,6 +74,12 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// Makes the charge for one call that for several like it.
+    pub fn repeat(&mut self, totals: &SpillTotals) {
+        (self.count, self.duration_ns) = (totals.calls, totals.duration_ns);
+        self.amount = self.amount.map(|_| totals.amount);
+    }
+
     #[inline]
     pub fn error(&self) -> Option<i32> {
         self.result.filter(|result| *result != 0)

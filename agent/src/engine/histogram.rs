@@ -17,6 +17,11 @@ pub const COMPILATION_NS: &[u64] =
     &[1_000_000, 10_000_000, 100_000_000, 1_000_000_000, 10_000_000_000, 100_000_000_000];
 pub const COPY_BYTES: &[u64] = &[64, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
 
+#[inline(always)]
+pub fn bucket(bounds: &[u64], value: u64) -> usize {
+    bounds.iter().take_while(|bound| value > **bound).count()
+}
+
 #[derive(Clone, Debug)]
 pub struct Histogram {
     pub bounds: &'static [u64],
@@ -34,7 +39,7 @@ impl Histogram {
     #[inline]
     pub fn record(&mut self, count: u64, sum: u64) {
         let mean = if count > 1 { sum / count } else { sum };
-        self.buckets[self.bounds.iter().take_while(|bound| mean > **bound).count()] += count;
+        self.buckets[bucket(self.bounds, mean)] += count;
         self.sum += u128::from(sum);
     }
 

@@ -41,16 +41,16 @@ impl Places {
         Self { limit, names, places: FxHashMap::default(), candidates: FxHashMap::default() }
     }
 
-    /// Where one launch of this kernel counts.
+    /// Where these launches of a kernel count.
     #[inline]
-    pub fn place(&mut self, name: &Name) -> usize {
+    pub fn place(&mut self, name: &Name, launches: u64) -> usize {
         match self.places.get(&key(name)) {
             Some(place) => *place,
-            None => self.place_newcomer(name),
+            None => self.place_newcomer(name, launches),
         }
     }
 
-    fn place_newcomer(&mut self, name: &Name) -> usize {
+    fn place_newcomer(&mut self, name: &Name, launches: u64) -> usize {
         if self.names[..=OTHER].contains(name) || self.places.len() >= self.limit {
             return OTHER;
         }
@@ -59,7 +59,7 @@ impl Places {
         }
         let is_full = self.candidates.len() >= MAX_CANDIDATES;
         match self.candidates.get_mut(&key(name)) {
-            Some(candidate) => candidate.launches += 1,
+            Some(candidate) => candidate.launches += launches,
             // Misra and Gries: all pay one launch, which frequent kernels can afford.
             None if is_full => self.candidates.retain(|_, candidate| {
                 candidate.launches = candidate.launches.saturating_sub(1);
@@ -67,7 +67,7 @@ impl Places {
             }),
             None => drop(
                 self.candidates
-                    .insert(key(name), Candidate { name: name.clone(), launches: 1, rounds: 0 }),
+                    .insert(key(name), Candidate { name: name.clone(), launches, rounds: 0 }),
             ),
         }
         OTHER

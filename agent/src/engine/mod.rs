@@ -13,6 +13,7 @@ mod input;
 mod kernels;
 mod losses;
 mod process;
+mod runs;
 mod series;
 mod snapshot;
 mod sources;
@@ -36,6 +37,7 @@ pub use series::ProcessLabels;
 pub use snapshot::Snapshot;
 pub use totals::{KernelCounts, Totals};
 
+use self::runs::Runs;
 use self::sources::Sources;
 use self::tracker::Tracker;
 use crate::config::CustomMetric;
@@ -56,6 +58,7 @@ pub struct Engine {
     hostname: Arc<str>,
     /// From the probes' clock to Unix time.
     unix_offset: Duration,
+    runs: Runs,
     tracker: Tracker,
     sources: Sources,
     agent: snapshot::Agent,
@@ -66,6 +69,7 @@ impl Engine {
         Self {
             hostname: hostname.into(),
             unix_offset: Duration::ZERO,
+            runs: Runs::default(),
             tracker: Tracker::new(limits, now),
             sources: Sources::new(now),
             agent: snapshot::Agent::default(),
@@ -74,26 +78,31 @@ impl Engine {
 
     /// Sets the time at which the next inputs arrive, on the probes' clock and in Unix time.
     pub fn set_time(&mut self, now: Duration, unix_now: Duration) {
+        self.end_runs();
         self.tracker.books.now = now;
         self.unix_offset = unix_now.saturating_sub(now);
     }
 
     /// Takes one event from the ring.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, event: Event) {
         self.agent.events += 1;
-        let (call, name) = match event {
-            Event::Call(call) => (call, None),
-            Event::Named(call, name) => (call, Some(name)),
-            Event::Start(start) => return self.tracker.start(start.origin.into(), start.comm),
-            Event::Fork(fork) => return self.tracker.fork(fork.parent.into(), fork.origin.into()),
-            Event::Exec(exec) => return self.tracker.exec(exec.origin.into(), exec.comm),
-            Event::Exit(exit) => return self.tracker.exit(exit.origin.into()),
-        };
-        self.take_call(call, name);
+        if let Event::Call(call) = event {
+            return self.take_call(call);
+        }
+        self.end_runs();
+        match event {
+            Event::Call(_) => {}
+            Event::Named(call, name) => self.charge(call, Some(name), None),
+            Event::Start(start) => self.tracker.start(start.origin.into(), start.comm),
+            Event::Fork(fork) => self.tracker.fork(fork.parent.into(), fork.origin.into()),
+            Event::Exec(exec) => self.tracker.exec(exec.origin.into(), exec.comm),
+            Event::Exit(exit) => self.tracker.exit(exit.origin.into()),
+        }
     }
 
     pub fn apply(&mut self, input: Input) {
+        self.end_runs();
         let (now, tracker) = (self.tracker.books.now, &mut self.tracker);
         match input {
             Input::Status(source, status) => {
@@ -123,6 +132,7 @@ impl Engine {
 
     /// Does what has become due.
     pub fn tick(&mut self) {
+        self.end_runs();
         self.tracker.tick();
     }
 

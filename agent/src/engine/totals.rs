@@ -90,7 +90,8 @@ impl Totals {
         let totals = &mut self.by_gpu[index];
         totals.all.add(charge);
         if let Activity::Launch(name) = &charge.activity {
-            let place = name.as_ref().map_or(kernels::UNKNOWN, |name| places.place(name));
+            let place =
+                name.as_ref().map_or(kernels::UNKNOWN, |name| places.place(name, charge.count));
             if totals.kernels.len() <= place {
                 totals.kernels.resize(place + 1, KernelCounts::default());
             }
@@ -113,7 +114,7 @@ impl Totals {
         if let Some(operation) =
             charge.activity.timed_as().filter(|_| has_returned && !charge.was_spilled)
         {
-            self.durations[operation].record(1, charge.duration_ns);
+            self.durations[operation].record(charge.count, charge.duration_ns);
         }
         let failed = charge.error().is_some();
         match &charge.activity {

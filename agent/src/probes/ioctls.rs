@@ -18,6 +18,8 @@ const MODULES: [(&str, &[&str]); 2] = [
     ("nvidia", &["nvidia_unlocked_ioctl", "nvidia_frontend_unlocked_ioctl"]),
     ("nvidia_uvm", &["uvm_unlocked_ioctl_entry"]),
 ];
+const TRACEPOINTS: [(&str, &str); 2] =
+    [("ioctl_sys_exit", "sys_exit"), ("ioctl_sys_enter", "sys_enter")];
 /// Jobs that follow each other then find the tracepoints attached.
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -124,6 +126,13 @@ impl Ioctls {
     fn use_tracepoints(&mut self, object: &mut Ebpf, is_wanted: bool, detail: String) -> Status {
         if !is_wanted {
             self.tracepoints.take_if(|attached| attached.is_ok());
+            // Loaded ahead of need, so that a new job's ioctls do not wait for the verifier.
+            if self.tracepoints.is_none()
+                && let Err(error) =
+                    TRACEPOINTS.iter().try_for_each(|(name, _)| loaded(object, name).map(drop))
+            {
+                self.tracepoints = Some(Err(explain(&error, host::perf_event_paranoid())));
+            }
         } else if self.tracepoints.is_none() {
             let attached = attach_tracepoints(object)
                 .map_err(|error| explain(&error, host::perf_event_paranoid()));
@@ -163,14 +172,19 @@ fn attach_kprobes(object: &mut Ebpf, functions: &[&str]) -> Result<Links> {
         .fold(attach(functions[0]), |links, other| links.or_else(|_: anyhow::Error| attach(other)))
 }
 
+fn loaded<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+    let program: &mut RawTracePoint =
+        object.program_mut(name).context("no such program")?.try_into()?;
+    if program.fd().is_err() {
+        program.load().with_context(|| format!("cannot load the program {name}"))?;
+    }
+    Ok(program)
+}
+
 fn attach_tracepoints(object: &mut Ebpf) -> Result<Links> {
     let mut links = Links::default();
-    for (name, tracepoint) in [("ioctl_sys_exit", "sys_exit"), ("ioctl_sys_enter", "sys_enter")] {
-        let program: &mut RawTracePoint =
-            object.program_mut(name).context("no such program")?.try_into()?;
-        if program.fd().is_err() {
-            program.load().with_context(|| format!("cannot load the program {name}"))?;
-        }
+    for (name, tracepoint) in TRACEPOINTS {
+        let program = loaded(object, name)?;
         let id =
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
         links.push(program.take_link(id)?);

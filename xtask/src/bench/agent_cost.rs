@@ -4,24 +4,47 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
-use sim::Caller;
+use sim::{Agent, Caller};
 
 use super::{Bench, Figure};
 
 const EVENTS: u32 = 3_000_000;
+const KERNELS: u32 = 100;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 const MIB: f64 = 1024.0 * 1024.0;
+
+fn cost_per_event(agent: &Agent, caller: &mut Caller, first_handle: u64) -> Result<f64> {
+    caller.ask(&format!("cycle {KERNELS} 256"))?;
+    let before = agent.process.cpu_time()?;
+    caller.ask(&format!("call {EVENTS} cuLaunchKernel {first_handle} 1 1 1 32 1 1"))?;
+    let page = agent.await_sum("gpu_process_kernel_launches_total", f64::from(EVENTS))?;
+    let busy = agent.process.cpu_time()? - before;
+    page.expect("warpwatch_events_spilled_total", 0.0)?;
+    Ok(busy.as_nanos() as f64 / f64::from(EVENTS))
+}
+
+/// Without a GPU, the real driver looks no kernel up.
+fn with_named_kernels(bench: &Bench) -> Result<f64> {
+    let library = bench.folder.path().join("simulated.so");
+    std::fs::copy(sim::libcuda(), &library)?;
+    let agent = bench.start_agent("named", &[&library], &[])?;
+    let mut caller = Caller::with_library(&library)?;
+    caller.use_device(0)?;
+    let module = caller.get("cuModuleLoadData out 0")?;
+    let handles =
+        (0..KERNELS).map(|n| caller.get(&format!("cuModuleGetFunction out {module} \"k{n}")));
+    let first = handles.collect::<Result<Vec<_>>>()?[0];
+    let cost = cost_per_event(&agent, &mut caller, first)?;
+    agent.scrape()?.expect("gpu_kernel_launches_total kernel=unknown", None)?;
+    Ok(cost)
+}
 
 pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
     let host_library = bench.copy_of_libcuda("host/usr/lib64")?;
     let mut agent = bench.start_agent("defaults", &[], &[])?;
 
     let mut caller = Caller::with_library(&host_library)?;
-    let before = agent.process.cpu_time()?;
-    caller.ask(&format!("call {EVENTS} {}", Caller::LAUNCH))?;
-    let page = agent.await_sum("gpu_process_kernel_launches_total", f64::from(EVENTS))?;
-    let busy = agent.process.cpu_time()? - before;
-    page.expect("warpwatch_events_spilled_total", 0.0)?;
+    let per_event = cost_per_event(&agent, &mut caller, 0xf00)?;
 
     let before = agent.process.cpu_time()?;
     std::thread::sleep(IDLE_TIME);
@@ -37,14 +60,19 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
         slowest_find = slowest_find.max(began.elapsed());
     }
 
-    let has_multi_links = page.sum("warpwatch_probes_info links=multi").is_some();
+    let has_multi_links = agent.scrape()?.sum("warpwatch_probes_info links=multi").is_some();
     let began = Instant::now();
     agent.process.signal(Signal::TERM)?;
     ensure!(agent.process.wait()?.success(), "the agent failed:\n{}", agent.log());
     let stopping = began.elapsed();
 
     Ok(vec![
-        Figure::new("agent CPU per event, ns", busy.as_nanos() as f64 / f64::from(EVENTS), 100.0),
+        Figure::new("agent CPU per event, ns", per_event, 100.0),
+        Figure::new(
+            "the same with 100 named kernels (simulator), ns",
+            with_named_kernels(bench)?,
+            100.0,
+        ),
         Figure::new("idle agent, % of a core", 100.0 * idle.div_duration_f64(IDLE_TIME), None),
         Figure::new("idle agent, anonymous memory, MiB", memory as f64 / MIB, 16.0),
         Figure::new("from dlopen of a new copy to attached, s", slowest_find.as_secs_f64(), 2.0),

@@ -94,10 +94,16 @@ struct Rung {
     best_ns: f64,
 }
 
+fn time_per_call(caller: &mut Caller) -> Result<f64> {
+    Ok(caller.ask(&format!("time {CALLS} {}", Caller::LAUNCH))?.parse::<f64>()? / f64::from(CALLS))
+}
+
 pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
     type Start<'a> = &'a dyn Fn(&Path) -> Result<Tracer>;
     let warpwatch = |library: &Path, results| {
-        bench.start_agent(results, &[library], &["--results", results]).map(Tracer::Warpwatch)
+        // The ioctl fallback is host-wide, so it would slow the other rungs too.
+        let options = ["--results", results, "--ioctls", "off"];
+        bench.start_agent(results, &[library], &options).map(Tracer::Warpwatch)
     };
     let ladder: [(_, Start); 6] = [
         ("no probe", &|_| Ok(Tracer::None)),
@@ -122,11 +128,15 @@ pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
     }
     for _ in 0..rounds {
         for rung in &mut rungs {
-            let total_ns: f64 =
-                rung.caller.ask(&format!("time {CALLS} {}", Caller::LAUNCH))?.parse()?;
-            rung.best_ns = rung.best_ns.min(total_ns / f64::from(CALLS));
+            rung.best_ns = rung.best_ns.min(time_per_call(&mut rung.caller)?);
         }
     }
+    let library = bench.copy_of_libcuda("fallback")?;
+    let fallback = bench.start_agent("fallback", &[&library], &["--ioctls", "tracepoint"])?;
+    let mut caller = Caller::with_library(&library)?;
+    let with_fallback = (0..rounds)
+        .try_fold(f64::MAX, |best, _| anyhow::Ok(best.min(time_per_call(&mut caller)?)))?;
+    fallback.await_sum("gpu_process_kernel_launches_total", f64::from(rounds * CALLS))?;
 
     println!("\ncuLaunchKernel, thread CPU time, best of {rounds} rounds of {CALLS} calls");
     println!("{:<52} {:>9} {:>9}", "", "ns", "added");
@@ -153,6 +163,11 @@ pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
     Ok(vec![
         Figure::new("time added, against bpftrace, counting", off / counting, 0.30),
         Figure::new("time added, against bpftrace, with results", all / with_results, 0.40),
+        Figure::new(
+            "the same with the ioctl fallback on",
+            (with_fallback - untraced) / with_results,
+            None,
+        ),
         Figure::new("time added, against the empty probe, counting", off / empty, None),
     ])
 }

@@ -64,6 +64,10 @@ impl Driver {
         Self { kernels: self.kernels.clone(), ..Self::default() }
     }
 
+    pub fn has_capture(&self) -> bool {
+        self.streams.has_capture()
+    }
+
     pub fn entries(&self) -> usize {
         self.memory.entries() + self.kernels.share_of_entries()
     }

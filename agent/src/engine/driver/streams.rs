@@ -35,6 +35,10 @@ impl Streams {
         self.capturing.contains_key(&key(call))
     }
 
+    pub fn has_capture(&self) -> bool {
+        !self.capturing.is_empty()
+    }
+
     pub fn create(&mut self, stream: u64, context: u64) {
         self.destroy(stream);
         if self.contexts.len() < MAX_STREAMS && context != 0 && stream > STREAM_PER_THREAD {
