@@ -16,7 +16,7 @@ use crate::{build, system, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// Rounds of calls on each rung; the best counts
-    #[arg(long, default_value_t = 15)]
+    #[arg(long, default_value_t = 40)]
     rounds: u32,
     /// The agent and the driver, once this task has become root
     #[arg(long, hide = true, num_args = 2)]
