@@ -132,7 +132,9 @@ class Run:
         with open(log, "w") as errors:
             pipe = subprocess.PIPE
             environment = os.environ | variables
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment)
+            process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment
+            )
         try:
             yield Worker(self, process, log)
         finally:

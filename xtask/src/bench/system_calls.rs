@@ -7,27 +7,35 @@ use sim::Caller;
 use super::{Bench, Figure};
 
 const CALLS: u32 = 100_000;
+/// Tracepoints are host-wide, so the modes cannot run side by side. They take turns instead.
+const TURNS: u32 = 8;
 
 pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
     let mut bystander = Caller::with_library("libc.so.6".as_ref())?;
-    let mut best_ns = || {
-        (0..rounds).try_fold(f64::MAX, |best, _| {
-            let total: f64 = bystander.ask(&format!("time {CALLS} getppid"))?.parse()?;
-            anyhow::Ok(best.min(total / f64::from(CALLS)))
-        })
-    };
-    let mut figures = vec![Figure::new("getppid with no agent, ns", best_ns()?, None)];
     let library = bench.copy_of_libcuda("unused")?;
-    for (name, mode) in [
-        ("getppid with --ioctls off, ns", "off"),
-        ("getppid with --ioctls tracepoint, ns", "tracepoint"),
-    ] {
-        let mut agent = bench.start_agent(mode, &[&library], &["--ioctls", mode])?;
-        agent
-            .await_sum("warpwatch_probes_info ioctls=tracepoint", (mode != "off").then_some(1.0))?;
-        figures.push(Figure::new(name, best_ns()?, None));
-        agent.process.signal(Signal::TERM)?;
-        agent.process.wait()?;
+    let mut modes = [
+        (None, "getppid with no agent, ns"),
+        (Some("off"), "getppid with --ioctls off, ns"),
+        (Some("tracepoint"), "getppid with --ioctls tracepoint, ns"),
+    ]
+    .map(|(mode, name)| (mode, Figure::new(name, f64::MAX, None)));
+    for _ in 0..TURNS {
+        for (mode, figure) in &mut modes {
+            let agent = mode.map(|mode| bench.start_agent(mode, &[&library], &["--ioctls", mode]));
+            let agent = agent.transpose()?;
+            if let Some(agent) = &agent {
+                let attached = (*mode == Some("tracepoint")).then_some(1.0);
+                agent.await_sum("warpwatch_probes_info ioctls=tracepoint", attached)?;
+            }
+            for _ in 0..rounds.div_ceil(TURNS) {
+                let total: f64 = bystander.ask(&format!("time {CALLS} getppid"))?.parse()?;
+                figure.value = figure.value.min(total / f64::from(CALLS));
+            }
+            if let Some(mut agent) = agent {
+                agent.process.signal(Signal::TERM)?;
+                agent.process.wait()?;
+            }
+        }
     }
-    Ok(figures)
+    Ok(modes.into_iter().map(|(_, figure)| figure).collect())
 }

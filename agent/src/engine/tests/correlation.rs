@@ -173,6 +173,7 @@ fn spills_and_a_census_make_up_for_lost_events() -> Result<()> {
 fn error_codes_are_bounded_and_still_sum() -> Result<()> {
     let (mut replay, job) = (Replay::new(), process(7, 1));
     (5000..6000).for_each(|code| replay.call(job, "cuLaunchKernel", code));
+    replay.pass_seconds(1);
     replay.call(job, "cuMemcpyBatchAsync", 1);
     replay.call(job, "cuMemcpyBatchAsync_v2", 1);
     let page = replay.page();
