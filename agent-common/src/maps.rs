@@ -108,8 +108,8 @@ pub struct Ioctl {
 pub struct SpillKey {
     pub process: Process,
     pub context: u64,
-    /// An ioctl's command, and else 0.
-    pub command: u64,
+    /// For an ioctl, its command.
+    pub stream: u64,
     pub result: i32,
     pub api: u8,
     pub flags: u8,

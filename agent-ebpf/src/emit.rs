@@ -2,7 +2,7 @@
 
 use agent_common::event::{Call, Lifecycle, kind};
 use agent_common::maps::{MAX_SPILLS, SpillKey, SpillTotals, Tallies, Writer};
-use agent_common::{ioctl, ring};
+use agent_common::ring;
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
@@ -133,7 +133,7 @@ pub fn lifecycle(event: &mut Lifecycle, wake: Wake) -> bool {
 fn spill(call: &Call) {
     let mut key = SpillKey {
         context: call.context,
-        command: if call.api == ioctl::API { call.stream } else { 0 },
+        stream: call.stream,
         result: call.result,
         api: call.api,
         flags: call.flags,

@@ -75,3 +75,9 @@ CALL(EXPORT, cuIpcOpenMemHandle, NEW_ADDRESS, CUdeviceptr *address, CUipcMemHand
      unsigned flags);
 CALL(EXPORT, cuIpcOpenMemHandle_v2, NEW_ADDRESS, CUdeviceptr *address, CUipcMemHandle handle,
      unsigned flags);
+CALL(EXPORT, cuModuleGetGlobal_v2, NEW_ADDRESS, CUdeviceptr *address, size_t *bytes,
+     CUmodule module, const char *name);
+CALL(EXPORT, cuLibraryGetGlobal, NEW_ADDRESS, CUdeviceptr *address, size_t *bytes,
+     CUlibrary library, const char *name);
+CALL(EXPORT, cuExternalMemoryGetMappedBuffer, NEW_ADDRESS, CUdeviceptr *address,
+     CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *buffer);

@@ -17,11 +17,11 @@ typedef struct { char bytes[16]; } CUuuid;
 typedef struct { char bytes[64]; } CUipcMemHandle;
 typedef struct Opaque *CUcontext, *CUgreenCtx, *CUdevResourceDesc, *CUstream, *CUevent, *CUarray,
     *CUmemoryPool, *CUmodule, *CUlibrary, *CUfunction, *CUkernel, *CUlinkState, *CUgraph,
-    *CUgraphNode, *CUgraphExec;
+    *CUgraphNode, *CUgraphExec, *CUexternalMemory;
 typedef struct Opaque CUlaunchConfig, CUDA_LAUNCH_PARAMS, CUDA_MEMCPY2D, CUDA_MEMCPY3D,
     CUDA_MEMCPY3D_PEER, CUDA_MEMCPY3D_BATCH_OP, CUmemcpyAttributes, CUmemAllocationProp,
     CUmemPoolProps, CUexecAffinityParam, CUctxCreateParams, CUgraphEdgeData,
-    CUDA_GRAPH_INSTANTIATE_PARAMS;
+    CUDA_GRAPH_INSTANTIATE_PARAMS, CUDA_EXTERNAL_MEMORY_BUFFER_DESC;
 enum {
     CUDA_SUCCESS = 0,
     CUDA_ERROR_INVALID_VALUE = 1,

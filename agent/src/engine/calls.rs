@@ -99,10 +99,9 @@ impl Engine {
         let id = tracker.admit(key.process.into(), comm);
         let Some(process) = tracker.processes.get_mut(&id) else { return };
 
-        let SpillKey { api, flags, direction, result, context, command, .. } = *key;
-        let like =
-            Call { api, flags, direction, result, context, stream: command, ..Call::default() };
-        let Some(mut charge) = process.driver.classify(&like) else {
+        let SpillKey { api, flags, direction, result, context, stream, .. } = *key;
+        let like = Call { api, flags, direction, result, context, stream, ..Call::default() };
+        let Some(mut charge) = process.driver.classify_spilled(&like) else {
             return tracker.commons.losses.add(Loss::Malformed, totals.calls);
         };
         charge.repeat(totals);

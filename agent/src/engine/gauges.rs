@@ -97,11 +97,17 @@ impl Table<'_> {
 
     fn add_probes(&mut self, process: &Process, in_flight: Option<&[&Call]>) {
         let memory = &process.driver.memory;
+        let mut peaks = FxHashMap::<_, u64>::default();
         for usage in &memory.usage {
+            // Places that share a series need not have peaked together.
+            let kind = usage.location.kind as usize;
+            let shown = peaks.entry((process.gpu(usage.location.device), kind)).or_default();
+            let peak_bytes = usage.peak_bytes.min(memory.peak_bytes[kind] - *shown);
+            *shown += peak_bytes;
             let row = self.on_device(process, usage.location.device);
-            let allocated = row.allocated[usage.location.kind as usize].get_or_insert_default();
+            let allocated = row.allocated[kind].get_or_insert_default();
             allocated.live_bytes = allocated.live_bytes.saturating_add(usage.live_bytes);
-            allocated.peak_bytes = allocated.peak_bytes.saturating_add(usage.peak_bytes);
+            allocated.peak_bytes = allocated.peak_bytes.saturating_add(peak_bytes);
             row.allocations_are_partial = row.allocations_are_partial.max(Some(memory.is_partial));
         }
         for (device, time) in &process.last_submissions {
@@ -109,7 +115,12 @@ impl Table<'_> {
             row.last_submission = row.last_submission.max(Some(*time));
         }
 
-        let Some(in_flight) = in_flight else { return };
+        // A call from before the probes were taken off may have returned unseen.
+        let is_in_doubt =
+            |call: &&Call| Duration::from_nanos(call.time_ns) < process.interrupted_at;
+        let Some(in_flight) = in_flight.filter(|calls| !calls.iter().any(is_in_doubt)) else {
+            return;
+        };
         let now = self.tracker.books.now;
         let age = |call: &&Call| {
             (process.driver.device_of(call), now.saturating_sub(Duration::from_nanos(call.time_ns)))

@@ -57,6 +57,8 @@ pub enum Input {
         unlisted: Vec<String>,
     },
     Attachments(Attachments),
+    /// These processes had a libcuda mapped when it got or lost its probes, at this time.
+    Interrupted(Vec<ListedId>, Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 
 use super::charge::Name;
 
-/// A place is earned by this many launches in each of so many rounds of about a second.
+/// A place is earned by this many launches in each of so many rounds of about a second. A job that
+/// queues a long step and then waits for it has quiet rounds between them.
 const SUSTAINED_LAUNCHES: u64 = 5;
 const SUSTAINED_ROUNDS: u32 = 3;
+const MAX_QUIET_ROUNDS: u32 = 30;
 const MAX_CANDIDATES: usize = 1024;
 
 /// The first two places.
@@ -21,6 +23,7 @@ struct Candidate {
     name: Name,
     launches: u64,
     rounds: u32,
+    quiet_rounds: u32,
 }
 
 pub struct Places {
@@ -65,10 +68,10 @@ impl Places {
                 candidate.launches = candidate.launches.saturating_sub(1);
                 candidate.launches > 0 || candidate.rounds > 0
             }),
-            None => drop(
-                self.candidates
-                    .insert(key(name), Candidate { name: name.clone(), launches, rounds: 0 }),
-            ),
+            None => {
+                let new = Candidate { name: name.clone(), launches, rounds: 0, quiet_rounds: 0 };
+                self.candidates.insert(key(name), new);
+            }
         }
         OTHER
     }
@@ -81,17 +84,22 @@ impl Places {
 
     pub fn end_round(&mut self) {
         let mut sustained: Vec<_> = std::mem::take(&mut self.candidates).into_values().collect();
-        sustained.retain(|candidate| candidate.launches >= SUSTAINED_LAUNCHES);
+        sustained.retain_mut(|candidate| {
+            let was_busy = candidate.launches >= SUSTAINED_LAUNCHES;
+            candidate.rounds += u32::from(was_busy);
+            candidate.quiet_rounds = if was_busy { 0 } else { candidate.quiet_rounds + 1 };
+            candidate.rounds > 0 && candidate.quiet_rounds <= MAX_QUIET_ROUNDS
+        });
         sustained.sort_by(|a, b| b.launches.cmp(&a.launches).then_with(|| a.name.cmp(&b.name)));
         // Half of the table stays free for newcomers, which also bounds what a full table costs.
-        for Candidate { name, rounds, .. } in sustained.into_iter().take(MAX_CANDIDATES / 2) {
+        for candidate in sustained.into_iter().take(MAX_CANDIDATES / 2) {
             if self.places.len() >= self.limit {
                 return self.candidates.clear();
-            } else if rounds + 1 >= SUSTAINED_ROUNDS {
-                self.award(name);
+            } else if candidate.rounds >= SUSTAINED_ROUNDS {
+                self.award(candidate.name);
             } else {
                 self.candidates
-                    .insert(key(&name), Candidate { name, launches: 0, rounds: rounds + 1 });
+                    .insert(key(&candidate.name), Candidate { launches: 0, ..candidate });
             }
         }
     }

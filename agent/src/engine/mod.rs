@@ -123,6 +123,7 @@ impl Engine {
                 tracker.devices.set_placements(placements, &unlisted, polled_at);
                 tracker.reconsider_all();
             }
+            Input::Interrupted(processes, at) => tracker.interrupt(processes, at),
             Input::Attachments(attachments) => {
                 tracker.tracing_since_ns = attachments.since_boot.as_nanos() as u64;
                 self.agent.attachments = Some(attachments);

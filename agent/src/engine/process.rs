@@ -71,6 +71,8 @@ pub struct Process {
     /// In Unix time.
     pub last_submissions: Vec<(Ordinal, Duration)>,
     pub hold: Option<Box<Hold>>,
+    /// When its library last got or lost its probes while the process had it mapped.
+    pub interrupted_at: Duration,
     pub exited_at: Option<Duration>,
     series: Vec<OpenSeries>,
     /// The series of the last call.
@@ -91,6 +93,7 @@ impl Process {
             uses_cuda: false,
             last_submissions: Vec::new(),
             hold: None,
+            interrupted_at: Duration::ZERO,
             exited_at: None,
             series: Vec::new(),
             current: None,

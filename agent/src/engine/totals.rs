@@ -123,10 +123,10 @@ impl Totals {
                     self.copy_sizes[usize::from(*direction) % direction::COUNT].record(1, bytes);
                 }
             }
-            Activity::Load if has_returned => {
+            Activity::Load if has_returned && !charge.was_spilled => {
                 self.loads[usize::from(failed)].record(charge.count, charge.duration_ns)
             }
-            Activity::Compile(program) if has_returned => {
+            Activity::Compile(program) if has_returned && !charge.was_spilled => {
                 let program = program.as_ref().map(|name| self.program_label(name));
                 let series = self.compilations.entry(Compilation {
                     program,
@@ -146,6 +146,8 @@ impl Totals {
                     return;
                 };
                 let sum = match metric.kind {
+                    // Only their sum is known, which says nothing about their buckets.
+                    CustomKind::Duration | CustomKind::Histogram if charge.was_spilled => None,
                     CustomKind::Calls => Some(0),
                     CustomKind::Duration => has_returned.then_some(charge.duration_ns),
                     CustomKind::Sum | CustomKind::Histogram => charge.amount,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agent_common::event::Comm;
 use agent_common::maps;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::devices::Devices;
 use super::driver::{Commons, Driver};
@@ -12,7 +12,7 @@ use super::process::{Books, Hold, Process, Stage, Work};
 use super::series::SeriesTable;
 use super::workloads::Workloads;
 use super::{Limits, ProcessId, Request};
-use crate::host::{ProcessInfo, Visibility};
+use crate::host::{ListedId, ProcessInfo, Visibility};
 
 /// Short enough that a call which returned 250 ms ago is in every scrape.
 const LONGEST_HOLD: Duration = Duration::from_millis(150);
@@ -32,6 +32,8 @@ pub struct Tracker {
     pub requests: Vec<Request>,
     /// Since boot. Earlier processes may have made calls that were not seen.
     pub tracing_since_ns: u64,
+    /// Processes that may have made calls before their library had probes, and none since.
+    found_late: FxHashSet<ListedId>,
     holding: Vec<ProcessId>,
     held_work: usize,
     swept_at: Duration,
@@ -54,6 +56,7 @@ impl Tracker {
             devices: Devices::new(limits.device_interval),
             requests: Vec::new(),
             tracing_since_ns: u64::MAX,
+            found_late: FxHashSet::default(),
             holding: Vec::new(),
             held_work: 0,
             swept_at: now,
@@ -70,8 +73,8 @@ impl Tracker {
     pub fn admit(&mut self, id: ProcessId, comm: Option<Comm>) -> ProcessId {
         let has_room = self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&id);
         let id = if has_room { id } else { Self::NAMELESS };
-        let driver =
-            if id.start_ns < self.tracing_since_ns { Driver::joined_late } else { Driver::default };
+        let is_late = self.found_late.remove(&id.listed()) || id.start_ns < self.tracing_since_ns;
+        let driver = if is_late { Driver::joined_late } else { Driver::default };
         let process =
             self.processes.entry(id).or_insert_with(|| Box::new(Process::new(id, driver())));
         process.comm = process.comm.or(comm);
@@ -85,6 +88,18 @@ impl Tracker {
             }
         }
         id
+    }
+
+    pub fn interrupt(&mut self, users: Vec<ListedId>, at: Duration) {
+        let mut users: FxHashSet<_> = users.into_iter().take(MAX_PROCESSES).collect();
+        for (_, process) in self.processes.iter_mut().filter(|(id, _)| users.remove(&id.listed())) {
+            process.driver.interrupt(process.first_seen < at);
+            process.interrupted_at = at;
+        }
+        if self.found_late.len() >= MAX_PROCESSES {
+            self.found_late.clear();
+        }
+        self.found_late.extend(users);
     }
 
     /// Weighs new evidence about a process's GPUs, and holds its work if an answer may be near.

@@ -9,6 +9,8 @@ use anyhow::Context as _;
 use procfs::FromBufRead as _;
 use procfs::process::{MMPermissions, MemoryMaps, Process};
 
+use super::ListedId;
+
 /// A process may have a million mappings, each with a long path. The rest are not read.
 const MAX_MAPS_BYTES: u64 = 64 << 20;
 /// No real program maps more libraries that are traced.
@@ -38,6 +40,14 @@ impl Mapping {
 pub fn all_pids() -> impl Iterator<Item = i32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The processes that have a file with this inode number mapped as code.
+pub fn users_of(inode: u64) -> Vec<ListedId> {
+    let is_user = |pid: &i32| {
+        executable_mappings(*pid, &|found, _| found == inode).is_ok_and(|found| !found.is_empty())
+    };
+    all_pids().filter(is_user).filter_map(|pid| ListedId::of(&Process::new(pid).ok()?)).collect()
 }
 
 /// The code mappings of a process that `is_wanted` accepts by inode number and path.

@@ -9,7 +9,7 @@ mod visibility;
 
 pub use cgroup::Workload;
 pub use libraries::find_library;
-pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset};
+pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, users_of};
 pub use process::{ListedId, ProcessInfo, start_lookups};
 pub use system::{
     device_major, has_kprobes, machine, module_instance, online_cpus, perf_event_paranoid,

@@ -27,6 +27,10 @@ impl ListedId {
         let ticks = since_boot.as_nanos() * u128::from(procfs::ticks_per_second()) / 1_000_000_000;
         Self { pid, start_ticks: ticks as u64 }
     }
+
+    pub(super) fn of(process: &Process) -> Option<Self> {
+        Some(Self { pid: process.pid.cast_unsigned(), start_ticks: process.stat().ok()?.starttime })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +55,7 @@ impl ProcessInfo {
         let mut comm = Comm::default();
         comm.iter_mut().zip(name.strip_suffix(b"\n")?).for_each(|(slot, byte)| *slot = *byte);
         Some(Self {
-            id: ListedId { pid, start_ticks: process.stat().ok()?.starttime },
+            id: ListedId::of(&process)?,
             comm,
             workload: Arc::new(Workload::from_cgroups(&bytes_of("cgroup")?)),
         })

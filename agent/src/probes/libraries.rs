@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt as _;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use super::same_file::{Stamp, is_same_file};
 use super::targets::{self, Targets};
 use crate::host::{self, Mapping};
 use crate::source::Status;
-use crate::text;
+use crate::{sys, text};
 
 /// Copies of libcuda, and as many other files, that processes brought with them. The host's own
 /// and named ones are always attached.
@@ -37,6 +38,7 @@ pub struct Library {
     links: Links,
     /// The host's own or a named file, which stays attached with no users.
     pub pinned: bool,
+    is_driver: bool,
     users: Vec<(Mapping, u64)>,
     used_at: Instant,
 }
@@ -81,6 +83,8 @@ pub struct Libraries {
     /// Why a file could not be traced, so that it is not parsed and logged again and again.
     refusals: HashMap<Stamp, (Instant, Status)>,
     pub skipped: BTreeMap<&'static str, u64>,
+    /// The inode of each libcuda that has just got or lost its probes, and when.
+    pub interrupted: Vec<(u64, Duration)>,
 }
 
 impl Libraries {
@@ -91,6 +95,7 @@ impl Libraries {
             detaching: Vec::new(),
             refusals: HashMap::new(),
             skipped: [LIMIT_REACHED, UNUSABLE, ATTACH_FAILED].map(|reason| (reason, 0)).into(),
+            interrupted: Vec::new(),
         }
     }
 
@@ -127,7 +132,7 @@ impl Libraries {
         {
             return Err(cannot(BUSY, "its last probes are still being removed"));
         }
-        let is_driver = |path| targets::is_of_family(path, targets::DRIVER);
+        let is_driver = |path: &[u8]| targets::is_of_family(path, targets::DRIVER);
         let alike = self
             .attached
             .iter()
@@ -145,6 +150,7 @@ impl Libraries {
         let points = points.map_err(|error| {
             self.refuse(stamp, UNUSABLE, cannot(UNUSABLE, &format!("{error:#}")))
         })?;
+        let began = sys::monotonic_now();
         let links = linker.attach(&held.file, &points, None).map_err(|error| {
             let why = explain(
                 &error.context(format!("cannot trace {name}")),
@@ -152,6 +158,9 @@ impl Libraries {
             );
             self.refuse(stamp, ATTACH_FAILED, why)
         })?;
+        let is_driver = is_driver(path)
+            || (pinned && self.targets.named_paths().all(|own| own.as_os_str().as_bytes() != path));
+        self.interrupted.extend(is_driver.then_some((stamp.inode, began)));
         log::info!("tracing {} functions in {name}", points.len());
         let (path, users, used_at) = (path.to_vec(), Vec::new(), Instant::now());
         Ok(self.attached.push_mut(Library {
@@ -161,6 +170,7 @@ impl Libraries {
             points,
             links,
             pinned,
+            is_driver,
             users,
             used_at,
         }))
@@ -179,7 +189,14 @@ impl Libraries {
 
     /// Returns whether any library was released.
     pub fn release_changing(&mut self) -> bool {
-        self.release("it is being written to", |library, targets| library.is_changing(targets))
+        let mut drivers = Vec::new();
+        let any = self.release("it is being written to", |library, targets| {
+            let is_changing = library.is_changing(targets);
+            drivers.extend((is_changing && library.is_driver).then_some(library.stamp.inode));
+            is_changing
+        });
+        self.interrupted.extend(drivers.into_iter().map(|inode| (inode, sys::monotonic_now())));
+        any
     }
 
     /// Returns whether any library was released.
@@ -198,7 +215,7 @@ impl Libraries {
             let leased = file.clone();
             let detach = move || {
                 drop(links);
-                crate::sys::give_up_lease(&leased);
+                sys::give_up_lease(&leased);
             };
             // If no thread can be had, the links are dropped here instead.
             let thread = std::thread::Builder::new().name("detach".into()).spawn(detach);

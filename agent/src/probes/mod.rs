@@ -36,6 +36,7 @@ use self::ioctls::Ioctls;
 use self::startup::Started;
 use crate::config::{Options, Results};
 use crate::engine::Input;
+use crate::host;
 use crate::pipeline::{Inbox, Reporter};
 use crate::source::{Source, State, Status};
 use crate::sys::{self, Bell};
@@ -133,6 +134,10 @@ fn run(
     while !stop.was_rung() {
         let is_round = Instant::now() >= next_round;
         discovery.turn(&mut linker, is_round, &|| reporters.iter().for_each(Reporter::progress));
+        // At the first turn, being older than the agent says as much.
+        for (inode, at) in discovery.libraries.interrupted.drain(..).filter(|_| told.is_some()) {
+            inbox.send(Input::Interrupted(host::users_of(inode), at));
+        }
         if gpu_work.begun.was_rung() || is_round {
             ioctls.update(linker.classic(), gpu_work.exists.load(Ordering::Relaxed));
         }

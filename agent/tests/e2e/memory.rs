@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sim::Caller;
 
-use crate::rig::{await_sums, isolated, uuid};
+use crate::rig::{ATTACHED, await_at_least, await_sums, isolated, uuid};
 
 const LIVE: &str = "gpu_process_allocated_bytes";
 const DEVICE: &str = "gpu_process_allocated_bytes kind=device";
@@ -178,5 +178,23 @@ fn copies_get_a_direction_a_size_and_a_bandwidth() -> Result<()> {
         )?;
         assert!(page.sum("gpu_process_sync_memcpy_seconds_total") >= Some(0.02));
         Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_library_that_is_found_late_or_loses_its_probes_leaves_no_false_figures() -> Result<()> {
+    isolated(|rig| {
+        let (agent, library) = (rig.agent(&[])?, rig.libcuda("own/libcuda.so.1")?);
+        let mut caller = Caller::with_library(&library)?;
+        agent.await_sum(ATTACHED, 1.0)?;
+        caller.get("cuMemAlloc_v2 out 20")?;
+        await_sums(&agent, &[(LIVE, 20.0), (PARTIAL, 1.0)])?;
+
+        caller.call(1, "simDelayNextCall 600000000000")?;
+        caller.tell("call 1 cuCtxSynchronize")?;
+        await_at_least(&agent, "gpu_process_blocked_seconds", 0.01)?;
+        drop(std::fs::File::options().write(true).open(&library)?);
+        agent.await_sum("gpu_process_blocked_seconds", None)?.expect(LIVE, 0.0)
     })
 }

@@ -76,6 +76,11 @@ impl Contexts {
         self.insert(handle, ordinal(device), Some(before.unwrap_or(0) + 1));
     }
 
+    pub(super) fn has_primary(&self, device: u64) -> bool {
+        let mut primaries = self.contexts.iter().filter(|context| context.retains.is_some());
+        primaries.any(|context| Some(context.device) == ordinal(device))
+    }
+
     /// Returns the context if this empties it. Its handle stays, and comes back at the next retain.
     pub(super) fn let_go_of_primary(&mut self, device: u64, is_reset: bool) -> Option<u64> {
         let is_primary = |context: &&mut Context| {

@@ -53,11 +53,13 @@ struct Physical {
     /// `None` for another process's memory.
     location: Option<Location>,
     references: u64,
+    made_at_ns: u64,
 }
 
 struct Mapping {
     bytes: u64,
     handle: u64,
+    made_at_ns: u64,
 }
 
 #[derive(Default)]
@@ -67,6 +69,8 @@ pub struct Memory {
     mappings: BTreeMap<u64, Mapping>,
     pools: FxHashMap<u64, Location>,
     pub usage: Vec<Usage>,
+    /// By [`MemoryKind`], over all devices.
+    pub peak_bytes: [u64; MemoryKind::ALL.len()],
     /// The process may have memory that is not in these books.
     pub is_partial: bool,
     has_foreign_memory: bool,
@@ -99,6 +103,7 @@ impl Memory {
         let made_at_ns = call.time_ns.saturating_add(call.duration_ns);
         let allocation =
             Allocation { bytes: second, location: here, context: call.context, made_at_ns };
+        let imported = Physical { bytes: 0, location: None, references: 1, made_at_ns };
         match effect {
             Effect::Allocate => return self.allocate(first, allocation, commons),
             Effect::AllocatePitched => {
@@ -119,20 +124,20 @@ impl Memory {
             Effect::Free => return self.free(first, call.time_ns),
             Effect::CreatePhysical => {
                 let location = Some(Location::of(third, fourth));
-                self.create(first, Physical { bytes: second, location, references: 1 }, commons);
+                self.create(first, Physical { bytes: second, location, ..imported }, commons);
                 return location;
             }
             Effect::ImportPhysical if !self.physical.contains_key(&first) => {
-                self.create(first, Physical { bytes: 0, location: None, references: 1 }, commons);
+                self.create(first, imported, commons);
             }
             Effect::ImportPhysical | Effect::RetainPhysical => self.retain(first),
-            Effect::ReleasePhysical => return self.release(first),
+            Effect::ReleasePhysical => return self.release(first, call.time_ns),
             Effect::Map if self.has_room(commons) => {
                 self.retain(third);
-                self.unmap(first, second);
-                self.mappings.insert(first, Mapping { bytes: second, handle: third });
+                self.unmap(first, second, u64::MAX);
+                self.mappings.insert(first, Mapping { bytes: second, handle: third, made_at_ns });
             }
-            Effect::Unmap => self.unmap(first, second),
+            Effect::Unmap => self.unmap(first, second, call.time_ns),
             Effect::OpenForeignMemory => self.has_foreign_memory = true,
             Effect::CreatePool | Effect::FindPool if self.pools.len() < MAX_POOLS => {
                 let default = Location { kind: MemoryKind::Device, device: ordinal(second) };
@@ -157,7 +162,7 @@ impl Memory {
         self.free_whatever_is_at(address);
         let location = allocation.location;
         if address != 0 && self.has_room(commons) {
-            add(&mut self.usage, location, allocation.bytes);
+            self.add(location, allocation.bytes);
             self.allocations.insert(address, allocation);
         }
         Some(location)
@@ -195,7 +200,7 @@ impl Memory {
             subtract(&mut self.usage, location, bytes);
         }
         if self.has_room(commons) {
-            physical.location.inspect(|location| add(&mut self.usage, *location, physical.bytes));
+            physical.location.inspect(|location| self.add(*location, physical.bytes));
             self.physical.insert(handle, physical);
         }
     }
@@ -206,10 +211,11 @@ impl Memory {
         }
     }
 
-    fn release(&mut self, handle: u64) -> Option<Location> {
-        let physical = self.physical.get_mut(&handle)?;
+    fn release(&mut self, handle: u64, entered_at_ns: u64) -> Option<Location> {
+        let physical =
+            self.physical.get_mut(&handle).filter(|it| it.made_at_ns <= entered_at_ns)?;
         physical.references -= 1;
-        let Physical { location, bytes, references } = *physical;
+        let Physical { location, bytes, references, .. } = *physical;
         if references == 0 {
             self.physical.remove(&handle);
             subtract(&mut self.usage, location?, bytes);
@@ -217,18 +223,19 @@ impl Memory {
         location
     }
 
-    fn unmap(&mut self, address: u64, bytes: u64) {
+    fn unmap(&mut self, address: u64, bytes: u64, entered_at_ns: u64) {
+        let is_older = |_: &u64, mapping: &mut Mapping| mapping.made_at_ns <= entered_at_ns;
         let unmapped: Vec<_> =
-            self.mappings.extract_if(address..address.saturating_add(bytes), |_, _| true).collect();
+            self.mappings.extract_if(address..address.saturating_add(bytes), is_older).collect();
         for (_, mapping) in unmapped {
-            self.release(mapping.handle);
+            self.release(mapping.handle, entered_at_ns);
         }
     }
 
     /// Keeps the peaks.
     pub(super) fn forget(&mut self) {
         let usage = self.usage.iter().map(|usage| Usage { live_bytes: 0, ..*usage }).collect();
-        *self = Self { usage, ..Self::partial() };
+        *self = Self { usage, peak_bytes: self.peak_bytes, ..Self::partial() };
     }
 
     /// `None` if the books cannot say. With whole books, any other address is the host's.
@@ -278,16 +285,22 @@ impl Memory {
         let (start, allocation) = self.allocations.range(..=address).next_back()?;
         (address - start < allocation.bytes).then_some(allocation)
     }
-}
 
-fn add(usage: &mut Vec<Usage>, location: Location, bytes: u64) {
-    let index = usage.iter().position(|usage| usage.location == location).unwrap_or(usage.len());
-    if index == usage.len() {
-        usage.push(Usage { location, live_bytes: 0, peak_bytes: 0 });
+    fn add(&mut self, location: Location, bytes: u64) {
+        let usage = &mut self.usage;
+        let index =
+            usage.iter().position(|usage| usage.location == location).unwrap_or(usage.len());
+        if index == usage.len() {
+            usage.push(Usage { location, live_bytes: 0, peak_bytes: 0 });
+        }
+        let usage = &mut usage[index];
+        usage.live_bytes = usage.live_bytes.saturating_add(bytes);
+        usage.peak_bytes = usage.peak_bytes.max(usage.live_bytes);
+        let alike = self.usage.iter().filter(|usage| usage.location.kind == location.kind);
+        let live_bytes = alike.map(|usage| usage.live_bytes).fold(0, u64::saturating_add);
+        let peak_bytes = &mut self.peak_bytes[location.kind as usize];
+        *peak_bytes = live_bytes.max(*peak_bytes);
     }
-    let usage = &mut usage[index];
-    usage.live_bytes = usage.live_bytes.saturating_add(bytes);
-    usage.peak_bytes = usage.peak_bytes.max(usage.live_bytes);
 }
 
 fn subtract(usage: &mut [Usage], location: Location, bytes: u64) {

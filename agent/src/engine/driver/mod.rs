@@ -56,7 +56,17 @@ pub struct Driver {
 
 impl Driver {
     pub fn joined_late() -> Self {
-        Self { memory: Memory::partial(), ..Self::default() }
+        Self { memory: Memory::partial(), streams: Streams::partial(), ..Self::default() }
+    }
+
+    /// Calls were missed. What came before them may be stale, if there was anything.
+    pub fn interrupt(&mut self, has_earlier_state: bool) {
+        if has_earlier_state {
+            [Effect::DestroyContext, Effect::Unload, Effect::CreateContext]
+                .into_iter()
+                .for_each(|effect| self.lose_track(effect));
+        }
+        self.memory.is_partial = true;
     }
 
     /// A child has its parent's handles, and none of its memory.
@@ -77,12 +87,23 @@ impl Driver {
     pub fn device_of(&self, call: &Call) -> Ordinal {
         let names_context = Api::get(call.api).is_some_and(|api| api.operation == Operation::Wait)
             && call.args[0] != 0;
-        let context = if names_context {
-            call.args[0]
-        } else {
-            self.streams.context(call.stream).unwrap_or(call.context)
-        };
-        self.contexts.device(context)
+        let is_in_doubt =
+            || self.streams.may_have_missed(call.stream) && !self.contexts.may_be_on_one_device();
+        self.contexts.device(match self.streams.context(call.stream) {
+            _ if names_context => call.args[0],
+            Some(context) => context,
+            None if is_in_doubt() => return None,
+            None => call.context,
+        })
+    }
+
+    /// When these calls were made is not known, so neither is whether their stream was capturing.
+    pub fn classify_spilled(&self, like: &Call) -> Option<Charge> {
+        if like.api == ioctl::API {
+            return self.classify(like);
+        }
+        let charge = self.classify(&Call { stream: 0, ..*like })?;
+        Some(Charge { device: self.device_of(like), ..charge })
     }
 
     /// What a call comes to, without its effect. `None` if it is no call of ours.
@@ -192,6 +213,10 @@ impl Driver {
             Effect::RetainPrimary => self.contexts.retain_primary(first, second, call),
             Effect::AliasContext => self.contexts.alias(first, second),
             Effect::ReleasePrimary | Effect::ResetPrimary => {
+                if !self.contexts.has_primary(first) && self.memory.is_partial {
+                    // It is older than the agent, so which allocations went with it is not known.
+                    self.memory.forget();
+                }
                 if let Some(context) =
                     self.contexts.let_go_of_primary(first, effect == Effect::ResetPrimary)
                 {
@@ -203,12 +228,16 @@ impl Driver {
                 self.empty_context(first);
             }
             Effect::CreateStream => {
-                self.streams.create(first, if second == 0 { call.context } else { second })
+                let context = if second == 0 { call.context } else { second };
+                self.streams.create(first, context, &mut commons.losses)
             }
             Effect::DestroyStream => self.streams.destroy(call.stream),
             // In a capture, the memory is the graph's, and exists only while that runs.
             _ if self.streams.is_capturing(call)
-                && Api::get(call.api).is_some_and(|api| !api.is_synchronous()) => {}
+                && Api::get(call.api).is_some_and(|api| !api.is_synchronous()) =>
+            {
+                self.memory.is_partial |= effect != Effect::Free;
+            }
             _ => {
                 let kind = if let Activity::Allocate(kind) = charge.activity {
                     kind
@@ -247,10 +276,10 @@ impl Driver {
             E::Free | E::ReleasePhysical | E::Unmap => self.memory.forget(),
             E::DestroyContext | E::ReleasePrimary | E::ResetPrimary => {
                 self.memory.forget();
-                self.streams = Streams::default();
+                self.streams = Streams::partial();
             }
             E::CreateContext | E::RetainPrimary => self.contexts.missed_one = true,
-            E::DestroyStream | E::EndCapture => self.streams = Streams::default(),
+            E::CreateStream | E::DestroyStream | E::EndCapture => self.streams = Streams::partial(),
             E::Unload => self.kernels = Kernels::default(),
             E::NameProgram | E::EndCompilation => self.compilations = Compilations::default(),
             _ => {}

@@ -3,8 +3,9 @@
 use agent_common::event::{Call, STREAM_PER_THREAD};
 use rustc_hash::FxHashMap;
 
-/// A stream beyond these counts under its thread's current context.
-const MAX_STREAMS: usize = 1024;
+use crate::engine::losses::{Loss, Losses};
+
+const MAX_STREAMS: usize = 4096;
 const MAX_CAPTURING: usize = 256;
 const MAX_CAPTURED_EVENTS: usize = 1024;
 
@@ -14,6 +15,8 @@ type StreamKey = (u64, u32);
 #[derive(Default)]
 pub struct Streams {
     contexts: FxHashMap<u64, u64>,
+    /// There may be streams that are not in `contexts`.
+    is_partial: bool,
     /// Each with the stream that its capture began on.
     capturing: FxHashMap<StreamKey, StreamKey>,
     captured_events: FxHashMap<u64, StreamKey>,
@@ -25,6 +28,16 @@ fn key(call: &Call) -> StreamKey {
 }
 
 impl Streams {
+    pub fn partial() -> Self {
+        Self { is_partial: true, ..Self::default() }
+    }
+
+    /// Whether the stream may belong to a context other than its thread's current one.
+    #[inline]
+    pub fn may_have_missed(&self, stream: u64) -> bool {
+        self.is_partial && stream > STREAM_PER_THREAD
+    }
+
     #[inline]
     pub fn context(&self, stream: u64) -> Option<u64> {
         self.contexts.get(&stream).copied()
@@ -39,10 +52,14 @@ impl Streams {
         !self.capturing.is_empty()
     }
 
-    pub fn create(&mut self, stream: u64, context: u64) {
+    pub fn create(&mut self, stream: u64, context: u64, losses: &mut Losses) {
         self.destroy(stream);
-        if self.contexts.len() < MAX_STREAMS && context != 0 && stream > STREAM_PER_THREAD {
+        let has_room = self.contexts.len() < MAX_STREAMS;
+        losses.add(Loss::DriverTableFull, (!has_room).into());
+        if has_room && context != 0 && stream > STREAM_PER_THREAD {
             self.contexts.insert(stream, context);
+        } else {
+            self.is_partial = true;
         }
     }
 

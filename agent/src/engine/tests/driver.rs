@@ -65,3 +65,65 @@ fn exec_leaves_nothing_of_the_old_programs_memory() -> Result<()> {
     replay.lifecycle(kind::EXEC, JOB, "train");
     replay.page().expect(LIVE, None)
 }
+
+#[test]
+fn a_release_that_returns_late_does_not_take_the_next_memory_with_its_handle() -> Result<()> {
+    let mut replay = job_with_100_bytes();
+    replay.succeed(JOB, "cuMemCreate", 0, &[0x77, 1000]);
+    let slow_release = replay.success(JOB, "cuMemRelease", 0, &[0x77]);
+    replay.pass(Duration::from_millis(1));
+    replay.succeed(JOB, "cuMemCreate", 0, &[0x77, 2000]);
+    replay.engine.observe(Event::Call(&slow_release));
+    replay.page().expect(LIVE, 2100.0)
+}
+
+#[test]
+fn places_that_share_a_series_do_not_add_up_their_peaks() -> Result<()> {
+    let mut replay = Replay::new();
+    for (context, device) in [(0xc0, 0), (0xc1, 1)] {
+        replay.succeed(JOB, "cuDevicePrimaryCtxRetain", 0, &[context, device]);
+        replay.succeed(JOB, "cuMemAlloc_v2", context, &[0x1000, 100]);
+        replay.succeed(JOB, "cuMemFree_v2", context, &[0x1000]);
+    }
+    replay.page().expect("gpu_process_allocated_peak_bytes uuid=unknown", 100.0)
+}
+
+#[test]
+fn resetting_a_context_that_is_older_than_the_agent_leaves_no_false_leak() -> Result<()> {
+    let (mut replay, old) = (Replay::new(), process(7, 0));
+    replay.succeed(old, "cuMemAlloc_v2", 0, &[0x1000, 100]);
+    replay.page().expect(LIVE, 100.0)?;
+    replay.succeed(old, "cuDevicePrimaryCtxReset", 0, &[0]);
+    replay.page().expect(LIVE, 0.0)
+}
+
+#[test]
+fn memory_that_a_graph_allocates_makes_the_books_partial() -> Result<()> {
+    let mut replay = job_with_100_bytes();
+    for symbol in ["cuStreamBeginCapture_v2", "cuMemAllocAsync"] {
+        let call = Call { stream: 0x50, ..replay.success(JOB, symbol, 0, &[0x9000, 500]) };
+        replay.engine.observe(Event::Call(&call));
+    }
+    replay.page().expect(LIVE, 100.0)?;
+    replay.page().expect(PARTIAL, 1.0)
+}
+
+#[test]
+fn spilled_launches_follow_their_stream_and_an_unknown_stream_has_no_gpu() -> Result<()> {
+    let (mut replay, old) = (Replay::new(), process(7, 0));
+    for (context, device) in [(0xc0, 0), (0xc1, 1)] {
+        replay.succeed(old, "cuDevicePrimaryCtxRetain", 0, &[context, device]);
+        replay.succeed(old, "cuDeviceGetUuid", 0, &[0x11 * (device + 1), 0, device]);
+    }
+    replay.succeed(old, "cuStreamCreate", 0xc1, &[0x50]);
+    for (stream, calls) in [(0, 1), (0x50, 10), (0x60, 100)] {
+        let process = Process { pid: old.pid, ..Process::default() };
+        let api = Api::index_of("cuLaunchKernel");
+        let key = SpillKey { process, api, context: 0xc0, stream, ..SpillKey::default() };
+        replay.engine.apply(Input::Spill(key, SpillTotals { calls, ..SpillTotals::default() }));
+    }
+    let page = replay.page();
+    let shown = page.select(LAUNCHES).into_iter().map(|row| (&row.label("uuid")[..6], row.value));
+    assert_eq!(shown.collect::<Vec<_>>(), [("unknow", 100.0), ("GPU-11", 1.0), ("GPU-22", 10.0)]);
+    Ok(())
+}

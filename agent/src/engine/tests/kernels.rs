@@ -87,3 +87,15 @@ fn launches_that_are_added_up_keep_their_own_durations_and_threads() -> Result<(
     }
     page.expect("gpu_kernel_threads_total", 150.0)
 }
+
+#[test]
+fn a_kernel_that_is_queued_in_long_steps_earns_a_place() -> Result<()> {
+    let mut replay = Replay::new();
+    (1..=5).for_each(|handle| name(&mut replay, handle, &format!("k{handle}")));
+    (1..=4).for_each(|handle| launch(&mut replay, handle, 1));
+    for _ in 0..4 {
+        launch(&mut replay, 5, 100);
+        replay.pass_seconds(2);
+    }
+    replay.page().expect(&format!("{BY_KERNEL} kernel=k5"), 100.0)
+}
