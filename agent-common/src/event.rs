@@ -13,6 +13,8 @@ pub mod kind {
     pub const FORK: u8 = 5;
     /// A call, followed by a name that ends at a NUL.
     pub const NAMED: u8 = 6;
+    /// A lifecycle record ahead of an exit, followed by the process's cgroups.
+    pub const CGROUPS: u8 = 7;
 }
 
 pub mod direction {
@@ -153,6 +155,9 @@ pub enum Event<'a> {
     Fork(&'a Lifecycle),
     Exec(&'a Lifecycle),
     Exit(&'a Lifecycle),
+    /// For each hierarchy, the names from the innermost outwards and then an empty one. Each name
+    /// ends at a NUL.
+    Cgroups(&'a Lifecycle, &'a [u8]),
 }
 
 impl<'a> Event<'a> {
@@ -168,6 +173,10 @@ impl<'a> Event<'a> {
                     bytemuck::try_from_bytes(call).ok()?,
                     name.split(|byte| *byte == 0).next()?,
                 ))
+            }
+            kind::CGROUPS => {
+                let (about, names) = record.split_at_checked(size_of::<Lifecycle>())?;
+                Some(Self::Cgroups(bytemuck::try_from_bytes(about).ok()?, names))
             }
             kind::FORK => lifecycle().map(Self::Fork),
             kind::START => lifecycle().map(Self::Start),

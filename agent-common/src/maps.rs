@@ -46,6 +46,20 @@ pub struct KernelLayout {
     pub upid_nr: u32,
     pub upid_ns: u32,
     pub pid_namespace_inum: u32,
+    pub cgroups: CgroupLayout,
+}
+
+/// All 0 if the kernel has no cgroups.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct CgroupLayout {
+    pub task_set: u32,
+    pub set_links: u32,
+    pub link_entry: u32,
+    pub link_cgroup: u32,
+    pub cgroup_node: u32,
+    pub node_name: u32,
+    pub node_parent: u32,
 }
 
 /// A process that has made a traced call, or a child of one, keyed by its id in the root pid namespace.

@@ -118,6 +118,17 @@ fn write_named<const ROOM: usize>(call: &Call, wake: Wake) -> bool {
     is_done
 }
 
+/// Writes a record that the agent can usually do without, unless calls would have to spill for it.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn if_room(record: &[u8]) {
+    let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
+    if fill < ring::spill_fill(size, false) {
+        let wake = if fill < ring::wake_fill(size) { Wake::Later } else { Wake::Now };
+        let _ = EVENTS.output_untyped::<[u8]>(record, wake.flags());
+    }
+}
+
 /// Returns whether the event found room.
 #[inline(always)]
 pub fn lifecycle(event: &mut Lifecycle, wake: Wake) -> bool {

@@ -9,7 +9,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use crate::diagnostics::{self, Note};
 use crate::emit::{self, Wake};
 use crate::state::{self, PROCESSES, THREADS};
-use crate::{sys, task};
+use crate::{cgroups, sys, task};
 
 /// A child keeps its parent's kernel handles.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -48,6 +48,9 @@ pub fn process_exit(_: RawTracePointContext) -> u32 {
     let Some(&mut process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
     // Several threads can see the process ending. The one that removes it reports it.
     if task::process_is_ending() && PROCESSES.remove(root_pid).is_ok() {
+        if process.has_called != 0 {
+            cgroups::report(&about(kind::CGROUPS, &process));
+        }
         emit::lifecycle(&mut about(kind::EXIT, &process), Wake::Later);
     }
     0

@@ -21,6 +21,8 @@ macro_rules! verified_once {
 
 mod args;
 mod batch;
+#[cfg(not(feature = "multi"))]
+mod cgroups;
 mod contexts;
 mod cuda;
 mod diagnostics;

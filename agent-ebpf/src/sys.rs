@@ -190,6 +190,26 @@ pub fn only_entry<V>(map: &Array<V, 1>) -> Option<&mut V> {
     map.get_ptr_mut(0).map(|value| unsafe { &mut *value })
 }
 
+/// This CPU's entry of a map. The kernel never runs a tracepoint's program twice at once on a CPU.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
+pub fn own_entry<V>(map: &aya_ebpf::btf_maps::PerCpuArray<V, 1>) -> Option<&mut V> {
+    // SAFETY: an array's entries live as long as the program.
+    map.get_ptr_mut(0).map(|value| unsafe { &mut *value })
+}
+
+/// Returns the length of what it copied, with the NUL.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn read_kernel_string(address: u64, buffer: &mut [u8]) -> Option<u64> {
+    let (start, room) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+    // SAFETY: the helper checks the address and writes only within the buffer.
+    unsafe { generated::bpf_probe_read_kernel_str(start, room, address as *const c_void) }
+        .try_into()
+        .ok()
+}
+
 /// Adds to a counter that other CPUs add to as well.
 #[inline(always)]
 pub fn add(counter: &mut u64, amount: u64) {

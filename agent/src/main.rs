@@ -8,6 +8,7 @@ mod devices;
 mod engine;
 mod export;
 mod host;
+mod pause;
 mod pipeline;
 mod probes;
 mod server;
@@ -17,4 +18,11 @@ mod text;
 
 fn main() -> std::process::ExitCode {
     cli::main()
+}
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

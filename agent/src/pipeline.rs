@@ -9,8 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::oneshot;
 
-use crate::engine::{Engine, Input, ProcessId, Request, Snapshot};
+use crate::engine::{Engine, Input, Request, Snapshot};
 use crate::export::EventLog;
+use crate::host::Lookup;
 use crate::probes::{Drain, GpuWork};
 use crate::source::{Source, State, Status};
 use crate::sys::{self, Bell, WakeUps};
@@ -22,7 +23,8 @@ const INBOX_CAPACITY: usize = 1024;
 
 enum Message {
     Input(Input),
-    Drain(Box<Drain>),
+    /// Replaces the ring, or takes it away.
+    Drain(Option<Box<Drain>>),
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
 }
 
@@ -41,8 +43,8 @@ pub struct Inbox {
 
 /// The queues of the threads that answer the engine's requests.
 pub struct Helpers {
-    pub identify: SyncSender<ProcessId>,
-    pub locate: SyncSender<()>,
+    pub lookups: SyncSender<Lookup>,
+    pub locate: Arc<Bell>,
     pub gpu_work: Arc<GpuWork>,
 }
 
@@ -76,7 +78,12 @@ impl Inbox {
     }
 
     pub fn hand_over(&self, drain: Drain) {
-        self.deliver(Message::Drain(Box::new(drain)));
+        self.deliver(Message::Drain(Some(Box::new(drain))));
+    }
+
+    /// Says that the probes are gone.
+    pub fn take_back_drain(&self) {
+        self.deliver(Message::Drain(None));
     }
 
     /// The state after everything that is in the ring now; `None` if the engine is stuck.
@@ -129,9 +136,13 @@ impl Reporter {
         }
         let level = match status.state {
             State::Starting | State::Healthy | State::Disabled => log::Level::Info,
+            // Most hosts have no NPU, and many no kubelet.
+            State::Unsupported if matches!(&*status.reason, "no_devices" | "no_kubelet") => {
+                log::Level::Debug
+            }
             State::Degraded | State::Unsupported | State::Failed => log::Level::Warn,
         };
-        log::log!(level, "{} {}: {}", self.source.name(), status.state.name(), status.detail);
+        log::log!(level, "{} {}: {}", self.source.part(), status.state.name(), status.detail);
         self.last = status.clone();
         self.inbox.send(Input::Status(self.source, status));
     }
@@ -163,10 +174,14 @@ impl Pipeline {
                 match message {
                     Message::Input(input) => engine.apply(input),
                     Message::Drain(new) => {
-                        if let Err(error) = self.wake_ups.watch(&*new) {
+                        if let Some(Err(error)) = new.as_deref().map(|new| self.wake_ups.watch(new))
+                        {
                             log::warn!("the ring is read on a timer only: {error}");
                         }
-                        drain = Some(new);
+                        if let Some(mut old) = std::mem::replace(&mut drain, new) {
+                            old.empty_into(&mut engine, log);
+                            engine.apply(Input::ProbesGone);
+                        }
                     }
                     Message::Snapshot(reply) => waiting.push(reply),
                 }
@@ -178,8 +193,8 @@ impl Pipeline {
             for request in engine.take_requests() {
                 // The engine does not wait long for an answer, so a full queue only costs labels.
                 match request {
-                    Request::Identify(process) => drop(helpers.identify.try_send(process)),
-                    Request::Locate => drop(helpers.locate.try_send(())),
+                    Request::Identify(lookup) => drop(helpers.lookups.try_send(lookup)),
+                    Request::Locate => helpers.locate.ring(),
                 }
             }
             helpers.gpu_work.set(engine.has_gpu_work());

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+const PAUSED: &str = "paused";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     /// The uprobes on libcuda.
@@ -11,10 +13,27 @@ pub enum Source {
     /// The probes on the driver's ioctls.
     Ioctls,
     Nvml,
+    KernelLog,
+    /// These two are shown as one.
+    Rebellions,
+    Accel,
+    /// The naming of processes and their workloads.
+    Tenants,
+    PodResources,
 }
 
 impl Source {
-    pub const ALL: [Self; 4] = [Self::Probes, Self::Discovery, Self::Ioctls, Self::Nvml];
+    pub const ALL: [Self; 9] = [
+        Self::Probes,
+        Self::Discovery,
+        Self::Ioctls,
+        Self::Nvml,
+        Self::KernelLog,
+        Self::Rebellions,
+        Self::Accel,
+        Self::Tenants,
+        Self::PodResources,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -22,6 +41,19 @@ impl Source {
             Self::Discovery => "discovery",
             Self::Ioctls => "ioctls",
             Self::Nvml => "nvml",
+            Self::KernelLog => "kernel_log",
+            Self::Rebellions | Self::Accel => "npu",
+            Self::Tenants => "tenants",
+            Self::PodResources => "pod_resources",
+        }
+    }
+
+    /// A name that tells apart the sources which are shown as one.
+    pub fn part(self) -> &'static str {
+        match self {
+            Self::Rebellions => "npu (rbln-smi)",
+            Self::Accel => "npu (accel)",
+            other => other.name(),
         }
     }
 }
@@ -84,6 +116,14 @@ impl Status {
 
     pub fn disabled(reason: &'static str, detail: impl Into<String>) -> Self {
         Self::new(State::Disabled, reason, detail)
+    }
+
+    pub fn paused() -> Self {
+        Self::disabled(PAUSED, "paused; `warpwatch resume` ends that")
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.reason == PAUSED
     }
 
     pub fn unsupported(reason: &'static str, detail: impl Into<String>) -> Self {

@@ -49,6 +49,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn any_bytes_give_a_short_printable_label(bytes in prop::collection::vec(any::<u8>(), 0..600)) {
             let text = label(&bytes);

@@ -1,57 +1,34 @@
-/* The simulated NVML's functions. Each reads the state file anew, so a test can change it. */
+/* The simulated NVML: start-up, identities, MIG devices and events. Each function reads the state
+ * file anew, so a test can change it. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include "nvml_state.h"
 #include "usage.h"
 
-#define API __attribute__((visibility("default"))) nvmlReturn_t
-#define INDEX(device) ((unsigned)(uintptr_t)(device) - 1)
-/* Logs the call, and returns from it if `step` fails. */
-#define BEGIN(step)                  \
-    log_call(__func__);              \
-    nvmlReturn_t result = (step);    \
-    if (result) return result
-
-/* For a key that is there only to make a call fail or hang. */
-static nvmlReturn_t unless_told_to_fail(const char *kind, unsigned nth, const char *key) {
-    unsigned long long ignored;
-    nvmlReturn_t result = read_number(kind, nth, key, &ignored);
-    int untold = result == NVML_ERROR_NOT_SUPPORTED || result == NVML_ERROR_INVALID_ARGUMENT;
-    return untold ? NVML_SUCCESS : result;
-}
-
-/* With `live=1`, a GPU's figures are its idle ones plus `at_full_load` times its load. */
-static nvmlReturn_t figure(nvmlDevice_t device, const char *key, unsigned at_full_load,
-                           unsigned *value) {
-    unsigned long long number, live;
-    nvmlReturn_t result = read_number("gpu", INDEX(device), key, &number);
-    if (result) return result;
-    if (!read_number("gpu", INDEX(device), "live", &live)) {
-        struct resident residents[MAX_RESIDENTS];
-        unsigned load = 0;
-        for (unsigned n = read_residents(INDEX(device), residents); n--;) load += residents[n].percent;
-        number += at_full_load * (load > 100 ? 100 : load) / 100;
-    }
-    *value = number;
-    return NVML_SUCCESS;
-}
-
 API nvmlInit_v2(void) {
     BEGIN(unless_told_to_fail("driver", 0, "init"));
+    /* Stands for the device nodes, which the real library keeps open. */
+    open(in_folder("in-use"), O_WRONLY | O_CREAT, 0644);
     return NVML_SUCCESS;
 }
 
 API nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 
-API nvmlShutdown(void) { return NVML_SUCCESS; }
+API nvmlShutdown(void) {
+    unlink(in_folder("in-use"));
+    return NVML_SUCCESS;
+}
 
 API nvmlSystemGetDriverVersion(char *version, unsigned size) {
-    return read_text("driver", 0, "version", version, size);
+    nvmlReturn_t result = read_text("driver", 0, "version", version, size);
+    if (result != NVML_ERROR_NOT_SUPPORTED && result != NVML_ERROR_INVALID_ARGUMENT) return result;
+    snprintf(version, size, "595.0-simulated");
+    return NVML_SUCCESS;
 }
 
 /* The real library talks to the driver, which must not pass for a tenant's work. */
@@ -74,88 +51,96 @@ API nvmlDeviceGetCount_v2(unsigned *count) {
 
 API nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     BEGIN(unless_told_to_fail("gpu", index, "handle"));
-    *device = (nvmlDevice_t)(uintptr_t)(index + 1);
+    *device = HANDLE(index);
     return NVML_SUCCESS;
 }
 
 API nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
-    return read_text("gpu", INDEX(device), "uuid", uuid, size);
+    return read_text(LINE(device), "uuid", uuid, size);
 }
 
 API nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
-    BEGIN(read_text("gpu", INDEX(device), "name", name, size));
+    BEGIN(read_text(LINE(device), "name", name, size));
     for (char *gap; (gap = strchr(name, '_'));) *gap = ' ';
     return NVML_SUCCESS;
 }
 
 API nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
-    return figure(device, "minor", 0, minor);
+    return READ(device, minor, "minor");
 }
 
 API nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     memset(pci, 0, sizeof *pci);
-    BEGIN(figure(device, "bus", 0, &pci->bus));
-    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", pci->bus);
+    BEGIN(READ(device, &pci->bus, "bus"));
+    READ(device, &pci->domain, "domain");
+    snprintf(pci->busId, sizeof pci->busId, "%08X:%02X:00.0", pci->domain, pci->bus);
     return NVML_SUCCESS;
 }
 
-API nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *celsius) {
-    log_call(__func__);
-    return figure(device, "temperature", 42, celsius);
+API nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    BEGIN(READ(device, current, "mig"));
+    *pending = *current;
+    return NVML_SUCCESS;
 }
 
-API nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts) {
-    return figure(device, "milliwatts", 520000, milliwatts);
+API nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+    *count = 7;
+    return NVML_SUCCESS;
 }
 
-API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
-    rates->memory = 0;
-    return figure(device, "utilization", 100, &rates->gpu);
-}
-
-API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-    unsigned long long live;
-    BEGIN(read_number("gpu", INDEX(device), "total", &memory->total));
-    if ((result = read_number("gpu", INDEX(device), "used", &memory->used))) return result;
-    if (!read_number("gpu", INDEX(device), "live", &live)) {
-        struct resident residents[MAX_RESIDENTS];
-        for (unsigned n = read_residents(INDEX(device), residents); n--;)
-            memory->used += residents[n].memory_bytes;
+API nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *found) {
+    unsigned long long gpu;
+    for (unsigned nth = 0; !read_number("mig", nth, "gpu", &gpu); nth++) {
+        if (gpu != NUMBER(device) || index--) continue;
+        *found = HANDLE(FIRST_MIG + nth);
+        return NVML_SUCCESS;
     }
-    memory->reserved = 0;
-    memory->free = memory->total - memory->used;
+    return NVML_ERROR_NOT_FOUND;
+}
+
+API nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id) { return READ(device, id, "gi"); }
+
+API nvmlDeviceGetComputeInstanceId(nvmlDevice_t device, unsigned *id) {
+    return READ(device, id, "ci");
+}
+
+/* It follows the file `xids` from where that ended when the set was made. */
+struct event_set {
+    FILE *xids;
+    unsigned long long gpus;
+};
+
+API nvmlEventSetCreate(nvmlEventSet_t *handle) {
+    FILE *xids = fopen(in_folder("xids"), "r");
+    if (!xids) return NVML_ERROR_NOT_SUPPORTED;
+    fseek(xids, 0, SEEK_END);
+    struct event_set *set = calloc(1, sizeof *set);
+    set->xids = xids;
+    *handle = (nvmlEventSet_t)set;
     return NVML_SUCCESS;
 }
 
-API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
-                                            nvmlProcessInfo_t *processes) {
-    BEGIN(unless_told_to_fail("gpu", INDEX(device), "processes"));
-    struct resident residents[MAX_RESIDENTS];
-    unsigned room = *count;
-    *count = read_residents(INDEX(device), residents);
-    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
-    for (unsigned n = 0; n < *count; n++)
-        processes[n] = (nvmlProcessInfo_t){residents[n].pid, residents[n].memory_bytes, ~0u, ~0u};
+API nvmlEventSetFree(nvmlEventSet_t handle) {
+    fclose(((struct event_set *)handle)->xids);
+    free(handle);
     return NVML_SUCCESS;
 }
 
-/* Like the real one: idle processes are left out, and the size asked for is always 100. */
-API nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
-                                    unsigned *count, unsigned long long after) {
-    unsigned ignored;
-    BEGIN(figure(device, "utilization", 0, &ignored));
-    struct resident residents[MAX_RESIDENTS];
-    unsigned room = samples ? *count : 0, busy = 0;
-    struct timeval now;
-    gettimeofday(&now, NULL);
-    for (unsigned n = 0, all = read_residents(INDEX(device), residents); n < all; n++) {
-        if (!residents[n].percent) continue;
-        if (busy < room)
-            samples[busy] = (nvmlProcessUtilizationSample_t){
-                residents[n].pid, now.tv_sec * 1000000ull + now.tv_usec, residents[n].percent};
-        busy++;
+API nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t handle) {
+    if (types & nvmlEventTypeXidCriticalError)
+        __sync_fetch_and_or(&((struct event_set *)handle)->gpus, 1ull << NUMBER(device));
+    return NVML_SUCCESS;
+}
+
+API nvmlEventSetWait_v2(nvmlEventSet_t handle, nvmlEventData_t *event, unsigned milliseconds) {
+    struct event_set *set = (struct event_set *)handle;
+    for (uint64_t end = now_ns() + milliseconds * 1000000ull; now_ns() < end; sleep_ns(10000000)) {
+        clearerr(set->xids);
+        for (unsigned gpu, code; fscanf(set->xids, "%u %u", &gpu, &code) == 2;) {
+            if (!(set->gpus >> gpu & 1)) continue;
+            *event = (nvmlEventData_t){HANDLE(gpu), nvmlEventTypeXidCriticalError, code, ~0u, ~0u};
+            return NVML_SUCCESS;
+        }
     }
-    if (!busy) return NVML_ERROR_NOT_FOUND;
-    *count = busy > room && busy < 100 ? 100 : busy;
-    return busy > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+    return NVML_ERROR_TIMEOUT;
 }

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 
 #define UTILIZATION_WINDOW_NS 500000000
 
-static const char *in_folder(const char *name) {
+const char *in_folder(const char *name) {
     static __thread char path[4096];
     const char *folder = getenv("SIM_GPU_DIR");
     snprintf(path, sizeof path, "%s/%s", folder ? folder : "/nonexistent", name);
@@ -29,7 +30,7 @@ void log_call(const char *function) {
 nvmlReturn_t read_text(const char *kind, unsigned nth, const char *key, char *text, unsigned size) {
     FILE *state = fopen(in_folder("state"), "r");
     if (!state) return NVML_ERROR_DRIVER_NOT_LOADED;
-    char line[1024], pattern[64], value[128];
+    char line[4096], pattern[64], value[128];
     int found = 0;
     while (!found && fgets(line, sizeof line, state))
         found = !strncmp(line, kind, strlen(kind)) && nth-- == 0;
@@ -55,6 +56,22 @@ nvmlReturn_t read_number(const char *kind, unsigned nth, const char *key,
     return result;
 }
 
+nvmlReturn_t read_long(nvmlDevice_t device, unsigned long long *value, const char *key, ...) {
+    char whole_key[48];
+    va_list arguments;
+    va_start(arguments, key);
+    vsnprintf(whole_key, sizeof whole_key, key, arguments);
+    va_end(arguments);
+    return read_number(LINE(device), whole_key, value);
+}
+
+nvmlReturn_t unless_told_to_fail(const char *kind, unsigned nth, const char *key) {
+    unsigned long long ignored;
+    nvmlReturn_t result = read_number(kind, nth, key, &ignored);
+    int untold = result == NVML_ERROR_NOT_SUPPORTED || result == NVML_ERROR_INVALID_ARGUMENT;
+    return untold ? NVML_SUCCESS : result;
+}
+
 /* The share of the time since the last window in which the process's queue was not empty. */
 static unsigned busy_percent(unsigned pid, const struct usage *usage) {
     static struct window { unsigned pid, percent; uint64_t at, done; } windows[MAX_RESIDENTS];
@@ -73,11 +90,13 @@ unsigned read_residents(unsigned gpu, struct resident *residents) {
     unsigned count = 0;
     unsigned long long on, pid;
     for (unsigned nth = 0; count < MAX_RESIDENTS && !read_number("process", nth, "gpu", &on); nth++) {
-        unsigned long long memory = ~0ull, percent = 0;
+        unsigned long long memory = ~0ull, percent = 0, list = COMPUTE, mig_line = NO_INSTANCE;
         if (on != gpu || read_number("process", nth, "pid", &pid)) continue;
         read_number("process", nth, "memory", &memory);
         read_number("process", nth, "utilization", &percent);
-        residents[count++] = (struct resident){pid, memory, percent};
+        read_number("process", nth, "list", &list);
+        read_number("process", nth, "mig", &mig_line);
+        residents[count++] = (struct resident){pid, memory, percent, list, mig_line};
     }
 
     DIR *folder = opendir(in_folder("."));
@@ -86,7 +105,8 @@ unsigned read_residents(unsigned gpu, struct resident *residents) {
         struct usage usage;
         int file = open(in_folder(entry->d_name), O_RDONLY);
         if (read(file, &usage, sizeof usage) == sizeof usage && usage.device == gpu)
-            residents[count++] = (struct resident){pid, usage.memory_bytes, busy_percent(pid, &usage)};
+            residents[count++] = (struct resident){
+                pid, usage.memory_bytes, busy_percent(pid, &usage), COMPUTE, NO_INSTANCE};
         close(file);
     }
     if (folder) closedir(folder);

@@ -17,10 +17,13 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `warpwatch run` on a free loopback port, deaf to the host's configuration file.
-    pub fn command(program: &Path) -> Command {
+    /// `warpwatch run` on a free loopback port, deaf to the host's configuration file. Its sockets
+    /// and its kernel log are in `folder`.
+    pub fn command(program: &Path, folder: &Path) -> Command {
         let mut command = Command::new(program);
         command.args(["run", "--listen", "127.0.0.1:0", "--config", "/dev/null"]);
+        command.arg("--runtime-dir").arg(folder.join("run"));
+        command.arg("--kernel-log").arg(folder.join("kernel.log"));
         command
     }
 

@@ -46,6 +46,11 @@ pub fn nvml() -> PathBuf {
     built("libnvidia-ml.so.1")
 }
 
+/// It has only the `_v2` process list, and says "throttle" for "event".
+pub fn old_nvml() -> PathBuf {
+    built("old/libnvidia-ml.so.1")
+}
+
 /// It needs a libcuda to be loaded first.
 pub fn collective_library() -> PathBuf {
     built("libcollective.so.1")

@@ -9,6 +9,7 @@ import select
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -53,6 +54,12 @@ class Page:
 @dataclass
 class Agent:
     port: int
+    runtime_dir: str
+    pid: int = 0
+
+    def command(self, name: str, seconds: float) -> None:
+        words = [str(HERE / "warpwatch"), name, "--runtime-dir", self.runtime_dir]
+        subprocess.run(words, check=True, capture_output=True, timeout=seconds)
 
     def get(self, path: str) -> str:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -100,13 +107,15 @@ class Run:
 
     @contextmanager
     def agent(self, name: str, *options: str) -> Iterator[Agent]:
+        sockets = tempfile.TemporaryDirectory()
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
-            agent = Agent(free.getsockname()[1])
+            agent = Agent(free.getsockname()[1], sockets.name)
         command = [str(HERE / "warpwatch"), "run", "--listen", f"127.0.0.1:{agent.port}"]
-        command += ["--config", "/dev/null", *options]
+        command += ["--config", "/dev/null", "--runtime-dir", sockets.name, *options]
         with open(self.output / f"{name}.agent.log", "a") as log:
             process = subprocess.Popen(command, stderr=log)
+        agent.pid = process.pid
         try:
             self._await_ready(agent, process)
             yield agent
@@ -116,6 +125,7 @@ class Run:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(max(self.deadline - time.monotonic(), 2))
             process.kill()
+            sockets.cleanup()
 
     def _await_ready(self, agent: Agent, process: subprocess.Popen[bytes]) -> None:
         while self.seconds_left() and process.poll() is None:

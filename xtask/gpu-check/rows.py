@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import device_rows
 import driver_rows
-from harness import MIB, Page, Row, Run
+from harness import Page, Row, Run
 
 CALL_THE_DRIVER = """
 import ctypes, sys
@@ -35,7 +36,8 @@ def kernel(run: Run) -> Iterator[Row]:
         health = agent.get("/api/v1/health")
         run.save("health.json", health)
         for found in json.loads(health)["sources"]:
-            works = found["state"] == "healthy" or found["reason"] == "libraries_named"
+            is_needless = found["reason"] in ("libraries_named", "no_devices", "no_kubelet")
+            works = found["state"] == "healthy" or is_needless
             yield Row(f"source: {found['source']}", works, f"{found['state']}: {found['detail']}")
 
         pipe = subprocess.PIPE
@@ -89,65 +91,6 @@ def counts(work: str, run: Run) -> Iterator[Row]:
     yield Row(f"counts: {work}", ours == theirs and any(ours.values()), f"ours/profiler: {pairs}")
 
 
-def nvidia_smi(run: Run, query: str) -> list[list[str]]:
-    command = ["nvidia-smi", f"--query-{query}", "--format=csv,noheader,nounits"]
-    text = subprocess.check_output(command, text=True, timeout=run.seconds_left())
-    run.save(f"nvidia-smi.{query.split('=')[0]}.csv", text)
-    return [line.split(", ") for line in text.splitlines()]
-
-
-# Our metric, nvidia-smi's field, its unit in ours, and how far two readings may differ in its.
-DEVICE_FIGURES = [
-    ("gpu_temperature_celsius", "temperature.gpu", 1, 3),
-    ("gpu_utilization_ratio", "utilization.gpu", 0.01, 15),
-    ("gpu_power_watts", "power.draw", 1, 60),
-    ("gpu_memory_used_bytes", "memory.used", MIB, 16),
-    ("gpu_memory_total_bytes", "memory.total", MIB, 1),
-]
-
-
-def compare(
-    name: str, series: list[tuple[dict[str, str], float]], theirs: str, unit: float, slack: float
-) -> Row:
-    ours = series[0][1] / unit if series else None
-    shown = "absent" if ours is None else f"{ours:.0f}"
-    if theirs.startswith("["):  # [N/A] and the like
-        agree = ours is None
-    else:
-        agree = ours is not None and abs(ours - float(theirs)) <= slack
-    return Row(name, agree, f"ours {shown}, nvidia-smi {theirs}")
-
-
-def devices(run: Run) -> Iterator[Row]:
-    with run.agent("devices", "--device-interval", "200ms") as agent:
-        with run.worker("devices") as worker:
-            worker.ask("prepare", "cublas")
-            worker.ask("keep_busy")
-            time.sleep(4)
-            page = agent.scrape()
-            fields = ",".join(field for _, field, _, _ in DEVICE_FIGURES)
-            gpus = nvidia_smi(run, f"gpu=uuid,{fields}")
-            processes = nvidia_smi(run, "compute-apps=pid,gpu_uuid,used_memory")
-    run.save("devices.prom", page.text)
-    up = page.total("gpu_up")
-    yield Row("devices: count", up == len(gpus), f"ours {up:.0f}, nvidia-smi {len(gpus)}")
-    for index, (uuid, *readings) in enumerate(gpus):
-        for position, (metric, field, unit, slack) in enumerate(DEVICE_FIGURES):
-            series = page.select(metric, uuid=uuid)
-            yield compare(f"GPU {index}: {field}", series, readings[position], unit, slack)
-
-    pid = str(worker.process.pid)
-    own = [process for process in processes if process[0] == pid]
-    if not own:
-        raise RuntimeError("nvidia-smi does not list the worker; is this a pid namespace?")
-    _, uuid, memory = own[0]
-    series = page.select("gpu_process_memory_used_bytes", pid=pid, uuid=uuid)
-    yield compare("process: memory", series, memory, MIB, 16)
-    launches = "gpu_process_kernel_launches_total"
-    placed, made = page.total(launches, pid=pid, uuid=uuid), page.total(launches, pid=pid)
-    yield Row("process: GPU", placed > 0, f"{placed:.0f} of {made:.0f} launches carry its UUID")
-
-
 def slowdown(run: Run) -> Iterator[Row]:
     loops = {"launch_bound": 20_000, "training": 100}
     seconds: dict[str, dict[str, list[float]]] = {work: {} for work in loops}
@@ -182,6 +125,7 @@ CHECKS: list[tuple[str, Callable[[Run], Iterator[Row]]]] = [
     ("expandable memory", partial(driver_rows.memory, "expandable_segments:True")),
     ("wait", driver_rows.wait),
     ("ioctls", driver_rows.ioctls),
-    ("devices", devices),
+    ("devices", device_rows.devices),
+    ("pause", device_rows.pause),
     ("slowdown", slowdown),
 ]

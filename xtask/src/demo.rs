@@ -70,7 +70,8 @@ fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Proc
     let gpus = (0..=JOBS.len()).map(|index| {
         format!(
             "gpu uuid=GPU-simulated-{index} name=Simulated_GPU minor={index} bus={} live=1 \
-             temperature={} milliwatts=72000 utilization=0 used=0 total={}\n",
+             temperature={} milliwatts=72000 utilization=0 used=0 total={} power_limit=700000 \
+             clock.1=1755 clock.2=2619 reasons=0 ecc.0.0=0 ecc.1.0=0\n",
             0x18 + 0x10 * index,
             31 + index,
             80u64 << 30
@@ -80,10 +81,12 @@ fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Proc
         folder.join("gpus"),
         &format!("driver version=simulated\n{}", gpus.collect::<String>()),
     )?;
+    std::fs::write(folder.join("kernel.log"), "")?;
     let library = folder.join("libcuda.so.1");
     std::fs::copy(sim::libcuda(), &library)?;
 
-    let mut command = Agent::command(program);
+    let mut command = Agent::command(program, folder);
+    command.arg("--host-root").arg(folder);
     command.args([
         "--listen",
         listen,

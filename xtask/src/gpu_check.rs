@@ -65,6 +65,8 @@ pub fn check_without_a_gpu(sh: &Shell, root: &[&str]) -> Result<()> {
         .env("WARPWATCH_LIBCUDA", &library)
         .env("WARPWATCH_NVML", sim::nvml())
         .env("WARPWATCH_PROBES", "on")
+        .env("WARPWATCH_HOST_ROOT", scratch.path())
+        .env("WARPWATCH_KERNEL_LOG", scratch.path().join("kernel.log"))
         .env(Gpus::VARIABLE, gpus.folder())
         .ignore_status()
         .output()?;
@@ -74,6 +76,8 @@ pub fn check_without_a_gpu(sh: &Shell, root: &[&str]) -> Result<()> {
     ensure!(
         output.status.code() == Some(1)
             && has("pass", "libcuda calls")
+            && has("pass", "pause")
+            && has("pass", "resume")
             && has("FAIL", "eager")
             && has("FAIL", "slowdown")
             && raw.join("table.json").exists(),

@@ -21,7 +21,7 @@ pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
 
     let library = folder.path().join("libcuda.so.1");
     sh.copy_file(sim::libcuda(), &library)?;
-    let run = Agent::command(&folder.path().join("bin/warpwatch"));
+    let run = Agent::command(&folder.path().join("bin/warpwatch"), folder.path());
     let mut command =
         Command::from(system::command_as(sh, root, run.get_program()).args(run.get_args()));
     command.args(["--probes", "on", "--host-root", "."]).arg("--libcuda").arg(&library);

@@ -17,6 +17,7 @@ const BPF_LINKER: &str = "0.13.0";
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 const NVIDIA_PYTHON: &[&str] = &[
     "cuda-bindings==13.5.1",
+    "grpcio==1.86.1",
     "nvidia-cuda-nvrtc==13.5.79",
     "nvidia-cuda-runtime==13.5.76",
     "nvidia-ml-py==13.620.70",

@@ -1,5 +1,7 @@
 //! The command line: one file for each subcommand.
 
+mod client;
+mod pause;
 mod run;
 
 use std::path::PathBuf;
@@ -22,6 +24,10 @@ enum Command {
         --ring-size is ring-size and WARPWATCH_RING_SIZE. A flag beats a variable, which beats \
         the file.")]
     Run(Box<Options>),
+    /// Release NVML and every probe, for a GPU reset, a MIG change or a driver upgrade
+    Pause(pause::Options),
+    /// End a pause, and pick up the devices that are there now
+    Resume(client::Connection),
     /// The child process that polls NVML for the agent
     #[command(name = devices::POLLER_COMMAND, hide = true)]
     NvmlPoller { library: PathBuf },
@@ -43,6 +49,8 @@ pub fn main() -> ExitCode {
                 Err(error) => return fail(format!("{error:#}"), USAGE_ERROR),
             }
         }
+        Ok(Command::Pause(options)) => pause::pause(&options),
+        Ok(Command::Resume(agent)) => pause::resume(&agent),
         Ok(Command::NvmlPoller { library }) => devices::serve_as_poller(&library),
         Ok(Command::Canary) => probes::serve_as_canary(),
         Err(help)

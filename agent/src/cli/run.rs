@@ -1,5 +1,6 @@
 //! `warpwatch run`: starts each part, serves until told to stop, and stops them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
@@ -9,7 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::{self, Options};
 use crate::engine::{Engine, Limits};
 use crate::export::EventLog;
+use crate::host::Tenants;
+use crate::pause::Pause;
 use crate::pipeline::{self, Helpers};
+use crate::source::Source;
 use crate::{devices, host, probes, server, sys, text};
 
 /// After this the agent exits anyway, and the kernel detaches whatever is left.
@@ -72,16 +76,20 @@ async fn serve(options: Options) -> Result<probes::Handle> {
         device_interval: options.device_interval,
     };
     let (inbox, pipeline) = pipeline::new()?;
-    let probes = probes::start(options.clone(), inbox.clone())?;
+    let (pause, tenants) = (Pause::default(), Arc::new(Tenants::new(options.host_root.clone())));
+    let probes = probes::start(options.clone(), inbox.clone(), pause.gate(Source::Probes)?)?;
+    devices::kernel_log::start(&options, inbox.clone())?;
+    host::pod_resources::start(&options, inbox.clone())?;
     let helpers = Helpers {
         gpu_work: probes.gpu_work(),
-        identify: host::start_lookups(inbox.clone())?,
-        locate: devices::start(&options, inbox.clone())?,
+        locate: devices::start(&options, &inbox, &tenants, &pause)?,
+        lookups: host::start_lookups(tenants, inbox.clone())?,
     };
     pipeline.start(Engine::new(hostname, limits, sys::monotonic_now()), helpers, event_log)?;
 
     tokio::select! {
         never = server::serve(listener, inbox) => match never {},
+        never = server::control::serve(options.runtime_dir, pause) => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

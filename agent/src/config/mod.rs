@@ -11,6 +11,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 pub use custom::{CustomKind, CustomMetric};
 pub use layers::{one_line, resolve, unknown_variables};
+pub use values::interval;
 
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
 /// a variable, which beats the file.
@@ -36,6 +37,18 @@ pub struct Options {
     /// The NVML library to load [default: found on the host]
     #[arg(long, value_name = "FILE")]
     pub nvml: Option<PathBuf>,
+
+    /// The Rebellions NPU tool to poll [default: found on PATH or on the host]
+    #[arg(long, value_name = "FILE")]
+    pub rbln_smi: Option<PathBuf>,
+
+    /// The kernel's log, or a file that it is copied to, for Xids [default: /dev/kmsg]
+    #[arg(long, value_name = "FILE")]
+    pub kernel_log: Option<PathBuf>,
+
+    /// The kubelet's pod-resources socket [default: found on the host]
+    #[arg(long, value_name = "FILE")]
+    pub kubelet_socket: Option<PathBuf>,
 
     /// Where the host's files are, when running in a container
     #[arg(long, value_name = "DIR", default_value = "/")]

@@ -1,14 +1,41 @@
-//! Device readings. NVML runs in a child process, because a driver call can hang for good, write
-//! past its buffer or pin an old library, and only a process can be abandoned and replaced.
+//! Readings of GPUs and NPUs, and their faults. Each kind of device has a [`Reader`], which a
+//! thread of its own polls.
 
-mod child;
+mod figures;
+mod graveyard;
+pub mod kernel_log;
+mod npu;
 mod nvml;
-mod poller;
 mod reading;
 mod supervisor;
 
-pub use poller::{POLLER_COMMAND, serve_as_poller};
-#[cfg(test)]
-pub use reading::Resident;
-pub use reading::{Gpu, Placement};
-pub use supervisor::start;
+use std::io;
+use std::sync::Arc;
+
+pub use figures::{Figure, Figures};
+pub use nvml::{POLLER_COMMAND, serve_as_poller};
+pub use reading::{Condition, Device, Identity, Instance, Placement, Resident, Witness, Xid};
+
+use self::supervisor::{Reader, Supervisor};
+use crate::config::Options;
+use crate::host::Tenants;
+use crate::pause::Pause;
+use crate::pipeline::Inbox;
+use crate::source::Source;
+use crate::sys::Bell;
+
+/// Starts polling. Ringing the bell asks for NVML's process lists at once.
+pub fn start(
+    options: &Options,
+    inbox: &Inbox,
+    tenants: &Arc<Tenants>,
+    pause: &Pause,
+) -> io::Result<Arc<Bell>> {
+    let supervise = |source: Source, reader: Box<dyn Reader>| {
+        let gate = pause.gate(source)?;
+        Supervisor::new(source, reader, options.device_interval, inbox, tenants).start(gate)
+    };
+    supervise(Source::Rebellions, Box::new(npu::Rebellions::new(options)))?;
+    supervise(Source::Accel, Box::new(npu::Accel::new(options)))?;
+    supervise(Source::Nvml, Box::new(nvml::Nvml::new(options, inbox.clone())))
+}

@@ -1,174 +1,192 @@
-//! Polls NVML on a timer through the poller process, and replaces that process when it fails.
+//! Polls one reader on a timer, names the processes that it finds, and tells the engine.
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
-use std::process::Child;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::os::fd::AsFd as _;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::child::Poller;
-use super::reading::{Answer, Gpu, Placement, Question};
-use crate::config::Options;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Device, Placement};
 use crate::engine::Input;
-use crate::host::{self, ProcessInfo};
+use crate::host::{ProcessInfo, Tenants};
+use crate::pause::Gate;
 use crate::pipeline::{Inbox, Reporter};
 use crate::source::{Source, Status};
-use crate::sys;
-
-const LIBRARY: &str = "libnvidia-ml.so.1";
-const SHORTEST_PATIENCE: Duration = Duration::from_secs(1);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(4);
-/// How long a stalled call may go on before its process is replaced.
-const POLL_LIMIT: Duration = Duration::from_secs(10);
-/// Without persistence mode, starting NVML brings up every GPU in turn.
-const START_LIMIT: Duration = Duration::from_secs(60);
-/// Killed pollers that the driver has not let go of. With this many, no new one is started.
-const MAX_STUCK: usize = 2;
+use crate::sys::{self, Bell};
 
 /// Listing processes takes a lock that workloads need too. So polls ahead of the timer, for new
 /// processes, are limited to a burst of this many and then one in each period.
 const LOCATE_BURST: u32 = 8;
 const LOCATE_PERIOD: Duration = Duration::from_secs(1);
 
-/// Starts polling. A message on the returned queue asks for the process lists at once.
-pub fn start(options: &Options, inbox: Inbox) -> io::Result<SyncSender<()>> {
-    let (requests, queue) = sync_channel(1);
-    let supervisor = Supervisor {
-        library: options.nvml.clone(),
-        host_root: options.host_root.clone(),
-        interval: options.device_interval,
-        reporter: Reporter::new(Source::Nvml, &inbox),
-        inbox,
-        poller: None,
-        killed: Vec::new(),
-    };
-    std::thread::Builder::new().name("devices".into()).spawn(move || supervisor.run(&queue))?;
-    Ok(requests)
+/// After this a device counts as stalled. With the default interval that shows within 10 s.
+pub fn patience(interval: Duration) -> Duration {
+    interval.clamp(Duration::from_secs(1), Duration::from_secs(3))
 }
 
-struct Supervisor {
-    library: Option<PathBuf>,
-    host_root: PathBuf,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Scope {
+    Everything,
+    /// Only which processes are on which device.
+    Processes,
+}
+
+/// Every method returns within a few seconds, whatever the driver does.
+pub trait Reader: Send {
+    fn read(&mut self, scope: Scope) -> Result<Vec<Device>, Status>;
+
+    /// Lets go of the driver and forgets its devices. Returns false while something is stuck in it.
+    fn release(&mut self) -> bool;
+}
+
+pub struct Supervisor {
+    source: Source,
+    reader: Box<dyn Reader>,
     interval: Duration,
     inbox: Inbox,
+    tenants: Arc<Tenants>,
     reporter: Reporter,
-    poller: Option<Poller>,
-    killed: Vec<Child>,
+    is_answering: bool,
+    budget_spent_until: Instant,
 }
 
 impl Supervisor {
-    fn run(mut self, locate_requests: &Receiver<()>) {
-        let mut budget_spent_until = Instant::now();
-        loop {
-            let began = Instant::now();
-            self.poll(Question::Everything);
-            // After a slow poll the driver gets some rest before the next.
-            let next_poll = (began + self.interval).max(Instant::now() + self.interval / 2);
-            while let Some(wait) = next_poll.checked_duration_since(Instant::now()) {
-                match locate_requests.recv_timeout(wait) {
-                    Err(RecvTimeoutError::Disconnected) => return,
-                    Err(RecvTimeoutError::Timeout) => break,
-                    Ok(()) => {}
+    pub fn new(
+        source: Source,
+        reader: Box<dyn Reader>,
+        interval: Duration,
+        inbox: &Inbox,
+        tenants: &Arc<Tenants>,
+    ) -> Self {
+        Self {
+            source,
+            reader,
+            interval,
+            inbox: inbox.clone(),
+            tenants: tenants.clone(),
+            reporter: Reporter::new(source, inbox),
+            is_answering: false,
+            budget_spent_until: Instant::now(),
+        }
+    }
+
+    pub fn start(mut self, gate: Gate) -> io::Result<Arc<Bell>> {
+        let locate = Arc::new(Bell::new()?);
+        let requests = locate.clone();
+        std::thread::Builder::new().name(self.source.part().into()).spawn(move || {
+            loop {
+                if gate.enter() {
+                    self.round(&gate, &requests);
+                } else {
+                    self.step_aside(&gate);
                 }
-                let now = Instant::now();
-                if self.poller.is_some() && budget_spent_until < now + LOCATE_PERIOD * LOCATE_BURST
-                {
-                    budget_spent_until = budget_spent_until.max(now) + LOCATE_PERIOD;
-                    self.poll(Question::Processes);
-                }
+            }
+        })?;
+        Ok(locate)
+    }
+
+    fn round(&mut self, gate: &Gate, locate: &Bell) {
+        let began = Instant::now();
+        self.poll(Scope::Everything);
+        gate.confirm_working();
+        // After a slow poll the driver gets some rest before the next.
+        let next_poll = (began + self.interval).max(Instant::now() + self.interval / 2);
+        while let Some(wait) = next_poll.checked_duration_since(Instant::now()) {
+            sys::wait_readable([locate.as_fd(), gate.as_fd()], wait);
+            if gate.is_closed() {
+                return;
+            }
+            let now = Instant::now();
+            let has_budget = self.budget_spent_until < now + LOCATE_PERIOD * LOCATE_BURST;
+            if locate.was_rung() && self.is_answering && has_budget {
+                self.budget_spent_until = self.budget_spent_until.max(now) + LOCATE_PERIOD;
+                self.poll(Scope::Processes);
             }
         }
     }
 
-    fn poll(&mut self, question: Question) {
-        self.killed.retain_mut(|process| matches!(process.try_wait(), Ok(None)));
+    fn step_aside(&mut self, gate: &Gate) {
+        self.publish(Vec::new(), Duration::ZERO);
+        self.reporter.report(Status::paused());
+        if self.reader.release() {
+            gate.confirm_released();
+            sys::wait_readable([gate.as_fd()], gate.time_left());
+        } else {
+            sys::wait_readable([gate.as_fd()], Duration::from_millis(50));
+        }
+    }
+
+    fn publish(&self, devices: Vec<Device>, poll_time: Duration) {
+        self.inbox.send(Input::Devices { source: self.source, devices, poll_time });
+    }
+
+    fn poll(&mut self, scope: Scope) {
         let polled_at = sys::monotonic_now();
-        let mut gpus = match self.ask(question) {
-            Ok(gpus) => gpus,
+        let outcome = self.reader.read(scope);
+        let poll_time = sys::monotonic_now() - polled_at;
+        self.is_answering = outcome.is_ok();
+        let mut devices = match outcome {
+            Ok(devices) => devices,
             Err(status) => {
-                // A new process loads the library anew, which heals a replaced or reloaded driver.
-                self.killed.extend(self.poller.take().map(Poller::kill));
+                self.publish(Vec::new(), poll_time);
                 return self.reporter.report(status);
             }
         };
-        let placements = identify_residents(&mut gpus);
-        let unlisted = gpus
-            .iter()
-            .filter(|gpu| gpu.processes.is_none())
-            .filter_map(|gpu| gpu.uuid.clone())
-            .collect();
-        let status = summarize(&gpus);
-        if question == Question::Everything {
-            self.inbox.send(Input::Gpus(gpus));
+        let placements = self.identify_residents(&mut devices);
+        let unlisted = devices.iter().filter(|device| device.processes.is_none());
+        let unlisted = unlisted.filter_map(|device| device.identity.uuid.clone()).collect();
+        let status = summarize(self.source, &devices).filter(|_| scope == Scope::Everything);
+        if scope == Scope::Everything {
+            self.publish(devices, poll_time);
         }
-        self.inbox.send(Input::Placements { polled_at, placements, unlisted });
-        if question == Question::Everything {
-            self.reporter.report(status);
+        if self.source == Source::Nvml {
+            self.inbox.send(Input::Placements { polled_at, placements, unlisted });
         }
+        status.into_iter().for_each(|status| self.reporter.report(status));
     }
 
-    fn ask(&mut self, question: Question) -> Answer {
-        let stalled =
-            Status::failed("stalled", "an NVML call has not returned; the driver may be hung");
-        let broken = |error: io::Error| {
-            Status::failed("poller_failed", format!("the process that polls NVML failed: {error}"))
-        };
-        let limit = if self.poller.is_some() { POLL_LIMIT } else { START_LIMIT };
-        let poller = match &mut self.poller {
-            Some(poller) => poller,
-            None if self.killed.len() >= MAX_STUCK => return Err(stalled),
-            None => self.poller.insert(Poller::spawn(&self.find_library()?).map_err(broken)?),
-        };
-        poller.ask(question).map_err(broken)?;
-        let patience = self.interval.clamp(SHORTEST_PATIENCE, LONGEST_PATIENCE);
-        if let Some(answer) = poller.answer(patience).map_err(broken)? {
-            return answer;
-        }
-        self.reporter.report(stalled.clone());
-        poller.answer(limit).map_err(broken)?.unwrap_or(Err(stalled))
-    }
-
-    fn find_library(&self) -> Result<PathBuf, Status> {
-        let missing = |detail| Status::failed("library_not_found", detail);
-        match &self.library {
-            Some(path) if path.exists() => Ok(path.clone()),
-            Some(path) => {
-                Err(missing(format!("{} does not exist; waiting for it", path.display())))
-            }
-            None => {
-                host::find_library(&self.host_root, LIBRARY).into_iter().next().ok_or_else(|| {
-                    missing(format!(
-                        "no {LIBRARY} under {}; waiting for it. If the driver is elsewhere, set \
-                     --nvml or --host-root",
-                        self.host_root.display()
-                    ))
-                })
+    fn identify_residents(&self, devices: &mut [Device]) -> Vec<Placement> {
+        let mut known = HashMap::new();
+        let mut placements = Vec::new();
+        for device in devices {
+            for resident in device.processes.iter_mut().flatten() {
+                let found = known.entry(resident.pid);
+                let found = found.or_insert_with(|| ProcessInfo::read(resident.pid, &self.tenants));
+                // In a pid namespace, a host's pid may be a bystander's.
+                let is_it = |info: &ProcessInfo| {
+                    resident.is_translated
+                        || self.tenants.sees_host_pids()
+                        || resident.name.as_ref().is_some_and(|name| info.is_called(name))
+                };
+                resident.info = found.clone().filter(is_it);
+                placements.extend(resident.info.as_ref().map(|info| Placement {
+                    process: info.id,
+                    uuid: device.identity.uuid.clone(),
+                }));
             }
         }
+        placements
     }
 }
 
-fn identify_residents(gpus: &mut [Gpu]) -> Vec<Placement> {
-    let mut known = HashMap::new();
-    let mut placements = Vec::new();
-    for gpu in gpus {
-        for resident in gpu.processes.iter_mut().flatten() {
-            let pid = resident.pid;
-            resident.info.clone_from(known.entry(pid).or_insert_with(|| ProcessInfo::read(pid)));
-            let placement =
-                |info: &ProcessInfo| Placement { process: info.id, uuid: gpu.uuid.clone() };
-            placements.extend(resident.info.as_ref().map(placement));
-        }
-    }
-    placements
-}
-
-fn summarize(gpus: &[Gpu]) -> Status {
-    match gpus.iter().filter(|gpu| !gpu.up).count() {
-        0 => Status::healthy(format!("GPUs found: {}", gpus.len())),
-        down => {
-            Status::degraded("gpu_down", format!("{down} of {} GPUs do not answer", gpus.len()))
-        }
+/// `None` while every device is late, which says nothing yet.
+fn summarize(source: Source, devices: &[Device]) -> Option<Status> {
+    let count = |wanted| devices.iter().filter(|device| device.condition == wanted).count();
+    let (all, stalled, late) = (devices.len(), count(Condition::Stalled), count(Condition::Late));
+    let silent = stalled + count(Condition::Lost);
+    let (kind, reason) =
+        if source == Source::Nvml { ("GPUs", "gpu_down") } else { ("NPUs", "npu_down") };
+    let (reason, what) = match stalled {
+        0 => (reason, "do not answer"),
+        _ => ("stalled", "do not answer, and a call has not returned; the driver may be hung"),
+    };
+    let detail = format!("{silent} of {all} {kind} {what}");
+    match silent {
+        _ if late > 0 && silent + late == all => None,
+        0 => Some(Status::healthy(format!("{kind} found: {all}"))),
+        _ if silent == all => Some(Status::failed(reason, detail)),
+        _ => Some(Status::degraded(reason, detail)),
     }
 }

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::devices::{Gpu, Placement};
+use super::readings::Readings;
+use crate::devices::{Device, Identity, Placement};
 use crate::host::ListedId;
 
-/// Readings that have missed this many polls are no longer shown.
-const POLLS_UNTIL_STALE: u32 = 3;
 /// UUIDs are never forgotten. Counts on any further GPU are `unknown`.
 const MAX_UUIDS: usize = 256;
 /// Without NVML, only processes vouch for UUIDs, and they may not fill the table.
@@ -29,13 +28,13 @@ pub struct Installed {
 }
 
 pub struct Devices {
-    lifetime: Duration,
     answering: bool,
     uuids: Vec<Arc<str>>,
     /// As of the last poll that succeeded.
     installed: Vec<Installed>,
-    pub readings: Vec<Gpu>,
-    read_at: Duration,
+    /// The GPU of each MIG device, by its UUID.
+    instances: FxHashMap<String, GpuId>,
+    pub readings: Readings,
     listings: FxHashMap<ListedId, Vec<GpuId>>,
     listed_at: Duration,
 }
@@ -43,12 +42,11 @@ pub struct Devices {
 impl Devices {
     pub fn new(interval: Duration) -> Self {
         Self {
-            lifetime: interval * POLLS_UNTIL_STALE,
             answering: true,
             uuids: Vec::new(),
             installed: Vec::new(),
-            readings: Vec::new(),
-            read_at: Duration::ZERO,
+            instances: FxHashMap::default(),
+            readings: Readings::new(interval),
             listings: FxHashMap::default(),
             listed_at: Duration::ZERO,
         }
@@ -57,25 +55,26 @@ impl Devices {
     pub fn set_answering(&mut self, answering: bool) {
         self.answering = answering;
         if !answering {
-            self.readings.clear();
             self.listings.clear();
         }
     }
 
-    pub fn set_readings(&mut self, readings: Vec<Gpu>, now: Duration) {
-        let installed = readings.iter().filter_map(|gpu| {
-            let uuid = gpu.uuid.as_deref()?;
-            let (pci_address, model) = (gpu.pci_address.clone(), gpu.model.clone());
-            Some(Installed {
-                id: self.intern(uuid, MAX_UUIDS),
-                uuid: uuid.into(),
-                minor: gpu.minor,
-                pci_address,
-                model,
-            })
-        });
-        self.installed = installed.collect();
-        (self.readings, self.read_at) = (readings, now);
+    pub fn set_readings(&mut self, gpus: Vec<Device>, poll_time: Duration, now: Duration) {
+        if !gpus.is_empty() {
+            self.installed.clear();
+            self.instances.clear();
+        }
+        for gpu in &gpus {
+            let Identity { uuid: Some(uuid), minor, pci_address, model, .. } = gpu.identity.clone()
+            else {
+                continue;
+            };
+            let id = self.intern(&uuid, MAX_UUIDS);
+            self.installed.push(Installed { id, uuid: uuid.into(), minor, pci_address, model });
+            self.instances
+                .extend(gpu.instances.iter().filter_map(|part| Some((part.uuid.clone()?, id))));
+        }
+        self.readings.set(gpus, poll_time, now);
     }
 
     /// A GPU in `unlisted` did not give its list, so its processes are taken to be still there.
@@ -108,7 +107,7 @@ impl Devices {
         u8::try_from(known?).ok()
     }
 
-    /// The GPU with the UUID that the driver gave a process. NVML knows no MIG instance by it.
+    /// The GPU with the UUID that the driver gave a process. That may be a MIG device's.
     pub fn with_uuid(&mut self, bytes: [u8; 16]) -> GpuId {
         let mut uuid = "GPU".to_owned();
         for (index, byte) in bytes.iter().enumerate() {
@@ -118,7 +117,12 @@ impl Devices {
                 if matches!(index, 0 | 4 | 6 | 8 | 10) { "-" } else { "" }
             );
         }
-        self.intern(&uuid, if self.installed.is_empty() { MAX_UNCONFIRMED_UUIDS } else { 0 })
+        let limit = if self.installed.is_empty() { MAX_UNCONFIRMED_UUIDS } else { 0 };
+        self.with_instance(&uuid.replace("GPU", "MIG")).or_else(|| self.intern(&uuid, limit))
+    }
+
+    pub fn with_instance(&self, uuid: &str) -> GpuId {
+        *self.instances.get(uuid)?
     }
 
     pub fn with_minor(&self, minor: u8) -> GpuId {
@@ -151,10 +155,8 @@ impl Devices {
     }
 
     pub fn expire(&mut self, now: Duration) {
-        if now.saturating_sub(self.read_at) > self.lifetime {
-            self.readings.clear();
-        }
-        if now.saturating_sub(self.listed_at) > self.lifetime {
+        self.readings.expire(now);
+        if now.saturating_sub(self.listed_at) > self.readings.lifetime {
             self.listings.clear();
         }
     }

@@ -13,6 +13,7 @@ use super::process::{Process, Stage};
 use super::tracker::Tracker;
 use super::{ProcessId, ProcessLabels};
 use crate::cuda::MemoryKind;
+use crate::devices::Device;
 use crate::text;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,9 +25,10 @@ pub struct Allocated {
 /// `None` is a figure that is not known.
 #[derive(Clone, Debug, Default)]
 pub struct Gauges {
-    /// These two are NVML's.
-    pub memory_used_bytes: Option<u64>,
+    /// These three are the device's. Memory is by the UUID and the GPU instance of a MIG device.
+    pub memory_used_bytes: BTreeMap<(Option<String>, Option<u32>), u64>,
     pub utilization: Option<f64>,
+    pub is_mps_client: bool,
     /// Indexed by [`MemoryKind`].
     pub allocated: [Option<Allocated>; MemoryKind::ALL.len()],
     pub allocations_are_partial: Option<bool>,
@@ -56,15 +58,15 @@ impl Table<'_> {
         self.row(process.labels_with(process.comm, uuid), Some(process.id))
     }
 
-    /// A traced process lends its labels to its NVML figures, so that the two can be joined.
-    fn add_nvml(&mut self) {
+    /// A traced process lends its labels to its device's figures, so that the two can be joined.
+    fn add_residents<'a>(&mut self, devices: impl Iterator<Item = &'a Device>) {
         let identified =
             self.tracker.processes.values().filter(|process| process.stage == Stage::Identified);
         let traced: FxHashMap<_, _> =
             identified.map(|process| (process.id.listed(), process)).collect();
-        for gpu in &self.tracker.devices.readings {
-            let uuid = gpu.uuid.as_deref().map(Arc::from);
-            for resident in gpu.processes.iter().flatten() {
+        for device in devices {
+            let uuid = device.identity.uuid.as_deref().map(Arc::from);
+            for resident in device.processes.iter().flatten() {
                 let Some(info) = &resident.info else { continue };
                 let row = match traced.get(&info.id) {
                     Some(process) if process.exited_at.is_some() => continue,
@@ -85,9 +87,13 @@ impl Table<'_> {
                     }
                 };
                 if let Some(bytes) = resident.memory_bytes {
-                    row.memory_used_bytes =
-                        Some(row.memory_used_bytes.unwrap_or(0).saturating_add(bytes));
+                    let instance = resident.instance.and_then(|place| device.instances.get(place));
+                    let instance = instance.map(|part| (part.uuid.clone(), part.gpu_instance));
+                    let used =
+                        row.memory_used_bytes.entry(instance.unwrap_or_default()).or_default();
+                    *used = used.saturating_add(bytes);
                 }
+                row.is_mps_client |= resident.is_mps_client;
                 if let Some(ratio) = resident.utilization {
                     *row.utilization.get_or_insert(0.0) += ratio;
                 }
@@ -146,6 +152,12 @@ impl Table<'_> {
     }
 }
 
+pub fn collect_npus(tracker: &Tracker, npus: &[Device]) -> Vec<(ProcessLabels, Gauges)> {
+    let mut table = Table { tracker, rows: BTreeMap::new() };
+    table.add_residents(npus.iter());
+    table.rows.into_iter().collect()
+}
+
 /// `in_flight` is `None` if calls in flight cannot be seen.
 pub fn collect(tracker: &Tracker, in_flight: Option<&[Call]>) -> Vec<(ProcessLabels, Gauges)> {
     let mut by_process: FxHashMap<ProcessId, Vec<&Call>> = FxHashMap::default();
@@ -153,7 +165,7 @@ pub fn collect(tracker: &Tracker, in_flight: Option<&[Call]>) -> Vec<(ProcessLab
         by_process.entry(call.origin.into()).or_default().push(call);
     }
     let mut table = Table { tracker, rows: BTreeMap::new() };
-    table.add_nvml();
+    table.add_residents(tracker.devices.readings.iter());
     let is_shown = |process: &&Process| {
         process.exited_at.is_none()
             && (process.stage == Stage::Identified

@@ -1,13 +1,15 @@
 //! What goes into the engine beside ring events, and what it asks for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Origin;
 use agent_common::maps::{self, SpillKey, SpillTotals};
 
 use super::Loss;
-use crate::devices::{Gpu, Placement};
-use crate::host::{ListedId, ProcessInfo, Visibility};
+use crate::devices::{Device, Placement, Xid};
+use crate::host::pod_resources::Assignment;
+use crate::host::{ListedId, Lookup, ProcessInfo, Visibility, Workload};
 use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
@@ -46,9 +48,20 @@ pub enum Input {
     Lost(Loss, u64),
     /// Every live traced process. It makes up for lost exec and exit events.
     Census(Vec<maps::Process>),
-    /// The answer to [`Request::Identify`]; `None` if the process is gone.
+    /// The answer to [`Lookup::Process`]; `None` if the process is gone.
     Identified(ProcessId, Option<(ProcessInfo, Option<Visibility>)>),
-    Gpus(Vec<Gpu>),
+    /// The answer to [`Lookup::Cgroups`].
+    Workload(ProcessId, Arc<Workload>),
+    /// All that one reader has now; nothing if it has failed.
+    Devices {
+        source: Source,
+        devices: Vec<Device>,
+        poll_time: Duration,
+    },
+    Xids(Vec<Xid>),
+    Assignments(Vec<Assignment>),
+    /// From now on no call and no exit is seen.
+    ProbesGone,
     /// Which processes NVML shows on which GPUs, in a poll that began at `polled_at`.
     Placements {
         polled_at: Duration,
@@ -61,10 +74,10 @@ pub enum Input {
     Interrupted(Vec<ListedId>, Duration),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     /// Read this process's name and workload.
-    Identify(ProcessId),
+    Identify(Lookup),
     /// Ask NVML which processes are on which GPUs, ahead of the next poll.
     Locate,
 }

@@ -12,10 +12,12 @@ pub enum Loss {
     OperandsSpilled,
     SpanUnmatched,
     Malformed,
+    XidQueueFull,
+    KernelLogOverrun,
 }
 
 impl Loss {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::SpillMapFull,
         Self::ProcessMapFull,
         Self::ProcessTableFull,
@@ -26,6 +28,8 @@ impl Loss {
         Self::OperandsSpilled,
         Self::SpanUnmatched,
         Self::Malformed,
+        Self::XidQueueFull,
+        Self::KernelLogOverrun,
     ];
 
     pub fn name(self) -> &'static str {
@@ -40,6 +44,8 @@ impl Loss {
             Self::OperandsSpilled => "operands_spilled",
             Self::SpanUnmatched => "entry_not_seen",
             Self::Malformed => "malformed",
+            Self::XidQueueFull => "xid_queue_full",
+            Self::KernelLogOverrun => "kernel_log_overrun",
         }
     }
 

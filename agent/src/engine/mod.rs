@@ -1,11 +1,13 @@
 //! A state machine from events and a clock to snapshots. It does no I/O, so it is tested by
 //! replay, without root. What it needs looked up, it asks for with a [`Request`].
 
+mod assignments;
 mod calls;
 mod charge;
 mod counters;
 mod devices;
 mod driver;
+mod faults;
 mod gauges;
 mod gpu_map;
 mod histogram;
@@ -13,6 +15,7 @@ mod input;
 mod kernels;
 mod losses;
 mod process;
+mod readings;
 mod runs;
 mod series;
 mod snapshot;
@@ -27,20 +30,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::{Call, Event};
+pub use assignments::Holding;
 pub use charge::Activity;
 pub use counters::{Copies, Counters, Tally};
+pub use faults::XidCount;
 pub use gauges::{Allocated, Gauges};
 pub use histogram::Histogram;
 pub use input::{Input, ProcessId, Request};
 pub use losses::Loss;
 pub use series::ProcessLabels;
 pub use snapshot::Snapshot;
-pub use totals::{KernelCounts, Totals};
+pub use totals::Totals;
 
+use self::faults::Faults;
+use self::readings::Readings;
 use self::runs::Runs;
 use self::sources::Sources;
 use self::tracker::Tracker;
 use crate::config::CustomMetric;
+use crate::devices::Device;
+use crate::host::pod_resources::Assignment;
 use crate::source::Source;
 
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +69,10 @@ pub struct Engine {
     unix_offset: Duration,
     runs: Runs,
     tracker: Tracker,
+    /// From Rebellions' tool, and from the accel class.
+    npus: [Readings; 2],
+    faults: Faults,
+    assignments: Vec<Assignment>,
     sources: Sources,
     agent: snapshot::Agent,
 }
@@ -71,6 +84,9 @@ impl Engine {
             unix_offset: Duration::ZERO,
             runs: Runs::default(),
             tracker: Tracker::new(limits, now),
+            npus: [(); 2].map(|()| Readings::new(limits.device_interval)),
+            faults: Faults::default(),
+            assignments: Vec::new(),
             sources: Sources::new(now),
             agent: snapshot::Agent::default(),
         }
@@ -97,6 +113,7 @@ impl Engine {
             Event::Start(start) => self.tracker.start(start.origin.into(), start.comm),
             Event::Fork(fork) => self.tracker.fork(fork.parent.into(), fork.origin.into()),
             Event::Exec(exec) => self.tracker.exec(exec.origin.into(), exec.comm),
+            Event::Cgroups(about, names) => self.tracker.left_cgroups(about.origin.into(), names),
             Event::Exit(exit) => self.tracker.exit(exit.origin.into()),
         }
     }
@@ -118,14 +135,31 @@ impl Engine {
             Input::Lost(loss, count) => tracker.commons.losses.add(loss, count),
             Input::Census(live) => tracker.reconcile(&live),
             Input::Identified(process, found) => tracker.identify(process, found),
-            Input::Gpus(gpus) => tracker.devices.set_readings(gpus, now),
+            Input::Workload(process, workload) => tracker.identify_ended(process, workload),
+            Input::Devices { source: Source::Nvml, devices, poll_time } => {
+                self.faults
+                    .note_poll(devices.iter().map(|gpu| (gpu.identity.clone(), gpu.is_watched)));
+                tracker.devices.set_readings(devices, poll_time, now);
+            }
+            Input::Devices { source, devices, poll_time } => {
+                self.npus[usize::from(source == Source::Accel)].set(devices, poll_time, now);
+            }
+            Input::Xids(xids) => {
+                xids.into_iter().for_each(|xid| self.faults.add(xid, self.unix_offset))
+            }
+            Input::Assignments(assignments) => self.assignments = assignments,
+            Input::ProbesGone => tracker.forget_processes(),
             Input::Placements { polled_at, placements, unlisted } => {
                 tracker.devices.set_placements(placements, &unlisted, polled_at);
                 tracker.reconsider_all();
             }
             Input::Interrupted(processes, at) => tracker.interrupt(processes, at),
             Input::Attachments(attachments) => {
-                tracker.tracing_since_ns = attachments.since_boot.as_nanos() as u64;
+                if attachments.since_boot
+                    > self.agent.attachments.as_ref().map_or(Duration::ZERO, |last| last.since_boot)
+                {
+                    tracker.tracing_since_ns = attachments.since_boot.as_nanos() as u64;
+                }
                 self.agent.attachments = Some(attachments);
             }
         }
@@ -135,6 +169,7 @@ impl Engine {
     pub fn tick(&mut self) {
         self.end_runs();
         self.tracker.tick();
+        self.npus.iter_mut().for_each(|readings| readings.expire(self.tracker.books.now));
     }
 
     pub fn take_requests(&mut self) -> Vec<Request> {
@@ -147,6 +182,16 @@ impl Engine {
 
     pub fn has_gpu_work(&self) -> bool {
         self.tracker.has_gpu_work()
+    }
+
+    /// A device that both readers find is shown as the vendor's tool has it.
+    fn npus(&self) -> Vec<Device> {
+        let [tools, kernels] = &self.npus;
+        let is_new = |npu: &&Device| {
+            let address = &npu.identity.pci_address;
+            address.is_none() || tools.iter().all(|known| known.identity.pci_address != *address)
+        };
+        tools.iter().chain(kernels.iter().filter(is_new)).cloned().collect()
     }
 
     /// `in_flight` is the calls that have not returned.
@@ -162,15 +207,23 @@ impl Engine {
         });
         let mut processes: Vec<_> = own.chain(unlisted).collect();
         processes.sort_by(|a, b| a.0.cmp(&b.0));
+        let (devices, npus) = (&self.tracker.devices, self.npus());
         Snapshot {
             hostname: self.hostname.clone(),
             sources: self.sources.statuses(),
-            gpus: self.tracker.devices.readings.clone(),
+            gpus: devices.readings.iter().cloned().collect(),
+            xids: self.faults.counts(self.sources.is_up(Source::KernelLog)),
+            holdings: assignments::holdings(&self.assignments, devices),
+            npu_gauges: gauges::collect_npus(&self.tracker, &npus),
+            npus,
             gauges: gauges::collect(&self.tracker, self.agent.sees_returns().then_some(in_flight)),
             processes,
             workloads,
             custom_metrics: books.limits.custom_metrics,
-            agent: self.agent.clone(),
+            agent: snapshot::Agent {
+                nvml_poll_time: devices.readings.poll_time,
+                ..self.agent.clone()
+            },
             losses: self.tracker.commons.losses.clone(),
         }
     }

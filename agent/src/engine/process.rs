@@ -73,6 +73,8 @@ pub struct Process {
     pub hold: Option<Box<Hold>>,
     /// When its library last got or lost its probes while the process had it mapped.
     pub interrupted_at: Duration,
+    /// Whether /proc has given its workload, or the cgroups that it left are about to.
+    pub has_workload: bool,
     pub exited_at: Option<Duration>,
     series: Vec<OpenSeries>,
     /// The series of the last call.
@@ -94,6 +96,7 @@ impl Process {
             last_submissions: Vec::new(),
             hold: None,
             interrupted_at: Duration::ZERO,
+            has_workload: false,
             exited_at: None,
             series: Vec::new(),
             current: None,

@@ -1,11 +1,13 @@
 //! Everything that the agent knows at one moment. Every output renders one of these.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::losses::Losses;
-use super::{Counters, Gauges, ProcessLabels, Totals};
+use super::{Counters, Gauges, Holding, ProcessLabels, Totals, XidCount};
 use crate::config::CustomMetric;
-use crate::devices::Gpu;
+use crate::devices::Device;
 use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
@@ -13,13 +15,23 @@ use crate::source::{Source, Status};
 pub struct Snapshot {
     pub hostname: Arc<str>,
     pub sources: Vec<(Source, Status)>,
-    pub gpus: Vec<Gpu>,
+    pub gpus: Vec<Device>,
+    pub npus: Vec<Device>,
+    pub xids: Vec<XidCount>,
+    pub holdings: BTreeMap<Holding, u64>,
     pub gauges: Vec<(ProcessLabels, Gauges)>,
+    pub npu_gauges: Vec<(ProcessLabels, Gauges)>,
     pub processes: Vec<(ProcessLabels, Counters)>,
     pub workloads: Vec<Totals>,
     pub custom_metrics: &'static [CustomMetric],
     pub agent: Agent,
     pub losses: Losses,
+}
+
+impl Snapshot {
+    pub fn is_paused(&self) -> bool {
+        self.sources.iter().any(|(_, status)| status.is_paused())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +40,7 @@ pub struct Agent {
     pub spilled: u64,
     pub attachments: Option<Attachments>,
     pub event_log_dropped: Option<u64>,
+    pub nvml_poll_time: Option<Duration>,
 }
 
 impl Agent {

@@ -1,5 +1,6 @@
 //! The table of traced processes: when one enters, waits for its labels, and leaves.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Comm;
@@ -12,7 +13,7 @@ use super::process::{Books, Hold, Process, Stage, Work};
 use super::series::SeriesTable;
 use super::workloads::Workloads;
 use super::{Limits, ProcessId, Request};
-use crate::host::{ListedId, ProcessInfo, Visibility};
+use crate::host::{ListedId, Lookup, ProcessInfo, Visibility, Workload};
 
 /// Short enough that a call which returned 250 ms ago is in every scrape.
 const LONGEST_HOLD: Duration = Duration::from_millis(150);
@@ -83,7 +84,7 @@ impl Tracker {
             // There is nothing to look up about a process in another pid namespace.
             if id.pid != 0 {
                 process.stage = Stage::Unidentified;
-                self.requests.push(Request::Identify(id));
+                self.requests.push(Request::Identify(Lookup::Process(id)));
                 self.reconsider(id, self.books.now);
             }
         }
@@ -158,7 +159,7 @@ impl Tracker {
         }
         self.submit(id, Work::Rename(comm));
         if id.pid != 0 {
-            self.requests.push(Request::Identify(id));
+            self.requests.push(Request::Identify(Lookup::Process(id)));
             self.reconsider(id, self.books.now);
         }
     }
@@ -193,17 +194,51 @@ impl Tracker {
 
     pub fn identify(&mut self, id: ProcessId, found: Option<(ProcessInfo, Option<Visibility>)>) {
         let Some(process) = self.processes.get_mut(&id) else { return };
-        process.stage = Stage::Identified;
-        let Some((info, visibility)) = found else { return };
+        let Some((info, visibility)) = found else {
+            if !process.has_workload || process.exited_at.is_none() {
+                process.stage = Stage::Identified;
+            }
+            return;
+        };
         process.comm.get_or_insert(info.comm);
         process.gpus.visibility = visibility;
         process.gpus.update(id.listed(), &mut process.driver.contexts, &mut self.devices);
-        if process.labels != info.workload {
+        self.set_workload(id, info.workload);
+    }
+
+    /// Takes the cgroups that a process ended in, which matter if /proc was read too late.
+    pub fn left_cgroups(&mut self, id: ProcessId, names: &[u8]) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        if !process.has_workload && process.hold.is_some() {
+            (process.stage, process.has_workload) = (Stage::Unidentified, true);
+            self.requests.push(Request::Identify(Lookup::Cgroups(id, names.into())));
+        }
+    }
+
+    pub fn identify_ended(&mut self, id: ProcessId, workload: Arc<Workload>) {
+        if self.processes.get(&id).is_some_and(|process| process.stage == Stage::Unidentified) {
+            self.set_workload(id, workload);
+        }
+    }
+
+    fn set_workload(&mut self, id: ProcessId, workload: Arc<Workload>) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        (process.stage, process.has_workload) = (Stage::Identified, true);
+        if process.labels != workload {
             // Only an answer that came after the hold ended finds any series here.
             process.retire_series(self.books.now, &mut self.books);
-            process.workload = self.books.workloads.open(&info.workload, self.books.now);
-            process.labels = info.workload;
+            process.workload = self.books.workloads.open(&workload, self.books.now);
+            process.labels = workload;
         }
+    }
+
+    /// A process that calls again under new probes gets its series back, if they are still shown.
+    pub fn forget_processes(&mut self) {
+        self.release_holds(|_, _, _| true);
+        for (_, mut process) in self.processes.drain() {
+            process.retire_series(self.books.now, &mut self.books);
+        }
+        self.tracing_since_ns = u64::MAX;
     }
 
     pub fn tick(&mut self) {

@@ -37,7 +37,7 @@ pub struct Line {
 }
 
 impl Line {
-    fn of(event: Event) -> Self {
+    fn of(event: Event) -> Option<Self> {
         let lifecycle = |name, event: &Lifecycle| {
             let details = serde_json::json!({ "comm": text::label_until_nul(&event.comm) });
             (name, event.origin, event.time_ns, details)
@@ -56,8 +56,9 @@ impl Line {
             Event::Start(event) => lifecycle("start", event),
             Event::Exec(event) => lifecycle("exec", event),
             Event::Exit(event) => lifecycle("exit", event),
+            Event::Cgroups(..) => return None,
         };
-        Self {
+        Some(Self {
             version: FORMAT_VERSION,
             event: name.to_owned(),
             time_ns,
@@ -69,7 +70,7 @@ impl Line {
             } else {
                 Default::default()
             },
-        }
+        })
     }
 }
 
@@ -166,8 +167,9 @@ fn write(file: File, events: &Receiver<Record>) -> io::Result<()> {
     let mut file = BufWriter::new(file);
     while let Ok(first) = events.recv() {
         for record in std::iter::once(first).chain(events.try_iter()) {
-            let Some(event) = Event::decode(bytemuck::cast_slice(&record)) else { continue };
-            let line = serde_json::to_string(&Line::of(event))? + "\n";
+            let event = Event::decode(bytemuck::cast_slice(&record));
+            let Some(line) = event.and_then(Line::of) else { continue };
+            let line = serde_json::to_string(&line)? + "\n";
             file.write_all(line.as_bytes())?;
             size += line.len() as u64;
             if size >= MAX_FILE_BYTES {

@@ -15,5 +15,8 @@ pub fn health_json(snapshot: &Snapshot) -> String {
         })
     });
     let sources: Vec<_> = sources.collect();
-    format!("{:#}\n", json!({ "hostname": snapshot.hostname, "sources": sources }))
+    format!(
+        "{:#}\n",
+        json!({ "hostname": snapshot.hostname, "paused": snapshot.is_paused(), "sources": sources })
+    )
 }

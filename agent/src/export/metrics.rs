@@ -1,17 +1,16 @@
-//! The Prometheus page. docs/metrics.md describes every name here, and a test holds it to that.
+//! The Prometheus page. The manual describes every name here, and a test holds it to that.
 
 use agent_common::event::direction;
 
 use super::family::{Labels, Page};
-use super::{processes, workloads};
-use crate::devices::Gpu;
+use super::{devices, processes, workloads};
 use crate::engine::{Loss, Snapshot};
 
 pub const UNKNOWN: &str = "unknown";
 
 pub fn prometheus_text(snapshot: &Snapshot) -> prometheus::Result<String> {
     let mut page = Page::default();
-    devices(&mut page, snapshot);
+    devices::add(&mut page, snapshot);
     processes::add(&mut page, snapshot);
     workloads::add(&mut page, snapshot);
     agent(&mut page, snapshot);
@@ -27,47 +26,6 @@ pub fn direction_name(code: u8) -> &'static str {
         direction::PEER => "peer",
         _ => UNKNOWN,
     }
-}
-
-fn devices(page: &mut Page, snapshot: &Snapshot) {
-    let labels = |gpu: &Gpu| {
-        Labels::default()
-            .with("hostname", &snapshot.hostname)
-            .with("uuid", gpu.uuid.as_deref().unwrap_or(UNKNOWN))
-            .with("index", gpu.index)
-    };
-    let info = snapshot.gpus.iter().map(|gpu| {
-        let labels = labels(gpu)
-            .with_known("model", gpu.model.as_ref())
-            .with_known("driver_version", gpu.driver_version.as_ref())
-            .with_known("pci_address", gpu.pci_address.as_ref())
-            .with_known("minor", gpu.minor);
-        (labels, 1.0)
-    });
-    page.gauge("gpu_info", "Always 1; the labels describe the GPU.", info);
-
-    let mut gauge = |name, help, read: fn(&Gpu) -> Option<f64>| {
-        page.gauge(
-            name,
-            help,
-            snapshot.gpus.iter().filter_map(|gpu| Some((labels(gpu), read(gpu)?))),
-        );
-    };
-    gauge("gpu_up", "Whether the GPU answered the last poll.", |gpu| Some(gpu.up.into()));
-    gauge("gpu_processes", "Processes that NVML lists on the GPU.", |gpu| {
-        gpu.processes.as_ref().map(|list| list.len() as f64)
-    });
-    gauge("gpu_temperature_celsius", "Temperature of the GPU's die.", |gpu| {
-        gpu.temperature_celsius
-    });
-    gauge("gpu_utilization_ratio", "Share of time in which any kernel ran.", |gpu| gpu.utilization);
-    gauge("gpu_power_watts", "Power that the board draws.", |gpu| gpu.power_watts);
-    gauge("gpu_memory_used_bytes", "Device memory in use.", |gpu| {
-        gpu.memory_used_bytes.map(|n| n as f64)
-    });
-    gauge("gpu_memory_total_bytes", "Device memory installed.", |gpu| {
-        gpu.memory_total_bytes.map(|n| n as f64)
-    });
 }
 
 fn agent(page: &mut Page, snapshot: &Snapshot) {
@@ -101,7 +59,18 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
         }),
     );
 
+    page.gauge(
+        "warpwatch_paused",
+        "Whether an operator has made the agent step aside.",
+        [plain(snapshot.is_paused().into())],
+    );
+
     let agent = &snapshot.agent;
+    page.gauge(
+        "warpwatch_nvml_poll_seconds",
+        "How long the last poll of NVML took.",
+        agent.nvml_poll_time.map(|time| (Labels::default(), time.as_secs_f64())),
+    );
     page.counter("warpwatch_events_total", "Events read from the ring.", [plain(agent.events)]);
     page.counter(
         "warpwatch_events_spilled_total",

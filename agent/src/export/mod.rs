@@ -1,6 +1,8 @@
 //! The agent's outputs.
 
 mod counters;
+pub mod device_families;
+mod devices;
 pub mod event_log;
 mod family;
 mod health;

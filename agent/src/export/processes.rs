@@ -1,4 +1,4 @@
-//! The `gpu_process_` metrics.
+//! The `gpu_process_` and `npu_process_` metrics.
 
 use super::family::{Labels, Page};
 use super::metrics::UNKNOWN;
@@ -17,20 +17,27 @@ fn labels(process: &ProcessLabels) -> Labels {
 }
 
 pub fn add(page: &mut Page, snapshot: &Snapshot) {
-    add_gauges(
-        page,
-        &snapshot
-            .gauges
-            .iter()
-            .map(|(process, gauges)| (labels(process), gauges))
-            .collect::<Vec<_>>(),
-    );
+    add_memory(page, "gpu_process_memory_used_bytes", &snapshot.gauges);
+    add_memory(page, "npu_process_memory_used_bytes", &snapshot.npu_gauges);
+    let rows: Vec<_> =
+        snapshot.gauges.iter().map(|(process, gauges)| (labels(process), gauges)).collect();
+    add_gauges(page, &rows);
     let rows: Vec<_> =
         snapshot.processes.iter().map(|(process, counters)| (labels(process), counters)).collect();
     counters::add(page, "gpu_process", &rows, snapshot.agent.sees_returns());
     let ioctls: Vec<_> =
         rows.into_iter().map(|(labels, counters)| (labels, &counters.ioctls)).collect();
     counters::add_ioctls(page, "gpu_process", &ioctls);
+}
+
+fn add_memory(page: &mut Page, name: &str, rows: &[(ProcessLabels, Gauges)]) {
+    let samples = rows.iter().flat_map(|(process, gauges)| {
+        gauges.memory_used_bytes.iter().map(|((mig_uuid, gpu_instance), bytes)| {
+            let labels = labels(process).with_known("mig_uuid", mig_uuid.as_ref());
+            (labels.with_known("gpu_instance", *gpu_instance), *bytes as f64)
+        })
+    });
+    page.gauge(name, "Device memory that the driver charges to the process.", samples);
 }
 
 fn add_gauges(page: &mut Page, rows: &[(Labels, &Gauges)]) {
@@ -42,9 +49,9 @@ fn add_gauges(page: &mut Page, rows: &[(Labels, &Gauges)]) {
         );
     };
     plain(
-        "gpu_process_memory_used_bytes",
-        "Device memory that NVML charges to the process.",
-        |gauges| gauges.memory_used_bytes.map(|bytes| bytes as f64),
+        "gpu_process_mps_client",
+        "Always 1; the process works through an MPS server.",
+        |gauges| gauges.is_mps_client.then_some(1.0),
     );
     plain(
         "gpu_process_utilization_ratio",

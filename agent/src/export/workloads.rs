@@ -1,16 +1,20 @@
 //! The metrics with a workload's labels: its totals, kernels, compilations and custom metrics.
 
+use std::collections::BTreeMap;
+
 use super::counters;
 use super::family::{Labels, NANOSECONDS, Page};
 use super::metrics::{UNKNOWN, direction_name};
 use crate::config::{CustomKind, CustomMetric};
-use crate::engine::{Activity, Histogram, KernelCounts, Snapshot, Totals};
+use crate::engine::{Activity, Histogram, Snapshot, Totals};
 use crate::host::Workload;
 
 type Rows<'a> = [(Labels, &'a Totals)];
 
 pub fn with_labels(labels: Labels, workload: &Workload) -> Labels {
     labels
+        .with_known("namespace", workload.namespace.as_ref())
+        .with_known("pod", workload.pod.as_ref())
         .with_known("container", workload.container.as_ref())
         .with_known("slurm_job", workload.slurm_job.as_ref())
         .with_known("unit", workload.unit.as_ref())
@@ -22,8 +26,10 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
         .iter()
         .map(|totals| (with_labels(Labels::default(), &totals.labels), totals))
         .collect();
-    let (mut by_gpu, mut kernels, mut ioctls) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut by_gpu, mut ioctls) = (Vec::new(), Vec::new());
+    let (mut launches, mut threads) = (Vec::new(), Vec::new());
     for (labels, totals) in &rows {
+        let mut by_kernel = BTreeMap::<_, u128>::new();
         for on_gpu in &totals.by_gpu {
             let labels = labels.clone().with("uuid", on_gpu.uuid.as_deref().unwrap_or(UNKNOWN));
             let launched = totals
@@ -31,11 +37,17 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
                 .iter()
                 .zip(&on_gpu.kernels)
                 .filter(|(_, counts)| counts.launches > 0);
-            kernels.extend(
-                launched.map(|(name, counts)| (labels.clone().with("kernel", name), counts)),
-            );
+            for (name, counts) in launched {
+                launches.push((labels.clone().with("kernel", name), counts.launches as f64));
+                *by_kernel.entry(name).or_default() += counts.threads;
+            }
             by_gpu.push((labels, &on_gpu.all));
         }
+        threads.extend(
+            by_kernel
+                .into_iter()
+                .map(|(name, sum)| (labels.clone().with("kernel", name), sum as f64)),
+        );
         ioctls.extend(
             totals
                 .ioctls
@@ -46,20 +58,11 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
     counters::add(page, "gpu_workload", &by_gpu, snapshot.agent.sees_returns());
     counters::add_ioctls(page, "gpu_workload", &ioctls);
 
-    let mut by_kernel = |name, help, read: fn(&KernelCounts) -> f64| {
-        page.counter(
-            name,
-            help,
-            kernels.iter().map(|(labels, counts)| (labels.clone(), read(counts))),
-        );
-    };
-    by_kernel("gpu_kernel_launches_total", "Launch calls by the kernel's short name.", |counts| {
-        counts.launches as f64
-    });
-    by_kernel(
+    page.counter("gpu_kernel_launches_total", "Launch calls by the kernel's short name.", launches);
+    page.counter(
         "gpu_kernel_threads_total",
         "Threads in launches not known to have failed.",
-        |counts| counts.threads as f64,
+        threads,
     );
 
     add_histograms(page, &rows);

@@ -1,14 +1,8 @@
-//! Finds the driver's libraries among the host's files.
+//! Finds the driver's libraries and tools among the host's files.
 
-use std::fs::File;
-use std::io::Read as _;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
-
-use crate::sys;
+use super::Root;
 
 /// Roots of their own inside the host's: the host itself, and the GPU Operator's driver container.
 const DRIVER_ROOTS: [&str; 2] = ["/", "/run/nvidia/driver"];
@@ -29,6 +23,8 @@ const FOLDERS: &[&str] = &[
     "/usr/lib/wsl/lib",
 ];
 
+const PROGRAM_FOLDERS: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+
 const MAX_CONFIG_BYTES: u64 = 64 * 1024;
 
 /// The real paths of every library with this versioned name, the likeliest first: those on the
@@ -42,7 +38,7 @@ pub fn find_library(host_root: &Path, name: &str) -> Vec<PathBuf> {
     let host = Root::open(host_root);
     for root in DRIVER_ROOTS.iter().filter_map(|inner| host.as_ref()?.inner(inner)) {
         let folders =
-            root.configured_folders().into_iter().chain(FOLDERS.iter().map(PathBuf::from));
+            configured_folders(&root).into_iter().chain(FOLDERS.iter().map(PathBuf::from));
         found.extend(folders.filter_map(|folder| root.real_path(&folder.join(name))));
     }
     let mut seen = std::collections::HashSet::new();
@@ -53,62 +49,28 @@ pub fn find_library(host_root: &Path, name: &str) -> Vec<PathBuf> {
     found
 }
 
-/// A folder inside which absolute links resolve as they would for a process rooted there.
-pub(super) struct Root(OwnedFd);
+/// The real path of a program on the agent's own `PATH`, or else on the host.
+pub fn find_program(host_root: &Path, name: &str) -> Option<PathBuf> {
+    let own = std::env::var_os("PATH").unwrap_or_default();
+    let mut own = std::env::split_paths(&own).filter(|folder| folder.is_absolute());
+    own.find_map(|folder| folder.join(name).canonicalize().ok()).or_else(|| {
+        let host = Root::open(host_root)?;
+        PROGRAM_FOLDERS.iter().find_map(|folder| host.real_path(&Path::new(folder).join(name)))
+    })
+}
 
-impl Root {
-    const FLAGS: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// The folders that ld.so.conf and ld.so.conf.d name.
+fn configured_folders(root: &Root) -> Vec<PathBuf> {
+    let parts = Path::new("/etc/ld.so.conf.d");
+    let mut files: Vec<_> = root.names_in(parts).map(|name| parts.join(name)).collect();
+    files.retain(|file| file.extension() == Some("conf".as_ref()));
+    files.sort();
+    files.push("/etc/ld.so.conf".into());
 
-    pub(super) fn open(path: &Path) -> Option<Self> {
-        rustix::fs::open(path, Self::FLAGS, Mode::empty()).ok().map(Self)
-    }
-
-    fn resolve(&self, path: &Path) -> Option<OwnedFd> {
-        match rustix::fs::openat2(&self.0, path, Self::FLAGS, Mode::empty(), ResolveFlags::IN_ROOT)
-        {
-            // Before Linux 5.6, under some seccomp filters, and in a race with a rename anywhere.
-            Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => {
-                let relative = Path::new(".").join(path.strip_prefix("/").ok()?);
-                rustix::fs::openat(&self.0, relative, Self::FLAGS, Mode::empty()).ok()
-            }
-            other => other.ok(),
-        }
-    }
-
-    pub(super) fn entries(&self) -> std::io::Result<std::fs::ReadDir> {
-        sys::descriptor_path(&self.0).read_dir()
-    }
-
-    pub(super) fn inner(&self, path: &str) -> Option<Self> {
-        self.resolve(Path::new(path)).map(Self)
-    }
-
-    fn real_path(&self, path: &Path) -> Option<PathBuf> {
-        std::fs::read_link(sys::descriptor_path(&self.resolve(path)?)).ok()
-    }
-
-    /// The folders that ld.so.conf and ld.so.conf.d name.
-    fn configured_folders(&self) -> Vec<PathBuf> {
-        let parts = Path::new("/etc/ld.so.conf.d");
-        let listing = self.real_path(parts).and_then(|folder| folder.read_dir().ok());
-        let mut files: Vec<_> = listing
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| parts.join(entry.file_name()))
-            .collect();
-        files.retain(|file| file.extension() == Some("conf".as_ref()));
-        files.sort();
-        files.push("/etc/ld.so.conf".into());
-
-        let mut text = String::new();
-        for file in files.iter().filter_map(|file| File::open(self.real_path(file)?).ok()) {
-            let _ = file.take(MAX_CONFIG_BYTES).read_to_string(&mut text);
-            text.push('\n');
-        }
-        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
-        lines.filter(|line| line.starts_with('/')).map(PathBuf::from).collect()
-    }
+    let texts = files.iter().filter_map(|file| root.read(file, MAX_CONFIG_BYTES));
+    let text = texts.collect::<Vec<_>>().join("\n");
+    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    lines.filter(|line| line.starts_with('/')).map(PathBuf::from).collect()
 }
 
 #[cfg(test)]

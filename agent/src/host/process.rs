@@ -1,18 +1,16 @@
 //! Looks up a process's start time, name and workload.
 
-use std::io::{self, Read as _};
+use std::io::Read as _;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use agent_common::event::Comm;
 use procfs::process::Process;
 
-use super::{Visibility, Workload};
-use crate::engine::{Input, ProcessId};
-use crate::pipeline::Inbox;
+use super::{Cgroup, Tenants, Workload};
 
-const QUEUE_CAPACITY: usize = 4096;
+/// `PF_EXITING`.
+const EXITING: u32 = 4;
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
 /// A process as /proc lists it: its start time is only as fine as a clock tick.
@@ -38,13 +36,14 @@ pub struct ProcessInfo {
     pub id: ListedId,
     pub comm: Comm,
     pub workload: Arc<Workload>,
+    pub lacks_names: bool,
 }
 
 impl ProcessInfo {
     /// All reads go through one handle on the process's folder, so they describe one process even
     /// if the pid is used again meanwhile.
-    pub fn read(pid: u32) -> Option<Self> {
-        let process = Process::new(pid.try_into().ok()?).ok()?;
+    pub fn read(pid: u32, tenants: &Tenants) -> Option<Self> {
+        let process = Process::new(pid.try_into().ok().filter(|_| tenants.has_own_proc())?).ok()?;
         // procfs's own readers refuse or rewrite names that are not UTF-8.
         let bytes_of = |name| {
             let mut bytes = Vec::new();
@@ -54,24 +53,24 @@ impl ProcessInfo {
         let name = bytes_of("comm")?;
         let mut comm = Comm::default();
         comm.iter_mut().zip(name.strip_suffix(b"\n")?).for_each(|(slot, byte)| *slot = *byte);
+        let cgroups = bytes_of("cgroup")?;
+        // With cgroup v1, a process that is exiting is shown in the root.
+        let stat =
+            process.stat().ok().filter(|stat| stat.flags & EXITING == 0 || stat.num_threads > 1)?;
+        let named = tenants.name(Cgroup::from_proc(&cgroups));
         Some(Self {
-            id: ListedId::of(&process)?,
+            id: ListedId { pid, start_ticks: stat.starttime },
             comm,
-            workload: Arc::new(Workload::from_cgroups(&bytes_of("cgroup")?)),
+            workload: named.workload,
+            lacks_names: named.lacks_names,
         })
     }
-}
 
-/// Starts the thread that answers the engine's requests to identify a process.
-pub fn start_lookups(inbox: Inbox) -> io::Result<SyncSender<ProcessId>> {
-    let (requests, queue) = sync_channel::<ProcessId>(QUEUE_CAPACITY);
-    std::thread::Builder::new().name("lookups".into()).spawn(move || {
-        for id in queue {
-            let visibility = Visibility::read(id.pid);
-            // Whoever has the pid now may be a bystander. If it is not, it was not a moment ago.
-            let found = ProcessInfo::read(id.pid).filter(|info| info.id == id.listed());
-            inbox.send(Input::Identified(id, found.map(|info| (info, visibility))));
-        }
-    })?;
-    Ok(requests)
+    /// Whether a program's name or command line, which may be cut short, fits this process.
+    pub fn is_called(&self, name: &str) -> bool {
+        let program = name.split(' ').next().and_then(|path| path.rsplit('/').next());
+        let program = program.unwrap_or_default().as_bytes();
+        let own = self.comm.split(|byte| *byte == 0).next().unwrap_or_default();
+        !own.is_empty() && own == &program[..program.len().min(self.comm.len() - 1)]
+    }
 }

@@ -21,6 +21,12 @@ pub fn pid_namespace() -> io::Result<u32> {
     Ok(fs::metadata("/proc/self/ns/pid")?.ino() as u32)
 }
 
+/// The list has a pid for each namespace from that of /proc down to the agent's.
+pub(super) fn has_own_proc() -> bool {
+    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
+    status.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1))
+}
+
 pub fn has_kprobes() -> bool {
     fs::exists("/sys/bus/event_source/devices/kprobe").unwrap_or(false)
 }

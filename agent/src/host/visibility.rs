@@ -7,7 +7,7 @@ use std::path::Path;
 use agent_common::ioctl::{LAST_GPU_MINOR, NVIDIA_MAJOR};
 use procfs::process::Process;
 
-use super::libraries::Root;
+use super::Root;
 
 /// With a larger environment or /dev, nothing is concluded.
 const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;

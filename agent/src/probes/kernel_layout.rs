@@ -1,7 +1,7 @@
 //! Finds the kernel struct fields that the probes read. Rust probes get no CO-RE relocations, so
 //! the offsets are looked up here and passed in.
 
-use agent_common::maps::KernelLayout;
+use agent_common::maps::{CgroupLayout, KernelLayout};
 use anyhow::{Context as _, Result};
 use libbpf_rs::btf::types::{Composite, MemberAttr, Struct};
 use libbpf_rs::btf::{Btf, HasSize as _};
@@ -29,7 +29,21 @@ pub fn read() -> Result<KernelLayout> {
         field_offset(&btf, &structure(name)?.into(), field)
             .with_context(|| format!("the kernel's struct {name} has no field {field}"))
     };
+    let cgroups = || {
+        anyhow::Ok(CgroupLayout {
+            task_set: offset("task_struct", "cgroups")?,
+            set_links: offset("css_set", "cgrp_links")?,
+            link_entry: offset("cgrp_cset_link", "cgrp_link")?,
+            link_cgroup: offset("cgrp_cset_link", "cgrp")?,
+            cgroup_node: offset("cgroup", "kn")?,
+            node_name: offset("kernfs_node", "name")?,
+            // Linux 6.15 renamed it when it put it under RCU.
+            node_parent: offset("kernfs_node", "__parent")
+                .or_else(|_| offset("kernfs_node", "parent"))?,
+        })
+    };
     Ok(KernelLayout {
+        cgroups: cgroups().inspect_err(|error| log::debug!("{error}")).unwrap_or_default(),
         task_group_leader: offset("task_struct", "group_leader")?,
         task_start_boottime: offset("task_struct", "start_boottime")?,
         task_comm: offset("task_struct", "comm")?,

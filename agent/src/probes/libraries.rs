@@ -230,7 +230,7 @@ impl Libraries {
 
     /// Detaches from all at once, so that the waits for the kernel overlap.
     pub fn release_all(mut self) {
-        self.release("the agent is stopping", |_, _| true);
+        self.release("the agent is stopping or pausing", |_, _| true);
         for (_, thread) in self.detaching {
             let _ = thread.join();
         }

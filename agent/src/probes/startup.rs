@@ -14,9 +14,6 @@ use crate::host;
 use crate::pipeline::Inbox;
 use crate::source::Status;
 
-/// `PROC_PID_INIT_INO`.
-const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
-
 pub struct Started {
     pub linker: Linker,
     pub diagnostics: objects::Diagnostics,
@@ -52,12 +49,6 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
         agent_pid: std::process::id(),
         kernel: kernel_layout::read()?,
     };
-    if settings.pid_namespace != ROOT_PID_NAMESPACE {
-        log::warn!(
-            "the agent is not in the host's pid namespace, so calls from outside its own count \
-             as pid=\"other\"; set hostPID, or --pid=host"
-        );
-    }
     progress();
     let mut classic = objects::load_classic(&settings)?;
     progress();

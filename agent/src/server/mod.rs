@@ -1,5 +1,6 @@
-//! The read-only HTTP server.
+//! The read-only HTTP server, and the control socket.
 
+pub mod control;
 mod routes;
 
 use std::convert::Infallible;

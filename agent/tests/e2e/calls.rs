@@ -167,10 +167,9 @@ fn a_call_with_unreadable_arguments_is_counted_and_so_is_the_gap() -> Result<()>
         caller.call(1, "cuLaunchKernelEx 0 0xf00")?;
         caller.call(1, "cuMemcpy2D_v2 0xffffffffffffffff")?;
         caller.call(1, "cuMemcpyBatchAsync_v2 0 0 [1,2] 0xffffffffffffffff")?;
-        let page = agent
-            .await_sum("warpwatch_events_incomplete_total reason=arguments_unreadable", 3.0)?;
+        let page = agent.await_sum("gpu_process_memcpy_total", 2.0)?;
         page.expect(LAUNCHES, 1.0)?;
-        page.expect("gpu_process_memcpy_total", 2.0)?;
+        page.expect("warpwatch_events_incomplete_total reason=arguments_unreadable", 3.0)?;
         page.expect("gpu_process_memcpy_bytes_total", 0.0)
     })
 }

@@ -1,5 +1,6 @@
 //! Against what NVIDIA wrote: its libraries, its headers and its Python clients.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
@@ -7,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use sim::{Gpus, Outside};
 
-use crate::rig::{LAUNCHES, ONE_GPU, Rig, expect_fields, isolated, mount, run};
+use crate::rig::{FAST, LAUNCHES, ONE_GPU, Rig, await_sums, expect_fields, isolated, mount, run};
 
 pub fn python(script: &str, library: &Path) -> Command {
     let mut command = Command::new(Outside::Python.path());
@@ -117,6 +118,40 @@ fn nvidia_ml_py_reads_the_simulated_nvml() -> Result<()> {
         "memory": [3000, 9000], "processes": [[11, 5_000_000_000_u64], [12, null]], "samples": [[11, 60]],
     });
     assert_eq!(serde_json::from_str::<Value>(&report)?, expected);
+    Ok(())
+}
+
+/// The second library has NVIDIA's own struct layouts, so neither side can share a mistake.
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn every_device_figure_agrees_with_nvidia_ml_py_and_with_the_layouts_in_nvml_h() -> Result<()> {
+    let rig = Rig::new()?;
+    let state = format!(
+        "gpu uuid=GPU-a licensed=1 {}\nprocess gpu=0 pid=4194304 memory=5",
+        Gpus::EVERY_FIGURE
+    );
+    let gpus = Gpus::new(rig.path("gpus"), &state)?;
+    gpus.allow_xids()?;
+    let report = run(python("read_figures.py", &sim::nvml()).env(Gpus::VARIABLE, gpus.folder()))?;
+    let theirs: BTreeMap<String, f64> = serde_json::from_str(&report)?;
+    let mut expected: Vec<_> = theirs.iter().map(|(series, value)| (&**series, *value)).collect();
+    expected.push(("gpu_memory_unresolved_bytes", 5.0));
+
+    let rebuilt = rig.path("rebuilt.so");
+    let sources = ["", "_figures", "_processes", "_state"].map(|part| format!("nvml{part}.c"));
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(sim::c_source()).args(sources).args(["-shared", "-fPIC", "-w"]);
+    run(compiler
+        .args(["-DREAL_HEADERS", "-I"])
+        .arg(Outside::Headers.path())
+        .arg("-o")
+        .arg(&rebuilt))?;
+    for library in [sim::nvml(), rebuilt] {
+        let agent = rig.start(rig.command(FAST).arg("--nvml").arg(library))?;
+        await_sums(&agent, &expected)?;
+        gpus.raise_xid(0, 74)?;
+        agent.await_sum("gpu_xid_errors_total uuid=GPU-a xid=74", 1.0)?;
+    }
     Ok(())
 }
 

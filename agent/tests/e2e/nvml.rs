@@ -2,13 +2,10 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use rustix::process::Signal;
+use anyhow::Result;
 use sim::{Caller, Gpus};
 
-use crate::rig::{LAUNCHES, ONE_GPU, Rig, only_child};
-
-const FAST: &[&str] = &["--device-interval", "100ms"];
+use crate::rig::{FAST, LAUNCHES, ONE_GPU, Rig};
 
 #[test]
 fn device_and_process_figures_are_in_base_units() -> Result<()> {
@@ -116,42 +113,4 @@ fn the_library_is_found_wherever_drivers_put_it_and_the_stub_never_is() -> Resul
         agent.await_sum("gpu_temperature_celsius", 61.0)?;
     }
     Ok(())
-}
-
-#[test]
-fn failures_take_readings_away_until_they_heal() -> Result<()> {
-    let rig = Rig::new()?;
-    let healthy = "gpu uuid=GPU-a temperature=70\ngpu uuid=GPU-b temperature=1";
-    let gpus = rig.gpus(healthy)?;
-    let agent = rig.agent(FAST)?;
-    for (state, reason, temperatures) in [
-        (healthy.replace("70", "!15"), "gpu_down", Some(1.0)),
-        (healthy.replace("70", "crash"), "poller_failed", None),
-        (format!("driver count=!18 init=!18\n{healthy}"), "version_mismatch", None),
-    ] {
-        agent.await_sum("gpu_temperature_celsius", 71.0)?;
-        gpus.set(&state)?;
-        let page = agent
-            .await_sum(&format!("warpwatch_source_status source=nvml reason={reason}"), 1.0)?;
-        page.expect("gpu_temperature_celsius", temperatures)?;
-        page.expect("gpu_up uuid=GPU-a", temperatures.map(|_| 0.0))?;
-        gpus.set(healthy)?;
-    }
-    agent.await_sum("gpu_temperature_celsius", 71.0).map(drop)
-}
-
-#[test]
-fn a_hung_call_stalls_nothing_else_and_its_process_dies_with_the_agent() -> Result<()> {
-    let rig = Rig::new()?;
-    let _gpus = rig.gpus("gpu uuid=GPU-a temperature=hang")?;
-    let agent = rig.agent(FAST)?;
-    agent.await_sum("warpwatch_source_status source=nvml reason=stalled", 1.0)?;
-    agent.text("/healthz")?;
-
-    let poller = procfs::process::Process::new(only_child(agent.process.pid())?.cast_signed())?;
-    agent.process.signal(Signal::KILL)?;
-    sim::eventually(|| {
-        ensure!(!poller.is_alive(), "the poller lives on");
-        Ok(())
-    })
 }

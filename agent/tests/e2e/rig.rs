@@ -13,6 +13,8 @@ pub const WARPWATCH: &str = env!("CARGO_BIN_EXE_warpwatch");
 pub const LAUNCHES: &str = "gpu_process_kernel_launches_total";
 pub const ATTACHED: &str = "warpwatch_libraries_attached";
 
+pub const FAST: &[&str] = &["--device-interval", "100ms"];
+
 pub const ONE_GPU: &str = "driver version=595.45.04
     gpu uuid=GPU-a name=Simulated_GPU minor=3 bus=0x3b temperature=61 utilization=80 \
     milliwatts=250500 used=3000 total=9000";
@@ -87,7 +89,7 @@ pub fn mount(arguments: &[&dyn AsRef<OsStr>]) -> Result<()> {
 pub fn wrapped(wrapper: &[&str], inner: &Command) -> Command {
     let mut command = Command::new(wrapper[0]);
     command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args());
-    for (name, value) in inner.get_envs() {
+    for (name, value) in inner.get_envs().filter(|(name, _)| *name != "PATH") {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
@@ -122,6 +124,19 @@ impl Rig {
         Ok(path)
     }
 
+    /// Writes a file in one step, and the folders above it.
+    pub fn write(&self, name: &str, contents: &str) -> Result<PathBuf> {
+        std::fs::write(self.path("written"), contents)?;
+        self.install(&self.path("written"), name)
+    }
+
+    /// A command other than `run`, for the first agent that was started.
+    pub fn client(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(WARPWATCH);
+        command.args(words).arg("--runtime-dir").arg(self.path("run"));
+        command
+    }
+
     /// A copy of the simulated driver, so that no other test's probes are on it.
     pub fn libcuda(&self, name: &str) -> Result<PathBuf> {
         self.install(&sim::libcuda(), name)
@@ -139,9 +154,11 @@ impl Rig {
     }
 
     pub fn command(&self, options: &[&str]) -> Command {
-        let mut command = Agent::command(Path::new(WARPWATCH));
+        let mut command = Agent::command(Path::new(WARPWATCH), self.folder.path());
         command.arg("--host-root").arg(self.path("host")).args(options);
         command.env(Gpus::VARIABLE, self.path("gpus")).env_remove("LD_LIBRARY_PATH");
+        // The agent would run an NPU tool that it found there.
+        command.env("PATH", self.path("bin"));
         // Outside a pid namespace, discovery would look at every process on the machine.
         if std::process::id() != 1 && !options.contains(&"--libcuda") {
             command.args(["--probes", "off"]);
@@ -204,6 +221,18 @@ pub fn await_sums(agent: &Agent, expected: &[(&str, f64)]) -> Result<Page> {
         expected.iter().try_for_each(|(selector, sum)| page.expect(selector, *sum)).map(|()| page)
     })
     .with_context(|| agent.log())
+}
+
+/// Waits until a source gives this reason, which is empty for a healthy one.
+pub fn await_reason(agent: &Agent, source: &str, reason: &str) -> Result<Page> {
+    let state = if reason.is_empty() { "state=healthy" } else { "" };
+    agent
+        .await_sum(&format!("warpwatch_source_status source={source} reason={reason} {state}"), 1.0)
+}
+
+/// A process for the simulated devices to list.
+pub fn bystander() -> Result<Caller> {
+    Caller::spawn(&mut Command::new(sim::caller()))
 }
 
 /// Waits for a page on which the matching series sum to at least `least`.

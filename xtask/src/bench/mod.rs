@@ -89,11 +89,11 @@ impl Bench<'_> {
     /// An agent that polls eight simulated GPUs, and takes the folder `host` for the host's root.
     fn start_agent(&self, name: &str, libraries: &[&Path], options: &[&str]) -> Result<Agent> {
         let state: String =
-            (0..8).map(|index| format!("gpu uuid=GPU-{index} temperature=30\n")).collect();
+            (0..8).map(|index| format!("gpu uuid=GPU-{index} {}\n", Gpus::EVERY_FIGURE)).collect();
         let gpus = Gpus::new(self.folder.path().join("gpus"), &state)?;
         let host = self.folder.path().join("host");
         std::fs::create_dir_all(&host)?;
-        let mut command = Agent::command(self.agent);
+        let mut command = Agent::command(self.agent, self.folder.path());
         command.args(options).arg("--host-root").arg(host).arg("--nvml").arg(sim::nvml());
         for library in libraries {
             command.arg("--libcuda").arg(library);

@@ -3,7 +3,8 @@ use anyhow::Result;
 
 use super::*;
 use crate::engine::Request;
-use crate::source::{Source, Status};
+use crate::host::Lookup;
+use crate::source::Status;
 
 fn in_kernel(id: ProcessId, name: &str) -> maps::Process {
     maps::Process {
@@ -20,7 +21,10 @@ fn first_counts_wait_for_their_gpu() -> Result<()> {
     let (mut replay, job) = (Replay::new(), process(7, 1));
     replay.start(job, "train", None);
     replay.launch(job, 3);
-    assert_eq!(replay.engine.take_requests(), [Request::Identify(job), Request::Locate]);
+    assert_eq!(
+        replay.engine.take_requests(),
+        [Request::Identify(Lookup::Process(job)), Request::Locate]
+    );
     replay.page_now().expect(LAUNCHES, None)?;
 
     replay.poll(&[(job, "GPU-a")]);
@@ -192,6 +196,20 @@ fn readings_expire_after_three_polls() -> Result<()> {
     replay.pass_seconds(1);
     replay.page().expect("gpu_up", None)?;
     replay.page().expect("gpu_process_memory_used_bytes", None)
+}
+
+#[test]
+fn a_late_gpu_keeps_its_reading_only_until_that_expires() -> Result<()> {
+    let mut replay = Replay::new();
+    let [first, second] = [device(0, "GPU-a", vec![]), device(1, "GPU-b", vec![])];
+    let late = Device::silent(first.identity.clone(), Condition::Late);
+    replay.read(Source::Nvml, vec![first, second.clone()]);
+    for up in [2.0, 2.0, 1.0] {
+        replay.pass_seconds(5);
+        replay.read(Source::Nvml, vec![late.clone(), second.clone()]);
+        replay.page().expect("gpu_up", up)?;
+    }
+    Ok(())
 }
 
 #[test]

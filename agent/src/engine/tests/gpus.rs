@@ -11,13 +11,13 @@ const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
 /// ordinal for each GPU that NVML lists it on, and launches 1 time on the first and 10 on the second.
 fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
     let mut replay = Replay::new();
-    let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| Gpu {
+    let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| Identity {
         uuid: Some(format!("GPU-{name}")),
         pci_address: Some(format!("0000:{name}0:00.0")),
         model: Some(model.to_string()),
-        ..Gpu::default()
+        ..Identity::default()
     });
-    replay.engine.apply(Input::Gpus(installed.collect()));
+    replay.read(Source::Nvml, installed.map(|gpu| Device::silent(gpu, Condition::Up)).collect());
     replay.lifecycle(kind::START, JOB, "train");
     let visibility =
         Visibility { visible_devices: Some(visible.to_owned()), pci_order: false, minors: None };

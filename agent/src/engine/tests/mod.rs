@@ -2,6 +2,7 @@
 
 mod correlation;
 mod driver;
+mod faults;
 mod gpus;
 mod kernels;
 mod properties;
@@ -16,10 +17,11 @@ use sim::Page;
 use super::{Engine, Input, Limits, ProcessId};
 use crate::config::Results;
 use crate::cuda::Api;
-use crate::devices::{Gpu, Placement, Resident};
+use crate::devices::{Condition, Device, Identity, Placement, Resident};
 use crate::export;
 use crate::host::{ProcessInfo, Workload};
 use crate::probes::Attachments;
+use crate::source::Source;
 
 const LAUNCHES: &str = "gpu_process_kernel_launches_total";
 const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
@@ -51,7 +53,17 @@ fn origin(id: ProcessId) -> Origin {
 
 fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
     let workload = Workload { container: container.map(str::to_owned), ..Workload::default() };
-    ProcessInfo { id: id.listed(), comm: comm("from-proc"), workload: Arc::new(workload) }
+    ProcessInfo {
+        id: id.listed(),
+        comm: comm("from-proc"),
+        workload: Arc::new(workload),
+        lacks_names: false,
+    }
+}
+
+fn device(index: u32, uuid: &str, residents: Vec<Resident>) -> Device {
+    let identity = Identity { index, uuid: Some(uuid.to_owned()), ..Identity::default() };
+    Device { processes: Some(residents), ..Device::silent(identity, Condition::Up) }
 }
 
 struct Replay {
@@ -145,17 +157,20 @@ impl Replay {
         });
         let gpus = residents.iter().zip(0..).map(|((id, on), index)| {
             let info = Some(info(*id, None));
-            let resident =
-                Resident { pid: id.pid, memory_bytes: Some(1000), utilization: Some(0.5), info };
-            Gpu {
-                index,
-                uuid: uuid(on),
-                up: true,
-                processes: Some(vec![resident]),
-                ..Gpu::default()
-            }
+            let resident = Resident {
+                pid: id.pid,
+                memory_bytes: Some(1000),
+                utilization: Some(0.5),
+                info,
+                ..Resident::default()
+            };
+            device(index, on, vec![resident])
         });
-        self.engine.apply(Input::Gpus(gpus.collect()));
+        self.read(Source::Nvml, gpus.collect());
+    }
+
+    fn read(&mut self, source: Source, devices: Vec<Device>) {
+        self.engine.apply(Input::Devices { source, devices, poll_time: Duration::from_millis(4) });
     }
 
     fn page_now(&mut self) -> Page {

@@ -6,8 +6,11 @@ use agent_common::event::direction;
 use agent_common::ioctl::{self, Command};
 
 use super::*;
+use crate::devices::{Figure, Figures, Instance, Witness, Xid};
+use crate::export::device_families::{FAMILIES, Series};
 use crate::export::event_log::Line;
-use crate::source::{Source, Status};
+use crate::host::pod_resources::Assignment;
+use crate::source::Status;
 
 /// Recorded from three processes. The second is on NVIDIA's libcuda 595 without a GPU, where every
 /// call fails, and the others on the simulated driver. The third is still running.
@@ -60,6 +63,50 @@ fn call(line: &Line, origin: Origin) -> Call {
     Call { api: Api::index_of(details["api"].as_str().unwrap()), ..call }
 }
 
+/// One of each kind of thing that a poll can find. Every figure is 1.
+fn add_devices(replay: &mut Replay) {
+    let ones = |all: &mut dyn Iterator<Item = Figure>| {
+        let mut figures = Figures::default();
+        all.for_each(|figure| figures.flag(figure, Some(true)));
+        figures
+    };
+    let every_figure = &mut FAMILIES.iter().flat_map(|family| match family.series {
+        Series::One(figure) => vec![figure],
+        Series::By(_, all) => all.iter().map(|(_, figure)| *figure).collect(),
+    });
+    let resident = Resident {
+        pid: 4000,
+        memory_bytes: Some(1 << 30),
+        utilization: Some(0.25),
+        instance: Some(0),
+        is_mps_client: true,
+        info: Some(info(process(4000, 1), None)),
+        ..Resident::default()
+    };
+    let instance = Instance {
+        uuid: Some("MIG-a".to_owned()),
+        gpu_instance: Some(1),
+        figures: ones(&mut [Figure::MemoryUsed].into_iter()),
+        has_process_list: true,
+        ..Instance::default()
+    };
+    let gpu = device(0, "GPU-a", vec![resident.clone()]);
+    let gpu = Device { figures: ones(every_figure), instances: vec![instance], ..gpu };
+    let lost = Device::silent(Identity { index: 1, ..Identity::default() }, Condition::Lost);
+    replay.read(Source::Nvml, vec![gpu, lost]);
+    let figures = ones(&mut [Figure::Temperature].into_iter());
+    let npu =
+        Device { figures, status: Some("normal".to_owned()), ..device(0, "npu-a", vec![resident]) };
+    replay.read(Source::Rebellions, vec![npu]);
+
+    let uuid = Some("GPU-a".to_owned());
+    let xid = Xid { code: 31, uuid, pci_address: None, at: replay.now, witness: Witness::Nvml };
+    replay.engine.apply(Input::Xids(vec![xid]));
+    let workload = info(process(1, 1), Some("idle")).workload;
+    let (resource, device_id) = ("nvidia.com/gpu".to_owned(), "GPU-a".to_owned());
+    replay.engine.apply(Input::Assignments(vec![Assignment { workload, resource, device_id }]));
+}
+
 fn replayed_page() -> String {
     let mut replay = Replay::new();
     let lines: Vec<Line> =
@@ -69,27 +116,8 @@ fn replayed_page() -> String {
     replay.engine.apply(Input::Identified(first, Some((info(first, Some("0123456789ab")), None))));
     replay.poll(&[(first, "GPU-a")]);
 
-    let untraced = Some(info(process(4000, 1), None));
-    let resident = Resident {
-        pid: 4000,
-        memory_bytes: Some(1 << 30),
-        utilization: Some(0.25),
-        info: untraced,
-    };
-    let gpu = Gpu {
-        uuid: Some("GPU-a".to_owned()),
-        up: true,
-        model: Some("Simulated GPU".to_owned()),
-        temperature_celsius: Some(61.0),
-        utilization: Some(0.8),
-        power_watts: Some(250.5),
-        memory_used_bytes: Some(3 << 30),
-        memory_total_bytes: Some(80 << 30),
-        processes: Some(vec![resident]),
-        ..Gpu::default()
-    };
+    add_devices(&mut replay);
     for input in [
-        Input::Gpus(vec![gpu, Gpu { index: 1, ..Gpu::default() }]),
         Input::Status(Source::Probes, Status::healthy("")),
         Input::Status(Source::Nvml, Status::degraded("gpu_down", "")),
     ] {
@@ -116,7 +144,9 @@ fn the_recording_gives_the_golden_page() {
 
 #[test]
 fn the_manual_names_every_metric() {
-    let manual = include_str!("../../../../docs/metrics.md");
+    let manual =
+        [include_str!("../../../../docs/metrics.md"), include_str!("../../../../docs/devices.md")]
+            .concat();
     for line in replayed_page().lines() {
         let Some((name, _)) = line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' '))
         else {

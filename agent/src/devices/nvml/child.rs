@@ -1,6 +1,7 @@
 //! The agent's end of a poller process.
 
 use std::io::{self, BufRead as _, BufReader, ErrorKind, Read as _, Write as _};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt as _;
@@ -8,8 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use super::POLLER_COMMAND;
-use super::reading::{Answer, Question};
+use super::poller::{Answer, POLLER_COMMAND, Question};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
@@ -17,6 +17,7 @@ pub struct Poller {
     process: Child,
     socket: BufReader<UnixStream>,
     partial_answer: Vec<u8>,
+    owes_answer: bool,
 }
 
 impl Poller {
@@ -33,11 +34,21 @@ impl Poller {
             // Ctrl-C is for the agent, which then takes the child with it.
             .process_group(0)
             .spawn()?;
-        Ok(Self { process, socket: BufReader::new(ours), partial_answer: Vec::new() })
+        Ok(Self {
+            process,
+            socket: BufReader::new(ours),
+            partial_answer: Vec::new(),
+            owes_answer: false,
+        })
     }
 
-    pub fn ask(&mut self, question: Question) -> io::Result<()> {
-        self.socket.get_mut().write_all((serde_json::to_string(&question)? + "\n").as_bytes())
+    /// Returns whether it asked.
+    pub fn ask_unless_asked(&mut self, question: Question) -> io::Result<bool> {
+        if std::mem::replace(&mut self.owes_answer, true) {
+            return Ok(false);
+        }
+        self.socket.get_mut().write_all((serde_json::to_string(&question)? + "\n").as_bytes())?;
+        Ok(true)
     }
 
     /// `None` if the answer has not come within the limit; it may still come later.
@@ -53,14 +64,19 @@ impl Poller {
             }
             let line = std::mem::take(&mut self.partial_answer);
             if line != b"\n" {
+                self.owes_answer = false;
                 return Ok(Some(serde_json::from_slice(&line)?));
             }
         }
     }
 
-    /// Returns the process, which may be stuck in the driver and so cannot be waited for.
-    pub fn kill(mut self) -> Child {
-        let _ = self.process.kill();
+    /// Gives it time to shut NVML down and exit.
+    pub fn let_finish(&mut self, limit: Duration) {
+        let _ = self.socket.get_ref().shutdown(Shutdown::Write);
+        while matches!(self.answer(limit), Ok(Some(_))) {}
+    }
+
+    pub fn into_process(self) -> Child {
         self.process
     }
 }

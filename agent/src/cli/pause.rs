@@ -1,0 +1,35 @@
+//! `warpwatch pause` and `warpwatch resume`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::client::Connection;
+use crate::config;
+use crate::server::control::Request;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Resume after this long, such as 10m [default: wait for `warpwatch resume`]
+    #[arg(long, alias = "for", value_name = "TIME", value_parser = config::interval)]
+    duration: Option<Duration>,
+
+    #[command(flatten)]
+    agent: Connection,
+}
+
+pub fn pause(options: &Options) -> Result<()> {
+    let seconds = options.duration.map(|length| length.as_secs_f64());
+    options.agent.ask(&Request::Pause { seconds })?;
+    let end = options.duration.map_or("until `warpwatch resume`".to_owned(), |length| {
+        format!("for {}", humantime::format_duration(length))
+    });
+    println!("paused {end}: NVML and every probe are released");
+    Ok(())
+}
+
+pub fn resume(agent: &Connection) -> Result<()> {
+    agent.ask(&Request::Resume)?;
+    println!("resumed");
+    Ok(())
+}

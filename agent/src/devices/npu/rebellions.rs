@@ -1,0 +1,112 @@
+//! Runs Rebellions' `rbln-smi --json`, with limits on its time and its output.
+
+use std::io::{ErrorKind, PipeReader, Read as _};
+use std::os::fd::AsFd as _;
+use std::os::unix::process::CommandExt as _;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use super::{no_devices, rebellions_json};
+use crate::config::Options;
+use crate::devices::Device;
+use crate::devices::graveyard::Graveyard;
+use crate::devices::supervisor::{Reader, Scope};
+use crate::source::Status;
+use crate::{host, sys};
+
+/// The second is its name in older releases.
+const NAMES: [&str; 2] = ["rbln-smi", "rbln-stat"];
+const TIME_LIMIT: Duration = Duration::from_secs(3);
+const MAX_OUTPUT_BYTES: usize = 4 << 20;
+
+pub struct Rebellions {
+    tool: Option<PathBuf>,
+    host_root: PathBuf,
+    killed: Graveyard,
+}
+
+impl Rebellions {
+    pub fn new(options: &Options) -> Self {
+        let (tool, host_root) = (options.rbln_smi.clone(), options.host_root.clone());
+        Self { tool, host_root, killed: Graveyard::default() }
+    }
+
+    fn find_tool(&self) -> Result<PathBuf, Status> {
+        match &self.tool {
+            Some(path) => path.canonicalize().map_err(|error| {
+                Status::failed(
+                    "tool_not_found",
+                    format!("{}: {error}; waiting for it", path.display()),
+                )
+            }),
+            None => (NAMES.iter().find_map(|name| host::find_program(&self.host_root, name)))
+                .ok_or_else(|| no_devices("no rbln-smi was found")),
+        }
+    }
+
+    fn run(&mut self, tool: &Path) -> Result<Vec<u8>, Status> {
+        if self.killed.is_full() {
+            return Err(stalled());
+        }
+        let cannot =
+            |error: std::io::Error| failed(format!("cannot run {}: {error}", tool.display()));
+        let (output, theirs) = std::io::pipe().map_err(cannot)?;
+        rustix::io::ioctl_fionbio(&output, true).map_err(|error| cannot(error.into()))?;
+        let mut child = (Command::new(tool).arg("--json").process_group(0))
+            .stdin(Stdio::null())
+            .stdout(theirs)
+            .stderr(Stdio::null())
+            .spawn()
+            .map_err(cannot)?;
+        match collect(&mut child, &output) {
+            Ok((status, text)) if status.success() => Ok(text),
+            Ok((status, _)) => Err(failed(format!("{} ended with {status}", tool.display()))),
+            Err(status) => {
+                self.killed.kill(child);
+                Err(status)
+            }
+        }
+    }
+}
+
+/// Ends when the tool does, even if something that it started still has its output open.
+fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8>), Status> {
+    let (deadline, mut text) = (Instant::now() + TIME_LIMIT, Vec::new());
+    loop {
+        let ended = child.try_wait().ok().flatten();
+        let room = MAX_OUTPUT_BYTES + 1 - text.len();
+        let read = output.take(room as u64).read_to_end(&mut text);
+        let is_open = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        match ended {
+            Some(status) if text.len() <= MAX_OUTPUT_BYTES => return Ok((status, text)),
+            _ if text.len() > MAX_OUTPUT_BYTES => {
+                return Err(Status::failed("bad_output", "rbln-smi printed more than 4 MiB"));
+            }
+            _ if Instant::now() >= deadline => return Err(stalled()),
+            _ => sys::wait_readable(is_open.then(|| output.as_fd()), Duration::from_millis(10)),
+        }
+    }
+}
+
+fn stalled() -> Status {
+    Status::failed("stalled", "rbln-smi did not finish within 3 s; the driver may be hung")
+}
+
+fn failed(detail: String) -> Status {
+    Status::failed("tool_failed", detail)
+}
+
+impl Reader for Rebellions {
+    fn read(&mut self, _: Scope) -> Result<Vec<Device>, Status> {
+        self.killed.reap();
+        let output = self.run(&self.find_tool()?)?;
+        rebellions_json::parse(&output).ok_or_else(|| {
+            Status::failed("bad_output", "rbln-smi --json did not print an object with devices")
+        })
+    }
+
+    fn release(&mut self) -> bool {
+        self.killed.is_empty()
+    }
+}

@@ -1,0 +1,201 @@
+//! Reads what `rbln-smi --json` prints. Releases differ in their fields, and in whether a number is
+//! a string, so whatever cannot be read is left out and the rest is kept.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::devices::figures::MAX_MEMORY_BYTES;
+use crate::devices::{Condition, Device, Figure, Figures, Identity, Resident};
+use crate::text;
+
+const MAX_DEVICES: usize = 256;
+const MAX_CONTEXTS: usize = 8192;
+
+/// Each suffix with how many base units it is, as a fraction so that the result is exact.
+type Units = [(&'static str, f64, f64)];
+
+const PLAIN: &Units = &[("", 1.0, 1.0)];
+const CELSIUS: &Units = &[("", 1.0, 1.0), ("C", 1.0, 1.0), ("°C", 1.0, 1.0)];
+const PERCENT: &Units = &[("", 1.0, 1.0), ("%", 1.0, 1.0)];
+/// A bare number could be watts or microwatts.
+const WATTS: &Units = &[("W", 1.0, 1.0), ("mW", 1.0, 1e3), ("uW", 1.0, 1e6), ("µW", 1.0, 1e6)];
+const BYTES: &Units = &[
+    ("", 1.0, 1.0),
+    ("B", 1.0, 1.0),
+    ("KiB", 1024.0, 1.0),
+    ("MiB", 1_048_576.0, 1.0),
+    ("GiB", 1_073_741_824.0, 1.0),
+    ("TiB", 1_099_511_627_776.0, 1.0),
+];
+
+pub fn parse(output: &[u8]) -> Option<Vec<Device>> {
+    let report: Value = serde_json::from_slice(output).ok()?;
+    let mut seen = BTreeSet::new();
+    let entries = report["devices"].as_array()?.iter().take(MAX_DEVICES).zip(0..);
+    let devices = entries
+        .filter(|(entry, _)| entry.is_object())
+        .map(|(entry, position)| device(&report, entry, position));
+    Some(devices.filter(|device| seen.insert(device.identity.index)).collect())
+}
+
+fn device(report: &Value, entry: &Value, position: u32) -> Device {
+    let index = whole(&entry["npu"]).unwrap_or(position);
+    let mut figures = Figures::default();
+    figures.celsius(Figure::Temperature, quantity(&entry["temperature"], CELSIUS));
+    figures.watts(Figure::Power, quantity(&entry["card_power"], WATTS));
+    figures.percent(Figure::Utilization, quantity(&entry["util"], PERCENT));
+    let memory = &entry["memory"];
+    figures.memory(bytes(&memory["total"]), &[(Figure::MemoryUsed, bytes(&memory["used"]))]);
+
+    let status = label(&entry["status"]);
+    let is_well = status.as_ref().is_none_or(|status| status.eq_ignore_ascii_case("normal"));
+    Device {
+        identity: Identity {
+            index,
+            uuid: label(&entry["uuid"]),
+            model: label(&entry["name"]),
+            driver_version: label(&report["KMD_version"]),
+            pci_address: label(&entry["pci"]["bus_id"]).map(|address| address.to_lowercase()),
+            minor: None,
+        },
+        condition: if is_well { Condition::Up } else { Condition::Faulty },
+        status,
+        figures,
+        processes: report["contexts"].as_array().map(|contexts| residents(contexts, index)),
+        ..Device::default()
+    }
+}
+
+/// A process has a context for each model that it has loaded.
+fn residents(contexts: &[Value], index: u32) -> Vec<Resident> {
+    let mut by_pid = BTreeMap::new();
+    for context in contexts.iter().take(MAX_CONTEXTS) {
+        let is_here = whole(&context["npu"]) == Some(index);
+        let Some(pid) = whole(&context["pid"]).filter(|pid| is_here && *pid > 0) else { continue };
+        let name = label(&context["process"]).or_else(|| label(&context["cmd"]));
+        let blank = Resident { pid, name, memory_bytes: Some(0), ..Resident::default() };
+        let resident = by_pid.entry(pid).or_insert(blank);
+        let more = bytes(&context["memalloc"]).or_else(|| bytes(&context["memory"]));
+        resident.memory_bytes = resident.memory_bytes.zip(more).map(|(sum, more)| sum + more);
+    }
+    by_pid.into_values().collect()
+}
+
+fn label(value: &Value) -> Option<String> {
+    let text = value.as_str().map(str::trim).filter(|text| !matches!(*text, "" | "N/A"));
+    text.map(|text| text::label(text.as_bytes()))
+}
+
+fn quantity(value: &Value, units: &Units) -> Option<f64> {
+    let (number, unit) = match value {
+        Value::String(text) => {
+            let text = text.trim();
+            let is_numeric =
+                |character: char| character.is_ascii_digit() || "+-.".contains(character);
+            let unit = text.trim_start_matches(is_numeric);
+            (text[..text.len() - unit.len()].parse().ok()?, unit.trim_start())
+        }
+        other => (other.as_f64()?, ""),
+    };
+    let (_, times, over) = units.iter().find(|(known, ..)| *known == unit)?;
+    Some(number * times / over)
+}
+
+fn bytes(value: &Value) -> Option<u64> {
+    let bytes =
+        quantity(value, BYTES).filter(|bytes| (0.0..MAX_MEMORY_BYTES as f64).contains(bytes));
+    bytes.map(|bytes| bytes.round() as u64)
+}
+
+fn whole(value: &Value) -> Option<u32> {
+    let number = quantity(value, PLAIN)?;
+    Some(number as u32).filter(|whole| f64::from(*whole) == number)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn first(report: &Value) -> Device {
+        parse(report.to_string().as_bytes()).unwrap().remove(0)
+    }
+
+    #[test]
+    fn a_process_adds_up_its_contexts_under_either_set_of_names() {
+        let device = first(&json!({
+            "devices": [{ "npu": "1" }],
+            "contexts": [
+                { "npu": 1, "pid": "7", "process": "python", "memalloc": "512MiB" },
+                { "npu": "1", "pid": 7, "cmd": "python", "memory": "1.5 GiB" },
+                { "npu": 0, "pid": 7, "memalloc": "1MiB" },
+                { "npu": 1, "pid": 8, "memalloc": "N/A" },
+                { "npu": 1, "pid": "N/A" },
+            ],
+        }));
+        let found = device.processes.unwrap().into_iter().map(|it| (it.pid, it.memory_bytes));
+        assert_eq!(found.collect::<Vec<_>>(), [(7, Some(2 << 30)), (8, None)]);
+    }
+
+    #[test]
+    fn nonsense_is_absent() {
+        let device = first(&json!({ "devices": [{
+            "temperature": "65535C", "card_power": 17_521_800, "util": "-1",
+            "memory": { "used": "9", "total": "0" },
+        }] }));
+        assert_eq!(device.figures, Figures::default());
+        assert!(device.processes.is_none());
+    }
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let key =
+            "devices|contexts|npu|pid|memory|used|total|memalloc|util|temperature|uuid|status";
+        let leaf = prop_oneof![
+            any::<f64>().prop_map(Value::from),
+            (0..3).prop_map(Value::from),
+            "[-+0-9.]{0,22} ?(C|uW|TiB|%|é)?".prop_map(Value::from),
+            ".{0,8}".prop_map(Value::from),
+        ];
+        leaf.prop_recursive(3, 40, 8, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((key, inner), 0..8).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn figures_read_the_same_as_numbers_and_as_strings(
+            celsius in 0..120u32, microwatts in 0..900_000_000u32, used in 0..1u64 << 40, quoted: bool,
+        ) {
+            let write = |number: u64| if quoted { json!(number.to_string()) } else { json!(number) };
+            let figures = first(&json!({ "devices": [{
+                "temperature": format!("{celsius}C"), "card_power": format!("{microwatts}uW"),
+                "memory": { "used": write(used), "total": write(1 << 40) },
+            }] })).figures;
+            prop_assert_eq!(figures.get(Figure::Temperature), Some(celsius.into()));
+            prop_assert_eq!(figures.get(Figure::Power), Some(f64::from(microwatts) / 1e6));
+            prop_assert_eq!(figures.get(Figure::MemoryUsed), Some(used as f64));
+        }
+
+        #[test]
+        fn any_report_gives_distinct_devices_with_possible_figures(
+            devices in prop::collection::vec(any_json(), 0..6), contexts in any_json(),
+        ) {
+            let report = json!({ "devices": devices, "contexts": contexts }).to_string();
+            let mut indexes = BTreeSet::new();
+            for device in parse(report.as_bytes()).unwrap() {
+                prop_assert!(indexes.insert(device.identity.index));
+                let utilization = device.figures.get(Figure::Utilization);
+                prop_assert!(utilization.is_none_or(|ratio| (0.0..=1.0).contains(&ratio)));
+                prop_assert!(device.status.is_none_or(|word| !word.contains(char::is_control)));
+            }
+        }
+    }
+}

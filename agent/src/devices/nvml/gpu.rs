@@ -1,0 +1,106 @@
+//! One poll of one GPU.
+
+use nvml_wrapper::{Device as Handle, Nvml};
+
+use super::activity::Activity;
+use super::calls::{Calls, as_label};
+use super::links::NvLinks;
+use super::residents::{self, Sampler};
+use super::xids::Watch;
+use super::{links, mig, sensors};
+use crate::devices::supervisor::Scope;
+use crate::devices::{Condition, Device, Figure, Identity};
+
+/// From this driver on, NVML gives pids in its caller's pid namespace.
+const FIRST_TRANSLATING_DRIVER: [u32; 2] = [535, 113];
+
+pub struct Gpu<'a, 'nvml> {
+    nvml: &'a Nvml,
+    watch: &'a Watch<'nvml>,
+    identity: Identity,
+    is_watched: bool,
+    memory: Memory<'a>,
+}
+
+/// What one poll keeps for the next.
+#[derive(Default)]
+struct Memory<'a> {
+    activity: Activity<'a>,
+    nvlinks: NvLinks,
+    sampler: Sampler,
+}
+
+impl<'a, 'nvml> Gpu<'a, 'nvml> {
+    pub fn new(nvml: &'a Nvml, watch: &'a Watch<'nvml>, index: u32) -> Self {
+        let identity = Identity { index, ..Identity::default() };
+        Self { nvml, watch, identity, is_watched: false, memory: Memory::default() }
+    }
+
+    /// `publish` gets the GPU's identity ahead of the calls that may hang.
+    pub fn read(&mut self, scope: Scope, publish: impl Fn(&Identity)) -> Device {
+        let handle = self.nvml.device_by_index(self.identity.index).ok();
+        let uuid = handle.as_ref().and_then(|handle| as_label(handle.uuid()));
+        let Some(handle) = handle.filter(|_| uuid.is_some()) else { return self.lost() };
+        if uuid != self.identity.uuid {
+            self.identity = self.identify(&handle, uuid);
+            publish(&self.identity);
+            self.is_watched = self.watch.add(&handle, &self.identity);
+            self.memory = Memory::default();
+        }
+
+        let calls = &mut Calls::default();
+        let mut gpu = Device::silent(self.identity.clone(), Condition::Up);
+        let is_split = calls.value(handle.mig_mode()).map(|mode| mode.current == 1);
+        let parts = if is_split == Some(true) { mig::find(&handle) } else { Vec::new() };
+        let (handles, instances): (Vec<_>, _) = parts.into_iter().unzip();
+        gpu.instances = instances;
+        gpu.processes = residents::list(&handle, &handles, &mut gpu.instances, calls);
+        let is_translated = translates_pids(self.identity.driver_version.as_deref());
+        gpu.processes
+            .iter_mut()
+            .flatten()
+            .for_each(|process| process.is_translated = is_translated);
+
+        if scope == Scope::Everything {
+            let figures = &mut gpu.figures;
+            figures.flag(Figure::MigEnabled, is_split);
+            sensors::read(&handle, figures, calls);
+            self.memory.nvlinks.read(&handle, figures, calls);
+            // Under MIG these mean nothing, and a 0 would call busy instances idle.
+            if is_split != Some(true) {
+                sensors::utilization(&handle, figures, calls);
+                self.memory.sampler.add_utilization(&handle, gpu.processes.as_deref_mut());
+            }
+            mig::read_memory(&handles, &mut gpu.instances);
+            self.memory.activity.read(&handle, is_split == Some(true), &mut gpu);
+            links::pcie(&handle, &mut gpu.figures, calls);
+        }
+        if calls.show_gpu_down() {
+            self.lost()
+        } else {
+            Device { is_watched: self.is_watched, ..gpu }
+        }
+    }
+
+    fn lost(&self) -> Device {
+        let lost = Device::silent(self.identity.clone(), Condition::Lost);
+        Device { is_watched: self.is_watched, ..lost }
+    }
+
+    fn identify(&self, handle: &Handle, uuid: Option<String>) -> Identity {
+        Identity {
+            index: self.identity.index,
+            uuid,
+            model: as_label(handle.name()),
+            driver_version: as_label(self.nvml.sys_driver_version()),
+            pci_address: (handle.pci_info().ok())
+                .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)),
+            minor: handle.minor_number().ok(),
+        }
+    }
+}
+
+fn translates_pids(driver_version: Option<&str>) -> bool {
+    let numbers = driver_version.into_iter().flat_map(|version| version.split('.'));
+    numbers.map_while(|number| number.parse::<u32>().ok()).ge(FIRST_TRANSLATING_DRIVER)
+}

@@ -1,0 +1,225 @@
+//! The GPUs' reader. NVML runs in a child process, because a driver call can hang for good, write
+//! past its buffer or pin an old library, and only a process can be abandoned and replaced.
+
+mod activity;
+mod calls;
+mod child;
+mod gpu;
+mod links;
+mod mig;
+mod poller;
+mod raw;
+mod residents;
+mod sensors;
+mod xids;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use poller::{POLLER_COMMAND, serve_as_poller};
+
+use self::child::Poller;
+use self::poller::{Answer, Question};
+use super::graveyard::Graveyard;
+use super::supervisor::{Reader, Scope, patience};
+use super::{Condition, Device, Identity};
+use crate::config::Options;
+use crate::engine::{Input, Loss};
+use crate::host;
+use crate::pipeline::Inbox;
+use crate::source::Status;
+
+const LIBRARY: &str = "libnvidia-ml.so.1";
+/// What the poller gets on top of the time that it gives the GPUs.
+const MARGIN: Duration = Duration::from_secs(1);
+/// How long trouble may last before a new process has a try. It doubles while tries fail, since
+/// without persistence mode NVML can take a minute to bring up every GPU.
+const FIRST_GRACE: Duration = Duration::from_secs(10);
+const LONGEST_GRACE: Duration = Duration::from_secs(80);
+
+pub struct Nvml {
+    library: Option<PathBuf>,
+    host_root: PathBuf,
+    interval: Duration,
+    inbox: Inbox,
+    poller: Option<Poller>,
+    /// Tries a GPU that does not answer the poller, which goes on serving the others meanwhile.
+    successor: Option<Poller>,
+    killed: Graveyard,
+    /// By index. They outlive the poller, which cannot name a GPU that it never reached.
+    identities: Vec<Identity>,
+    troubled_since: Option<Instant>,
+    grace: Duration,
+}
+
+impl Nvml {
+    pub fn new(options: &Options, inbox: Inbox) -> Self {
+        Self {
+            library: options.nvml.clone(),
+            host_root: options.host_root.clone(),
+            interval: options.device_interval,
+            inbox,
+            poller: None,
+            successor: None,
+            killed: Graveyard::default(),
+            identities: Vec::new(),
+            troubled_since: None,
+            grace: FIRST_GRACE,
+        }
+    }
+
+    fn question(&self, scope: Scope) -> Question {
+        let patience = patience(self.interval);
+        Question { scope, wait: self.interval.min(patience), patience }
+    }
+
+    /// `None` if the poller has not answered in time.
+    fn ask(&mut self, question: Question) -> Result<Option<Vec<Device>>, Status> {
+        let poller = match &mut self.poller {
+            Some(poller) => poller,
+            None if self.killed.is_full() => return Ok(None),
+            None => self.poller.insert(Poller::spawn(&self.find_library()?).map_err(broken)?),
+        };
+        loop {
+            let is_fresh = poller.ask_unless_asked(question).map_err(broken)?;
+            let answer = poller.answer(question.patience + MARGIN).map_err(broken)?;
+            let Some(Answer { gpus, xids, xids_dropped }) = answer else { return Ok(None) };
+            self.inbox.send(Input::Xids(xids));
+            self.inbox.send(Input::Lost(Loss::XidQueueFull, xids_dropped));
+            // The answer to an earlier question may be of any age.
+            if is_fresh || gpus.is_err() {
+                return gpus.map(Some);
+            }
+        }
+    }
+
+    fn kill_pollers(&mut self) {
+        for poller in [self.poller.take(), self.successor.take()].into_iter().flatten() {
+            self.killed.kill(poller.into_process());
+        }
+    }
+
+    /// Notes that something does not answer, and returns whether it is time for a new process.
+    fn is_out_of_grace(&mut self) -> bool {
+        let is_out = self.troubled_since.get_or_insert_with(Instant::now).elapsed() >= self.grace;
+        if is_out {
+            (self.troubled_since, self.grace) = (None, LONGEST_GRACE.min(self.grace * 2));
+        }
+        is_out
+    }
+
+    /// A new process loads the library anew, which heals a replaced or reloaded driver.
+    fn renew_if_needed(&mut self, gpus: &[Device]) {
+        let count = |wanted| gpus.iter().filter(|gpu| gpu.condition == wanted).count();
+        let (up, lost) = (count(Condition::Up), count(Condition::Lost));
+        if up == gpus.len() {
+            (self.troubled_since, self.grace) = (None, FIRST_GRACE);
+        } else if lost == gpus.len() || (up == 0 && self.is_out_of_grace()) {
+            return self.kill_pollers();
+        } else if up > 0 && self.is_out_of_grace() {
+            self.start_successor();
+        }
+
+        let Some(mut successor) = self.successor.take() else { return };
+        match successor.answer(Duration::from_millis(1)) {
+            Ok(None) => self.successor = Some(successor),
+            Ok(Some(Answer { gpus: Ok(theirs), .. }))
+                if theirs.iter().filter(|gpu| gpu.condition == Condition::Up).count() > up =>
+            {
+                self.kill_pollers();
+                self.poller = Some(successor);
+            }
+            _ => self.killed.kill(successor.into_process()),
+        }
+    }
+
+    fn start_successor(&mut self) {
+        if let Some(slow) = self.successor.take() {
+            self.killed.kill(slow.into_process());
+        } else if self.killed.is_empty() {
+            let question = self.question(Scope::Everything);
+            self.successor = self.find_library().ok().and_then(|path| Poller::spawn(&path).ok());
+            if let Some(successor) = &mut self.successor {
+                // A failure shows when the answer is read.
+                let _ =
+                    successor.ask_unless_asked(Question { wait: question.patience, ..question });
+            }
+        }
+    }
+
+    fn remember_identities(&mut self, gpus: &mut [Device]) {
+        // With another count, indexes have moved.
+        if gpus.len() == self.identities.len() {
+            let uuids: Vec<_> = gpus.iter().map(|gpu| gpu.identity.uuid.clone()).collect();
+            for (gpu, known) in gpus.iter_mut().zip(&self.identities) {
+                if gpu.identity.uuid.is_none() && !uuids.contains(&known.uuid) {
+                    gpu.identity = known.clone();
+                }
+            }
+        }
+        self.identities = gpus.iter().map(|gpu| gpu.identity.clone()).collect();
+    }
+
+    fn find_library(&self) -> Result<PathBuf, Status> {
+        let (found, detail) = match &self.library {
+            Some(path) => (
+                path.exists().then(|| path.clone()),
+                format!("{} does not exist; waiting for it", path.display()),
+            ),
+            None => (
+                host::find_library(&self.host_root, LIBRARY).into_iter().next(),
+                format!(
+                    "no {LIBRARY} under {}; waiting for it. If the driver is elsewhere, set \
+                     --nvml or --host-root",
+                    self.host_root.display()
+                ),
+            ),
+        };
+        found.ok_or_else(|| Status::failed("library_not_found", detail))
+    }
+}
+
+impl Reader for Nvml {
+    fn read(&mut self, scope: Scope) -> Result<Vec<Device>, Status> {
+        self.killed.reap();
+        match self.ask(self.question(scope)) {
+            Ok(Some(mut gpus)) => {
+                self.remember_identities(&mut gpus);
+                if scope == Scope::Everything {
+                    self.renew_if_needed(&gpus);
+                }
+                Ok(gpus)
+            }
+            Ok(None) => {
+                if self.is_out_of_grace() {
+                    self.kill_pollers();
+                }
+                Err(Status::failed(
+                    "stalled",
+                    "an NVML call has not returned; the driver may be hung",
+                ))
+            }
+            Err(status) => {
+                self.kill_pollers();
+                Err(status)
+            }
+        }
+    }
+
+    fn release(&mut self) -> bool {
+        if let Some(poller) = &mut self.poller {
+            poller.let_finish(MARGIN);
+        }
+        self.kill_pollers();
+        self.identities.clear();
+        (self.troubled_since, self.grace) = (None, FIRST_GRACE);
+        self.killed.is_empty()
+    }
+}
+
+fn broken(error: io::Error) -> Status {
+    // Which call finds the socket closed is chance, and the log should say it once.
+    log::debug!("the process that polls NVML: {error}");
+    Status::failed("poller_failed", "the process that polls NVML died or could not be started")
+}

@@ -1,0 +1,62 @@
+//! A folder inside which absolute links resolve as they would for a process rooted there.
+
+use std::fs::{File, ReadDir};
+use std::io::{self, Read as _};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use crate::sys;
+
+const MAX_NAMES: usize = 65_536;
+
+pub struct Root(OwnedFd);
+
+impl Root {
+    const FLAGS: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+    pub fn open(path: &Path) -> Option<Self> {
+        rustix::fs::open(path, Self::FLAGS, Mode::empty()).ok().map(Self)
+    }
+
+    pub fn resolve(&self, path: &Path) -> Option<OwnedFd> {
+        match rustix::fs::openat2(&self.0, path, Self::FLAGS, Mode::empty(), ResolveFlags::IN_ROOT)
+        {
+            // Before Linux 5.6, under some seccomp filters, and in a race with a rename anywhere.
+            Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => {
+                let relative = Path::new(".").join(path.strip_prefix("/").ok()?);
+                rustix::fs::openat(&self.0, relative, Self::FLAGS, Mode::empty()).ok()
+            }
+            other => other.ok(),
+        }
+    }
+
+    pub fn entries(&self) -> io::Result<ReadDir> {
+        sys::descriptor_path(&self.0).read_dir()
+    }
+
+    pub fn inner(&self, path: impl AsRef<Path>) -> Option<Self> {
+        self.resolve(path.as_ref()).map(Self)
+    }
+
+    pub fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        std::fs::read_link(sys::descriptor_path(&self.resolve(path)?)).ok()
+    }
+
+    pub fn names_in(&self, folder: &Path) -> impl Iterator<Item = String> + use<> {
+        let entries = self.inner(folder).and_then(|folder| folder.entries().ok());
+        let entries = entries.into_iter().flatten().flatten().take(MAX_NAMES);
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    /// The start of a regular file.
+    pub fn read(&self, path: &Path, limit: u64) -> Option<String> {
+        let handle = File::from(self.resolve(path)?);
+        handle.metadata().ok().filter(|found| found.is_file())?;
+        let mut bytes = Vec::new();
+        File::open(sys::descriptor_path(&handle)).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
