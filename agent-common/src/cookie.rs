@@ -83,6 +83,11 @@ impl Cookie {
     pub const STATEFUL: u8 = 4;
     /// Not a driver call: it is timed apart, and the driver calls inside it keep their results.
     pub const SPAN: u8 = 8;
+    /// The kernel has to single-step the probed instruction, which costs several times as much.
+    pub const STEPPED: u8 = 16;
+    /// The thread's [`crate::pace::Pace`] decides whether the call reads the clock, and under a
+    /// session probe whether it awaits its return.
+    pub const PACED: u8 = 32;
 
     #[inline(always)]
     pub fn from_bits(bits: u64) -> Self {

@@ -54,7 +54,7 @@ pub struct Call {
     /// The `CUresult`, if [`Call::RETURNED`] is set.
     pub result: i32,
     pub origin: Origin,
-    /// When the call was entered, on the monotonic clock.
+    /// When the call was entered, on the monotonic clock. Up to a tick early if it was paced.
     pub time_ns: u64,
     /// Host-side time from entry to return, if [`Call::RETURNED`] is set.
     pub duration_ns: u64,
@@ -74,6 +74,8 @@ impl Call {
     pub const STATEFUL: u8 = crate::cookie::Cookie::STATEFUL;
     /// `args` has a grid and a block.
     pub const GEOMETRY: u8 = 8;
+    /// See [`crate::cookie::Cookie::STEPPED`].
+    pub const STEPPED: u8 = crate::cookie::Cookie::STEPPED;
 
     /// What adds up over calls: a launch's threads, a copy's bytes, an integer argument.
     #[inline(always)]

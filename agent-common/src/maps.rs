@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::event::{Call, Comm, Origin};
+use crate::pace::Pace;
 
 pub const MAX_PROCESSES: usize = 8192;
 pub const MAX_THREADS: usize = 16384;
@@ -19,6 +20,8 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The agent's pid in that namespace.
     pub agent_pid: u32,
+    /// Not 0 if even a hot thread reads the clock for each call.
+    pub exact_times: u32,
     pub kernel: KernelLayout,
 }
 
@@ -86,6 +89,9 @@ pub struct Thread {
     pub announced: u64,
     pub writer: Writer,
     pub contexts: Contexts,
+    /// Returns that a session probe has asked for and not seen yet.
+    pub returns_due: u64,
+    pub pace: Pace,
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
     pub in_flight: Call,
@@ -96,6 +102,8 @@ pub struct Thread {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Writer {
+    /// What it knows is trusted only within this tick.
+    pub tick: u64,
     pub writes_until_look: u32,
     /// Not 0 once it has woken the reader, until it finds the ring nearly empty again.
     pub has_woken: u32,

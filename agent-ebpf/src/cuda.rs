@@ -1,43 +1,88 @@
-//! The two programs that serve every traced symbol.
+//! The programs that serve every traced symbol.
 
 use agent_common::cookie::{Cookie, shape};
 use agent_common::event::{Call, kind};
-use agent_common::maps::Writer;
+use agent_common::maps::{Thread, Writer};
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use bytemuck::Zeroable as _;
 
-use crate::state::{self, Caller, THREADS};
-use crate::sys::{self, Registers};
+use crate::state::{self, Caller};
+use crate::sys::{self, Registers, setting};
 use crate::{args, contexts, emit, outputs, spans};
 
 #[cfg_attr(feature = "multi", uprobe(multi))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
 pub fn cuda_entry(context: ProbeContext) -> u32 {
-    let registers = Registers(context.as_ptr());
+    enter(Registers(context.as_ptr()), state::current_thread(), false);
+    0
+}
+
+#[cfg_attr(feature = "multi", uretprobe(multi))]
+#[cfg_attr(not(feature = "multi"), uretprobe)]
+pub fn cuda_return(context: RetProbeContext) -> u32 {
+    let now = sys::now_ns();
+    if let Some(thread) = state::current_thread() {
+        leave(Registers(context.as_ptr()), thread, now);
+    }
+    0
+}
+
+/// Runs at a call's entry, and again at its return if it answered 0 there (Linux 6.13).
+#[cfg(feature = "multi")]
+#[expect(unsafe_code, reason = "aya has no attribute for this kind of program")]
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe.session")]
+extern "C" fn cuda_session(context: *mut core::ffi::c_void) -> u32 {
+    let (registers, thread) = (Registers(context), state::current_thread());
+    // Asking costs a helper call, which a hot thread can nearly always do without.
+    if thread.as_ref().is_none_or(|thread| thread.returns_due != 0) && registers.are_at_return() {
+        if let Some(thread) = thread {
+            thread.returns_due -= 1;
+            leave(registers, thread, sys::now_ns());
+        }
+        return 0;
+    }
+    (!enter(registers, thread, true)).into()
+}
+
+/// Returns whether the call awaits its return.
+#[inline(always)]
+fn enter(registers: Registers, thread: Option<&'static mut Thread>, is_session: bool) -> bool {
     let cookie = Cookie::from_bits(registers.cookie());
-    let flags = cookie.flags & Cookie::STATEFUL;
+    let flags = cookie.flags & (Cookie::STATEFUL | Cookie::STEPPED);
     let mut call = Call { kind: kind::CALL, api: cookie.api, flags, ..Call::default() };
     args::read(registers, &cookie, &mut call);
 
-    let thread = match state::caller(&mut call.origin) {
+    let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
         Caller::WithoutEntry => {
             call.time_ns = sys::now_ns();
             emit::rare_call(&mut Writer::zeroed(), &call);
-            return 0;
+            return false;
         }
-        Caller::Unknown => return 0,
+        Caller::Unknown => return false,
     };
     call.context = thread.contexts[0];
-    call.time_ns = sys::now_ns();
 
-    if cookie.flags & Cookie::AWAITS_RETURN != 0 {
+    let (tick, is_paced) = (sys::tick(), cookie.flags & Cookie::PACED != 0);
+    let mut awaits_return = cookie.flags & Cookie::AWAITS_RETURN != 0;
+    if is_paced && thread.pace.skips(tick) {
+        call.time_ns = if setting!(exact_times) != 0 { sys::now_ns() } else { thread.pace.now_ns };
+    } else {
+        call.time_ns = sys::now_ns();
+        if core::mem::replace(&mut thread.writer.tick, tick) != tick {
+            thread.writer.writes_until_look = 0;
+        }
+        awaits_return |= is_paced && thread.pace.wants_result(tick, call.time_ns) && is_session;
+    }
+
+    if awaits_return {
         let return_stack = registers.caller_stack();
         if cookie.flags & Cookie::SPAN != 0 {
             spans::begin(cookie.api, return_stack);
-            return 0;
+            return true;
         }
         // The stack grows down. A call below the one in flight is nested in it, and goes without
         // a result; one at or above it shows that the earlier call was left by a jump.
@@ -47,7 +92,8 @@ pub fn cuda_entry(context: ProbeContext) -> u32 {
             }
             thread.in_flight = call;
             thread.return_stack = return_stack;
-            return 0;
+            thread.returns_due += u64::from(is_session);
+            return true;
         }
     }
     if cookie.shape >= shape::SET_CONTEXT {
@@ -56,22 +102,17 @@ pub fn cuda_entry(context: ProbeContext) -> u32 {
         contexts::follow(&mut thread.contexts, cookie.shape, context);
     }
     emit::call(&mut thread.writer, &call);
-    0
+    false
 }
 
-#[cfg_attr(feature = "multi", uretprobe(multi))]
-#[cfg_attr(not(feature = "multi"), uretprobe)]
-pub fn cuda_return(context: RetProbeContext) -> u32 {
-    let now = sys::now_ns();
-    let registers = Registers(context.as_ptr());
+#[inline(always)]
+fn leave(registers: Registers, thread: &mut Thread, now: u64) {
     let cookie = Cookie::from_bits(registers.cookie());
-    let Some(thread) = sys::entry(&THREADS, &sys::root_ids().1) else { return 0 };
     if cookie.flags & Cookie::SPAN != 0 {
-        spans::end(thread, cookie.api, registers.stack(), now);
-        return 0;
+        return spans::end(thread, cookie.api, registers.stack(), now);
     }
     if thread.return_stack != registers.stack() || thread.in_flight.api != cookie.api {
-        return 0;
+        return;
     }
     thread.return_stack = 0;
     let call = &mut thread.in_flight;
@@ -79,15 +120,16 @@ pub fn cuda_return(context: RetProbeContext) -> u32 {
     call.result = registers.return_value() as i32;
     call.duration_ns = now.wrapping_sub(call.time_ns);
 
-    if cookie.shape >= shape::SET_CONTEXT && call.result == 0 {
+    if call.result != 0 {
+        thread.pace.note_error(now);
+    } else if cookie.shape >= shape::SET_CONTEXT {
         if cookie.shape >= shape::OUTPUT {
             outputs::read(cookie.shape, call);
         }
         contexts::follow(&mut thread.contexts, cookie.shape, call.args[0]);
         if cookie.shape == shape::NAMED && emit::named_call(call) {
-            return 0;
+            return;
         }
     }
     emit::call(&mut thread.writer, call);
-    0
 }

@@ -57,7 +57,7 @@ fn admit(writer: &mut Writer, call: &Call) -> Option<Wake> {
     }
     let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
     if fill < ring::wake_fill(size) {
-        *writer = Writer { writes_until_look: WRITES_BETWEEN_LOOKS, has_woken: 0 };
+        (writer.writes_until_look, writer.has_woken) = (WRITES_BETWEEN_LOOKS, 0);
         return Some(Wake::Later);
     }
     if fill > ring::spill_fill(size, call.flags & Call::STATEFUL != 0) {
@@ -161,7 +161,14 @@ fn spill(call: &Call) {
         let _ = SPILLS.insert(&key, SpillTotals::default(), BPF_NOEXIST.into());
     }
     let Some(totals) = sys::entry(&SPILLS, &key) else {
-        tally!(spill_map_full, SpillMapFull);
+        // A failure is worth a place in the part of the ring that is kept for stateful calls.
+        let has_room = sys::ring_fill(&EVENTS) < ring::spill_fill(setting!(ring_bytes), true);
+        if !(call.result != 0
+            && has_room
+            && EVENTS.output_untyped::<Call>(call, Wake::Now.flags()).is_ok())
+        {
+            tally!(spill_map_full, SpillMapFull);
+        }
         return;
     };
     // For a call that has no amount this sums handles, which the agent ignores.

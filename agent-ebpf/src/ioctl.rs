@@ -94,7 +94,7 @@ verified_once! {
         if sys::entry(&THREADS, &sys::root_ids().1).is_none() && task::is_agents_child() {
             return 0;
         }
-        let Caller::Known(thread) = state::caller(&mut Origin::default()) else { return 0 };
+        let Caller::Known(thread) = state::caller(state::current_thread(), &mut Origin::default()) else { return 0 };
         // The kernel has only so many return probes in flight, and skips the rest.
         if thread.ioctl.time_ns != 0 {
             report(thread, 0, 0, 0);

@@ -23,14 +23,19 @@ pub enum Caller {
     Unknown,
 }
 
-/// Finds the current thread's entry, making it at the thread's first call, and fills in `origin`.
 #[inline(always)]
-pub fn caller(origin: &mut Origin) -> Caller {
-    let (root_pid, root_tid) = sys::root_ids();
-    if let Some(thread) = sys::entry(&THREADS, &root_tid).filter(|thread| thread.announced != 0) {
+pub fn current_thread() -> Option<&'static mut Thread> {
+    sys::entry(&THREADS, &sys::root_ids().1)
+}
+
+/// Takes [`current_thread`], makes its entry at the thread's first call, and fills in `origin`.
+#[inline(always)]
+pub fn caller(thread: Option<&'static mut Thread>, origin: &mut Origin) -> Caller {
+    if let Some(thread) = thread.filter(|thread| thread.announced != 0) {
         *origin = thread.origin;
         return Caller::Known(thread);
     }
+    let (root_pid, root_tid) = sys::root_ids();
     announce(root_pid, root_tid, register(root_pid, root_tid));
     if let Some(thread) = sys::entry(&THREADS, &root_tid) {
         *origin = thread.origin;

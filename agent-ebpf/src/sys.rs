@@ -95,6 +95,15 @@ impl Registers {
         self.stack().wrapping_add(if is_arm64() { 0 } else { 8 })
     }
 
+    /// Tells a session probe's two runs apart.
+    #[cfg(feature = "multi")]
+    #[inline(always)]
+    pub fn are_at_return(self) -> bool {
+        let instruction = if is_arm64() { self.word::<32>() } else { self.word::<16>() };
+        // SAFETY: the pointer is the program's context.
+        instruction != unsafe { generated::bpf_get_func_ip(self.0) }
+    }
+
     #[inline(always)]
     pub fn cookie(self) -> u64 {
         // SAFETY: the pointer is the program's context.
@@ -106,6 +115,13 @@ impl Registers {
 pub fn now_ns() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { generated::bpf_ktime_get_ns() }
+}
+
+/// Changes every 1 to 10 ms. The verifier turns the call into a plain load.
+#[inline(always)]
+pub fn tick() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { generated::bpf_jiffies64() }
 }
 
 #[inline(always)]

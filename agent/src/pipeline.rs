@@ -18,6 +18,8 @@ use crate::sys::{self, Bell, WakeUps};
 
 /// The probes wake the reader only when the ring fills, so it also looks this often.
 const TICK: Duration = Duration::from_millis(200);
+/// A process's first call wakes it anyway.
+const IDLE_TICK: Duration = Duration::from_secs(1);
 const STALL_LIMIT: Duration = Duration::from_secs(5);
 const INBOX_CAPACITY: usize = 1024;
 
@@ -199,9 +201,10 @@ impl Pipeline {
             }
             helpers.gpu_work.set(engine.has_gpu_work());
             if !waiting.is_empty() {
-                let mut snapshot = engine.snapshot(
-                    &drain.as_ref().map(|drain| drain.calls_in_flight()).unwrap_or_default(),
-                );
+                let (in_flight, map_entries) =
+                    drain.as_deref().map(Drain::survey).unwrap_or_default();
+                let mut snapshot = engine.snapshot(&in_flight);
+                snapshot.agent.map_entries = map_entries;
                 snapshot.agent.event_log_dropped = log.map(EventLog::dropped);
                 let snapshot = Arc::new(snapshot);
                 for reply in waiting.drain(..) {
@@ -213,7 +216,7 @@ impl Pipeline {
             self.shared
                 .last_turn_ms
                 .store(sys::monotonic_now().as_millis() as u64, Ordering::Relaxed);
-            self.wake_ups.wait(TICK);
+            self.wake_ups.wait(if engine.is_idle() { IDLE_TICK } else { TICK });
         }
     }
 }

@@ -149,6 +149,26 @@ pub fn exit_at_once(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// Returns `ANSWER`. It begins as the driver's probed places do, with what a kernel can emulate.
+// SAFETY: it follows the C convention, and changes only the register of its result.
+#[unsafe(naked)]
+pub extern "C" fn starts_with_a_jump<const ANSWER: i32>() -> i32 {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("jmp 2f", "2: mov eax, {}", "ret", const ANSWER);
+    #[cfg(not(target_arch = "x86_64"))]
+    std::arch::naked_asm!("b 2f", "2: mov w0, {}", "ret", const ANSWER);
+}
+
+/// Returns `ANSWER`. It begins with what a kernel has to single-step.
+// SAFETY: as above.
+#[unsafe(naked)]
+pub extern "C" fn starts_with_a_move<const ANSWER: i32>() -> i32 {
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("mov eax, {}", "ret", const ANSWER);
+    #[cfg(not(target_arch = "x86_64"))]
+    std::arch::naked_asm!("mov w0, {}", "ret", const ANSWER);
+}
+
 /// Lets aya read a plain value from a map.
 #[repr(transparent)]
 #[derive(Clone, Copy)]

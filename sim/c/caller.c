@@ -102,6 +102,48 @@ static void in_threads(int count, struct calls *calls) {
     for (int n = 0; n < count; n++) pthread_join(threads[n], NULL);
 }
 
+/* The same threads serve every round, as a job's would. The first is the main one. */
+static struct { pthread_barrier_t turn; struct calls *calls; double cpu_ns; } second;
+
+static double timed(struct calls *calls) {
+    struct calls own = *calls;
+    double start = thread_cpu_ns();
+    make_calls(&own);
+    return thread_cpu_ns() - start;
+}
+
+static void *serve_as_second(void *unused) {
+    for (;; pthread_barrier_wait(&second.turn)) {
+        pthread_barrier_wait(&second.turn);
+        second.cpu_ns = timed(second.calls);
+    }
+    return NULL;
+}
+
+static double timed_in_two_threads(struct calls *calls) {
+    pthread_t thread;
+    int is_first_round = !second.calls;
+    second.calls = calls;
+    if (is_first_round) {
+        pthread_barrier_init(&second.turn, NULL, 2);
+        pthread_create(&thread, NULL, serve_as_second, NULL);
+    }
+    pthread_barrier_wait(&second.turn);
+    double cpu_ns = timed(calls);
+    pthread_barrier_wait(&second.turn);
+    return cpu_ns + second.cpu_ns;
+}
+
+/* Makes the calls again every `period_ns`. */
+static void at_a_pace(long rounds, long period_ns, struct calls *calls) {
+    struct timespec due;
+    for (clock_gettime(CLOCK_MONOTONIC, &due); rounds--; make_calls(calls)) {
+        due.tv_sec += (due.tv_nsec + period_ns) / 1000000000;
+        due.tv_nsec = (due.tv_nsec + period_ns) % 1000000000;
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+    }
+}
+
 static pid_t in_child(struct calls *calls) {
     pid_t child = fork();
     if (!child) {
@@ -151,10 +193,12 @@ static void obey_one(const char *command) {
         printf("%d", calls->result);
         for (int n = 0; n < calls->output_count; n++) printf(" %lu", calls->outputs[n]);
     } else if (!strcmp(command, "time")) {
-        struct calls *calls = parse_calls();
-        double start = thread_cpu_ns();
-        make_calls(calls);
-        printf("%.0f", thread_cpu_ns() - start);
+        printf("%.0f", timed(parse_calls()));
+    } else if (!strcmp(command, "time-in-two")) {
+        printf("%.0f", timed_in_two_threads(parse_calls()));
+    } else if (!strcmp(command, "pace")) {
+        long rounds = atol(next_word()), period_ns = atol(next_word());
+        at_a_pace(rounds, period_ns, parse_calls());
     } else if (!strcmp(command, "cycle")) {
         cycle_length = atol(next_word());
         cycle_step = atol(next_word());

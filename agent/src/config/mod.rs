@@ -66,8 +66,8 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "auto")]
     pub probes: ProbeMode,
 
-    /// Which calls take a return probe; off spares launches and async copies, and none spares all
-    #[arg(long, value_enum, default_value = "all")]
+    /// When launches and async copies take a return probe; with none, no call does
+    #[arg(long, value_enum, default_value = "adaptive")]
     pub results: Results,
 
     /// How the driver's ioctls are traced; auto uses kprobes where it can
@@ -120,6 +120,7 @@ pub enum ProbeMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Results {
+    Adaptive,
     All,
     Off,
     None,
@@ -128,6 +129,7 @@ pub enum Results {
 impl Results {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Adaptive => "adaptive",
             Self::All => "all",
             Self::Off => "off",
             Self::None => "none",

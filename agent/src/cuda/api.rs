@@ -188,8 +188,10 @@ impl Api {
         };
         let is_stateful = self.effect != Effect::None && self.returns == Returns::Always;
         let flag = |is_set, flag| if is_set { flag } else { 0 };
-        let flags =
-            flag(awaits_return, Cookie::AWAITS_RETURN) | flag(is_stateful, Cookie::STATEFUL);
+        let is_paced = self.returns == Returns::WithResults && !awaits_return;
+        let flags = flag(awaits_return, Cookie::AWAITS_RETURN)
+            | flag(is_stateful, Cookie::STATEFUL)
+            | flag(is_paced, Cookie::PACED);
         let Self { shape, direction, stream, operands, .. } = *self;
         Cookie { api, shape, direction, flags, stream, operands }
     }

@@ -141,6 +141,7 @@ fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
             Api::exports(Results::All).filter(|(name, _)| exported.contains(name)).count()
         );
         for point in points {
+            assert_eq!(point.cookie.flags & agent_common::cookie::Cookie::STEPPED, 0);
             let mut byte = [0];
             file.read_exact_at(&mut byte, point.file_offset).unwrap();
             assert!(expected.contains(&byte[0]), "{library:?}: {point:?} is on {byte:02x?}");

@@ -5,11 +5,12 @@ use std::time::Duration;
 use agent_common::event::Call;
 use agent_common::maps::{SpillKey, SpillTotals};
 
-use super::charge::{Activity, Charge};
+use super::charge::{Activity, Charge, Hits};
 use super::process::{Process, Stage, Work};
 use super::tracker::Tracker;
 use super::{Engine, Loss, ProcessId};
 use crate::cuda::{Api, Effect, Operation};
+use crate::probes::Costs;
 
 impl Engine {
     /// The hot path.
@@ -74,7 +75,13 @@ impl Engine {
         if call.flags & Call::INCOMPLETE != 0 {
             tracker.commons.losses.add(Loss::ArgumentsUnreadable, count);
         }
-        note(process, &charge, self.unix_offset + Duration::from_nanos(call.time_ns));
+        note(
+            process,
+            &charge,
+            call.flags,
+            &self.costs,
+            self.unix_offset + Duration::from_nanos(call.time_ns),
+        );
 
         let effect = Api::get(call.api).map_or(Effect::None, |api| api.effect);
         if effect == Effect::None && process.hold.is_none() {
@@ -115,14 +122,17 @@ impl Engine {
             process.driver.lose_track(row.effect);
             tracker.commons.losses.add(Loss::OperandsSpilled, totals.calls);
         }
-        note(process, &charge, self.unix_offset + tracker.books.now);
+        note(process, &charge, flags, &self.costs, self.unix_offset + tracker.books.now);
         tracker.submit(id, Work::Charge(charge, comm));
     }
 }
 
 /// Updates what is no counter, and so need not wait for labels.
 #[inline(always)]
-fn note(process: &mut Process, charge: &Charge, unix_time: Duration) {
+fn note(process: &mut Process, charge: &Charge, flags: u8, costs: &Costs, unix_time: Duration) {
+    if !matches!(charge.activity, Activity::Ioctl(_)) {
+        process.uncounted_hits.add(Hits::of(flags, charge.count, costs));
+    }
     process.uses_cuda |= charge.api.is_some();
     if matches!(
         charge.activity,

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use agent_common::event::Call;
 use agent_common::ioctl::Command;
 use agent_common::maps::SpillTotals;
 
 use crate::cuda::{Api, MemoryKind};
+use crate::probes::Costs;
 
 /// A short name. Equal names share one allocation, so comparing their addresses is enough.
 pub type Name = Arc<str>;
@@ -71,6 +73,33 @@ pub struct Charge {
     /// Over all the calls: host-side time, and threads, bytes or a custom argument.
     pub duration_ns: u64,
     pub amount: Option<u64>,
+}
+
+/// The probes' hits in calls of any kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hits {
+    pub calls: u64,
+    pub results_seen: u64,
+    /// An estimate.
+    pub overhead_ns: u64,
+}
+
+impl Hits {
+    #[inline]
+    pub fn of(flags: u8, calls: u64, costs: &Costs) -> Self {
+        let results_seen = if flags & Call::RETURNED != 0 { calls } else { 0 };
+        let entry = if flags & Call::STEPPED != 0 { costs.stepped_entry } else { costs.entry };
+        let [entry, at_return] =
+            [entry, costs.at_return.unwrap_or_default()].map(|cost| cost.as_nanos() as u64);
+        Self { calls, results_seen, overhead_ns: calls * entry + results_seen * at_return }
+    }
+
+    #[inline]
+    pub fn add(&mut self, more: Self) {
+        self.calls += more.calls;
+        self.results_seen += more.results_seen;
+        self.overhead_ns += more.overhead_ns;
+    }
 }
 
 impl Charge {

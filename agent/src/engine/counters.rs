@@ -2,7 +2,7 @@
 
 use agent_common::event::direction;
 
-use super::charge::{Activity, Charge};
+use super::charge::{Activity, Charge, Hits};
 use crate::cuda::{Api, MemoryKind};
 
 /// A process can make a library of its own return any code, so codes beyond these are `other`.
@@ -59,6 +59,7 @@ pub struct Counters {
     pub waits: Tally,
     pub ioctls: Tally,
     pub errors: Vec<Errors>,
+    pub hits: Hits,
 }
 
 impl Counters {
@@ -74,7 +75,8 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, charge: &Charge) {
+    pub fn add(&mut self, charge: &Charge, hits: Hits) {
+        self.hits.add(hits);
         match charge.activity {
             Activity::Launch(_) => self.launches += charge.count,
             Activity::GraphLaunch => self.graph_launches += charge.count,

@@ -50,6 +50,7 @@ use self::tracker::Tracker;
 use crate::config::CustomMetric;
 use crate::devices::Device;
 use crate::host::pod_resources::Assignment;
+use crate::probes::Costs;
 use crate::source::Source;
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +68,7 @@ pub struct Engine {
     hostname: Arc<str>,
     /// From the probes' clock to Unix time.
     unix_offset: Duration,
+    costs: Costs,
     runs: Runs,
     tracker: Tracker,
     /// From Rebellions' tool, and from the accel class.
@@ -82,6 +84,7 @@ impl Engine {
         Self {
             hostname: hostname.into(),
             unix_offset: Duration::ZERO,
+            costs: Costs::default(),
             runs: Runs::default(),
             tracker: Tracker::new(limits, now),
             npus: [(); 2].map(|()| Readings::new(limits.device_interval)),
@@ -160,6 +163,7 @@ impl Engine {
                 {
                     tracker.tracing_since_ns = attachments.since_boot.as_nanos() as u64;
                 }
+                self.costs = attachments.costs;
                 self.agent.attachments = Some(attachments);
             }
         }
@@ -178,6 +182,10 @@ impl Engine {
 
     pub fn is_ready(&mut self) -> bool {
         self.sources.all_tried(self.tracker.books.now)
+    }
+
+    pub fn is_idle(&mut self) -> bool {
+        self.tracker.processes.is_empty() && self.is_ready()
     }
 
     pub fn has_gpu_work(&self) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use agent_common::event::Comm;
 
-use super::charge::{Activity, Charge, Ordinal};
+use super::charge::{Activity, Charge, Hits, Ordinal};
 use super::devices::{Devices, GpuId};
 use super::driver::Driver;
 use super::gpu_map::GpuMap;
@@ -70,6 +70,8 @@ pub struct Process {
     pub uses_cuda: bool,
     /// In Unix time.
     pub last_submissions: Vec<(Ordinal, Duration)>,
+    /// They go with the next call that has a counter, since set-up calls have no GPU yet.
+    pub uncounted_hits: Hits,
     pub hold: Option<Box<Hold>>,
     /// When its library last got or lost its probes while the process had it mapped.
     pub interrupted_at: Duration,
@@ -94,6 +96,7 @@ impl Process {
             gpus: GpuMap::default(),
             uses_cuda: false,
             last_submissions: Vec::new(),
+            uncounted_hits: Hits::default(),
             hold: None,
             interrupted_at: Duration::ZERO,
             has_workload: false,
@@ -168,10 +171,11 @@ impl Process {
         let Some(workload) = books.workloads.get(self.workload) else { return };
         workload.totals.measure(charge, gpu, devices, books.limits.custom_metrics);
         if has_counters {
-            let totals = workload.totals.count(charge, gpu, &mut workload.kernels, devices);
+            let hits = std::mem::take(&mut self.uncounted_hits);
+            let totals = workload.totals.count((charge, hits), gpu, &mut workload.kernels, devices);
             match series.and_then(|id| books.series.counters(id)) {
-                Some(own) => own.add(charge),
-                None => totals.unlisted.get_or_insert_default().add(charge),
+                Some(own) => own.add(charge, hits),
+                None => totals.unlisted.get_or_insert_default().add(charge, hits),
             }
         }
     }

@@ -40,6 +40,8 @@ pub struct Agent {
     pub spilled: u64,
     pub attachments: Option<Attachments>,
     pub event_log_dropped: Option<u64>,
+    /// By map.
+    pub map_entries: Vec<(&'static str, usize)>,
     pub nvml_poll_time: Option<Duration>,
 }
 

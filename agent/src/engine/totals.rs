@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use agent_common::event::direction;
 
-use super::charge::{Activity, Charge, Name};
+use super::charge::{Activity, Charge, Hits, Name};
 use super::counters::{Counters, Tally};
 use super::devices::{Devices, GpuId};
 use super::histogram::{self, Histogram};
@@ -78,7 +78,7 @@ impl Totals {
     #[inline(always)]
     pub fn count(
         &mut self,
-        charge: &Charge,
+        (charge, hits): (&Charge, Hits),
         gpu: GpuId,
         places: &mut Places,
         devices: &Devices,
@@ -88,7 +88,7 @@ impl Totals {
             self.by_gpu.len() - 1
         });
         let totals = &mut self.by_gpu[index];
-        totals.all.add(charge);
+        totals.all.add(charge, hits);
         if let Activity::Launch(name) = &charge.activity {
             let place =
                 name.as_ref().map_or(kernels::UNKNOWN, |name| places.place(name, charge.count));

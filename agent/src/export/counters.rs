@@ -39,6 +39,16 @@ pub fn add(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)], sees_ret
         sees_returns.then_some(all.waits.duration_ns as f64 / NANOSECONDS)
     });
 
+    plain("calls_total", "Probed library calls of every kind.", &|all| always(all.hits.calls));
+    plain("results_seen_total", "Probed calls whose result was seen.", &|all| {
+        always(all.hits.results_seen)
+    });
+    plain(
+        "probe_overhead_seconds_total",
+        "Estimated time that the probes took from the calling threads.",
+        &|all| (all.hits.overhead_ns > 0).then_some(all.hits.overhead_ns as f64 / NANOSECONDS),
+    );
+
     let mut by_direction = |name, help, read: fn(&Copies) -> Option<f64>| {
         let samples = rows.iter().flat_map(|(labels, counters)| {
             let seen = (0..).zip(&counters.copies).filter(|(_, copies)| copies.calls > 0);

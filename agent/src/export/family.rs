@@ -26,10 +26,10 @@ impl Labels {
     }
 }
 
-#[derive(Default)]
-pub struct Page(pub Vec<MetricFamily>);
+/// Hands on each family as it is finished.
+pub struct Page<'a>(pub &'a mut dyn FnMut(MetricFamily));
 
-impl Page {
+impl Page<'_> {
     pub fn gauge(
         &mut self,
         name: &str,
@@ -101,7 +101,7 @@ impl Page {
             family.set_name(name.to_owned());
             family.set_help(help.to_owned());
             family.set_field_type(kind);
-            self.0.push(family);
+            self.0(family);
         }
     }
 }

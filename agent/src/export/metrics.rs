@@ -5,16 +5,27 @@ use agent_common::event::direction;
 use super::family::{Labels, Page};
 use super::{devices, processes, workloads};
 use crate::engine::{Loss, Snapshot};
+use crate::probes::Costs;
 
 pub const UNKNOWN: &str = "unknown";
 
 pub fn prometheus_text(snapshot: &Snapshot) -> prometheus::Result<String> {
-    let mut page = Page::default();
-    devices::add(&mut page, snapshot);
-    processes::add(&mut page, snapshot);
-    workloads::add(&mut page, snapshot);
-    agent(&mut page, snapshot);
-    prometheus::TextEncoder::new().encode_to_string(&page.0)
+    let (encoder, mut text, mut outcome) = (prometheus::TextEncoder::new(), String::new(), Ok(()));
+    for_each_family(snapshot, &mut |family| {
+        if outcome.is_ok() {
+            outcome = encoder.encode_utf8(&[family], &mut text);
+        }
+    });
+    outcome.map(|()| text)
+}
+
+/// One at a time, since all of them together are many times the size of their text.
+fn for_each_family(snapshot: &Snapshot, take: &mut dyn FnMut(prometheus::proto::MetricFamily)) {
+    let page = &mut Page(take);
+    devices::add(page, snapshot);
+    processes::add(page, snapshot);
+    workloads::add(page, snapshot);
+    agent(page, snapshot);
 }
 
 pub fn direction_name(code: u8) -> &'static str {
@@ -102,6 +113,32 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
         "warpwatch_probes_info",
         "Always 1; the labels say how the probes are attached.",
         [(mode, 1.0)],
+    );
+    let Costs { entry, stepped_entry, at_return } = attachments.costs;
+    let costs =
+        [("entry", Some(entry)), ("stepped_entry", Some(stepped_entry)), ("return", at_return)];
+    page.gauge(
+        "warpwatch_probe_cost_seconds",
+        "What one hit of a probe costs, as measured on this host.",
+        costs.into_iter().filter_map(|(hit, cost)| {
+            Some((
+                Labels::default().with("hit", hit),
+                cost.filter(|cost| !cost.is_zero())?.as_secs_f64(),
+            ))
+        }),
+    );
+    page.gauge(
+        "warpwatch_probe_map_bytes",
+        "Kernel memory in the ring and the other maps.",
+        attachments.map_bytes.map(plain),
+    );
+    page.gauge(
+        "warpwatch_probe_map_entries",
+        "Entries in the probes' maps.",
+        agent
+            .map_entries
+            .iter()
+            .map(|(map, entries)| (Labels::default().with("map", map), *entries as f64)),
     );
     page.gauge(
         "warpwatch_libraries_attached",

@@ -19,8 +19,8 @@ pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, user
 pub use process::{ListedId, ProcessInfo};
 use root::Root;
 pub use system::{
-    device_major, has_kprobes, machine, module_instance, online_cpus, perf_event_paranoid,
-    pid_namespace,
+    device_major, has_kprobes, machine, module_instance, online_cpus, own_bpf_map_bytes,
+    perf_event_paranoid, pid_namespace,
 };
 pub use tenants::{Tenants, Workload};
 pub use visibility::Visibility;

@@ -27,6 +27,19 @@ pub(super) fn has_own_proc() -> bool {
     status.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1))
 }
 
+/// The kernel memory in the BPF maps that the agent has open.
+pub fn own_bpf_map_bytes() -> Option<u64> {
+    let maps = fs::read_dir("/proc/self/fdinfo").ok()?.flatten().filter_map(|entry| {
+        let text = fs::read_to_string(entry.path()).ok()?;
+        let field =
+            |name| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+        Some((field("map_id:")?, field("memlock:")?))
+    });
+    maps.collect::<std::collections::HashMap<u64, u64>>()
+        .into_values()
+        .reduce(|sum, bytes| sum + bytes)
+}
+
 pub fn has_kprobes() -> bool {
     fs::exists("/sys/bus/event_source/devices/kprobe").unwrap_or(false)
 }

@@ -1,12 +1,11 @@
-//! Tries the probes on a throw-away child before any workload meets them.
+//! Tries the probes on a throw-away child before any workload meets them, and times them.
 //!
 //! From Linux 6.11 the x86-64 return trampoline makes a system call of its own. Until seccomp
 //! learned to let it pass, that killed every sandboxed process with a return probe on it. The
-//! child here allows itself no system call but exit, and then calls a probed function.
+//! child here allows itself no system call but exit, and then calls some probed functions.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::hint::black_box;
 use std::io::{Read as _, Write as _};
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt as _;
@@ -14,7 +13,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use agent_common::cookie::{ABSENT, Cookie, shape};
-use agent_common::event::Event;
+use agent_common::event::{Call, Event};
 use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::DumpableBehavior;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -25,19 +24,31 @@ use crate::{host, sys};
 
 pub const CANARY_COMMAND: &str = "canary";
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
+/// Of each function. All of them fit the smallest ring.
 const CALLS: usize = 100;
-const ANSWER: i32 = 42;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
-pub enum Verdict {
-    Harmless,
-    /// With how the child ended.
-    Harmful(String),
+/// Each with its cookie's flags. Those that can kill the child come last.
+const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
+    (sys::starts_with_a_jump::<0>, 0),
+    (sys::starts_with_a_move::<1>, 0),
+    (sys::starts_with_a_jump::<2>, Cookie::AWAITS_RETURN),
+    (sys::starts_with_a_jump::<3>, Cookie::PACED),
+];
+
+/// What one hit of a probe takes from the calling thread on this host.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Costs {
+    pub entry: Duration,
+    pub stepped_entry: Duration,
+    /// On top of the entry.
+    pub at_return: Option<Duration>,
 }
 
-#[inline(never)]
-extern "C" fn probed_function() -> i32 {
-    black_box(ANSWER)
+pub struct Trial {
+    pub costs: Costs,
+    /// How the child ended, if return probes killed it.
+    pub harm: Option<String>,
 }
 
 pub fn serve_as_canary() -> Result<()> {
@@ -51,58 +62,77 @@ pub fn serve_as_canary() -> Result<()> {
         SeccompFilter::new(allowed, SeccompAction::KillProcess, SeccompAction::Allow, machine)?;
     let filter = BpfProgram::try_from(filter)?;
     seccompiler::apply_filter(&filter)?;
-    let function = black_box(probed_function as extern "C" fn() -> i32);
-    let unharmed = (0..CALLS).all(|_| function() == ANSWER);
+    let mut functions = FUNCTIONS.iter().zip(0..);
+    let unharmed =
+        functions.all(|((function, _), answer)| (0..CALLS).all(|_| function() == answer));
     sys::exit_at_once(if unharmed { 0 } else { 1 })
 }
 
 /// An error means that the probes cannot be attached this way, or do not fire.
-pub fn try_probes(linker: &mut Linker, drain: &mut Drain, with_returns: bool) -> Result<Verdict> {
+pub fn try_probes(linker: &mut Linker, drain: &mut Drain, with_returns: bool) -> Result<Trial> {
     let mut child = Command::new(OWN_EXECUTABLE)
         .arg0("warpwatch")
         .arg(CANARY_COMMAND)
         .stdin(Stdio::piped())
         .spawn()
         .context("cannot start the process that probes are tried on")?;
-    let ended = attach_and_run(linker, &mut child, with_returns);
+    let probed = 2 + usize::from(with_returns) + usize::from(with_returns && linker.uses_sessions);
+    let ended = attach_and_run(linker, &mut child, probed);
     let _ = child.kill();
     let _ = child.wait();
 
-    let mut seen = 0;
-    let expected = with_returns.then_some(ANSWER);
+    let mut seen: [Vec<Call>; FUNCTIONS.len()] = Default::default();
     drain.for_each_record(|record| {
-        let event = Event::decode(record);
-        seen += usize::from(matches!(event, Some(Event::Call(call)) if call.outcome() == expected));
-    });
-    match ended? {
-        status if status.success() => {
-            ensure!(seen == CALLS, "the probes saw {seen} of {CALLS} calls of a test process");
-            Ok(Verdict::Harmless)
+        if let Some(Event::Call(call)) = Event::decode(record) {
+            let answer = Some(i32::from(call.api)).filter(|answer| *answer >= 2);
+            let calls = seen.get_mut(usize::from(call.api)).filter(|_| call.outcome() == answer);
+            calls.into_iter().for_each(|calls| calls.push(*call));
         }
-        status if with_returns => Ok(Verdict::Harmful(status.to_string())),
+    });
+    let harm = match ended? {
+        status if status.success() => None,
+        status if with_returns => Some(status.to_string()),
         status => bail!("a test process did not survive the probes ({status})"),
+    };
+    for calls in &seen[..if harm.is_some() { 0 } else { probed }] {
+        ensure!(
+            calls.len() == CALLS,
+            "the probes saw {} of {CALLS} calls of a test process",
+            calls.len()
+        );
     }
+    let [entry, stepped_entry, both, _] = seen.map(|calls| usual_gap(&calls));
+    let (entry, stepped_entry) = (entry.unwrap_or_default(), stepped_entry.unwrap_or_default());
+    let costs =
+        Costs { entry, stepped_entry, at_return: both.map(|both| both.saturating_sub(entry)) };
+    Ok(Trial { costs, harm })
 }
 
-fn attach_and_run(
-    linker: &mut Linker,
-    child: &mut Child,
-    with_returns: bool,
-) -> Result<ExitStatus> {
-    let flags = if with_returns { Cookie::AWAITS_RETURN } else { 0 };
-    let point = AttachPoint {
-        file_offset: host::own_file_offset(probed_function as *const () as u64)?,
-        cookie: Cookie {
-            api: u8::MAX,
+/// The functions do nothing, so all the time from one call to the next is the probes'.
+fn usual_gap(calls: &[Call]) -> Option<Duration> {
+    let mut gaps: Vec<_> = calls.windows(2).map(|pair| pair[1].time_ns - pair[0].time_ns).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied().map(Duration::from_nanos)
+}
+
+fn attach_and_run(linker: &mut Linker, child: &mut Child, probed: usize) -> Result<ExitStatus> {
+    let points = FUNCTIONS[..probed].iter().zip(0..).map(|((function, flags), api)| {
+        let cookie = Cookie {
+            api,
             shape: shape::HANDLE,
             direction: 0,
-            flags,
+            flags: *flags,
             stream: ABSENT,
             operands: [ABSENT; 3],
-        },
-    };
+        };
+        Ok(AttachPoint {
+            file_offset: host::own_file_offset(*function as *const () as u64)?,
+            cookie,
+        })
+    });
+    let points = points.collect::<Result<Vec<_>>>()?;
     let links =
-        linker.attach(&File::open(OWN_EXECUTABLE)?, &[point], NonZeroU32::new(child.id()))?;
+        linker.attach(&File::open(OWN_EXECUTABLE)?, &points, NonZeroU32::new(child.id()))?;
     child.stdin.take().context("no pipe to the test process")?.write_all(b"\n")?;
 
     let deadline = Instant::now() + TIME_LIMIT;

@@ -91,9 +91,17 @@ impl Drain {
         }
     }
 
-    pub fn calls_in_flight(&self) -> Vec<Call> {
+    /// The calls that have not returned, and how many entries each map has.
+    pub fn survey(&self) -> (Vec<Call>, Vec<(&'static str, usize)>) {
+        let mut count = 0;
         let threads = self.threads.iter().take(MAX_THREADS).flatten().map(|(_, thread)| thread.0);
-        threads.filter(|thread| thread.return_stack != 0).map(|thread| thread.in_flight).collect()
+        let waiting = threads.inspect(|_| count += 1).filter(|thread| thread.return_stack != 0);
+        let in_flight = waiting.map(|thread| thread.in_flight).collect();
+        let processes = self.processes.keys().take(MAX_PROCESSES).count();
+        (
+            in_flight,
+            vec![("processes", processes), ("threads", count), ("spills", self.told_spills.len())],
+        )
     }
 
     fn collect_spills(&mut self, engine: &mut Engine, clean: bool) {

@@ -28,20 +28,34 @@ fn cheap_offset(code: &[u8]) -> u64 {
     }
 }
 
+/// The x86-64 instructions that every kernel emulates: pushes, relative jumps and calls, and nop.
+fn is_emulated(code: &[u8]) -> bool {
+    matches!(
+        code,
+        [0x50..=0x57 | 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, ..] | [0x41, 0x50..=0x57, ..] | [0x0f, 0x80..=0x8f, ..]
+    )
+}
+
+/// The instruction to probe in a function.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub file_offset: u64,
+    pub is_stepped: bool,
+}
+
 /// The wanted functions that a file exports.
 pub struct Exports {
-    /// By name: the file offset of the instruction to probe.
-    pub offsets: HashMap<String, u64>,
+    pub sites: HashMap<String, Site>,
     /// Go moves its stacks, and dies when it finds a return probe's address on one.
     pub is_go: bool,
 }
 
 pub fn exports(file: &File, wanted: &HashSet<&str>) -> Result<Exports> {
-    let cache = ReadCache::new(file);
-    find(Budgeted { data: &cache, left: &Cell::new(READ_BUDGET) }, wanted)
+    find(&ReadCache::new(file), wanted)
 }
 
-fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
+pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
+    let data = Budgeted { data, left: &Cell::new(READ_BUDGET) };
     const LE: LittleEndian = LittleEndian;
     let header =
         FileHeader64::<LittleEndian>::parse(data).context("it is not a 64-bit ELF file")?;
@@ -69,7 +83,7 @@ fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
         })
     };
 
-    let mut offsets = HashMap::new();
+    let mut sites = HashMap::new();
     for symbol in symbols
         .iter()
         .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE))
@@ -78,7 +92,9 @@ fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
             && let Some(start) = file_offset(symbol.st_value(LE))
             && let Ok(code) = data.read_bytes_at(start, 12)
         {
-            offsets.insert(name.to_owned(), start + if is_x86 { cheap_offset(code) } else { 0 });
+            let skipped = if is_x86 { cheap_offset(code) } else { 0 };
+            let is_stepped = !is_x86 || !is_emulated(&code[skipped as usize..]);
+            sites.insert(name.to_owned(), Site { file_offset: start + skipped, is_stepped });
         }
     }
     let section_names = header
@@ -89,7 +105,7 @@ fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
         .iter()
         .filter_map(|section| name_at(section_names, section.sh_name(LE)))
         .any(|name| GO_SECTIONS.contains(&name));
-    Ok(Exports { offsets, is_go })
+    Ok(Exports { sites, is_go })
 }
 
 /// Looks only so far for the end, or many names that run to a table's end would take very long.
@@ -136,6 +152,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_damaged_file_gives_no_point_outside_it(damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..200)) {
             let mut bytes = std::fs::read(sim::libcuda()).unwrap();
@@ -143,7 +161,7 @@ mod tests {
                 *index.get_mut(&mut bytes) = byte;
             }
             if let Ok(found) = find(bytes.as_slice(), &["cuLaunchKernel", "cuMemcpy"].into()) {
-                prop_assert!(found.offsets.values().all(|offset| *offset < bytes.len() as u64));
+                prop_assert!(found.sites.values().all(|site| site.file_offset < bytes.len() as u64));
             }
         }
     }

@@ -137,6 +137,11 @@ impl Libraries {
             .attached
             .iter()
             .filter(|other| !other.pinned && is_driver(&other.path) == is_driver(path));
+        // Otherwise a tenant could make copies faster than classic links can be removed.
+        let detaching = self.detaching.iter().filter(|(_, thread)| !thread.is_finished()).count();
+        if !pinned && detaching >= MAX_DISCOVERED {
+            return Err(cannot(BUSY, "the probes of too many others are still being removed"));
+        }
         if !pinned && alike.count() >= MAX_DISCOVERED {
             return Err(self.refuse(
                 stamp,

@@ -14,6 +14,7 @@ use crate::sys;
 
 const ENTRY_PROGRAM: &str = "cuda_entry";
 const RETURN_PROGRAM: &str = "cuda_return";
+pub const SESSION_PROGRAM: &str = "cuda_session";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttachPoint {
@@ -42,11 +43,13 @@ impl Drop for Links {
 pub struct Linker {
     classic: Ebpf,
     multi: Option<libbpf_rs::Object>,
+    /// Whether paced calls get a session probe, which chooses for each whether to see its return.
+    pub uses_sessions: bool,
 }
 
 impl Linker {
-    pub fn new(classic: Ebpf, multi: Option<libbpf_rs::Object>) -> Self {
-        Self { classic, multi }
+    pub fn new(classic: Ebpf, multi: Option<libbpf_rs::Object>, wants_sessions: bool) -> Self {
+        Self { classic, uses_sessions: wants_sessions && multi.is_some(), multi }
     }
 
     /// The object that holds every program that is not a multi-uprobe.
@@ -58,9 +61,9 @@ impl Linker {
         if self.multi.is_some() { "multi" } else { "classic" }
     }
 
-    /// Returns whether that changed anything.
-    pub fn fall_back_to_classic(&mut self) -> bool {
-        self.multi.take().is_some()
+    /// Gives up the newest feature in use, and returns whether there was one.
+    pub fn fall_back(&mut self) -> bool {
+        std::mem::take(&mut self.uses_sessions) || self.multi.take().is_some()
     }
 
     /// Attaches for one process or for all. Points whose cookie awaits a return get both probes.
@@ -72,8 +75,13 @@ impl Linker {
     ) -> Result<Links> {
         let awaits_return = |point: &AttachPoint| point.cookie.flags & Cookie::AWAITS_RETURN != 0;
         let returning: Vec<_> = points.iter().copied().filter(awaits_return).collect();
+        let is_paced = |point: &AttachPoint| point.cookie.flags & Cookie::PACED != 0;
+        let (sessions, entries) =
+            points.iter().copied().partition(|point| self.uses_sessions && is_paced(point));
         let mut links = Links::default();
-        for (program, points) in [(RETURN_PROGRAM, returning.as_slice()), (ENTRY_PROGRAM, points)] {
+        for (program, points) in
+            &[(RETURN_PROGRAM, returning), (ENTRY_PROGRAM, entries), (SESSION_PROGRAM, sessions)]
+        {
             match &self.multi {
                 _ if points.is_empty() => {}
                 Some(object) => attach_multi(object, program, file, points, pid, &mut links)?,
@@ -98,6 +106,7 @@ fn attach_multi(
         offsets: points.iter().map(|point| point.file_offset as usize).collect(),
         cookies: points.iter().map(|point| point.cookie.to_bits()).collect(),
         retprobe: name == RETURN_PROGRAM,
+        session: name == SESSION_PROGRAM,
         ..Default::default()
     };
     let pid = pid.map_or(-1, |pid| pid.get().cast_signed());

@@ -11,13 +11,16 @@ use perf_event::{Builder, Sampler};
 
 use crate::{host, sys};
 
-/// Room for the mappings of some fifty program starts.
-const BYTES_PER_CPU: usize = 32 * 1024;
+/// A CPU's buffer has room for the mappings of some fifty program starts, or on a host with
+/// hundreds of CPUs for a dozen.
+const BYTES_PER_CPU: [usize; 2] = [8 * 1024, 32 * 1024];
+const BYTES_IN_ALL: usize = 2 << 20;
 /// Per CPU and turn, so that a storm of new processes cannot hold the reader for ever.
 const RECORDS_PER_TURN: usize = 4096;
 
 pub struct MappingEvents {
     cpus: Vec<usize>,
+    bytes_per_cpu: usize,
     samplers: Vec<Sampler>,
 }
 
@@ -31,17 +34,19 @@ pub struct News {
 impl MappingEvents {
     pub fn open() -> Result<Self> {
         let cpus = host::online_cpus()?;
+        let [least, most] = BYTES_PER_CPU;
+        let bytes_per_cpu = (BYTES_IN_ALL / cpus.len().next_power_of_two()).clamp(least, most);
         let open = |cpu: &usize| {
             let mut event = Builder::new(Software::DUMMY);
             event.any_pid().one_cpu(*cpu).mmap(true).mmap2(true).wakeup_watermark(1).enabled(true);
-            event.build()?.sampled(BYTES_PER_CPU)
+            event.build()?.sampled(bytes_per_cpu)
         };
         let samplers = cpus
             .iter()
             .map(open)
             .collect::<Result<_, _>>()
             .context("cannot follow new mappings")?;
-        Ok(Self { cpus, samplers })
+        Ok(Self { cpus, bytes_per_cpu, samplers })
     }
 
     pub fn covers_every_cpu(&self) -> bool {
@@ -71,7 +76,7 @@ impl MappingEvents {
                 }
             }
             // The kernel reports a loss only ahead of the next record, which may be long in coming.
-            news.some_were_lost |= bytes > BYTES_PER_CPU * 3 / 4;
+            news.some_were_lost |= bytes > self.bytes_per_cpu * 3 / 4;
         }
         news
     }

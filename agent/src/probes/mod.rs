@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Duration;
 
-pub use canary::{CANARY_COMMAND, serve_as_canary};
+pub use canary::{CANARY_COMMAND, Costs, serve_as_canary};
 pub use drain::Drain;
 #[cfg(test)]
 pub use targets::Targets;
@@ -46,6 +46,9 @@ pub struct Attachments {
     pub ioctls: Option<&'static str>,
     /// When the host's libraries were first attached.
     pub since_boot: Duration,
+    pub costs: Costs,
+    /// Kernel memory.
+    pub map_bytes: Option<u64>,
     pub libraries: u64,
     /// By reason.
     pub skipped: BTreeMap<&'static str, u64>,

@@ -8,6 +8,7 @@ use aya::maps::Map;
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 
+use super::links::SESSION_PROGRAM;
 use crate::sys::MapValue;
 
 static CLASSIC: &[u8] = include_bytes_aligned!("../../bpf/classic.o");
@@ -41,7 +42,11 @@ pub fn load_classic(settings: &Settings) -> Result<Ebpf> {
     Ok(object)
 }
 
-pub fn load_multi(classic: &Ebpf, settings: &Settings) -> Result<libbpf_rs::Object> {
+pub fn load_multi(
+    classic: &Ebpf,
+    settings: &Settings,
+    with_sessions: bool,
+) -> Result<libbpf_rs::Object> {
     let mut object = libbpf_rs::ObjectBuilder::default().open_memory(MULTI)?;
     for mut map in object.maps_mut() {
         let name = map.name().to_string_lossy().into_owned();
@@ -61,6 +66,9 @@ pub fn load_multi(classic: &Ebpf, settings: &Settings) -> Result<libbpf_rs::Obje
             }
             _ => bail!("the classic object has no map {name}"),
         }
+    }
+    for mut program in object.progs_mut().filter(|program| program.name() == SESSION_PROGRAM) {
+        program.set_autoload(with_sessions);
     }
     Ok(object.load()?)
 }

@@ -4,7 +4,7 @@ use agent_common::maps::Settings;
 use agent_common::ring;
 use anyhow::{Context as _, Result};
 
-use super::canary::{self, Verdict};
+use super::canary::{self, Costs};
 use super::drain::Drain;
 use super::explain::explain;
 use super::links::Linker;
@@ -17,8 +17,9 @@ use crate::source::Status;
 pub struct Started {
     pub linker: Linker,
     pub diagnostics: objects::Diagnostics,
-    /// As asked for, unless return probes proved harmful.
+    /// As asked for, unless the kernel has no session probes, or return probes proved harmful.
     pub results: Results,
+    pub costs: Costs,
     /// What is missing, if anything is.
     pub caveat: Option<Status>,
 }
@@ -47,13 +48,19 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
         arm64: cfg!(target_arch = "aarch64").into(),
         pid_namespace: host::pid_namespace().context("cannot read /proc/self/ns/pid")?,
         agent_pid: std::process::id(),
+        exact_times: options.event_log.is_some().into(),
         kernel: kernel_layout::read()?,
     };
     progress();
     let mut classic = objects::load_classic(&settings)?;
     progress();
+    let mut wants_sessions = options.results == Results::Adaptive;
     let multi = match options.links {
-        LinkMode::Auto => objects::load_multi(&classic, &settings)
+        LinkMode::Auto => objects::load_multi(&classic, &settings, wants_sessions)
+            .or_else(|error| match std::mem::take(&mut wants_sessions) {
+                true => objects::load_multi(&classic, &settings, false),
+                false => Err(error),
+            })
             .inspect_err(|error| log::debug!("no multi-uprobe programs: {error:#}"))
             .ok(),
         LinkMode::Classic => None,
@@ -61,31 +68,32 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
     progress();
     let diagnostics = objects::Diagnostics::init(&mut classic)?;
     let mut drain = Drain::new(&mut classic)?;
-    let mut linker = Linker::new(classic, multi);
+    let mut linker = Linker::new(classic, multi, wants_sessions);
 
     let wants_returns = options.results != Results::None;
-    let mut verdict = canary::try_probes(&mut linker, &mut drain, wants_returns);
-    if let Err(error) = &verdict
-        && linker.fall_back_to_classic()
-    {
-        log::debug!("no multi-uprobe links: {error:#}");
+    let trial = loop {
+        match canary::try_probes(&mut linker, &mut drain, wants_returns) {
+            Err(error) if linker.fall_back() => log::debug!("trying older links: {error:#}"),
+            outcome => break outcome?,
+        }
         progress();
-        verdict = canary::try_probes(&mut linker, &mut drain, wants_returns);
-    }
-    let caveat = match verdict? {
-        Verdict::Harmless => None,
-        Verdict::Harmful(how) => Some(Status::degraded(
-            "return_probes_unsafe",
-            format!(
-                "a test process under seccomp did not survive return probes ({how}), so calls \
-                 are counted without results; a newer kernel has the fix"
-            ),
-        )),
     };
+    let caveat = trial.harm.map(|how| {
+        let detail = format!(
+            "a test process under seccomp did not survive return probes ({how}), so calls are \
+             counted without results; a newer kernel has the fix"
+        );
+        Status::degraded("return_probes_unsafe", detail)
+    });
     inbox.hand_over(drain);
     progress();
-    let results = if caveat.is_none() { options.results } else { Results::None };
-    Ok(Started { linker, diagnostics, results, caveat })
+    linker.uses_sessions &= caveat.is_none();
+    let results = match options.results {
+        _ if caveat.is_some() => Results::None,
+        Results::Adaptive if !linker.uses_sessions => Results::Off,
+        asked => asked,
+    };
+    Ok(Started { linker, diagnostics, results, costs: trial.costs, caveat })
 }
 
 #[cfg(test)]

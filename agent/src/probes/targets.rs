@@ -77,8 +77,10 @@ impl Targets {
             .chain(custom.iter().map(|(metric, _)| &metric.symbol));
         let exports = elf::exports(file, &names.map(String::as_str).collect())?;
 
-        let point = |name: &String, cookie| {
-            Some(AttachPoint { file_offset: *exports.offsets.get(name)?, cookie })
+        let point = |name: &String, mut cookie: Cookie| {
+            let site = exports.sites.get(name)?;
+            cookie.flags |= if site.is_stepped { Cookie::STEPPED } else { 0 };
+            Some(AttachPoint { file_offset: site.file_offset, cookie })
         };
         let mut taken = HashSet::new();
         let table = self
@@ -125,7 +127,7 @@ fn check(metric: &CustomMetric, exports: &Exports) -> Result<(), String> {
     if metric.kind == CustomKind::Duration && exports.is_go {
         return Err("the library has Go code, which a return probe would crash".to_owned());
     }
-    if !exports.offsets.contains_key(&metric.symbol) {
+    if !exports.sites.contains_key(&metric.symbol) {
         return Err(format!("the library exports no function {:?}", metric.symbol));
     }
     Ok(())

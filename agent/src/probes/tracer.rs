@@ -99,12 +99,13 @@ impl<'a> Tracer<'a> {
         }
         self.inbox.take_back_drain();
         if let Some(last) = self.told.clone() {
-            self.tell(Attachments { libraries: 0, ioctls: None, ..last });
+            self.tell(Attachments { libraries: 0, ioctls: None, map_bytes: None, ..last });
         }
     }
 
     fn trace(&mut self, started: Started) {
-        let Started { mut linker, mut diagnostics, results, caveat } = started;
+        let Started { mut linker, mut diagnostics, results, costs, caveat } = started;
+        let map_bytes = host::own_bpf_map_bytes();
         let mut discovery = Discovery::new(self.options, results);
         discovery.libraries.skipped.extend(self.told.iter().flat_map(|told| &told.skipped));
         let mut ioctls = Ioctls::new(self.options.ioctls);
@@ -132,6 +133,8 @@ impl<'a> Tracer<'a> {
                 results,
                 ioctls: ioctls.method(),
                 since_boot: *since_boot.get_or_insert_with(sys::since_boot),
+                costs,
+                map_bytes,
                 libraries,
                 skipped: discovery.libraries.skipped.clone(),
             });
@@ -158,5 +161,14 @@ impl<'a> Tracer<'a> {
             self.report([(); 3].map(|()| Status::paused()));
         }
         discovery.libraries.release_all();
+    }
+}
+
+impl Drop for Tracer<'_> {
+    /// After a panic, what the maps last said would pass for the present.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.inbox.take_back_drain();
+        }
     }
 }

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{BufRead as _, BufReader};
 use std::mem::offset_of;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, Stdio};
 
 use anyhow::{Context as _, Result, ensure};
@@ -71,12 +71,12 @@ impl Bpftrace {
 
 /// Debian's bpftrace refuses an offset into a function, so in this copy the symbol of an unused
 /// function is moved there.
-fn empty_probe(library: &Path) -> Result<Bpftrace> {
+fn empty_probe(library: &Path, offset: u64) -> Result<Bpftrace> {
     let mut bytes = std::fs::read(library)?;
     let file = object::File::parse(bytes.as_slice())?;
     let symbol =
         |name| file.dynamic_symbols().find(|symbol| symbol.name() == Ok(name)).context(name);
-    let address = symbol("cuLaunchKernel")?.address() + CHEAP_OFFSET;
+    let address = symbol("cuLaunchKernel")?.address() + offset;
     let table = file
         .section_by_name(".dynsym")
         .and_then(|table| table.file_range())
@@ -87,87 +87,144 @@ fn empty_probe(library: &Path) -> Result<Bpftrace> {
     Bpftrace::start(EMPTY, library)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    NoProbe,
+    Empty,
+    Warpwatch(&'static str),
+    Bpftrace(&'static str),
+}
+
+const ADAPTIVE: Kind = Kind::Warpwatch("adaptive");
+const KINDS: [(&str, Kind); 7] = [
+    ("no probe", Kind::NoProbe),
+    ("empty probe", Kind::Empty),
+    ("warpwatch, defaults", ADAPTIVE),
+    ("warpwatch --results off", Kind::Warpwatch("off")),
+    ("warpwatch --results all", Kind::Warpwatch("all")),
+    ("bpftrace, counting", Kind::Bpftrace(COUNT)),
+    ("bpftrace, with results", Kind::Bpftrace(COUNT_WITH_RESULTS)),
+];
+const THREADS: [u32; 2] = [1, 2];
+
 struct Rung {
     name: &'static str,
     tracer: Tracer,
     caller: Caller,
-    best_ns: f64,
+    /// By [`THREADS`].
+    best_ns: [f64; 2],
 }
 
-fn time_per_call(caller: &mut Caller) -> Result<f64> {
-    Ok(caller.ask(&format!("time {CALLS} {}", Caller::LAUNCH))?.parse::<f64>()? / f64::from(CALLS))
+impl Rung {
+    fn start(
+        bench: &Bench,
+        (name, kind): (&'static str, Kind),
+        library: PathBuf,
+        offset: u64,
+    ) -> Result<Self> {
+        let tracer = match kind {
+            Kind::NoProbe => Tracer::None,
+            Kind::Empty => Tracer::Empty(empty_probe(&library, offset)?),
+            Kind::Bpftrace(script) => Tracer::Bpftrace(Bpftrace::start(script, &library)?),
+            Kind::Warpwatch(results) => {
+                // The ioctl fallback is host-wide: one agent's is felt by every rung alike.
+                let ioctls = if kind == ADAPTIVE { "auto" } else { "off" };
+                let options = ["--results", results, "--ioctls", ioctls];
+                Tracer::Warpwatch(bench.start_agent(results, &[&library], &options)?)
+            }
+        };
+        let mut caller = Caller::with_library(&library)?;
+        caller.ask("cycle 100 256")?;
+        Ok(Self { name, tracer, caller, best_ns: [f64::MAX; 2] })
+    }
+
+    /// A tracer that missed calls would look cheap.
+    fn check(self, made: f64, untraced_ns: f64) -> Result<()> {
+        match self.tracer {
+            Tracer::None => {}
+            Tracer::Empty(_) => {
+                ensure!(self.best_ns[0] > 2.0 * untraced_ns, "the empty probe did not fire")
+            }
+            Tracer::Bpftrace(bpftrace) => {
+                ensure!(bpftrace.calls_counted()? == made, "{} missed calls", self.name)
+            }
+            Tracer::Warpwatch(agent) => {
+                let page = agent.await_sum("gpu_process_kernel_launches_total", made)?;
+                page.expect("warpwatch_events_spilled_total", 0.0)?;
+                let estimate =
+                    page.sum("gpu_process_probe_overhead_seconds_total").unwrap_or(f64::NAN);
+                println!("{} estimates {:.0} ns a call", self.name, estimate / made * 1e9);
+            }
+        }
+        Ok(())
+    }
 }
 
-pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
-    type Start<'a> = &'a dyn Fn(&Path) -> Result<Tracer>;
-    let warpwatch = |library: &Path, results| {
-        // The ioctl fallback is host-wide, so it would slow the other rungs too.
-        let options = ["--results", results, "--ioctls", "off"];
-        bench.start_agent(results, &[library], &options).map(Tracer::Warpwatch)
-    };
-    let ladder: [(_, Start); 6] = [
-        ("no probe", &|_| Ok(Tracer::None)),
-        ("empty probe", &|library| empty_probe(library).map(Tracer::Empty)),
-        ("warpwatch --results off", &|library| warpwatch(library, "off")),
-        ("warpwatch --results all", &|library| warpwatch(library, "all")),
-        ("bpftrace, counting", &|library| Bpftrace::start(COUNT, library).map(Tracer::Bpftrace)),
-        ("bpftrace, with results", &|library| {
-            Bpftrace::start(COUNT_WITH_RESULTS, library).map(Tracer::Bpftrace)
-        }),
-    ];
+/// The time that each of [`KINDS`] adds, for each of [`THREADS`].
+fn climb(
+    bench: &Bench,
+    driver: &str,
+    source: &Path,
+    offset: u64,
+    rounds: u32,
+) -> Result<[Vec<f64>; 2]> {
     let mut rungs = Vec::new();
-    for (name, start) in ladder {
-        let library = bench.copy_of_libcuda(&format!("rung{}", rungs.len()))?;
-        let tracer = start(&library).with_context(|| format!("cannot start {name}"))?;
-        rungs.push(Rung {
-            name,
-            tracer,
-            caller: Caller::with_library(&library)?,
-            best_ns: f64::MAX,
-        });
+    for kind in KINDS {
+        let library = bench.copy(source, &format!("{driver}-{}", rungs.len()))?;
+        rungs.push(
+            Rung::start(bench, kind, library, offset)
+                .with_context(|| format!("cannot start {}", kind.0))?,
+        );
     }
     for _ in 0..rounds {
         for rung in &mut rungs {
-            rung.best_ns = rung.best_ns.min(time_per_call(&mut rung.caller)?);
+            for (threads, best_ns) in THREADS.iter().zip(&mut rung.best_ns) {
+                let command = format!(
+                    "{} {CALLS} {}",
+                    if *threads == 1 { "time" } else { "time-in-two" },
+                    Caller::LAUNCH
+                );
+                let total_ns: f64 = rung.caller.ask(&command)?.parse()?;
+                *best_ns = best_ns.min(total_ns / f64::from(threads * CALLS));
+            }
         }
     }
-    let library = bench.copy_of_libcuda("fallback")?;
-    let fallback = bench.start_agent("fallback", &[&library], &["--ioctls", "tracepoint"])?;
-    let mut caller = Caller::with_library(&library)?;
-    let with_fallback = (0..rounds)
-        .try_fold(f64::MAX, |best, _| anyhow::Ok(best.min(time_per_call(&mut caller)?)))?;
-    fallback.await_sum("gpu_process_kernel_launches_total", f64::from(rounds * CALLS))?;
+    println!(
+        "\nlibcuda {driver}: ns added to cuLaunchKernel, best of {rounds} rounds of {CALLS} calls"
+    );
+    println!("{:<56} {:>9} {:>9}", "", "1 thread", "2 threads");
+    let untraced = rungs[0].best_ns;
+    let added =
+        [0, 1].map(|n| rungs.iter().map(|rung| rung.best_ns[n] - untraced[n]).collect::<Vec<_>>());
+    for (place, rung) in rungs.iter().enumerate().skip(1) {
+        println!("{:<56} {:>9.0} {:>9.0}", rung.name, added[0][place], added[1][place]);
+    }
+    let made = f64::from(rounds * CALLS * THREADS.iter().sum::<u32>());
+    rungs.into_iter().try_for_each(|rung| rung.check(made, untraced[0]))?;
+    Ok(added)
+}
 
-    println!("\ncuLaunchKernel, thread CPU time, best of {rounds} rounds of {CALLS} calls");
-    println!("{:<52} {:>9} {:>9}", "", "ns", "added");
-    let (untraced, made) = (rungs[0].best_ns, f64::from(rounds * CALLS));
-    let mut added = Vec::new();
-    for Rung { name, tracer, best_ns, .. } in rungs {
-        // A tracer that missed calls would look cheap.
-        match tracer {
-            Tracer::None => {}
-            Tracer::Empty(_) => ensure!(best_ns > 2.0 * untraced, "the empty probe did not fire"),
-            Tracer::Bpftrace(bpftrace) => {
-                ensure!(bpftrace.calls_counted()? == made, "{name} missed calls")
-            }
-            Tracer::Warpwatch(agent) => {
-                agent
-                    .await_sum("gpu_process_kernel_launches_total", made)?
-                    .expect("warpwatch_events_spilled_total", 0.0)?;
-            }
+pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
+    let [one, two] = climb(bench, "595", bench.libcuda, CHEAP_OFFSET, rounds)?;
+    let [older, _] = climb(bench, "575", bench.older_libcuda, 0, rounds.div_ceil(2))?;
+    let mut figures = Vec::new();
+    for (setting, added, has_targets) in
+        [("", one, true), (", 2 threads", two, false), (", driver 575", older, false)]
+    {
+        let [_, empty, adaptive, _, all, counting, with_results] = added[..] else {
+            unreachable!("seven rungs")
+        };
+        for (name, ratio, target) in [
+            ("hot launch against the empty probe", adaptive / empty, 1.25),
+            ("hot launch against bpftrace counting", adaptive / counting, 0.30),
+            ("all results against bpftrace with results", all / with_results, 0.40),
+        ] {
+            figures.push(Figure::new(
+                format!("{name}{setting}"),
+                ratio,
+                has_targets.then_some(target),
+            ));
         }
-        println!("{name:<52} {best_ns:>9.0} {:>9.0}", best_ns - untraced);
-        added.push(best_ns - untraced);
     }
-    let [_, empty, off, all, counting, with_results] = added[..] else { unreachable!("six rungs") };
-    Ok(vec![
-        Figure::new("time added, against bpftrace, counting", off / counting, 0.30),
-        Figure::new("time added, against bpftrace, with results", all / with_results, 0.40),
-        Figure::new(
-            "the same with the ioctl fallback on",
-            (with_fallback - untraced) / with_results,
-            None,
-        ),
-        Figure::new("time added, against the empty probe, counting", off / empty, None),
-    ])
+    Ok(figures)
 }

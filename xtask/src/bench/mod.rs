@@ -3,6 +3,7 @@
 
 mod agent_cost;
 mod ladder;
+mod scale;
 mod system_calls;
 
 use std::path::{Path, PathBuf};
@@ -18,24 +19,28 @@ pub struct Options {
     /// Rounds of calls on each rung; the best counts
     #[arg(long, default_value_t = 40)]
     rounds: u32,
-    /// The agent and the driver, once this task has become root
-    #[arg(long, hide = true, num_args = 2)]
+    /// Run only this part
+    #[arg(long, value_parser = ["launches", "agent", "scale", "system-calls"])]
+    only: Option<String>,
+    /// The agent and the two drivers, once this task has become root
+    #[arg(long, hide = true, num_args = 3)]
     files: Vec<PathBuf>,
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let [agent, libcuda] = options.files.as_slice() else {
+    let [agent, libcuda, older_libcuda] = options.files.as_slice() else {
         system::install(sh, &["bpftrace"])?;
         let (libcuda, agent) = (tools::libcuda(sh, tools::LIBCUDA_595)?, build::release_agent(sh)?);
+        let older = tools::libcuda(sh, tools::LIBCUDA_575)?;
         // In a pid namespace, discovery meets only the benchmark's own processes.
         let isolated = ["unshare", "--pid", "--mount-proc", "--fork", "--kill-child"];
         return system::rerun_as_root(
             sh,
             &isolated,
-            &["--files".as_ref(), agent.as_ref(), libcuda.as_ref()],
+            &["--files".as_ref(), agent.as_ref(), libcuda.as_ref(), older.as_ref()],
         );
     };
-    let bench = Bench { agent, libcuda, folder: tempfile::tempdir()? };
+    let bench = Bench { agent, libcuda, older_libcuda, folder: tempfile::tempdir()? };
     let kernel = rustix::system::uname();
     println!(
         "libcuda {}, with no GPU in use; Linux {}",
@@ -43,14 +48,23 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         kernel.release().to_string_lossy()
     );
 
-    let mut figures = ladder::run(&bench, options.rounds)?;
-    figures.extend(agent_cost::run(&bench)?);
-    figures.extend(system_calls::run(&bench, options.rounds)?);
-    println!("\n{:<52} {:>9} {:>9}", "", "measured", "at most");
+    let parts: [(_, &dyn Fn() -> Result<Vec<Figure>>); 4] = [
+        ("launches", &|| ladder::run(&bench, options.rounds)),
+        ("agent", &|| agent_cost::run(&bench)),
+        ("scale", &|| scale::run(&bench)),
+        ("system-calls", &|| system_calls::run(&bench, options.rounds)),
+    ];
+    let mut figures = Vec::new();
+    for (name, part) in parts {
+        if options.only.as_ref().is_none_or(|only| only == name) {
+            figures.extend(part()?);
+        }
+    }
+    println!("\n{:<56} {:>9} {:>9}", "", "measured", "at most");
     for Figure { name, value, limit } in &figures {
         let verdict = limit
             .map(|limit| format!("{limit:>9} {}", if *value <= limit { "met" } else { "MISSED" }));
-        println!("{name:<52} {value:>9.2} {}", verdict.unwrap_or_default());
+        println!("{name:<56} {value:>9.2} {}", verdict.unwrap_or_default());
     }
     ensure!(
         figures.iter().all(|figure| figure.limit.is_none_or(|limit| figure.value <= limit)),
@@ -60,30 +74,35 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 }
 
 struct Figure {
-    name: &'static str,
+    name: String,
     value: f64,
     limit: Option<f64>,
 }
 
 impl Figure {
-    fn new(name: &'static str, value: f64, limit: impl Into<Option<f64>>) -> Self {
-        Self { name, value, limit: limit.into() }
+    fn new(name: impl Into<String>, value: f64, limit: impl Into<Option<f64>>) -> Self {
+        Self { name: name.into(), value, limit: limit.into() }
     }
 }
 
 struct Bench<'a> {
     agent: &'a Path,
     libcuda: &'a Path,
+    older_libcuda: &'a Path,
     folder: tempfile::TempDir,
 }
 
 impl Bench<'_> {
     /// Probes belong to a file, so each tracer gets a copy of its own.
-    fn copy_of_libcuda(&self, folder: &str) -> Result<PathBuf> {
+    fn copy(&self, library: &Path, folder: &str) -> Result<PathBuf> {
         let folder = self.folder.path().join(folder);
         std::fs::create_dir_all(&folder)?;
-        std::fs::copy(self.libcuda, folder.join("libcuda.so.1"))?;
+        std::fs::copy(library, folder.join("libcuda.so.1"))?;
         Ok(folder.join("libcuda.so.1"))
+    }
+
+    fn copy_of_libcuda(&self, folder: &str) -> Result<PathBuf> {
+        self.copy(self.libcuda, folder)
     }
 
     /// An agent that polls eight simulated GPUs, and takes the folder `host` for the host's root.

@@ -20,7 +20,7 @@ use crate::cuda::Api;
 use crate::devices::{Condition, Device, Identity, Placement, Resident};
 use crate::export;
 use crate::host::{ProcessInfo, Workload};
-use crate::probes::Attachments;
+use crate::probes::{Attachments, Costs};
 use crate::source::Source;
 
 const LAUNCHES: &str = "gpu_process_kernel_launches_total";
@@ -81,6 +81,12 @@ impl Replay {
             results: Results::All,
             ioctls: Some("kprobe"),
             since_boot: Duration::from_secs(1),
+            costs: Costs {
+                entry: Duration::from_micros(1),
+                stepped_entry: Duration::from_micros(5),
+                at_return: Some(Duration::from_micros(2)),
+            },
+            map_bytes: Some(1 << 20),
             libraries: 2,
             skipped: [("library_unusable", 1)].into(),
         }));

@@ -126,6 +126,7 @@ fn replayed_page() -> String {
     replay.pass_seconds(1);
     let mut snapshot = replay.engine.snapshot(&[]);
     snapshot.agent.event_log_dropped = Some(0);
+    snapshot.agent.map_entries = vec![("processes", 1)];
     export::prometheus_text(&snapshot).unwrap().replace(env!("CARGO_PKG_VERSION"), "VERSION")
 }
 
