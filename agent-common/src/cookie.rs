@@ -12,6 +12,8 @@ pub mod shape {
     pub const HANDLE: u8 = 0;
     /// Function, grid, block and shared memory are the first eight arguments.
     pub const LAUNCH: u8 = 1;
+    /// The position of its stream.
+    pub const LAUNCH_STREAM: u8 = 8;
     /// A pointer to a `CUlaunchConfig`, then the function.
     pub const LAUNCH_CONFIG: u8 = 2;
     /// The operands are the destination, the source and the size.

@@ -92,6 +92,8 @@ pub struct Thread {
     /// Returns that a session probe has asked for and not seen yet.
     pub returns_due: u64,
     pub pace: Pace,
+    /// The address of its task, if it has a slot for the probes' shortcut.
+    pub slot_owner: u64,
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
     pub in_flight: Call,

@@ -9,8 +9,8 @@ const SECOND_NS: u64 = 1_000_000_000;
 const SLOW_GAP_NS: u64 = 500_000;
 /// More than this many calls at a higher rate make a thread hot for a second.
 const WINDOW_CALLS: u64 = 512;
-/// A sample is every 96th to 159th call. The spread keeps it from falling in step with a loop.
-const LEAST_SKIPS: u64 = 95;
+/// A sample is every 225th to 288th call. The spread keeps it from falling in step with a loop.
+const LEAST_SKIPS: u64 = 224;
 const SKIP_SPREAD: u64 = 63;
 const CALLS_EARNED_BY_AN_ERROR: u64 = 256;
 
@@ -18,9 +18,9 @@ const CALLS_EARNED_BY_AN_ERROR: u64 = 256;
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Pace {
     /// When the clock was last read.
-    tick: u64,
+    pub tick: u64,
     pub now_ns: u64,
-    skips_left: u64,
+    pub skips_left: u64,
     skips_at_reading: u64,
     window_start_ns: u64,
     window_calls: u64,
@@ -118,7 +118,7 @@ mod tests {
             let mut thread = Thread::new();
             thread.call(1000, per_second, false);
             let seen = thread.call(100_000, per_second, false);
-            assert!((600..1100).contains(&seen), "{seen} at {per_second}");
+            assert!((340..450).contains(&seen), "{seen} at {per_second}");
             thread.call(1, 10, false);
             assert_eq!(thread.call(3000, 1500, false), 3000);
         }
@@ -130,7 +130,7 @@ mod tests {
         thread.call(1000, 100_000, false);
         while thread.call(1, 100_000, true) == 0 {}
         assert_eq!(thread.call(256, 100_000, true), 256);
-        assert!(thread.call(99_000, 100_000, true) < 1100);
+        assert!(thread.call(99_000, 100_000, true) < 450);
         assert!(thread.call(2000, 100_000, true) > 256);
     }
 }

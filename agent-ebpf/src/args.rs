@@ -10,18 +10,25 @@ use crate::sys::{self, Registers, read_user, read_user_into};
 
 /// The first three stack arguments are read at once: a launch needs all of them.
 const STACK_ARGUMENTS: usize = 3;
+const SMALLEST_PAGE: u64 = 4096;
 
 struct Arguments([u64; 8 + STACK_ARGUMENTS]);
 
 impl Arguments {
     #[inline(always)]
-    fn fill(&mut self, registers: Registers, cookie: &Cookie) -> Option<()> {
+    fn fill(&mut self, registers: Registers, cookie: &Cookie, may_sleep: bool) -> Option<()> {
         let count = registers.arguments(&mut self.0);
         // Only a stream or a lone integer is ever that far along.
         let is_on_stack = |position| position != ABSENT && position >= count;
         if is_on_stack(cookie.stream) || is_on_stack(cookie.operands[0]) {
             let on_stack = &mut self.0[usize::from(count)..][..STACK_ARGUMENTS];
-            read_user_into(registers.caller_stack(), bytemuck::cast_slice_mut(on_stack))?;
+            let (start, on_stack) = (registers.caller_stack(), bytemuck::cast_slice_mut(on_stack));
+            // The caller has just written to the top of its stack, so that page is resident.
+            let end = start.wrapping_add(on_stack.len() as u64 - 1);
+            if may_sleep && end / SMALLEST_PAGE == registers.stack() / SMALLEST_PAGE {
+                return sys::copy_from_user(start, on_stack);
+            }
+            read_user_into(start, on_stack)?;
         }
         Some(())
     }
@@ -34,9 +41,9 @@ impl Arguments {
 }
 
 #[inline(always)]
-pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call) {
+pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call, may_sleep: bool) {
     call.direction = cookie.direction;
-    if decode(registers, cookie, call).is_none() {
+    if decode(registers, cookie, call, may_sleep).is_none() {
         call.flags |= Call::INCOMPLETE;
     }
     if call.stream == 0 && cookie.flags & Cookie::PER_THREAD_STREAM != 0 {
@@ -45,9 +52,9 @@ pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call) {
 }
 
 #[inline(always)]
-fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> {
+fn decode(registers: Registers, cookie: &Cookie, call: &mut Call, may_sleep: bool) -> Option<()> {
     let mut arguments = Arguments([0; _]);
-    arguments.fill(registers, cookie)?;
+    arguments.fill(registers, cookie, may_sleep)?;
     call.stream = arguments.at(cookie.stream);
     let operand = |index: usize| arguments.at(cookie.operands[index]);
     match cookie.shape {
@@ -64,10 +71,11 @@ fn decode(registers: Registers, cookie: &Cookie, call: &mut Call) -> Option<()> 
             let config = arguments.0[0];
             let launch = call.launch_mut();
             launch.handle = arguments.0[1];
-            let [gx, gy, gz, bx, by, bz, shared] =
+            const { assert!(launch_config::STREAM == launch_config::GEOMETRY + 32) };
+            let [gx, gy, gz, bx, by, bz, shared, _, low, high]: [u32; 10] =
                 read_user(config.wrapping_add(launch_config::GEOMETRY))?;
             (launch.grid, launch.block, launch.shared_bytes) = ([gx, gy, gz], [bx, by, bz], shared);
-            call.stream = read_user(config.wrapping_add(launch_config::STREAM))?;
+            call.stream = u64::from(high) << 32 | u64::from(low);
             call.flags |= Call::GEOMETRY;
         }
         shape::COPY => {

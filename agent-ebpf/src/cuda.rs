@@ -15,7 +15,8 @@ use crate::{args, contexts, emit, outputs, spans};
 #[cfg_attr(feature = "multi", uprobe(multi))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
 pub fn cuda_entry(context: ProbeContext) -> u32 {
-    enter(Registers(context.as_ptr()), state::current_thread(), false);
+    let registers = Registers(context.as_ptr());
+    enter(registers, Cookie::from_bits(registers.cookie()), state::current_thread(), false);
     0
 }
 
@@ -29,32 +30,23 @@ pub fn cuda_return(context: RetProbeContext) -> u32 {
     0
 }
 
-/// Runs at a call's entry, and again at its return if it answered 0 there (Linux 6.13).
-#[cfg(feature = "multi")]
-#[expect(unsafe_code, reason = "aya has no attribute for this kind of program")]
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "uprobe.session")]
-extern "C" fn cuda_session(context: *mut core::ffi::c_void) -> u32 {
-    let (registers, thread) = (Registers(context), state::current_thread());
-    // Asking costs a helper call, which a hot thread can nearly always do without.
-    if thread.as_ref().is_none_or(|thread| thread.returns_due != 0) && registers.are_at_return() {
-        if let Some(thread) = thread {
-            thread.returns_due -= 1;
-            leave(registers, thread, sys::now_ns());
-        }
-        return 0;
-    }
-    (!enter(registers, thread, true)).into()
+#[inline(always)]
+pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call {
+    let flags = cookie.flags & (Cookie::STATEFUL | Cookie::STEPPED);
+    let mut call = Call { kind: kind::CALL, api: cookie.api, flags, ..Call::default() };
+    args::read(registers, cookie, &mut call, may_sleep);
+    call
 }
 
 /// Returns whether the call awaits its return.
 #[inline(always)]
-fn enter(registers: Registers, thread: Option<&'static mut Thread>, is_session: bool) -> bool {
-    let cookie = Cookie::from_bits(registers.cookie());
-    let flags = cookie.flags & (Cookie::STATEFUL | Cookie::STEPPED);
-    let mut call = Call { kind: kind::CALL, api: cookie.api, flags, ..Call::default() };
-    args::read(registers, &cookie, &mut call);
-
+pub fn enter(
+    registers: Registers,
+    cookie: Cookie,
+    thread: Option<&'static mut Thread>,
+    is_session: bool,
+) -> bool {
+    let mut call = describe(registers, &cookie, is_session);
     let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
         Caller::WithoutEntry => {
@@ -102,11 +94,15 @@ fn enter(registers: Registers, thread: Option<&'static mut Thread>, is_session: 
         contexts::follow(&mut thread.contexts, cookie.shape, context);
     }
     emit::call(&mut thread.writer, &call);
+    #[cfg(feature = "multi")]
+    if is_session && thread.pace.skips_left > 0 && thread.returns_due | setting!(exact_times) == 0 {
+        crate::shortcut::grant(thread);
+    }
     false
 }
 
 #[inline(always)]
-fn leave(registers: Registers, thread: &mut Thread, now: u64) {
+pub fn leave(registers: Registers, thread: &mut Thread, now: u64) {
     let cookie = Cookie::from_bits(registers.cookie());
     if cookie.flags & Cookie::SPAN != 0 {
         return spans::end(thread, cookie.api, registers.stack(), now);

@@ -23,7 +23,7 @@ pub static TALLIES: Array<Tallies, 1> = Array::new();
 /// Counts one in a field of [`Tallies`], and logs the first if there is a note for it.
 macro_rules! tally {
     ($field:ident $(, $note:ident)?) => {
-        if let Some(tallies) = $crate::sys::only_entry(&$crate::emit::TALLIES) {
+        if let Some(tallies) = $crate::sys::array_entry(&$crate::emit::TALLIES, 0) {
             $($crate::diagnostics::log_once($crate::diagnostics::Note::$note, &mut tallies.logged);)?
             $crate::sys::add(&mut tallies.$field, 1);
         }

@@ -9,7 +9,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use crate::diagnostics::{self, Note};
 use crate::emit::{self, Wake};
 use crate::state::{self, PROCESSES, THREADS};
-use crate::{cgroups, sys, task};
+use crate::{cgroups, shortcut, sys, task};
 
 /// A child keeps its parent's kernel handles.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -63,6 +63,7 @@ fn forget_thread(root_tid: u32) {
         diagnostics::log(Note::ThreadEndedInCall);
         state::abandon_call(thread);
     }
+    shortcut::give_up(thread);
     let _ = THREADS.remove(root_tid);
 }
 

@@ -32,6 +32,9 @@ mod ioctl;
 #[cfg(not(feature = "multi"))]
 mod lifecycle;
 mod outputs;
+#[cfg(feature = "multi")]
+mod session;
+mod shortcut;
 mod spans;
 mod state;
 mod sys;

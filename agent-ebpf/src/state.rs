@@ -25,7 +25,10 @@ pub enum Caller {
 
 #[inline(always)]
 pub fn current_thread() -> Option<&'static mut Thread> {
-    sys::entry(&THREADS, &sys::root_ids().1)
+    let thread = sys::entry(&THREADS, &sys::root_ids().1)?;
+    #[cfg(feature = "multi")]
+    crate::shortcut::revoke(thread);
+    Some(thread)
 }
 
 /// Takes [`current_thread`], makes its entry at the thread's first call, and fills in `origin`.

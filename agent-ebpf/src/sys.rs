@@ -99,9 +99,14 @@ impl Registers {
     #[cfg(feature = "multi")]
     #[inline(always)]
     pub fn are_at_return(self) -> bool {
-        let instruction = if is_arm64() { self.word::<32>() } else { self.word::<16>() };
         // SAFETY: the pointer is the program's context.
-        instruction != unsafe { generated::bpf_get_func_ip(self.0) }
+        self.instruction() != unsafe { generated::bpf_get_func_ip(self.0) }
+    }
+
+    #[cfg(feature = "multi")]
+    #[inline(always)]
+    pub fn instruction(self) -> u64 {
+        if is_arm64() { self.word::<32>() } else { self.word::<16>() }
     }
 
     #[inline(always)]
@@ -156,6 +161,15 @@ pub fn read_user_into(address: u64, buffer: &mut [u8]) -> Option<()> {
     unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, buffer) }.ok()
 }
 
+/// For a sleepable program, at half the cost. It would wait for a page that is not resident.
+#[inline(always)]
+pub fn copy_from_user(address: u64, buffer: &mut [u8]) -> Option<()> {
+    let (start, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+    // SAFETY: the helper checks the address and writes only within the buffer.
+    (unsafe { generated::bpf_copy_from_user(start, size, address as *const c_void) } == 0)
+        .then_some(())
+}
+
 #[repr(C)]
 pub struct Named<const ROOM: usize> {
     call: Call,
@@ -198,12 +212,12 @@ pub fn entry<'a, K, V, const N: usize>(map: &'a HashMap<K, V, N>, key: &K) -> Op
     map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
 }
 
-/// The one entry of a map. It may change only through [`add`].
+/// An entry of an array. One that threads share may change only through [`add`] or [`claim`].
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
-pub fn only_entry<V>(map: &Array<V, 1>) -> Option<&mut V> {
+pub fn array_entry<V, const N: usize>(map: &Array<V, N>, index: u32) -> Option<&mut V> {
     // SAFETY: an array's entries live as long as the program.
-    map.get_ptr_mut(0).map(|value| unsafe { &mut *value })
+    map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }
 
 /// This CPU's entry of a map. The kernel never runs a tracepoint's program twice at once on a CPU.
@@ -232,6 +246,15 @@ pub fn add(counter: &mut u64, amount: u64) {
     use core::intrinsics::{AtomicOrdering, atomic_xadd};
     // SAFETY: a reference is valid and aligned. The target has no `AtomicU64::fetch_add`.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+/// Sets a word that is 0, and returns whether no other CPU was first.
+#[cfg(feature = "multi")]
+#[inline(always)]
+pub fn claim(word: &mut u64, value: u64) -> bool {
+    use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
+    // SAFETY: a reference is valid and aligned.
+    *word == 0 && unsafe { atomic_cxchg::<u64, { Relaxed }, { Relaxed }>(word, 0, value) }.1
 }
 
 /// The bytes in a ring that its reader has not consumed.

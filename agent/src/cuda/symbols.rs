@@ -17,8 +17,8 @@ const FIRST_TWO: [u8; 3] = [0, 1, ABSENT];
 /// some programs make tens of millions a minute.
 #[rustfmt::skip]
 pub static TABLE: &[Api] = &[
-    launch("cuLaunchKernel", shape::LAUNCH, NONE).on_stream(8),
-    launch("cuLaunchCooperativeKernel", shape::LAUNCH, NONE).on_stream(8),
+    launch("cuLaunchKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
+    launch("cuLaunchCooperativeKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
     launch("cuLaunchKernelEx", shape::LAUNCH_CONFIG, NONE).with(Twins::Ptsz),
     // Deprecated forms, counted without their geometry.
     launch("cuLaunch", shape::HANDLE, FIRST),

@@ -1,0 +1,91 @@
+//! Lets a hot thread's launches do without the thread map. Each call of a helper costs some 2% of
+//! the trap itself, and the verifier turns a lookup in an array into plain arithmetic.
+//!
+//! A slot belongs to one thread until that exits; a thread that finds its slot taken does without.
+//! The slot holds a copy of what the launches need, and any other probe on the thread revokes it.
+
+use agent_common::maps::Thread;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
+
+use crate::sys;
+
+const SLOT_BITS: u32 = 11;
+
+#[repr(C)]
+pub struct Slot {
+    owner: u64,
+    tick: u64,
+    skips_left: u64,
+    pub origin: agent_common::event::Origin,
+    pub context: u64,
+    pub now_ns: u64,
+    pub writer: agent_common::maps::Writer,
+    /// The last probed instruction, and its cookie.
+    pub instruction: u64,
+    pub cookie: u64,
+    /// Keeps two threads' slots out of one cache line.
+    unused: [u64; 5],
+}
+
+#[btf_map]
+static SLOTS: Array<Slot, { 1 << SLOT_BITS }> = Array::new();
+
+#[inline(always)]
+fn slot_for(task: u64) -> Option<&'static mut Slot> {
+    // Fibonacci hashing.
+    sys::array_entry(&SLOTS, (task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as u32)
+}
+
+/// The current thread's slot, if its next paced call needs neither the clock nor a result.
+#[cfg(feature = "multi")]
+#[inline(always)]
+pub fn find() -> Option<&'static mut Slot> {
+    let task = sys::current_task();
+    slot_for(task)
+        .filter(|slot| slot.owner == task && slot.skips_left > 0 && slot.tick == sys::tick())
+}
+
+#[cfg(feature = "multi")]
+impl Slot {
+    #[inline(always)]
+    pub fn spend(&mut self) {
+        self.skips_left -= 1;
+    }
+}
+
+/// Moves the calls that the thread may skip into its slot.
+#[cfg(feature = "multi")]
+#[inline(always)]
+pub fn grant(thread: &mut Thread) {
+    let task = sys::current_task();
+    let Some(slot) = slot_for(task) else { return };
+    if thread.slot_owner == 0 && !sys::claim(&mut slot.owner, task) {
+        return;
+    }
+    (thread.slot_owner, slot.instruction) = (task, 0);
+    (slot.origin, slot.context) = (thread.origin, thread.contexts[0]);
+    (slot.tick, slot.now_ns, slot.writer) = (thread.pace.tick, thread.pace.now_ns, thread.writer);
+    slot.skips_left = core::mem::take(&mut thread.pace.skips_left);
+}
+
+#[inline(always)]
+fn own_slot(thread: &Thread) -> Option<&'static mut Slot> {
+    Some(thread.slot_owner).filter(|task| *task != 0).and_then(slot_for)
+}
+
+#[cfg(feature = "multi")]
+#[inline(always)]
+pub fn revoke(thread: &mut Thread) {
+    if let Some(slot) = own_slot(thread) {
+        thread.pace.skips_left += core::mem::take(&mut slot.skips_left);
+    }
+}
+
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn give_up(thread: &Thread) {
+    if let Some(slot) = own_slot(thread) {
+        (slot.skips_left, slot.owner) = (0, 0);
+    }
+}
