@@ -17,6 +17,7 @@ enum Standing {
     Released,
     Starting,
     Working,
+    Gone,
 }
 
 #[derive(Default)]
@@ -66,7 +67,10 @@ impl Pause {
         let state = self.state();
         let is_paused = state.is_paused();
         let goal = if is_paused { Standing::Released } else { Standing::Working };
-        let behind = state.gates.iter().filter(|(_, standing, _)| *standing != goal);
+        let behind = state
+            .gates
+            .iter()
+            .filter(|(_, standing, _)| ![goal, Standing::Gone].contains(standing));
         (is_paused, behind.map(|(source, ..)| *source).collect())
     }
 }
@@ -116,5 +120,12 @@ impl Gate {
 impl AsFd for Gate {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.bell.as_fd()
+    }
+}
+
+impl Drop for Gate {
+    /// A thread that has panicked holds nothing, and will not come back.
+    fn drop(&mut self) {
+        self.pause.state().gates[self.place].1 = Standing::Gone;
     }
 }

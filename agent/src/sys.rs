@@ -143,6 +143,14 @@ pub fn keep_heap_small() {
     }
 }
 
+/// Makes the program die with the thread that starts it.
+pub fn tie_to_this_thread(command: &mut std::process::Command) -> &mut std::process::Command {
+    use rustix::process::{Signal, set_parent_process_death_signal};
+    let tie = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: between fork and exec it makes one system call, and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, tie) }
+}
+
 /// Ends the process with one system call, for a process whose seccomp filter allows no other.
 pub fn exit_at_once(status: i32) -> ! {
     // SAFETY: the call has no preconditions.

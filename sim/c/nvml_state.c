@@ -42,6 +42,7 @@ nvmlReturn_t read_text(const char *kind, unsigned nth, const char *key, char *te
     if (!at || sscanf(at + strlen(pattern), "%127s", value) != 1) return NVML_ERROR_NOT_SUPPORTED;
     if (value[0] == '!') return atoi(value + 1);
     if (!strcmp(value, "crash")) raise(SIGKILL);
+    if (!strcmp(value, "slow")) return sleep_ns(500000000), NVML_ERROR_NOT_SUPPORTED;
     while (!strcmp(value, "hang")) pause();
     if (strlen(value) >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
     strcpy(text, value);

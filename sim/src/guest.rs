@@ -10,7 +10,10 @@ use anyhow::{Context as _, Result, ensure};
 
 use crate::Outside;
 
-const TIME_LIMIT: &str = "600";
+const TIME_LIMIT: &str = "1500";
+/// Removing a probe waits for grace periods, which the last two shorten.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests \
+                              rcupdate.rcu_expedited=1 rcupdate.rcu_normal_after_boot=0";
 const PROLOGUE: &str = "#!/busybox sh
 /busybox mkdir -p /bin /proc /sys /tmp
 /busybox --install -s /bin
@@ -20,6 +23,7 @@ ip link set lo up";
 
 pub struct Guest {
     folder: PathBuf,
+    kernel: PathBuf,
 }
 
 impl Guest {
@@ -29,15 +33,29 @@ impl Guest {
         for name in ["busybox", "nvidia.ko", "nvidia_uvm.ko"] {
             fs::copy(Outside::Guest.path().join(name), folder.join("root").join(name))?;
         }
-        Ok(Self { folder })
+        Ok(Self { folder, kernel: Outside::Guest.path().join("vmlinuz") })
+    }
+
+    /// Boots this version instead, for which the stand-in driver is not built. Its overlay module
+    /// is in the root folder.
+    pub fn with_kernel(self, version: &str) -> Result<Self> {
+        let files = Outside::Kernels.path().join(version);
+        for file in fs::read_dir(&files)?.flatten().filter(|file| file.file_name() != "vmlinuz") {
+            fs::copy(file.path(), self.folder.join("root").join(file.file_name()))?;
+        }
+        Ok(Self { kernel: files.join("vmlinuz"), ..self })
     }
 
     /// Gives the guest a program or a library, and the libraries that it needs, at the same paths.
     pub fn add(&self, program: &Path) -> Result<()> {
+        self.add_as(program, program)
+    }
+
+    pub fn add_as(&self, program: &Path, name: &Path) -> Result<()> {
         let needed = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
         let needed = needed.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
-        for path in needed.chain([program]) {
-            let inside = self.folder.join("root").join(path.strip_prefix("/")?);
+        for (path, name) in needed.map(|library| (library, library)).chain([(program, name)]) {
+            let inside = self.folder.join("root").join(name.strip_prefix("/")?);
             fs::create_dir_all(inside.parent().context("no folder")?)?;
             fs::copy(path, inside)?;
         }
@@ -62,8 +80,8 @@ impl Guest {
             .arg(tools.join("qemu"))
             .args("-accel tcg -cpu Nehalem -smp 2 -m 2G -nodefaults -nic none".split(' '))
             .args("-display none -serial stdio -no-reboot".split(' '))
-            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"])
-            .args([Path::new("-kernel"), &tools.join("vmlinuz"), Path::new("-initrd"), &archive])
+            .args(["-append", KERNEL_OPTIONS])
+            .args([Path::new("-kernel"), &self.kernel, Path::new("-initrd"), &archive])
             .stdin(Stdio::null())
             .output()?;
         let console =

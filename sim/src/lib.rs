@@ -3,6 +3,7 @@
 
 mod agent;
 mod caller;
+mod cgroups;
 mod gpus;
 mod guest;
 mod outside;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use agent::Agent;
 pub use caller::Caller;
+pub use cgroups::Cgroups;
 pub use gpus::Gpus;
 pub use guest::Guest;
 pub use outside::Outside;
@@ -64,8 +66,32 @@ pub fn jobs() -> PathBuf {
     built("jobs")
 }
 
+/// All that a guest needs of the simulator.
+pub fn files() -> [PathBuf; 6] {
+    [
+        caller(),
+        nvml(),
+        libcuda(),
+        libcuda_with_push_prologue(),
+        libcuda_with_shared_address(),
+        collective_library(),
+    ]
+}
+
 pub fn c_source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("c")
+}
+
+/// The simulated driver's UUID for a GPU.
+pub fn uuid(index: u8) -> String {
+    let bytes = |count| format!("{:x}", 0xa0 + index).repeat(count);
+    format!("GPU-{}", [4, 2, 2, 2, 6].map(bytes).join("-"))
+}
+
+pub fn allow_many_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 /// Tries again and again until `attempt` succeeds, or returns its last error.

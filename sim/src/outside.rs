@@ -18,6 +18,10 @@ pub enum Outside {
     Prometheus,
     /// The folder that [`crate::Guest`] needs.
     Guest,
+    /// A folder for each other kernel that a guest can boot, named after its version.
+    Kernels,
+    /// An optimised agent, which starts several times as fast in a guest.
+    ReleaseAgent,
 }
 
 impl Outside {

@@ -73,11 +73,15 @@ impl Page {
         self.select(selector).iter().map(|sample| sample.value).reduce(|sum, value| sum + value)
     }
 
-    /// Fails with the page's text unless the matching series sum to `expected`.
+    /// Fails, with the metric's series and the agent's own, unless the matching series sum to `expected`.
     pub fn expect(&self, selector: &str, expected: impl Into<Option<f64>>) -> Result<()> {
         let (found, expected) = (self.sum(selector), expected.into());
         let samples = || {
-            self.text.lines().filter(|line| !line.starts_with('#')).take(300).collect::<Vec<_>>()
+            let name = selector.split(' ').next().unwrap_or_default();
+            let is_telling = |line: &&str| {
+                line.starts_with(name) || (line.starts_with("warpwatch_") && !line.ends_with(" 0"))
+            };
+            self.text.lines().filter(is_telling).take(100).collect::<Vec<_>>()
         };
         ensure!(
             found == expected,

@@ -31,6 +31,15 @@ impl Process {
         Ok(nix::time::clock_getcpuclockid(pid)?.now()?.into())
     }
 
+    pub fn descriptors(&self) -> Result<usize> {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.pid()))?.flatten();
+        // Clients' connections come and go.
+        let is_socket = |file: &std::fs::DirEntry| {
+            file.path().read_link().is_ok_and(|to| to.to_string_lossy().starts_with("socket:"))
+        };
+        Ok(open.filter(|file| !is_socket(file)).count())
+    }
+
     pub fn anonymous_bytes(&self) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
         let field =

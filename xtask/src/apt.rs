@@ -16,6 +16,11 @@ pub struct Apt<'a> {
 
 impl<'a> Apt<'a> {
     pub fn new(sh: &'a Shell) -> Result<Self> {
+        Self::of_suite(sh, None)
+    }
+
+    /// For another of the distribution's suites, on the same mirror.
+    pub fn of_suite(sh: &'a Shell, other: Option<&str>) -> Result<Self> {
         let release = sh.read_file("/etc/os-release")?;
         let field = |name| release.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("");
         let (suite, is_ubuntu) = (field("VERSION_CODENAME="), field("ID=") == "ubuntu");
@@ -31,6 +36,7 @@ impl<'a> Apt<'a> {
         let folder = sh.create_temp_dir()?;
         let (root, id) = (folder.path().display(), field("ID="));
         let keyring = format!("/usr/share/keyrings/{id}-archive-keyring.gpg");
+        let suite = other.unwrap_or(suite);
         let source = format!("deb [signed-by={keyring}] {mirror} {suite} {parts}\n");
         sh.write_file(folder.path().join("sources.list"), source)?;
         for name in ["lists/partial", "archives/partial"] {

@@ -67,3 +67,24 @@ fn unpack(sh: &Shell, folder: &Path) -> Result<()> {
         .try_for_each(|path| sh.remove_path(root.join(path)))?;
     Ok(symlink(headers, folder.join("headers"))?)
 }
+
+/// Debian's kernels, each with the suite that has it.
+const KERNELS: [(&str, &str); 3] = [("5.10", "bullseye"), ("6.1", "bookworm"), ("6.12", "trixie")];
+
+/// A folder with a subfolder for each of those, which has `vmlinuz` and the overlay module.
+pub fn other_kernels(sh: &Shell) -> Result<PathBuf> {
+    tools::cached(sh, "kernels", &format!("{KERNELS:?}"), |folder| {
+        for (version, suite) in KERNELS {
+            ensure!(!Apt::new(sh)?.is_ubuntu, "the kernels come from Debian's mirror");
+            let (apt, unpacked) = (Apt::of_suite(sh, Some(suite))?, sh.create_temp_dir()?);
+            let (release, root) = (apt.kernel_release("linux-image-amd64")?, unpacked.path());
+            ensure!(release.starts_with(&format!("{version}.")), "{suite} has Linux {release}");
+            apt.unpack_any(root, &[&format!("linux-image-{release}")])?;
+            let kernel = sh.create_dir(folder.join(version))?;
+            sh.copy_file(root.join(format!("boot/vmlinuz-{release}")), kernel.join("vmlinuz"))?;
+            let pattern = "overlay.ko*";
+            sh.copy_file(cmd!(sh, "find {root} -name {pattern}").read()?, kernel)?;
+        }
+        Ok(())
+    })
+}

@@ -5,9 +5,11 @@ mod bench;
 mod build;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod gpu_check;
 mod guest;
 mod install_check;
+mod soak;
 mod system;
 mod test;
 mod tools;
@@ -28,6 +30,10 @@ enum Task {
     Test(test::Options),
     /// Measure what the probes cost on NVIDIA's real libcuda, beside bpftrace
     Bench(bench::Options),
+    /// Put the agent through storms of processes, kills, restarts and bad clients
+    Soak(soak::Options),
+    /// Fuzz what reads a tenant's bytes
+    Fuzz(fuzz::Options),
     /// Rebuild the probe objects in agent/bpf
     BuildEbpf,
     /// Make a self-contained folder that checks the agent on a GPU host
@@ -41,6 +47,8 @@ fn run(task: Task) -> Result<()> {
         Task::Demo(options) => demo::run(&sh, &options),
         Task::Test(options) => test::run(&sh, &options),
         Task::Bench(options) => bench::run(&sh, &options),
+        Task::Soak(options) => soak::run(&sh, &options),
+        Task::Fuzz(options) => fuzz::run(&sh, &options),
         Task::BuildEbpf => ebpf::rebuild(&sh),
         Task::GpuCheck => gpu_check::make(&sh).map(drop),
     }

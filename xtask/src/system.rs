@@ -12,6 +12,9 @@ use xshell::{Cmd, Shell, cmd};
 /// What building the agent needs beside Rust.
 pub const BUILD_PACKAGES: &[&str] = &["gcc", "make", "pkg-config", "libelf-dev", "zlib1g-dev"];
 
+/// In a pid namespace, discovery meets only the task's own processes.
+pub const ISOLATED: &[&str] = &["unshare", "--pid", "--mount-proc", "--fork", "--kill-child"];
+
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

@@ -6,12 +6,15 @@ use anyhow::{Result, ensure};
 use sim::Outside;
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, gpu_check, guest, install_check, system, tools};
+use crate::{build, ebpf, gpu_check, guest, install_check, system, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the Rust tests whose names contain one of these words
     filter: Vec<String>,
+    /// Also run the privileged tests on older kernels, in QEMU
+    #[arg(long)]
+    guests: bool,
 }
 
 /// The checks that could not run, each with its reason.
@@ -36,16 +39,17 @@ impl Skipped {
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let mut skipped = Skipped::default();
     system::install(sh, system::BUILD_PACKAGES)?;
-    // A test has a real compiler mangle some kernel names.
+    // For libFuzzer, and for a test that has a real compiler mangle kernel names.
     system::install(sh, &["g++"])?;
     if options.filter.is_empty() {
         lint(sh, &mut skipped)?;
     }
     let root = skipped.unless("the tests that attach probes", system::as_root())?;
-    rust_tests(sh, root, &options.filter, &mut skipped)?;
+    rust_tests(sh, root, options, &mut skipped)?;
     if options.filter.is_empty()
         && let Some(root) = root
     {
+        crate::soak::run_short(sh, root, &build::release_agent(sh)?)?;
         install_check::run(sh, root)?;
         gpu_check::check_without_a_gpu(sh, root)?;
         crate::demo::check(sh, root)?;
@@ -58,7 +62,11 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 
 fn lint(sh: &Shell, skipped: &mut Skipped) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --all-targets -- --deny warnings").run()?;
+    cmd!(
+        sh,
+        "cargo clippy --locked --workspace --exclude agent-ebpf --all-targets -- --deny warnings"
+    )
+    .run()?;
     if let Some(toolchain) =
         skipped.unless("linting and rebuilding the probes", ebpf::Toolchain::set_up(sh))?
     {
@@ -93,11 +101,11 @@ fn nvidia_files(sh: &Shell) -> Result<Vec<(Outside, PathBuf)>> {
 fn rust_tests(
     sh: &Shell,
     root: Option<&[&str]>,
-    filter: &[String],
+    options: &Options,
     skipped: &mut Skipped,
 ) -> Result<()> {
     let mut test = cmd!(sh, "cargo test --locked --no-fail-fast");
-    let mut harness = filter.to_vec();
+    let mut harness = options.filter.clone();
     let Some(root) = root else {
         // cargo lists each test that it leaves out, with what the test needs.
         return Ok(test.arg("--").args(harness).run()?);
@@ -107,9 +115,18 @@ fn rust_tests(
     }
     let prometheus = tools::prometheus(sh).map(|folder| vec![(Outside::Prometheus, folder)]);
     let guest = guest::set_up(sh).map(|folder| vec![(Outside::Guest, folder)]);
-    for (module, files) in
-        [("nvidia", nvidia_files(sh)), ("prometheus", prometheus), ("guest", guest)]
-    {
+    let mut needs =
+        vec![("nvidia", nvidia_files(sh)), ("prometheus", prometheus), ("guest", guest)];
+    if options.guests {
+        let agent = (Outside::ReleaseAgent, build::release_agent(sh)?);
+        needs.push((
+            "guests::",
+            guest::other_kernels(sh).map(|folder| vec![(Outside::Kernels, folder), agent]),
+        ));
+    } else {
+        harness.extend(["--skip", "guests::"].map(str::to_owned));
+    }
+    for (module, files) in needs {
         match skipped.unless(&format!("the {module} tests"), files)? {
             Some(files) => {
                 test = test.envs(files.into_iter().map(|(file, path)| (file.variable(), path)))

@@ -4,7 +4,7 @@
 mod figures;
 mod graveyard;
 pub mod kernel_log;
-mod npu;
+pub mod npu;
 mod nvml;
 mod reading;
 mod supervisor;

@@ -190,3 +190,60 @@ fn summarize(source: Source, devices: &[Device]) -> Option<Status> {
         _ => Some(Status::degraded(reason, detail)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{Engine, Limits};
+    use crate::pause::Pause;
+    use crate::pipeline::{self, Helpers};
+
+    /// Answers once.
+    struct Fragile(bool);
+
+    impl Reader for Fragile {
+        fn read(&mut self, _: Scope) -> Result<Vec<Device>, Status> {
+            assert!(!std::mem::replace(&mut self.0, true), "a bug in a source");
+            Ok(vec![Device::silent(Default::default(), Condition::Up)])
+        }
+
+        fn release(&mut self) -> bool {
+            true
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_source_is_reported_takes_its_readings_away_and_stops_nothing_else()
+    -> anyhow::Result<()> {
+        let (interval, pause) = (Duration::from_millis(10), Pause::default());
+        let (inbox, pipeline) = pipeline::new()?;
+        let tenants = Arc::new(Tenants::new("/nonexistent".into()));
+        let supervisor =
+            Supervisor::new(Source::Nvml, Box::new(Fragile(false)), interval, &inbox, &tenants);
+        let helpers = Helpers {
+            locate: supervisor.start(pause.gate(Source::Nvml)?)?,
+            lookups: std::sync::mpsc::sync_channel(1).0,
+            gpu_work: Arc::new(crate::probes::GpuWork::new()?),
+        };
+        let limits = Limits {
+            processes: 1,
+            workloads: 1,
+            kernels: 1,
+            process_retention: interval,
+            device_interval: interval,
+            custom_metrics: &[],
+        };
+        pipeline.start(Engine::new(String::new(), limits, sys::monotonic_now()), helpers, None)?;
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        sim::eventually(|| {
+            let snapshot = runtime.block_on(inbox.snapshot()).unwrap();
+            let page = sim::Page::parse(crate::export::prometheus_text(&snapshot)?)?;
+            page.expect("warpwatch_source_status source=nvml state=failed reason=panic", 1.0)?;
+            page.expect("gpu_up", None)
+        })?;
+        pause.begin(None);
+        assert_eq!(pause.progress(), (true, vec![]));
+        Ok(())
+    }
+}

@@ -40,8 +40,7 @@ pub enum Activity {
 
 impl Activity {
     /// The `operation` labels of the histogram of host-side time.
-    pub const TIMED: [&str; 7] =
-        ["launch", "graph_launch", "memcpy", "memset", "alloc", "free", "sync"];
+    pub const TIMED: [&str; 6] = ["launch", "graph_launch", "memcpy", "alloc", "free", "sync"];
 
     /// An index into [`Self::TIMED`].
     #[inline]
@@ -50,10 +49,9 @@ impl Activity {
             Self::Launch(_) => 0,
             Self::GraphLaunch => 1,
             Self::Copy { .. } => 2,
-            Self::Memset => 3,
-            Self::Allocate(_) => 4,
-            Self::Free => 5,
-            Self::Wait => 6,
+            Self::Allocate(_) => 3,
+            Self::Free => 4,
+            Self::Wait => 5,
             _ => return None,
         })
     }

@@ -12,12 +12,11 @@ pub enum Loss {
     OperandsSpilled,
     SpanUnmatched,
     Malformed,
-    XidQueueFull,
     KernelLogOverrun,
 }
 
 impl Loss {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 11] = [
         Self::SpillMapFull,
         Self::ProcessMapFull,
         Self::ProcessTableFull,
@@ -28,7 +27,6 @@ impl Loss {
         Self::OperandsSpilled,
         Self::SpanUnmatched,
         Self::Malformed,
-        Self::XidQueueFull,
         Self::KernelLogOverrun,
     ];
 
@@ -44,7 +42,6 @@ impl Loss {
             Self::OperandsSpilled => "operands_spilled",
             Self::SpanUnmatched => "entry_not_seen",
             Self::Malformed => "malformed",
-            Self::XidQueueFull => "xid_queue_full",
             Self::KernelLogOverrun => "kernel_log_overrun",
         }
     }

@@ -100,16 +100,24 @@ fn slurm_job<'a>(path: &[&'a str]) -> Option<&'a str> {
 }
 
 /// The innermost service, or a scope that someone has named. A login session, a user's service
-/// manager and a scope with a made-up name are no workloads.
+/// manager and a unit with a made-up name are no workloads.
 fn unit<'a>(path: &[&'a str]) -> Option<&'a str> {
     let is_a_users = path.contains(&"user.slice");
+    // systemd-run writes a letter and then a number.
+    let is_made_up = |name: &str| {
+        let id = name.strip_prefix("run-").and_then(|rest| rest.split(['.', '-']).next()?.get(1..));
+        name.starts_with("session-") || id.is_some_and(|id| !id.is_empty() && is_hex(id, id.len()))
+    };
     let is_named = |name: &str| {
-        let is_made_up = ["session-", "run-"].iter().any(|prefix| name.starts_with(prefix));
         let has_id = name.split('-').any(|word| is_hex(word, 64));
-        !(is_a_users || is_made_up || has_id || name == "init" || name.ends_with("slurmstepd"))
+        !(is_a_users
+            || is_made_up(name)
+            || has_id
+            || name == "init"
+            || name.ends_with("slurmstepd"))
     };
     path.iter().copied().rfind(|part| {
-        (part.ends_with(".service") && !part.starts_with("user@"))
+        (part.ends_with(".service") && !part.starts_with("user@") && !is_made_up(part))
             || part.strip_suffix(".scope").is_some_and(is_named)
     })
 }

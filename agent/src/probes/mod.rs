@@ -4,7 +4,7 @@
 mod canary;
 mod discovery;
 mod drain;
-mod elf;
+pub mod elf;
 mod explain;
 mod ioctls;
 mod kernel_layout;
@@ -61,6 +61,10 @@ pub struct GpuWork {
 }
 
 impl GpuWork {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { exists: false.into(), begun: Bell::new()? })
+    }
+
     pub fn set(&self, exists: bool) {
         if !self.exists.swap(exists, Ordering::Relaxed) && exists {
             self.begun.ring();
@@ -88,7 +92,7 @@ impl Handle {
 
 pub fn start(options: Options, inbox: Inbox, gate: Gate) -> io::Result<Handle> {
     let stop = Arc::new(Bell::new()?);
-    let gpu_work = Arc::new(GpuWork { exists: false.into(), begun: Bell::new()? });
+    let gpu_work = Arc::new(GpuWork::new()?);
     let (alive, running) = sync_channel(0);
     let handle = Handle { stop: stop.clone(), gpu_work: gpu_work.clone(), running };
     std::thread::Builder::new().name("probes".into()).spawn(move || {

@@ -1,21 +1,27 @@
 //! The read-only HTTP server, and the control socket.
 
 pub mod control;
+mod pages;
 mod routes;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 
+use self::pages::Pages;
 use crate::pipeline::Inbox;
 
+/// With this many, the oldest makes way once it has had its chance.
 const MAX_CONNECTIONS: usize = 256;
+const CHANCE: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 16 * 1024;
 /// Also how long an idle connection stays open.
 const HEAD_LIMIT: Duration = Duration::from_secs(10);
@@ -23,32 +29,55 @@ const HEAD_LIMIT: Duration = Duration::from_secs(10);
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 const LAST_REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
+/// What a connection's requests need.
+struct Client {
+    inbox: Inbox,
+    pages: Pages,
+    hang_up: Arc<Notify>,
+}
+
 pub async fn serve(listener: TcpListener, inbox: Inbox) -> Infallible {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let pages = Pages::start(inbox.clone());
+    let mut open = VecDeque::<(Instant, Weak<Client>)>::new();
     loop {
-        let place = places.clone().acquire_owned().await;
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let inbox = inbox.clone();
-                tokio::spawn(async move {
-                    converse(stream, inbox).await;
-                    drop(place);
-                });
-            }
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
             Err(error) => {
                 log::debug!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(CHANCE / 10).await;
+                continue;
+            }
+        };
+        loop {
+            open.retain(|(_, client)| client.strong_count() > 0);
+            match open.front().filter(|_| open.len() >= MAX_CONNECTIONS) {
+                None => break,
+                Some((since, _)) if since.elapsed() < CHANCE => sleep(CHANCE / 100).await,
+                Some(_) => {
+                    let oldest = open.pop_front().and_then(|(_, client)| client.upgrade());
+                    oldest.inspect(|oldest| oldest.hang_up.notify_one());
+                }
             }
         }
+        let client = Arc::new(Client {
+            inbox: inbox.clone(),
+            pages: pages.clone(),
+            hang_up: Arc::default(),
+        });
+        open.push_back((Instant::now(), Arc::downgrade(&client)));
+        tokio::spawn(async move {
+            tokio::select! {
+                () = converse(stream, &client) => {}
+                () = client.hang_up.notified() => {}
+            }
+        });
     }
 }
 
-async fn converse(stream: TcpStream, inbox: Inbox) {
+async fn converse(stream: TcpStream, client: &Client) {
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| {
-        let inbox = inbox.clone();
-        async move { Ok::<_, Infallible>(routes::respond(request, &inbox).await) }
-    });
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(routes::respond(request, client).await) });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_LIMIT)
@@ -56,8 +85,8 @@ async fn converse(stream: TcpStream, inbox: Inbox) {
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);
     let mut connection = std::pin::pin!(connection);
-    if tokio::time::timeout(CONNECTION_LIFETIME, connection.as_mut()).await.is_err() {
+    if timeout(CONNECTION_LIFETIME, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();
-        let _ = tokio::time::timeout(LAST_REQUEST_LIMIT, connection).await;
+        let _ = timeout(LAST_REQUEST_LIMIT, connection).await;
     }
 }

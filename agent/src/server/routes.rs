@@ -1,24 +1,21 @@
 //! What each path answers.
 
-use std::io::Write as _;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY};
 use hyper::{Method, Request, StatusCode};
 
-use crate::engine::Snapshot;
+use super::Client;
+use super::pages::Form;
 use crate::export;
-use crate::pipeline::Inbox;
 
 type Response = hyper::Response<Full<Bytes>>;
 
 const INDEX: &str = "warpwatch serves /metrics, /healthz, /readyz and /api/v1/health";
 const STUCK: &str = "the engine is not making progress";
 
-pub async fn respond(request: Request<Incoming>, inbox: &Inbox) -> Response {
+pub async fn respond(request: Request<Incoming>, client: &Client) -> Response {
+    let inbox = &client.inbox;
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served");
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -35,11 +32,8 @@ pub async fn respond(request: Request<Incoming>, inbox: &Inbox) -> Response {
         "/metrics" => {
             let mut offers = request.headers().get_all(ACCEPT_ENCODING).iter();
             let gzip = offers.any(|offer| offer.to_str().is_ok_and(accepts_gzip));
-            let Some(snapshot) = inbox.snapshot().await else { return check(false, STUCK) };
-            match tokio::task::spawn_blocking(move || metrics(&snapshot, gzip)).await {
-                Ok(Ok(response)) => response,
-                _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot render the metrics"),
-            }
+            let page = client.pages.get(Form { gzip }, client.hang_up.clone()).await;
+            page.map_or_else(|| check(false, STUCK), |page| metrics(page, gzip))
         }
         "/api/v1/health" => match inbox.snapshot().await {
             Some(snapshot) => with_type("application/json", export::health_json(&snapshot)),
@@ -54,19 +48,13 @@ pub async fn respond(request: Request<Incoming>, inbox: &Inbox) -> Response {
     }
 }
 
-fn metrics(snapshot: &Snapshot, gzip: bool) -> anyhow::Result<Response> {
-    let mut body = export::prometheus_text(snapshot)?.into_bytes();
-    if gzip {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&body)?;
-        body = encoder.finish()?;
-    }
+fn metrics(body: Bytes, gzip: bool) -> Response {
     let mut response = with_type("text/plain; version=0.0.4; charset=utf-8", body);
     response.headers_mut().insert(VARY, HeaderValue::from_static("accept-encoding"));
     if gzip {
         response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     }
-    Ok(response)
+    response
 }
 
 fn accepts_gzip(offer: &str) -> bool {

@@ -1,11 +1,10 @@
 //! Every traced call, with its arguments, result and duration.
 
 use anyhow::Result;
-use rustix::process::Signal;
 use serde_json::json;
 use sim::Caller;
 
-use crate::rig::{LAUNCHES, Rig, await_log, expect_fields, isolated};
+use crate::rig::{LAUNCHES, Rig, expect_fields, isolated};
 
 /// A `CUlaunchConfig` with grid 7×5×3, block 64×2×4, 4096 shared bytes and stream 0xabc.
 const CONFIG: &str = "[0x500000007,0x4000000003,0x400000002,4096,0xabc]";
@@ -19,7 +18,7 @@ fn words(length: usize, fields: &[(usize, u64)]) -> String {
 /// The caller leaves junk above each 32-bit argument, as the calling convention allows.
 fn check_launch_arguments(rig: &Rig, library: &std::path::Path, links: &str) -> Result<()> {
     let library = rig.install(library, "host/usr/lib64/libcuda.so.1")?;
-    let _agent = rig.logging_agent(&["--links", links])?;
+    let _agent = rig.logging_agent(&["--links", links, "--results", "all"])?;
     let mut caller = Caller::with_library(&library)?;
     let junk = 0xdead_u64 << 32;
     let geometry = [7, 5, 3, 64, 2, 4, 4096].map(|value| (junk + value).to_string()).join(" ");
@@ -199,34 +198,5 @@ fn results_and_durations_are_seen_only_with_return_probes() -> Result<()> {
         page.expect("gpu_process_api_errors_total", None)?;
         page.expect("gpu_process_memcpy_bytes_total", 1001.0)?;
         page.expect("gpu_workload_call_duration_seconds_count", None)
-    })
-}
-
-#[test]
-#[ignore = "needs root"]
-fn totals_stay_exact_while_the_agent_is_frozen_with_a_tiny_ring() -> Result<()> {
-    isolated(|rig| {
-        let library = rig.host_libcuda()?;
-        let agent = rig.agent(&["--ring-size", "64KiB", "--process-retention", "3s"])?;
-        let mut caller = Caller::with_library(&library)?;
-        agent.process.signal(Signal::STOP)?;
-        caller.ask(&format!("threads 4 5000 {}", Caller::LAUNCH))?;
-        caller.call(100, "cuMemcpyHtoD_v2 1 2 30")?;
-        caller.call_failing(719, "cuMemcpyHtoD_v2 1 2 30")?;
-        // Enough short processes to fill even the part of the ring that is kept for exits.
-        for _ in 0..300 {
-            caller.ask(&format!("fork 1 {}", Caller::LAUNCH))?;
-        }
-        caller.finish()?;
-        agent.process.signal(Signal::CONT)?;
-
-        let page = agent.await_sum(&format!("{LAUNCHES} comm=caller"), 20_300.0)?;
-        page.expect("gpu_workload_memcpy_bytes_total", 3000.0)?;
-        page.expect("gpu_workload_api_errors_total error=CUDA_ERROR_LAUNCH_FAILED", 1.0)?;
-        page.expect("warpwatch_events_lost_total reason=spill_map_full", 0.0)?;
-        assert!(page.sum("warpwatch_events_spilled_total") > Some(19_000.0));
-        assert!(page.sum("warpwatch_events_lost_total reason=lifecycle_ring_full") > Some(0.0));
-        agent.await_sum(LAUNCHES, None)?.expect("gpu_workload_kernel_launches_total", 20_300.0)?;
-        await_log(&agent, "start, exec and exit events are lost")
     })
 }

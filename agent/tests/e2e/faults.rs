@@ -102,3 +102,14 @@ fn in_a_guest_the_real_kernel_log_is_followed() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_fault_is_counted_without_waiting_for_a_poll() -> Result<()> {
+    let rig = Rig::new()?;
+    let gpus = rig.gpus(GPUS)?;
+    gpus.allow_xids()?;
+    let agent = rig.agent(&["--device-interval", "1h"])?;
+    agent.await_sum(XIDS, 0.0)?;
+    gpus.raise_xid(1, 79)?;
+    agent.await_sum(&format!("{XIDS} uuid=GPU-b xid=79"), 1.0).map(drop)
+}

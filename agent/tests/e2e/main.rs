@@ -2,6 +2,7 @@
 //! plain `cargo test`; `cargo xtask test` provides both.
 #![expect(clippy::unwrap_used, reason = "a panic is a failed test")]
 
+mod adaptive;
 mod calls;
 mod compilation;
 mod custom;
@@ -9,12 +10,14 @@ mod devices;
 mod discovery;
 mod faults;
 mod gpus;
+mod guests;
 mod ioctls;
 mod kernels;
 mod memory;
 mod npus;
 mod nvidia;
 mod nvml;
+mod overload;
 mod pause;
 mod processes;
 mod prometheus;

@@ -171,8 +171,8 @@ fn copies_get_a_direction_a_size_and_a_bandwidth() -> Result<()> {
                 ("gpu_process_memcpy_bytes_total direction=host_to_host", 8.0),
                 ("gpu_process_memcpy_bytes_total direction=peer", 16.0),
                 ("gpu_process_memcpy_bytes_total direction=unknown", 32.0),
-                ("gpu_workload_memcpy_size_bytes_bucket le=64", 6.0),
-                ("gpu_workload_memcpy_size_bytes_bucket le=4096", 7.0),
+                ("gpu_workload_memcpy_size_bytes_bucket le=1024", 6.0),
+                ("gpu_workload_memcpy_size_bytes_bucket le=65536", 7.0),
                 ("gpu_process_sync_memcpy_bytes_total", 4000.0),
             ],
         )?;

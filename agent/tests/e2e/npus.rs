@@ -54,7 +54,7 @@ fn a_tool_that_hangs_floods_or_fails_is_named_and_harms_nothing() -> Result<()> 
     for (script, reason) in [
         (&*format!("sleep 600 & echo $! >> {}; wait", helper.display()), "stalled"),
         ("yes", "bad_output"),
-        ("exit 3", "tool_failed"),
+        (&format!("sleep 600 & echo $! >> {}; exit 3", helper.display()), "tool_failed"),
         ("echo '{}'", "bad_output"),
     ] {
         install_tool(&rig, &printing(REPORT))?;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
+pub use sim::uuid;
 use sim::{Agent, Caller, Gpus, Guest, Page};
 
 pub const WARPWATCH: &str = env!("CARGO_BIN_EXE_warpwatch");
@@ -48,7 +49,7 @@ pub fn in_guest(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
 }
 
 /// The command that runs only the current test.
-fn this_test() -> Result<[String; 5]> {
+pub fn this_test() -> Result<[String; 5]> {
     let (program, thread) = (std::env::current_exe()?, std::thread::current());
     let words = [
         program.to_str().unwrap(),
@@ -60,7 +61,7 @@ fn this_test() -> Result<[String; 5]> {
     Ok(words.map(str::to_owned))
 }
 
-fn expect_pass(output: &str) -> Result<()> {
+pub fn expect_pass(output: &str) -> Result<()> {
     // Its closing line would pass for that of the whole suite.
     let report = output.split("test result:").next().unwrap_or_default();
     ensure!(output.contains("test result: ok. 1 passed"), "{report}");
@@ -242,12 +243,6 @@ pub fn await_at_least(agent: &Agent, selector: &str, least: f64) -> Result<Page>
         ensure!(page.sum(selector) >= Some(least), "{}\n{selector} is under {least}", page.text);
         Ok(page)
     })
-}
-
-/// The simulated driver's UUID for a GPU.
-pub fn uuid(index: u8) -> String {
-    let bytes = |count| format!("{:x}", 0xa0 + index).repeat(count);
-    format!("GPU-{}", [4, 2, 2, 2, 6].map(bytes).join("-"))
 }
 
 pub fn await_log(agent: &Agent, words: &str) -> Result<()> {

@@ -174,3 +174,44 @@ fn sentinels_never_become_values() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn what_refuses_every_gpu_is_not_taken_for_dead_gpus() -> Result<()> {
+    let rig = Rig::new()?;
+    let gpus = rig.gpus("driver version=595.45.04")?;
+    let agent = rig.agent(FAST)?;
+    await_reason(&agent, "nvml", "no_devices")?;
+    for (gpu, reason, up) in [
+        ("handle=!4", "no_permission", None),
+        ("temperature=!18", "version_mismatch", None),
+        ("temperature=!999", "gpu_down", Some(0.0)),
+    ] {
+        gpus.set(&format!("gpu uuid=GPU-a {gpu}\ngpu uuid=GPU-b {gpu}"))?;
+        await_reason(&agent, "nvml", reason)?.expect("gpu_up", up)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gpu_that_needs_a_reset_keeps_its_readings_and_one_that_vanishes_stays_down() -> Result<()> {
+    let rig = Rig::new()?;
+    let gpus =
+        rig.gpus("gpu uuid=GPU-a temperature=70\ngpu uuid=GPU-b temperature=1 utilization=!16")?;
+    let agent = rig.agent(FAST)?;
+    await_sums(&agent, &[(TEMPERATURE, 71.0), ("gpu_up uuid=GPU-b", 0.0)])?;
+    gpus.set("gpu uuid=GPU-b temperature=2")?;
+    await_sums(&agent, &[(TEMPERATURE, 2.0), ("gpu_up uuid=GPU-a", 0.0)])?;
+    crate::rig::run(&mut rig.client(&["pause"]))?;
+    gpus.set("gpu uuid=GPU-b temperature=3")?;
+    crate::rig::run(&mut rig.client(&["resume"]))?;
+    agent.await_sum(TEMPERATURE, 3.0)?.expect("gpu_up uuid=GPU-a", None)
+}
+
+#[test]
+fn a_gpu_whose_calls_are_slow_but_return_has_readings() -> Result<()> {
+    let rig = Rig::new()?;
+    let _gpus = rig.gpus(
+        "gpu uuid=GPU-a temperature=70 fan=slow energy=slow clock.1=slow clock.2=slow reasons=slow",
+    )?;
+    await_sums(&rig.agent(FAST)?, &[(TEMPERATURE, 70.0), ("gpu_up", 1.0)]).map(drop)
+}

@@ -1,54 +1,16 @@
 //! Whose a process is. The cgroups are real, in a v1 hierarchy of the test's own or in a guest.
 
-use std::path::PathBuf;
-use std::process::Command;
-
 use anyhow::Result;
 use rustix::process::Signal;
-use sim::{Caller, Process};
+use sim::{Caller, Cgroups, Process};
 
 use crate::rig::{
-    FAST, LAUNCHES, ONE_GPU, Rig, await_reason, await_sums, bystander, in_guest, isolated, mount,
-    wrapped,
+    FAST, LAUNCHES, ONE_GPU, Rig, await_reason, await_sums, bystander, in_guest, isolated, wrapped,
 };
 
 const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
 const MEMORY: &str = "gpu_process_memory_used_bytes";
 const POD: &str = "0f0f0f0f-1111-2222-3333-444444444444";
-
-/// A hierarchy with no controllers, so it changes nothing for the processes in it.
-struct Cgroups(PathBuf);
-
-impl Cgroups {
-    fn mount(rig: &Rig, kind: &str, options: &str) -> Result<Self> {
-        std::fs::create_dir(rig.path("cgroups"))?;
-        mount(&[&"-t", &kind, &"-o", &options, &"none", &rig.path("cgroups")])?;
-        Ok(Self(rig.path("cgroups")))
-    }
-
-    fn named(rig: &Rig) -> Result<Self> {
-        let folder = rig.path("");
-        let name = folder.file_name().unwrap().to_str().unwrap();
-        Self::mount(rig, "cgroup", &format!("none,name=test{name}"))
-    }
-
-    fn put(&self, path: &str, process: Caller) -> Result<Caller> {
-        std::fs::create_dir_all(self.0.join(path))?;
-        std::fs::write(self.0.join(path).join("cgroup.procs"), process.pid().to_string())?;
-        Ok(process)
-    }
-}
-
-/// A hierarchy that still has cgroups would outlive its mount.
-impl Drop for Cgroups {
-    fn drop(&mut self) {
-        let remove = ["-mindepth", "1", "-type", "d", "-delete"];
-        let _ = Command::new("find").arg(&self.0).args(remove).status();
-        // Removed cgroups linger for a moment, and would keep it too.
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        let _ = Command::new("umount").arg(&self.0).status();
-    }
-}
 
 fn id(digit: char) -> String {
     digit.to_string().repeat(64)
@@ -58,7 +20,7 @@ fn id(digit: char) -> String {
 #[ignore = "needs root"]
 fn tenants_have_their_names_with_probes_off() -> Result<()> {
     isolated(|rig| {
-        let (cgroups, hash) = (Cgroups::named(rig)?, "ab".repeat(16));
+        let (cgroups, hash) = (Cgroups::of_our_own(rig.path("cgroups"))?, "ab".repeat(16));
         let [main, sidecar, fixed, docker, podman, nameless] =
             ['a', 'b', 'c', 'd', 'e', 'f'].map(id);
         for (file, contents) in [
@@ -127,20 +89,20 @@ fn check_brief_processes(rig: &Rig, cgroups: &Cgroups) -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn a_process_that_is_gone_before_the_agent_looks_is_charged_to_its_workload() -> Result<()> {
-    isolated(|rig| check_brief_processes(rig, &Cgroups::named(rig)?))
+    isolated(|rig| check_brief_processes(rig, &Cgroups::of_our_own(rig.path("cgroups"))?))
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn in_a_guest_with_cgroup_v2_a_brief_process_is_charged_too() -> Result<()> {
-    in_guest(|rig| check_brief_processes(rig, &Cgroups::mount(rig, "cgroup2", "rw")?))
+    in_guest(|rig| check_brief_processes(rig, &Cgroups::unified(rig.path("cgroups"))?))
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_name_that_is_written_late_is_picked_up_and_a_finished_pods_gauges_go() -> Result<()> {
     isolated(|rig| {
-        let (cgroups, container) = (Cgroups::named(rig)?, id('a'));
+        let (cgroups, container) = (Cgroups::of_our_own(rig.path("cgroups"))?, id('a'));
         let gpus = rig.gpus(ONE_GPU)?;
         let (agent, job) = rig.traced_caller(FAST)?;
         let mut job = cgroups.put(&format!("kubepods/pod{POD}/{container}"), job)?;

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
-use sim::{Agent, Caller};
+use sim::{Agent, Caller, Process};
 
-use super::{Bench, Figure};
+use super::{Bench, Figure, MIB};
 
 const EVENTS: u32 = 3_000_000;
 const KERNELS: u32 = 100;
 const IDLE_TIME: Duration = Duration::from_secs(10);
-const MIB: f64 = 1024.0 * 1024.0;
+const OTHER_TASKS: usize = 5000;
 
 fn cost_per_event(agent: &Agent, caller: &mut Caller, first_handle: u64) -> Result<f64> {
     caller.ask(&format!("cycle {KERNELS} 256"))?;
@@ -41,15 +41,28 @@ fn with_named_kernels(bench: &Bench) -> Result<f64> {
 
 pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
     let host_library = bench.copy_of_libcuda("host/usr/lib64")?;
+    let sleeper = |_| Process::spawn(std::process::Command::new("sleep").arg("600"));
+    let _others = (0..OTHER_TASKS).map(sleeper).collect::<Result<Vec<_>>>()?;
     let mut agent = bench.start_agent("defaults", &[], &[])?;
+    let share_of_a_core = |work: &mut dyn FnMut() -> Result<()>| {
+        let (began, before) = (Instant::now(), agent.process.cpu_time()?);
+        work()?;
+        anyhow::Ok(100.0 * (agent.process.cpu_time()? - before).div_duration_f64(began.elapsed()))
+    };
 
     let mut caller = Caller::with_library(&host_library)?;
     let per_event = cost_per_event(&agent, &mut caller, 0xf00)?;
+    let paced = format!("pace 10000 1000000 200 {}", Caller::LAUNCH);
+    let busy = share_of_a_core(&mut || caller.ask(&paced).map(drop))?;
+    caller.finish()?;
 
-    let before = agent.process.cpu_time()?;
-    std::thread::sleep(IDLE_TIME);
-    let idle = agent.process.cpu_time()? - before;
+    std::thread::sleep(IDLE_TIME / 2);
+    let idle = share_of_a_core(&mut || {
+        std::thread::sleep(IDLE_TIME);
+        Ok(())
+    })?;
     let memory = agent.process.anonymous_bytes()?;
+    let maps = agent.scrape()?.sum("warpwatch_probe_map_bytes").unwrap_or(f64::NAN);
 
     let (mut users, mut slowest_find) = (Vec::new(), Duration::ZERO);
     for (folder, attached) in [("container1", 2.0), ("container2", 3.0)] {
@@ -73,7 +86,9 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
             with_named_kernels(bench)?,
             100.0,
         ),
-        Figure::new("idle agent, % of a core", 100.0 * idle.div_duration_f64(IDLE_TIME), None),
+        Figure::new("at 200,000 launches a second, % of a core", busy, 2.0),
+        Figure::new("idle agent among 5,000 tasks, % of a core", idle, 0.1),
+        Figure::new("the probes' maps, MiB of kernel memory", maps / MIB, None),
         Figure::new("idle agent, anonymous memory, MiB", memory as f64 / MIB, 16.0),
         Figure::new("from dlopen of a new copy to attached, s", slowest_find.as_secs_f64(), 2.0),
         Figure::new(

@@ -186,6 +186,10 @@ fn climb(
                 );
                 let total_ns: f64 = rung.caller.ask(&command)?.parse()?;
                 *best_ns = best_ns.min(total_ns / f64::from(threads * CALLS));
+                // With every core busy, it would fall behind and spill, which is another path.
+                if let Tracer::Warpwatch(agent) = &rung.tracer {
+                    agent.text("/api/v1/health")?;
+                }
             }
         }
     }

@@ -14,6 +14,8 @@ use xshell::Shell;
 
 use crate::{build, system, tools};
 
+const MIB: f64 = 1024.0 * 1024.0;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Rounds of calls on each rung; the best counts
@@ -32,15 +34,14 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         system::install(sh, &["bpftrace"])?;
         let (libcuda, agent) = (tools::libcuda(sh, tools::LIBCUDA_595)?, build::release_agent(sh)?);
         let older = tools::libcuda(sh, tools::LIBCUDA_575)?;
-        // In a pid namespace, discovery meets only the benchmark's own processes.
-        let isolated = ["unshare", "--pid", "--mount-proc", "--fork", "--kill-child"];
         return system::rerun_as_root(
             sh,
-            &isolated,
+            system::ISOLATED,
             &["--files".as_ref(), agent.as_ref(), libcuda.as_ref(), older.as_ref()],
         );
     };
     let bench = Bench { agent, libcuda, older_libcuda, folder: tempfile::tempdir()? };
+    sim::allow_many_files();
     let kernel = rustix::system::uname();
     println!(
         "libcuda {}, with no GPU in use; Linux {}",
@@ -107,9 +108,14 @@ impl Bench<'_> {
 
     /// An agent that polls eight simulated GPUs, and takes the folder `host` for the host's root.
     fn start_agent(&self, name: &str, libraries: &[&Path], options: &[&str]) -> Result<Agent> {
-        let state: String =
-            (0..8).map(|index| format!("gpu uuid=GPU-{index} {}\n", Gpus::EVERY_FIGURE)).collect();
+        let state: String = (0..8)
+            .map(|index| format!("gpu uuid={} {}\n", sim::uuid(index), Gpus::EVERY_FIGURE))
+            .collect();
         let gpus = Gpus::new(self.folder.path().join("gpus"), &state)?;
+        // A pipe with a writer is silent until it has news, as /dev/kmsg is.
+        let log = self.folder.path().join("kernel.log");
+        let _ = rustix::fs::mkfifoat(rustix::fs::CWD, &log, rustix::fs::Mode::RWXU);
+        let writer = std::fs::File::options().read(true).write(true).open(log)?;
         let host = self.folder.path().join("host");
         std::fs::create_dir_all(&host)?;
         let mut command = Agent::command(self.agent, self.folder.path());
@@ -117,7 +123,7 @@ impl Bench<'_> {
         for library in libraries {
             command.arg("--libcuda").arg(library);
         }
-        command.env(Gpus::VARIABLE, gpus.folder()).env_remove("LD_LIBRARY_PATH");
+        command.stdin(writer).env(Gpus::VARIABLE, gpus.folder()).env_remove("LD_LIBRARY_PATH");
         Agent::start(&mut command, self.folder.path().join(format!("{name}.log")))
     }
 }

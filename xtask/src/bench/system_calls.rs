@@ -9,6 +9,8 @@ use super::{Bench, Figure};
 const CALLS: u32 = 100_000;
 /// Tracepoints are host-wide, so the modes cannot run side by side. They take turns instead.
 const TURNS: u32 = 8;
+/// Two runs with no agent differ by as much.
+const NOISE: f64 = 1.03;
 
 pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
     let mut bystander = Caller::with_library("libc.so.6".as_ref())?;
@@ -37,5 +39,8 @@ pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
             }
         }
     }
-    Ok(modes.into_iter().map(|(_, figure)| figure).collect())
+    let [alone, off, tracepoint] = modes.map(|(_, figure)| figure);
+    let change =
+        Figure::new("getppid with --ioctls off, against no agent", off.value / alone.value, NOISE);
+    Ok(vec![alone, off, change, tracepoint])
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _, OpenOptionsExt as _}
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use self::parse::Parser;
+pub use self::parse::Parser;
 use super::{Witness, Xid};
 use crate::config::Options;
 use crate::engine::{Input, Loss};

@@ -2,7 +2,7 @@
 
 mod accel;
 mod rebellions;
-mod rebellions_json;
+pub mod rebellions_json;
 
 pub use accel::Accel;
 pub use rebellions::Rebellions;

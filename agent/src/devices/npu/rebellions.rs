@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
 use super::{no_devices, rebellions_json};
 use crate::config::Options;
 use crate::devices::Device;
@@ -53,7 +55,7 @@ impl Rebellions {
             |error: std::io::Error| failed(format!("cannot run {}: {error}", tool.display()));
         let (output, theirs) = std::io::pipe().map_err(cannot)?;
         rustix::io::ioctl_fionbio(&output, true).map_err(|error| cannot(error.into()))?;
-        let mut child = (Command::new(tool).arg("--json").process_group(0))
+        let mut child = sys::tie_to_this_thread(Command::new(tool).arg("--json").process_group(0))
             .stdin(Stdio::null())
             .stdout(theirs)
             .stderr(Stdio::null())
@@ -74,7 +76,7 @@ impl Rebellions {
 fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8>), Status> {
     let (deadline, mut text) = (Instant::now() + TIME_LIMIT, Vec::new());
     loop {
-        let ended = child.try_wait().ok().flatten();
+        let ended = end_of(child);
         let room = MAX_OUTPUT_BYTES + 1 - text.len();
         let read = output.take(room as u64).read_to_end(&mut text);
         let is_open = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
@@ -89,6 +91,14 @@ fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8
     }
 }
 
+/// Kills what the tool has left behind, while its number still names its process group.
+fn end_of(child: &mut Child) -> Option<ExitStatus> {
+    let (pid, options) = (Pid::from_child(child), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+    waitid(WaitId::Pid(pid), options | WaitIdOptions::NOWAIT).ok()??;
+    let _ = kill_process_group(pid, Signal::KILL);
+    child.wait().ok()
+}
+
 fn stalled() -> Status {
     Status::failed("stalled", "rbln-smi did not finish within 3 s; the driver may be hung")
 }
@@ -101,9 +111,10 @@ impl Reader for Rebellions {
     fn read(&mut self, _: Scope) -> Result<Vec<Device>, Status> {
         self.killed.reap();
         let output = self.run(&self.find_tool()?)?;
-        rebellions_json::parse(&output).ok_or_else(|| {
+        let devices = rebellions_json::parse(&output).ok_or_else(|| {
             Status::failed("bad_output", "rbln-smi --json did not print an object with devices")
-        })
+        })?;
+        if devices.is_empty() { Err(no_devices("rbln-smi lists no NPU")) } else { Ok(devices) }
     }
 
     fn release(&mut self) -> bool {

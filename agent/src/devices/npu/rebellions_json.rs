@@ -49,14 +49,17 @@ fn device(report: &Value, entry: &Value, position: u32) -> Device {
     figures.memory(bytes(&memory["total"]), &[(Figure::MemoryUsed, bytes(&memory["used"]))]);
 
     let status = label(&entry["status"]);
-    let is_well = status.as_ref().is_none_or(|status| status.eq_ignore_ascii_case("normal"));
+    let is_well = match &status {
+        Some(status) => status.eq_ignore_ascii_case("normal"),
+        None => figures != Figures::default(),
+    };
     Device {
         identity: Identity {
             index,
             uuid: label(&entry["uuid"]),
             model: label(&entry["name"]),
             driver_version: label(&report["KMD_version"]),
-            pci_address: label(&entry["pci"]["bus_id"]).map(|address| address.to_lowercase()),
+            pci_address: label(&entry["pci"]["bus_id"]).map(|address| address.to_ascii_lowercase()),
             minor: None,
         },
         condition: if is_well { Condition::Up } else { Condition::Faulty },

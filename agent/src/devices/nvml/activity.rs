@@ -74,6 +74,7 @@ fn next_span<'nvml>(
     let sample = gpu_instance.map_or_else(|| handle.gpm_sample(), |id| handle.gpm_mig_sample(id));
     let mut span =
         Span { last_sample: sample.ok()?, ended: Instant::now(), figures: Figures::default() };
+    super::worker::note_return();
     let metrics = METRICS.map(|(_, metric)| metric);
     let results = before.and_then(|before| {
         gpm_metrics_get(handle.nvml(), &before.last_sample, &span.last_sample, &metrics).ok()

@@ -2,6 +2,8 @@
 
 use nvml_wrapper::error::NvmlError;
 
+use super::worker::note_return;
+use crate::devices::Condition;
 use crate::source::Status;
 use crate::text;
 
@@ -36,29 +38,47 @@ pub fn explain(error: &NvmlError) -> Status {
     }
 }
 
-/// What one GPU's calls in one poll say about the GPU itself.
+/// What some of one GPU's calls in one poll say about the GPU itself.
 #[derive(Default)]
 pub struct Calls {
-    lost: bool,
+    pub lost: bool,
+    needs_reset: bool,
     failed: bool,
     answered: bool,
+    /// An error that is about the library or the agent.
+    refusal: Option<Status>,
 }
 
 impl Calls {
     pub fn value<T>(&mut self, outcome: Outcome<T>) -> Option<T> {
         use NvmlError as E;
+        note_return();
         match &outcome {
             Ok(_) => self.answered = true,
-            Err(E::GpuLost | E::ResetRequired) => self.lost = true,
-            Err(E::NotSupported | E::NoPermission | E::NotFound | E::InvalidArg) => {}
+            Err(E::GpuLost) => self.lost = true,
+            Err(E::ResetRequired) => self.needs_reset = true,
+            Err(error @ (E::NoPermission | E::DriverNotLoaded | E::LibRmVersionMismatch)) => {
+                self.refusal = Some(explain(error));
+            }
+            Err(E::NotSupported | E::NotFound | E::InvalidArg) => {}
             Err(error) if is_missing(error) => {}
             Err(_) => self.failed = true,
         }
         outcome.ok()
     }
 
-    pub fn show_gpu_down(&self) -> bool {
-        self.lost || (self.failed && !self.answered)
+    pub fn refusal(&self) -> Option<Status> {
+        self.refusal.clone().filter(|_| !self.answered && !self.lost)
+    }
+
+    pub fn condition(&self) -> Condition {
+        if self.lost || (!self.answered && (self.failed || self.refusal.is_some())) {
+            Condition::Lost
+        } else if self.needs_reset {
+            Condition::Faulty
+        } else {
+            Condition::Up
+        }
     }
 }
 
@@ -75,5 +95,6 @@ pub fn or_if_missing<T>(outcome: Outcome<T>, other: impl FnOnce() -> Outcome<T>)
 }
 
 pub fn as_label(text: Outcome<String>) -> Option<String> {
+    note_return();
     text.ok().filter(|text| !text.is_empty()).map(|text| text::label(text.as_bytes()))
 }

@@ -7,23 +7,33 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt as _;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::poller::{Answer, POLLER_COMMAND, Question};
+use super::poller::{Answer, Message, POLLER_COMMAND, Question};
+use crate::engine::Input;
+use crate::pipeline::Inbox;
 
-const MAX_ANSWER_BYTES: usize = 16 << 20;
+const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 
 pub struct Poller {
     process: Child,
-    socket: BufReader<UnixStream>,
-    partial_answer: Vec<u8>,
+    socket: UnixStream,
+    answers: Receiver<Answer>,
+    xids_to: Arc<OnceLock<Inbox>>,
     owes_answer: bool,
 }
 
 impl Poller {
     /// The child is killed when the thread that calls this ends.
     pub fn spawn(library: &Path) -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
+        let (socket, theirs) = UnixStream::pair()?;
+        let (answered, answers) = sync_channel(1);
+        let xids_to = Arc::new(OnceLock::new());
+        let (messages, inbox) = (socket.try_clone()?, xids_to.clone());
+        let listener = std::thread::Builder::new().name("nvml-messages".into());
+        listener.spawn(move || listen(&messages, &answered, &inbox))?;
         // This path still works after an upgrade has replaced the file.
         let process = Command::new("/proc/self/exe")
             .arg0("warpwatch")
@@ -34,12 +44,13 @@ impl Poller {
             // Ctrl-C is for the agent, which then takes the child with it.
             .process_group(0)
             .spawn()?;
-        Ok(Self {
-            process,
-            socket: BufReader::new(ours),
-            partial_answer: Vec::new(),
-            owes_answer: false,
-        })
+        Ok(Self { process, socket, answers, xids_to, owes_answer: false })
+    }
+
+    /// Only one poller's may count at a time.
+    pub fn pass_on_xids(self, inbox: &Inbox) -> Self {
+        self.xids_to.get_or_init(|| inbox.clone());
+        self
     }
 
     /// Returns whether it asked.
@@ -47,36 +58,52 @@ impl Poller {
         if std::mem::replace(&mut self.owes_answer, true) {
             return Ok(false);
         }
-        self.socket.get_mut().write_all((serde_json::to_string(&question)? + "\n").as_bytes())?;
+        self.socket.write_all((serde_json::to_string(&question)? + "\n").as_bytes())?;
         Ok(true)
     }
 
     /// `None` if the answer has not come within the limit; it may still come later.
     pub fn answer(&mut self, limit: Duration) -> io::Result<Option<Answer>> {
-        self.socket.get_ref().set_read_timeout(Some(limit))?;
-        loop {
-            let room = MAX_ANSWER_BYTES.saturating_sub(self.partial_answer.len()) as u64;
-            match (&mut self.socket).take(room).read_until(b'\n', &mut self.partial_answer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
-                Err(error) => return Err(error),
-                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Ok(_) => {}
-            }
-            let line = std::mem::take(&mut self.partial_answer);
-            if line != b"\n" {
+        match self.answers.recv_timeout(limit) {
+            Ok(answer) => {
                 self.owes_answer = false;
-                return Ok(Some(serde_json::from_slice(&line)?));
+                Ok(Some(answer))
             }
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => Err(ErrorKind::UnexpectedEof.into()),
         }
     }
 
     /// Gives it time to shut NVML down and exit.
     pub fn let_finish(&mut self, limit: Duration) {
-        let _ = self.socket.get_ref().shutdown(Shutdown::Write);
+        let _ = self.socket.shutdown(Shutdown::Write);
         while matches!(self.answer(limit), Ok(Some(_))) {}
     }
 
     pub fn into_process(self) -> Child {
+        // What it has written is still read, and then the listener ends even if it is stuck.
+        let _ = self.socket.shutdown(Shutdown::Both);
         self.process
+    }
+}
+
+fn listen(
+    socket: &UnixStream,
+    answered: &SyncSender<Answer>,
+    xids_to: &OnceLock<Inbox>,
+) -> io::Result<()> {
+    let mut socket = BufReader::new(socket);
+    loop {
+        let mut line = Vec::new();
+        (&mut socket).take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line)?;
+        match serde_json::from_slice(&line)? {
+            Message::Started => {}
+            Message::Answer(answer) => drop(answered.try_send(answer)),
+            Message::Xid(xid) => {
+                if let Some(inbox) = xids_to.get() {
+                    inbox.send(Input::Xids(vec![xid]));
+                }
+            }
+        }
     }
 }

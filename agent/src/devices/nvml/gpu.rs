@@ -7,12 +7,16 @@ use super::calls::{Calls, as_label};
 use super::links::NvLinks;
 use super::residents::{self, Sampler};
 use super::xids::Watch;
-use super::{links, mig, sensors};
+use super::{links, mig, sensors, worker};
 use crate::devices::supervisor::Scope;
 use crate::devices::{Condition, Device, Figure, Identity};
+use crate::source::Status;
 
 /// From this driver on, NVML gives pids in its caller's pid namespace.
 const FIRST_TRANSLATING_DRIVER: [u32; 2] = [535, 113];
+
+/// With what NVML refused the GPU for, if that is no fault of the GPU's.
+pub type Reading = (Device, Option<Status>);
 
 pub struct Gpu<'a, 'nvml> {
     nvml: &'a Nvml,
@@ -36,25 +40,27 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
         Self { nvml, watch, identity, is_watched: false, memory: Memory::default() }
     }
 
-    /// `publish` gets the GPU's identity ahead of the calls that may hang.
-    pub fn read(&mut self, scope: Scope, publish: impl Fn(&Identity)) -> Device {
-        let handle = self.nvml.device_by_index(self.identity.index).ok();
-        let uuid = handle.as_ref().and_then(|handle| as_label(handle.uuid()));
-        let Some(handle) = handle.filter(|_| uuid.is_some()) else { return self.lost() };
+    pub fn read(&mut self, scope: Scope) -> Reading {
+        let found = self.nvml.device_by_index(self.identity.index);
+        let calls = &mut Calls::default();
+        let found =
+            calls.value(found.and_then(|handle| Ok((as_label(Ok(handle.uuid()?)), handle))));
+        let Some((uuid, handle)) = found else { return self.lost(calls) };
         if uuid != self.identity.uuid {
             self.identity = self.identify(&handle, uuid);
-            publish(&self.identity);
+            worker::note_identity(&self.identity);
             self.is_watched = self.watch.add(&handle, &self.identity);
             self.memory = Memory::default();
         }
 
-        let calls = &mut Calls::default();
+        // Lists and modes come from the driver's own books, so only the sensors speak for the GPU.
+        let (calls, lists) = (&mut Calls::default(), &mut Calls::default());
         let mut gpu = Device::silent(self.identity.clone(), Condition::Up);
-        let is_split = calls.value(handle.mig_mode()).map(|mode| mode.current == 1);
+        let is_split = lists.value(handle.mig_mode()).map(|mode| mode.current == 1);
         let parts = if is_split == Some(true) { mig::find(&handle) } else { Vec::new() };
         let (handles, instances): (Vec<_>, _) = parts.into_iter().unzip();
         gpu.instances = instances;
-        gpu.processes = residents::list(&handle, &handles, &mut gpu.instances, calls);
+        gpu.processes = residents::list(&handle, &handles, &mut gpu.instances, lists);
         let is_translated = translates_pids(self.identity.driver_version.as_deref());
         gpu.processes
             .iter_mut()
@@ -75,16 +81,16 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
             self.memory.activity.read(&handle, is_split == Some(true), &mut gpu);
             links::pcie(&handle, &mut gpu.figures, calls);
         }
-        if calls.show_gpu_down() {
-            self.lost()
-        } else {
-            Device { is_watched: self.is_watched, ..gpu }
+        match calls.condition() {
+            Condition::Lost => self.lost(calls),
+            _ if lists.lost => self.lost(lists),
+            condition => (Device { condition, is_watched: self.is_watched, ..gpu }, None),
         }
     }
 
-    fn lost(&self) -> Device {
+    fn lost(&self, calls: &Calls) -> Reading {
         let lost = Device::silent(self.identity.clone(), Condition::Lost);
-        Device { is_watched: self.is_watched, ..lost }
+        (Device { is_watched: self.is_watched, ..lost }, calls.refusal())
     }
 
     fn identify(&self, handle: &Handle, uuid: Option<String>) -> Identity {

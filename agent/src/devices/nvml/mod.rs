@@ -11,6 +11,7 @@ mod poller;
 mod raw;
 mod residents;
 mod sensors;
+mod worker;
 mod xids;
 
 use std::io;
@@ -20,12 +21,11 @@ use std::time::{Duration, Instant};
 pub use poller::{POLLER_COMMAND, serve_as_poller};
 
 use self::child::Poller;
-use self::poller::{Answer, Question};
+use self::poller::Question;
 use super::graveyard::Graveyard;
 use super::supervisor::{Reader, Scope, patience};
 use super::{Condition, Device, Identity};
 use crate::config::Options;
-use crate::engine::{Input, Loss};
 use crate::host;
 use crate::pipeline::Inbox;
 use crate::source::Status;
@@ -47,8 +47,10 @@ pub struct Nvml {
     /// Tries a GPU that does not answer the poller, which goes on serving the others meanwhile.
     successor: Option<Poller>,
     killed: Graveyard,
-    /// By index. They outlive the poller, which cannot name a GPU that it never reached.
+    /// They outlive the poller, which cannot name a GPU that it never reached.
     identities: Vec<Identity>,
+    /// After a pause, a GPU that has gone was meant to.
+    was_paused: bool,
     troubled_since: Option<Instant>,
     grace: Duration,
 }
@@ -64,6 +66,7 @@ impl Nvml {
             successor: None,
             killed: Graveyard::default(),
             identities: Vec::new(),
+            was_paused: false,
             troubled_since: None,
             grace: FIRST_GRACE,
         }
@@ -79,14 +82,14 @@ impl Nvml {
         let poller = match &mut self.poller {
             Some(poller) => poller,
             None if self.killed.is_full() => return Ok(None),
-            None => self.poller.insert(Poller::spawn(&self.find_library()?).map_err(broken)?),
+            None => self.poller.insert(
+                Poller::spawn(&self.find_library()?).map_err(broken)?.pass_on_xids(&self.inbox),
+            ),
         };
         loop {
             let is_fresh = poller.ask_unless_asked(question).map_err(broken)?;
             let answer = poller.answer(question.patience + MARGIN).map_err(broken)?;
-            let Some(Answer { gpus, xids, xids_dropped }) = answer else { return Ok(None) };
-            self.inbox.send(Input::Xids(xids));
-            self.inbox.send(Input::Lost(Loss::XidQueueFull, xids_dropped));
+            let Some(gpus) = answer else { return Ok(None) };
             // The answer to an earlier question may be of any age.
             if is_fresh || gpus.is_err() {
                 return gpus.map(Some);
@@ -111,8 +114,8 @@ impl Nvml {
 
     /// A new process loads the library anew, which heals a replaced or reloaded driver.
     fn renew_if_needed(&mut self, gpus: &[Device]) {
-        let count = |wanted| gpus.iter().filter(|gpu| gpu.condition == wanted).count();
-        let (up, lost) = (count(Condition::Up), count(Condition::Lost));
+        let lost = gpus.iter().filter(|gpu| gpu.condition == Condition::Lost).count();
+        let up = count_answering(gpus);
         if up == gpus.len() {
             (self.troubled_since, self.grace) = (None, FIRST_GRACE);
         } else if lost == gpus.len() || (up == 0 && self.is_out_of_grace()) {
@@ -124,11 +127,9 @@ impl Nvml {
         let Some(mut successor) = self.successor.take() else { return };
         match successor.answer(Duration::from_millis(1)) {
             Ok(None) => self.successor = Some(successor),
-            Ok(Some(Answer { gpus: Ok(theirs), .. }))
-                if theirs.iter().filter(|gpu| gpu.condition == Condition::Up).count() > up =>
-            {
+            Ok(Some(Ok(theirs))) if count_answering(&theirs) > up => {
                 self.kill_pollers();
-                self.poller = Some(successor);
+                self.poller = Some(successor.pass_on_xids(&self.inbox));
             }
             _ => self.killed.kill(successor.into_process()),
         }
@@ -148,7 +149,7 @@ impl Nvml {
         }
     }
 
-    fn remember_identities(&mut self, gpus: &mut [Device]) {
+    fn remember_identities(&mut self, gpus: &mut Vec<Device>) {
         // With another count, indexes have moved.
         if gpus.len() == self.identities.len() {
             let uuids: Vec<_> = gpus.iter().map(|gpu| gpu.identity.uuid.clone()).collect();
@@ -157,6 +158,19 @@ impl Nvml {
                     gpu.identity = known.clone();
                 }
             }
+        }
+        if !std::mem::take(&mut self.was_paused) {
+            let is_missing = |known: &&Identity| {
+                known.uuid.is_some() && gpus.iter().all(|gpu| gpu.identity.uuid != known.uuid)
+            };
+            let missing = self
+                .identities
+                .iter()
+                .filter(is_missing)
+                .take(self.identities.len().saturating_sub(gpus.len()));
+            let missing: Vec<_> =
+                missing.map(|known| Device::silent(known.clone(), Condition::Lost)).collect();
+            gpus.extend(missing);
         }
         self.identities = gpus.iter().map(|gpu| gpu.identity.clone()).collect();
     }
@@ -186,6 +200,11 @@ impl Reader for Nvml {
         match self.ask(self.question(scope)) {
             Ok(Some(mut gpus)) => {
                 self.remember_identities(&mut gpus);
+                if gpus.is_empty() {
+                    // NVML may count them only when it starts.
+                    self.kill_pollers();
+                    return Err(Status::failed("no_devices", "NVML finds no GPU; waiting for one"));
+                }
                 if scope == Scope::Everything {
                     self.renew_if_needed(&gpus);
                 }
@@ -212,10 +231,14 @@ impl Reader for Nvml {
             poller.let_finish(MARGIN);
         }
         self.kill_pollers();
-        self.identities.clear();
+        self.was_paused = true;
         (self.troubled_since, self.grace) = (None, FIRST_GRACE);
         self.killed.is_empty()
     }
+}
+
+fn count_answering(gpus: &[Device]) -> usize {
+    gpus.iter().filter(|gpu| !matches!(gpu.condition, Condition::Lost | Condition::Stalled)).count()
 }
 
 fn broken(error: io::Error) -> Status {

@@ -6,6 +6,7 @@ use nvml_wrapper::{Device, EventSet, Nvml};
 use nvml_wrapper_sys::bindings as c;
 
 use super::calls::{Outcome, or_if_missing};
+use super::worker::note_return;
 
 const MAX_PROCESSES: u32 = 8192;
 const MAX_PID: u32 = 1 << 22;
@@ -16,7 +17,9 @@ macro_rules! call {
         nvml_sym($device.nvml().lib().$function.as_ref()).and_then(|function| {
             // SAFETY: the bindings give the signature, the handle is NVML's own, and each pointer
             // is to a live value of its type or to as many as the count beside it says.
-            nvml_try(unsafe { function($device.handle() $(, $argument)*) })
+            let code = unsafe { function($device.handle() $(, $argument)*) };
+            note_return();
+            nvml_try(code)
         })
     };
 }

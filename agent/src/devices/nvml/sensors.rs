@@ -13,6 +13,9 @@ use crate::devices::{Figure as F, Figures};
 /// NVML documents that a fan can run above 100%.
 const MAX_FAN_RATIO: f64 = 2.0;
 
+/// Some drivers have another field under this number, but not those that lack the older call.
+const THERMAL_TIME: u32 = 269;
+
 /// Idleness, application clocks and display clocks lower the clock too, but are not throttling.
 const THROTTLE_REASONS: [(F, u32); 6] = [
     (F::PowerCapped, c::nvmlClocksEventReasonSwPowerCap),
@@ -78,7 +81,11 @@ fn clocks(device: &Device, figures: &mut Figures, calls: &mut Calls) {
         (F::PowerCappedTime, field_id::NVML_FI_DEV_PERF_POLICY_POWER, PerformancePolicy::Power),
         (F::ThermalTime, field_id::NVML_FI_DEV_PERF_POLICY_THERMAL, PerformancePolicy::Thermal),
     ] {
-        let older = || device.violation_status(policy).ok().map(|time| time.violation_time);
+        let older = || {
+            let time = device.violation_status(policy).map(|time| Some(time.violation_time));
+            let newest = || Ok(field(device, THERMAL_TIME).filter(|_| figure == F::ThermalTime));
+            or_if_missing(time, newest).ok().flatten()
+        };
         figures.total(figure, field(device, id).or_else(older), 1e-9);
     }
 }

@@ -1,4 +1,4 @@
-//! Waits for NVML's Xid events, and keeps them until the next poll.
+//! Waits for NVML's Xid events.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,46 +15,35 @@ use crate::sys;
 
 /// Also how long shutting NVML down may have to wait.
 const WAIT: Duration = Duration::from_millis(400);
-const MAX_WAITING: usize = 1024;
-
-#[derive(Default)]
-struct Notes {
-    /// Taken beforehand, since a GPU that has fallen off the bus no longer tells its name.
-    gpus: HashMap<usize, Identity>,
-    waiting: Vec<Xid>,
-    dropped: u64,
-}
+/// NVML's own code for an Xid that it does not know.
+const UNKNOWN_XID: u32 = 999;
 
 pub struct Watch<'nvml> {
     events: Option<XidEvents<'nvml>>,
-    notes: Mutex<Notes>,
+    /// Taken beforehand, since a GPU that has fallen off the bus no longer tells its name.
+    gpus: Mutex<HashMap<usize, Identity>>,
 }
 
 impl<'nvml> Watch<'nvml> {
     pub fn new(nvml: &'nvml Nvml) -> Self {
-        Self { events: XidEvents::new(nvml).ok(), notes: Mutex::default() }
+        Self { events: XidEvents::new(nvml).ok(), gpus: Mutex::default() }
     }
 
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn gpus(&self) -> MutexGuard<'_, HashMap<usize, Identity>> {
+        self.gpus.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns whether the GPU's Xids will be reported.
     pub fn add(&self, device: &Device, identity: &Identity) -> bool {
         let number = self.events.as_ref().and_then(|events| events.add(device).ok());
-        number.map(|number| self.notes().gpus.insert(number, identity.clone())).is_some()
-    }
-
-    /// The Xids since the last call, and how many more had no room.
-    pub fn take(&self) -> (Vec<Xid>, u64) {
-        let mut notes = self.notes();
-        (std::mem::take(&mut notes.waiting), std::mem::take(&mut notes.dropped))
+        number.map(|number| self.gpus().insert(number, identity.clone())).is_some()
     }
 
     /// Watches until the result is dropped.
     pub fn start<'scope>(
         &'scope self,
         threads: &'scope Scope<'scope, '_>,
+        report: impl Fn(Xid) + Send + 'scope,
     ) -> io::Result<SyncSender<()>> {
         let (watching, stop) = sync_channel(0);
         let Some(events) = &self.events else { return Ok(watching) };
@@ -62,29 +51,20 @@ impl<'nvml> Watch<'nvml> {
             let mut rest = WAIT / 8;
             while stop.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
-                let has_gpus = !self.notes().gpus.is_empty();
-                rest = match has_gpus.then(|| events.wait(WAIT.as_millis() as u32)) {
-                    Some(Ok((gpu, code))) => {
-                        self.note(gpu, code);
-                        Duration::ZERO
-                    }
+                let has_gpus = !self.gpus().is_empty();
+                let Some(Ok((gpu, code))) = has_gpus.then(|| events.wait(WAIT.as_millis() as u32))
+                else {
                     // A wait that fails at once must not make this spin.
-                    _ => WAIT.saturating_sub(began.elapsed()),
+                    rest = WAIT.saturating_sub(began.elapsed());
+                    continue;
                 };
+                let Identity { uuid, pci_address, .. } =
+                    self.gpus().get(&gpu).cloned().unwrap_or_default();
+                let (code, at) = (code.try_into().unwrap_or(UNKNOWN_XID), sys::monotonic_now());
+                report(Xid { code, uuid, pci_address, at, witness: Witness::Nvml });
+                rest = Duration::ZERO;
             }
         })?;
         Ok(watching)
-    }
-
-    fn note(&self, gpu: usize, code: u64) {
-        let mut notes = self.notes();
-        let Identity { uuid, pci_address, .. } = notes.gpus.get(&gpu).cloned().unwrap_or_default();
-        match u32::try_from(code) {
-            Ok(code) if notes.waiting.len() < MAX_WAITING => {
-                let at = sys::monotonic_now();
-                notes.waiting.push(Xid { code, uuid, pci_address, at, witness: Witness::Nvml });
-            }
-            _ => notes.dropped += 1,
-        }
     }
 }

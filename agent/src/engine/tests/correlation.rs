@@ -6,7 +6,7 @@ use crate::engine::Request;
 use crate::host::Lookup;
 use crate::source::Status;
 
-fn in_kernel(id: ProcessId, name: &str) -> maps::Process {
+pub fn in_kernel(id: ProcessId, name: &str) -> maps::Process {
     maps::Process {
         start_ns: id.start_ns,
         pid: id.pid,

@@ -75,14 +75,14 @@ fn a_kernel_cannot_take_the_name_of_a_bucket() -> Result<()> {
 #[test]
 fn launches_that_are_added_up_keep_their_own_durations_and_threads() -> Result<()> {
     let mut replay = Replay::new();
-    for (duration_ns, blocks) in [(5_000, 1), (5_001, 2), (10_000, 3), (900_000, 4), (100, 5)] {
+    for (duration_ns, blocks) in [(10_000, 1), (10_001, 2), (100_000, 3), (900_000, 4), (100, 5)] {
         let mut call = Call { duration_ns, ..replay.success(JOB, "cuLaunchKernel", 0, &[1]) };
         call.flags |= Call::GEOMETRY;
         (call.launch_mut().grid, call.launch_mut().block) = ([blocks, 1, 1], [10, 1, 1]);
         replay.engine.observe(Event::Call(&call));
     }
     let page = replay.page();
-    for (bound, count) in [("0.000005", 2.0), ("0.00001", 4.0), ("0.0001", 4.0), ("0.001", 5.0)] {
+    for (bound, count) in [("0.00001", 2.0), ("0.0001", 4.0), ("0.001", 5.0)] {
         page.expect(&format!("gpu_workload_call_duration_seconds_bucket le={bound}"), count)?;
     }
     page.expect("gpu_kernel_threads_total", 150.0)

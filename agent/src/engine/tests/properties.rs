@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 
+use agent_common::maps::{SpillKey, SpillTotals};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
+use super::correlation::in_kernel;
 use super::*;
+use crate::cuda::Operation;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -13,6 +15,13 @@ enum Step {
     Exit(ProcessId),
     Launch(ProcessId, u32),
     Poll(Vec<(ProcessId, &'static str)>),
+    Spill(ProcessId, u32),
+    Fork(ProcessId, ProcessId),
+    Census(Vec<ProcessId>),
+    /// Any call of the table, with small operands that meet again.
+    Other(ProcessId, prop::sample::Index, [u8; 4]),
+    EndedIn(ProcessId, &'static str),
+    Pause,
     Pass(u64),
 }
 
@@ -26,12 +35,18 @@ fn step() -> impl Strategy<Value = Step> {
         1 => id().prop_map(Step::Exit),
         4 => (id(), 1..5u32).prop_map(|(id, times)| Step::Launch(id, times)),
         1 => prop::collection::vec((id(), word()), 0..3).prop_map(Step::Poll),
+        1 => (id(), 1..900u32).prop_map(|(id, times)| Step::Spill(id, times)),
+        1 => (id(), id()).prop_map(|(parent, child)| Step::Fork(parent, child)),
+        1 => prop::collection::vec(id(), 0..4).prop_map(Step::Census),
+        6 => (id(), any::<prop::sample::Index>(), prop::array::uniform4(0..3u8)).prop_map(|(id, row, operands)| Step::Other(id, row, operands)),
+        1 => (id(), word()).prop_map(|(id, container)| Step::EndedIn(id, container)),
+        1 => Just(Step::Pause),
         1 => (0..1400u64).prop_map(Step::Pass),
     ]
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 128, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 128, ..crate::seeded() })]
 
     /// A run is shorter than the retention time, so no series may go either.
     #[test]
@@ -49,9 +64,25 @@ proptest! {
                     launched += times;
                 }
                 Step::Poll(residents) => replay.poll(&residents),
+                Step::Spill(id, times) => {
+                    let key = SpillKey { process: in_kernel(id, "a"), api: Api::index_of("cuLaunchKernel"), ..SpillKey::default() };
+                    replay.engine.apply(Input::Spill(key, SpillTotals { calls: times.into(), ..SpillTotals::default() }));
+                    launched += times;
+                }
+                Step::Fork(parent, child) => replay.engine.observe(Event::Fork(&Lifecycle { origin: origin(child), parent: origin(parent), ..Lifecycle::default() })),
+                Step::Census(live) => replay.engine.apply(Input::Census(live.iter().map(|id| in_kernel(*id, "b")).collect())),
+                Step::Other(id, row, [context, operands @ ..]) => {
+                    let rows: Vec<_> = (0..).map_while(Api::get).filter(|api| api.operation != Operation::Launch).collect();
+                    replay.succeed(id, row.get(&rows).symbol, context.into(), &operands.map(u64::from));
+                }
+                Step::EndedIn(id, container) => {
+                    replay.engine.observe(Event::Cgroups(&Lifecycle { origin: origin(id), ..Lifecycle::default() }, b""));
+                    replay.engine.apply(Input::Workload(id, info(id, Some(container)).workload));
+                }
+                Step::Pause => replay.engine.apply(Input::ProbesGone),
                 Step::Pass(milliseconds) => replay.pass(Duration::from_millis(milliseconds)),
             }
-            let counters = replay.page_now().samples.into_iter().filter(|sample| sample.name.ends_with("_total"));
+            let counters = replay.page_now().samples.into_iter().filter(|sample| ["_total", "_count", "_bucket", "_sum"].iter().any(|end| sample.name.ends_with(end)));
             let now: BTreeMap<_, _> = counters.map(|sample| ((sample.name, sample.labels), sample.value)).collect();
             for (series, value) in &before {
                 prop_assert!(now.get(series) >= Some(value), "{series:?} fell");
@@ -60,6 +91,7 @@ proptest! {
         }
         let page = replay.page();
         prop_assert_eq!(page.sum(LAUNCHES).unwrap_or(0.0), f64::from(launched));
+        prop_assert_eq!(page.sum("gpu_kernel_launches_total").unwrap_or(0.0), f64::from(launched));
         prop_assert_eq!(page.sum(WORKLOAD_LAUNCHES).unwrap_or(0.0), f64::from(launched));
     }
 }

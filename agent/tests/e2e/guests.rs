@@ -1,0 +1,82 @@
+//! Other kernels, in QEMU. `cargo xtask test --guests` runs these.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use sim::{Guest, Outside};
+
+use crate::rig::{ONE_GPU, Rig, WARPWATCH, await_reason, expect_pass, run, this_test};
+
+/// busybox's own versions of these lack options that the tests use.
+const TOOLS: [&str; 5] = ["mount", "objcopy", "setpriv", "umount", "unshare"];
+
+fn boot(version: &str, command: &str) -> Result<String> {
+    let rig = Rig::new()?;
+    let guest = Guest::new(rig.path("guest"))?.with_kernel(version)?;
+    guest.add(&std::env::current_exe()?)?;
+    guest.add_as(&Outside::ReleaseAgent.path(), Path::new(WARPWATCH))?;
+    sim::files().iter().try_for_each(|file| guest.add(file))?;
+    TOOLS.iter().try_for_each(|tool| guest.add(&Path::new("/usr/bin").join(tool)))?;
+    // Most tests expect every result, which without session probes has to be asked for.
+    guest.run(&format!(
+        "insmod /overlay.ko*; export PATH=/usr/bin:/bin WARPWATCH_RESULTS=all
+         uname -r; {command}"
+    ))
+}
+
+/// Those that need nothing else.
+fn privileged_tests() -> Result<Vec<String>> {
+    let harness = || std::env::current_exe().map(Command::new);
+    let listed = run(harness()?.args(["--list", "--ignored"]))?;
+    let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
+    let reasons = run(harness()?.arg("--exact").args(names))?;
+    let name = |line: &str| {
+        Some(line.strip_prefix("test ")?.strip_suffix(" ... ignored, needs root")?.to_owned())
+    };
+    Ok(reasons.lines().filter_map(name).collect())
+}
+
+fn pass_the_privileged_suite(version: &str) -> Result<()> {
+    let (tests, harness) = (privileged_tests()?, std::env::current_exe()?);
+    let command = format!(
+        "{} --ignored --exact --color=never --test-threads=2 {}",
+        harness.display(),
+        tests.join(" ")
+    );
+    let console = boot(version, &command)?;
+    let passed = format!("test result: ok. {} passed", tests.len());
+    ensure!(
+        tests.len() > 50 && console.contains(&passed),
+        "{}",
+        console.replace("test result", "result")
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs QEMU and Debian's kernels"]
+fn the_privileged_suite_passes_on_linux_6_1() -> Result<()> {
+    pass_the_privileged_suite("6.1")
+}
+
+#[test]
+#[ignore = "needs QEMU and Debian's kernels"]
+fn the_privileged_suite_passes_on_linux_6_12() -> Result<()> {
+    pass_the_privileged_suite("6.12")
+}
+
+#[test]
+#[ignore = "needs QEMU and Debian's kernels"]
+fn on_linux_5_10_the_agent_says_why_it_has_no_probes_and_nvml_goes_on() -> Result<()> {
+    if std::process::id() != 1 {
+        let command = format!("unshare -pf --mount-proc '{}'", this_test()?.join("' '"));
+        return expect_pass(&boot("5.10", &command)?);
+    }
+    let rig = Rig::new()?;
+    let _gpus = rig.gpus(ONE_GPU)?;
+    let agent = rig.agent(&[])?;
+    await_reason(&agent, "probes", "kernel_feature")?;
+    assert!(agent.text("/api/v1/health")?.contains("need Linux 5.15"));
+    agent.await_sum("gpu_temperature_celsius", 61.0).map(drop)
+}

@@ -1,0 +1,47 @@
+//! Many short processes, each of which leaves allocations behind.
+
+use anyhow::{Result, ensure};
+use sim::Agent;
+
+use super::Host;
+
+const ALLOCATIONS: u32 = 10;
+const WAVES: u32 = 5;
+/// Tables keep the room that their fullest moment needed, and that moment is a matter of timing.
+const MEMORY_SLACK: u64 = 2 << 20;
+
+#[derive(Debug, PartialEq)]
+struct Holdings {
+    descriptors: usize,
+    series: usize,
+}
+
+fn settle(agent: &Agent, allocations: u32) -> Result<(Holdings, u64)> {
+    agent.await_sum("gpu_workload_allocations_total", f64::from(allocations))?;
+    agent.await_sum("gpu_process_allocations_total comm=caller", None)?;
+    let page = agent.await_sum("warpwatch_probe_map_entries", 0.0)?;
+    page.expect("gpu_process_allocated_bytes", None)?;
+    // The agent opens files now and then.
+    let open = (0..20).map(|_| agent.process.descriptors()).collect::<Result<Vec<_>>>()?;
+    // The overflow bucket and the kinds of loss come with the load, and are few.
+    let series = page.samples.iter().filter(|series| series.label("pid") != "other").count();
+    let descriptors = open.into_iter().min().unwrap_or(0);
+    let holdings = Holdings { descriptors, series };
+    Ok((holdings, agent.process.anonymous_bytes()?))
+}
+
+pub fn run(host: &Host, processes: u32) -> Result<String> {
+    let (agent, mut parent) = (host.agent("log", &["--process-retention", "1s"])?, host.caller()?);
+    let mut plateaus = Vec::new();
+    for wave in 1..=WAVES {
+        for _ in 0..processes / WAVES {
+            parent.ask(&format!("fork {ALLOCATIONS} cuMemAlloc_v2 out 4096"))?;
+        }
+        plateaus.push(settle(&agent, wave * (processes / WAVES) * ALLOCATIONS)?);
+    }
+    let ((first, first_memory), (last, last_memory)) =
+        (&plateaus[0], &plateaus[plateaus.len() - 1]);
+    ensure!(first == last && *last_memory <= first_memory + MEMORY_SLACK, "it grows: {plateaus:?}");
+    let memory: Vec<_> = plateaus.iter().map(|(_, bytes)| bytes >> 10).collect();
+    Ok(format!("{processes} counted exactly; {last:?}; KiB after each wave {memory:?}"))
+}
