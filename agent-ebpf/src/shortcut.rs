@@ -15,6 +15,7 @@ const SLOT_BITS: u32 = 11;
 #[repr(C)]
 pub struct Slot {
     owner: u64,
+    /// 0 once revoked.
     tick: u64,
     skips_left: u64,
     pub origin: agent_common::event::Origin,
@@ -77,8 +78,9 @@ fn own_slot(thread: &Thread) -> Option<&'static mut Slot> {
 #[cfg(feature = "multi")]
 #[inline(always)]
 pub fn revoke(thread: &mut Thread) {
-    if let Some(slot) = own_slot(thread) {
-        thread.pace.skips_left += core::mem::take(&mut slot.skips_left);
+    if let Some(slot) = own_slot(thread).filter(|slot| slot.tick != 0) {
+        (thread.writer, slot.tick) = (slot.writer, 0);
+        thread.pace.skips_left = core::mem::take(&mut slot.skips_left);
     }
 }
 
@@ -86,6 +88,6 @@ pub fn revoke(thread: &mut Thread) {
 #[inline(always)]
 pub fn give_up(thread: &Thread) {
     if let Some(slot) = own_slot(thread) {
-        (slot.skips_left, slot.owner) = (0, 0);
+        (slot.skips_left, slot.tick, slot.owner) = (0, 0, 0);
     }
 }
