@@ -3,6 +3,7 @@
 //! the fuzz targets can link it.
 
 mod cli;
+mod client;
 mod config;
 mod cuda;
 mod devices;
@@ -12,6 +13,7 @@ mod export;
 #[doc(hidden)]
 pub mod fuzz;
 mod host;
+mod notify;
 mod pause;
 mod pipeline;
 mod probes;
@@ -19,6 +21,7 @@ mod server;
 mod source;
 mod sys;
 mod text;
+mod tls;
 
 pub use cli::main;
 

@@ -103,6 +103,19 @@ impl Inbox {
         tokio::time::timeout(STALL_LIMIT, ask).await.ok().flatten()
     }
 
+    /// For a thread that can wait for as long as the engine takes.
+    pub fn blocking_snapshot(&self) -> Option<Arc<Snapshot>> {
+        let (reply, answer) = oneshot::channel();
+        self.deliver(Message::Snapshot(reply));
+        answer.blocking_recv().ok()
+    }
+
+    pub fn wait_until_ready(&self) {
+        while !self.is_ready() {
+            std::thread::sleep(TICK / 4);
+        }
+    }
+
     pub fn is_making_progress(&self) -> bool {
         let last_turn = Duration::from_millis(self.shared.last_turn_ms.load(Ordering::Relaxed));
         sys::monotonic_now().saturating_sub(last_turn) < STALL_LIMIT

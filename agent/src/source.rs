@@ -20,9 +20,14 @@ pub enum Source {
     /// The naming of processes and their workloads.
     Tenants,
     PodResources,
+    /// These three are about the way out.
+    Textfile,
+    Otlp,
+    WebConfig,
 }
 
 impl Source {
+    /// Those that readiness waits for. The rest appear only where they are configured.
     pub const ALL: [Self; 9] = [
         Self::Probes,
         Self::Discovery,
@@ -45,6 +50,9 @@ impl Source {
             Self::Rebellions | Self::Accel => "npu",
             Self::Tenants => "tenants",
             Self::PodResources => "pod_resources",
+            Self::Textfile => "textfile",
+            Self::Otlp => "otlp",
+            Self::WebConfig => "web_config",
         }
     }
 

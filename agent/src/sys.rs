@@ -143,12 +143,18 @@ pub fn keep_heap_small() {
     }
 }
 
-/// Makes the program die with the thread that starts it.
-pub fn tie_to_this_thread(command: &mut std::process::Command) -> &mut std::process::Command {
-    use rustix::process::{Signal, set_parent_process_death_signal};
-    let tie = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
-    // SAFETY: between fork and exec it makes one system call, and allocates nothing.
-    unsafe { std::os::unix::process::CommandExt::pre_exec(command, tie) }
+/// Makes the program die with the thread that starts it, and if `root` is given, run in there.
+pub fn confine(
+    command: &mut std::process::Command,
+    root: Option<OwnedFd>,
+) -> &mut std::process::Command {
+    use rustix::process::{Signal, chroot, fchdir, set_parent_process_death_signal};
+    let prepare = move || {
+        root.as_ref().map(|root| fchdir(root).and_then(|()| chroot(c"."))).transpose()?;
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+    };
+    // SAFETY: between fork and exec it makes only system calls, and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) }
 }
 
 /// Ends the process with one system call, for a process whose seccomp filter allows no other.

@@ -9,6 +9,7 @@ mod guest;
 mod outside;
 mod page;
 mod process;
+mod prometheus;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ pub use guest::Guest;
 pub use outside::Outside;
 pub use page::{Page, Sample};
 pub use process::Process;
+pub use prometheus::{Prometheus, free_address};
 
 /// Far longer than anything should take: reaching it is a failure, not a measurement.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -92,6 +94,20 @@ pub fn allow_many_files() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
+/// Fails unless this file of the repository has these contents. `UPDATE_GOLDEN=1` rewrites it.
+pub fn assert_golden(name: &str, contents: &str) {
+    let path = repository().join(name);
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        assert!(std::fs::write(&path, contents).is_ok(), "cannot write {name}");
+    }
+    let is_current = std::fs::read_to_string(path).is_ok_and(|text| text == contents);
+    assert!(is_current, "{name} is out of date: set UPDATE_GOLDEN=1, and review the diff");
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
 /// Tries again and again until `attempt` succeeds, or returns its last error.

@@ -14,8 +14,10 @@ pub enum Outside {
     Headers,
     /// A Python that has cuda-bindings and nvidia-ml-py.
     Python,
-    /// The folder with prometheus and promtool.
+    /// The folder with prometheus, promtool and prometheus-node-exporter.
     Prometheus,
+    /// An OTLP receiver.
+    Rotel,
     /// The folder that [`crate::Guest`] needs.
     Guest,
     /// A folder for each other kernel that a guest can boot, named after its version.

@@ -12,6 +12,7 @@ pub struct Apt<'a> {
     folder: TempDir,
     options: Vec<String>,
     pub is_ubuntu: bool,
+    pub mirror: String,
 }
 
 impl<'a> Apt<'a> {
@@ -50,7 +51,7 @@ impl<'a> Apt<'a> {
             "-oAPT::Sandbox::User=root".to_owned(),
             "-oDebug::NoLocking=true".to_owned(),
         ];
-        let apt = Self { sh, folder, options, is_ubuntu };
+        let apt = Self { sh, folder, options, is_ubuntu, mirror: mirror.to_owned() };
         apt.get(&["update"]).run()?;
         Ok(apt)
     }

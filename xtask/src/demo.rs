@@ -65,7 +65,7 @@ async fn show(program: &Path, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Process>)> {
+pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Process>)> {
     // One GPU for each job, and one that nobody uses.
     let gpus = (0..=JOBS.len()).map(|index| {
         format!(

@@ -4,11 +4,14 @@ mod apt;
 mod bench;
 mod build;
 mod demo;
+mod deploy;
 mod ebpf;
 mod fuzz;
 mod gpu_check;
 mod guest;
+mod image;
 mod install_check;
+mod package;
 mod soak;
 mod system;
 mod test;
@@ -38,6 +41,12 @@ enum Task {
     BuildEbpf,
     /// Make a self-contained folder that checks the agent on a GPU host
     GpuCheck,
+    /// Build a .deb and a tarball
+    Package,
+    /// Build the container image, as an OCI archive
+    Image,
+    #[command(hide = true)]
+    DeployInNamespaces(deploy::Files),
 }
 
 fn run(task: Task) -> Result<()> {
@@ -49,6 +58,9 @@ fn run(task: Task) -> Result<()> {
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Soak(options) => soak::run(&sh, &options),
         Task::Fuzz(options) => fuzz::run(&sh, &options),
+        Task::Package => package::run(&sh),
+        Task::Image => image::run(&sh),
+        Task::DeployInNamespaces(files) => deploy::run_in_namespaces(&sh, &files),
         Task::BuildEbpf => ebpf::rebuild(&sh),
         Task::GpuCheck => gpu_check::make(&sh).map(drop),
     }

@@ -15,6 +15,9 @@ pub struct Options {
     /// Also run the privileged tests on older kernels, in QEMU
     #[arg(long)]
     guests: bool,
+    /// Also test the package under systemd and the chart on Kubernetes, in QEMU
+    #[arg(long)]
+    deploy: bool,
 }
 
 /// The checks that could not run, each with its reason.
@@ -41,6 +44,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     system::install(sh, system::BUILD_PACKAGES)?;
     // For libFuzzer, and for a test that has a real compiler mangle kernel names.
     system::install(sh, &["g++"])?;
+    // A TLS client and a maker of certificates that we did not write.
+    system::install(sh, &["curl", "openssl"])?;
     if options.filter.is_empty() {
         lint(sh, &mut skipped)?;
     }
@@ -53,6 +58,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         install_check::run(sh, root)?;
         gpu_check::check_without_a_gpu(sh, root)?;
         crate::demo::check(sh, root)?;
+    }
+    if let Some(root) = root.filter(|_| options.deploy) {
+        crate::deploy::run(sh, root)?;
     }
     for line in &skipped.0 {
         eprintln!("SKIPPED {line}");
@@ -115,8 +123,12 @@ fn rust_tests(
     }
     let prometheus = tools::prometheus(sh).map(|folder| vec![(Outside::Prometheus, folder)]);
     let guest = guest::set_up(sh).map(|folder| vec![(Outside::Guest, folder)]);
-    let mut needs =
-        vec![("nvidia", nvidia_files(sh)), ("prometheus", prometheus), ("guest", guest)];
+    let mut needs = vec![
+        ("nvidia", nvidia_files(sh)),
+        ("prometheus", prometheus),
+        ("guest", guest),
+        ("rotel", tools::rotel(sh).map(|file| vec![(Outside::Rotel, file)])),
+    ];
     if options.guests {
         let agent = (Outside::ReleaseAgent, build::release_agent(sh)?);
         needs.push((

@@ -14,6 +14,13 @@ pub const LIBCUDA_595: &str = "595.45.04";
 pub const LIBCUDA_575: &str = "575.57.08";
 
 const BPF_LINKER: &str = "0.13.0";
+const KUBERNETES: &[&str] = &[
+    "etcd=3.4.16",
+    "kubernetes-client=1.34.3",
+    "kubernetes-helm=4.2.0",
+    "kubernetes-node=1.34.3",
+    "kubernetes-server=1.34.3",
+];
 const LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 const NVIDIA_PYTHON: &[&str] = &[
     "cuda-bindings==13.5.1",
@@ -54,7 +61,22 @@ pub fn cached(
 }
 
 fn conda_package(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
-    cached(sh, &format!("{name}-{version}"), version, |folder| {
+    conda_packages(sh, &format!("{name}-{version}"), &[&format!("{name}={version}")])
+}
+
+/// A folder with the API server, the kubelet, kubectl, etcd and helm.
+pub fn kubernetes(sh: &Shell) -> Result<PathBuf> {
+    Ok(conda_packages(sh, "kubernetes", KUBERNETES)?.join("bin"))
+}
+
+/// An OTLP receiver.
+pub fn rotel(sh: &Shell) -> Result<PathBuf> {
+    let folder = virtual_environment(sh, "rotel", &["rotel==0.0.1a15"])?;
+    Ok(cmd!(sh, "find {folder} -type f -name rotel-agent").quiet().read()?.into())
+}
+
+fn conda_packages(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cached(sh, name, &packages.join(" "), |folder| {
         let Some(conda) =
             ["micromamba", "mamba", "conda"].into_iter().find(|name| system::has_program(name))
         else {
@@ -66,7 +88,7 @@ fn conda_package(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
         let channel = ["--override-channels", "--channel", "conda-forge"];
         cmd!(
             sh,
-            "{conda} create --yes --quiet --no-deps --prefix {folder} {channel...} {name}={version}"
+            "{conda} create --yes --quiet --no-deps --prefix {folder} {channel...} {packages...}"
         )
         .run()?;
         Ok(())
@@ -136,10 +158,14 @@ pub fn nvidia_python(sh: &Shell) -> Result<(PathBuf, PathBuf)> {
     Ok((python, packages.join("nvidia")))
 }
 
-/// A folder with `prometheus` and `promtool`.
+/// A folder with `prometheus`, `promtool` and `prometheus-node-exporter`.
 pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
-    let folder = cached(sh, "prometheus", "distribution", |folder| {
-        Apt::new(sh)?.unpack_any(folder, &["prometheus", "promtool"])?;
+    let folder = cached(sh, "prometheus", "trixie, with node_exporter", |folder| {
+        let own = Apt::new(sh)?;
+        own.unpack_any(folder, &["prometheus-node-exporter"])?;
+        // Debian 12's is built without Kubernetes discovery, and Debian 13's runs there too.
+        let apt = if own.is_ubuntu { own } else { Apt::of_suite(sh, Some("trixie"))? };
+        apt.unpack_any(folder, &["prometheus", "promtool"])?;
         cmd!(sh, "{folder}/usr/bin/promtool --version").quiet().ignore_stdout().run()?;
         Ok(())
     })?;

@@ -1,7 +1,7 @@
 //! How a command reaches a running agent's control socket.
 
 use std::ffi::OsString;
-use std::io::{BufRead as _, BufReader, ErrorKind, Write as _};
+use std::io::{BufRead as _, BufReader, ErrorKind, Read as _, Write as _};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -31,21 +31,31 @@ impl Connection {
         Ok(options.runtime_dir.join(SOCKET))
     }
 
+    pub fn to(runtime_dir: PathBuf) -> Self {
+        Self { runtime_dir: Some(runtime_dir), config: None }
+    }
+
     /// Returns once the agent has done it.
-    pub fn ask(&self, request: &Request) -> Result<()> {
+    pub fn ask(&self, request: &Request) -> Result<Vec<u8>> {
         let path = self.socket()?;
         let mut stream = UnixStream::connect(&path).map_err(|error| {
             let hint = match error.kind() {
                 ErrorKind::PermissionDenied => "this needs root",
-                _ => "is the agent running, with this --runtime-dir?",
+                _ => "is the agent running, with this --runtime-dir? Start it with `warpwatch run`, or `systemctl start warpwatch`",
             };
             anyhow!("cannot connect to {}: {error}; {hint}", path.display())
         })?;
         stream.set_read_timeout(Some(SETTLE_LIMIT + SETTLE_LIMIT / 10))?;
-        stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
+        stream
+            .write_all((serde_json::to_string(request)? + "\n").as_bytes())
+            .context("the agent hung up")?;
         let mut line = String::new();
-        BufReader::new(stream).read_line(&mut line).context("the agent did not answer")?;
+        let mut stream = BufReader::new(stream);
+        stream.read_line(&mut line).context("the agent did not answer")?;
         ensure!(!line.is_empty(), "the agent stopped before it answered");
-        serde_json::from_str::<Answer>(&line)?.error.map_or(Ok(()), |error| Err(anyhow!(error)))
+        let answer: Answer = serde_json::from_str(&line)?;
+        let mut body = vec![0; answer.bytes];
+        stream.read_exact(&mut body).context("the agent's answer was cut short")?;
+        answer.error.map_or(Ok(body), |error| Err(anyhow!(error)))
     }
 }

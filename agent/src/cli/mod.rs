@@ -1,14 +1,18 @@
 //! The command line: one file for each subcommand.
 
 mod client;
+mod doctor;
+mod export;
+mod generate;
 mod pause;
 mod run;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory as _, Parser};
 
 use crate::config::{self, Options};
 use crate::{devices, probes};
@@ -24,10 +28,19 @@ enum Command {
         --ring-size is ring-size and WARPWATCH_RING_SIZE. A flag beats a variable, which beats \
         the file.")]
     Run(Box<Options>),
+    /// Check this host, with the options of run, and print the fix for each problem
+    Doctor(Box<doctor::Flags>),
+    /// Show the state of the running agent's sources and exporters
+    Status(status::Options),
+    /// Export the running agent's metrics once
+    Export(export::Options),
     /// Release NVML and every probe, for a GPU reset, a MIG change or a driver upgrade
     Pause(pause::Options),
     /// End a pause, and pick up the devices that are there now
     Resume(client::Connection),
+    /// Print the man page, shell completions or the manual's reference
+    #[command(hide = true)]
+    Generate { product: generate::Product },
     /// The child process that polls NVML for the agent
     #[command(name = devices::POLLER_COMMAND, hide = true)]
     NvmlPoller { library: PathBuf },
@@ -42,12 +55,19 @@ pub fn main() -> ExitCode {
         ExitCode::from(status)
     };
     let outcome = match Command::try_parse() {
-        Ok(Command::Run(_)) => {
-            let flags: Vec<_> = std::env::args_os().skip(2).collect();
-            match config::resolve(&flags, |name| std::env::var_os(name)) {
-                Ok(options) => run::run(options),
-                Err(error) => return fail(format!("{error:#}"), USAGE_ERROR),
+        Ok(command @ (Command::Run(_) | Command::Doctor(_))) => {
+            let flags: Vec<_> =
+                std::env::args_os().skip(2).filter(|flag| flag != "--json").collect();
+            match (config::resolve(&flags, |name| std::env::var_os(name)), command) {
+                (Ok(options), Command::Doctor(flags)) => doctor::run(&options, flags.json),
+                (Ok(options), _) => run::run(options),
+                (Err(error), _) => return fail(format!("{error:#}"), USAGE_ERROR),
             }
+        }
+        Ok(Command::Status(options)) => status::run(&options),
+        Ok(Command::Export(options)) => export::run(&options),
+        Ok(Command::Generate { product }) => {
+            generate::write(product, Command::command(), &mut std::io::stdout()).map_err(Into::into)
         }
         Ok(Command::Pause(options)) => pause::pause(&options),
         Ok(Command::Resume(agent)) => pause::resume(&agent),
@@ -61,5 +81,15 @@ pub fn main() -> ExitCode {
         }
         Err(error) => return fail(config::one_line(&error), USAGE_ERROR),
     };
-    outcome.map_or_else(|error| fail(format!("{error:#}"), 1), |()| ExitCode::SUCCESS)
+    // As with `| head`.
+    let reader_has_left = |error: &anyhow::Error| {
+        error.chain().count() == 1
+            && error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    };
+    match outcome {
+        Err(error) if !reader_has_left(&error) => fail(format!("{error:#}"), 1),
+        _ => ExitCode::SUCCESS,
+    }
 }

@@ -9,12 +9,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{self, Options};
 use crate::engine::{Engine, Limits};
-use crate::export::EventLog;
+use crate::export::{EventLog, otlp, textfile};
 use crate::host::Tenants;
 use crate::pause::Pause;
 use crate::pipeline::{self, Helpers};
 use crate::source::Source;
-use crate::{devices, host, probes, server, sys, text};
+use crate::{devices, host, notify, probes, server, sys, text};
 
 /// After this the agent exits anyway, and the kernel detaches whatever is left.
 const DETACH_LIMIT: Duration = Duration::from_millis(1500);
@@ -54,11 +54,12 @@ async fn serve(options: Options) -> Result<probes::Handle> {
         .await
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let event_log = options.event_log.as_deref().map(EventLog::open).transpose()?;
-    log::info!(
-        "warpwatch {} is serving http://{}/metrics",
-        env!("CARGO_PKG_VERSION"),
-        listener.local_addr()?
-    );
+    let otlp = otlp::Settings::read(&|name| std::env::var(name).ok())?;
+    let (inbox, pipeline) = pipeline::new()?;
+    let access = server::Access::start(options.web_config.clone(), &inbox)?;
+    let scheme = if access.config().tls.is_some() { "https" } else { "http" };
+    let endpoint = format!("{scheme}://{}/metrics", listener.local_addr()?);
+    log::info!("warpwatch {} is serving {endpoint}", env!("CARGO_PKG_VERSION"));
 
     let variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     for name in config::unknown_variables(variables) {
@@ -75,7 +76,6 @@ async fn serve(options: Options) -> Result<probes::Handle> {
         process_retention: options.process_retention,
         device_interval: options.device_interval,
     };
-    let (inbox, pipeline) = pipeline::new()?;
     let (pause, tenants) = (Pause::default(), Arc::new(Tenants::new(options.host_root.clone())));
     let probes = probes::start(options.clone(), inbox.clone(), pause.gate(Source::Probes)?)?;
     devices::kernel_log::start(&options, inbox.clone())?;
@@ -87,12 +87,21 @@ async fn serve(options: Options) -> Result<probes::Handle> {
     };
     pipeline.start(Engine::new(hostname, limits, sys::monotonic_now()), helpers, event_log)?;
 
+    options
+        .textfile
+        .map(|path| textfile::start(path, options.textfile_interval, inbox.clone()))
+        .transpose()?;
+    otlp.map(|settings| otlp::start(settings, inbox.clone())).transpose()?;
+
+    let pages = server::Pages::start(inbox.clone(), endpoint);
     tokio::select! {
-        never = server::serve(listener, inbox) => match never {},
-        never = server::control::serve(options.runtime_dir, pause) => match never {},
+        never = notify::keep_informed(inbox.clone()) => match never {},
+        never = server::serve(listener, inbox, pages.clone(), access) => match never {},
+        never = server::control::serve(options.runtime_dir, pause, pages) => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     log::info!("stopping");
+    notify::stopping();
     Ok(probes)
 }

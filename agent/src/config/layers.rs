@@ -112,7 +112,7 @@ fn environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Settin
     Ok(settings)
 }
 
-fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
@@ -239,11 +239,7 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_names_every_option_and_the_example_file_is_valid() {
-        let manual = include_str!("../../../docs/configuration.md");
-        for option in command().get_arguments().filter_map(Arg::get_long) {
-            assert!(manual.contains(&format!("| `--{option}")), "{option}");
-        }
+    fn the_example_file_is_valid() {
         resolve_with(include_bytes!("../../../deploy/config.toml"), &[], &[]).unwrap();
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 pub use custom::{CustomKind, CustomMetric};
-pub use layers::{one_line, resolve, unknown_variables};
+pub use layers::{one_line, read_text, resolve, unknown_variables};
 pub use values::interval;
 
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
@@ -22,15 +22,30 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// HTTP address
+    /// HTTP address; :9477 is every IPv4 address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477", value_parser = values::address)]
     pub listen: SocketAddr,
 
-    /// Folder for the agent's Unix sockets
+    /// YAML file with TLS, client certificates and basic authentication, in the format of
+    /// Prometheus's exporter-toolkit
+    #[arg(long, value_name = "FILE", alias = "web.config.file")]
+    pub web_config: Option<PathBuf>,
+
+    /// Also write the metrics to this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    pub textfile: Option<PathBuf>,
+
+    /// How often that file is written
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = values::interval)]
+    pub textfile_interval: Duration,
+
+    /// Folder for the agent's Unix sockets. If it cannot be used, or another agent has it, the agent
+    /// runs on and takes it when it can
     #[arg(long, value_name = "DIR", default_value = "/run/warpwatch")]
     pub runtime_dir: PathBuf,
 
-    /// Trace exactly this library and discover no others; repeatable
+    /// Trace exactly this library and discover no others, so not NVRTC either; repeatable. One that
+    /// is missing is waited for
     #[arg(long, value_name = "FILE")]
     pub libcuda: Vec<PathBuf>,
 
@@ -50,7 +65,8 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub kubelet_socket: Option<PathBuf>,
 
-    /// Where the host's files are, when running in a container
+    /// Where the host's files are, when running in a container. Paths in other options, /proc and
+    /// /sys stay the agent's own
     #[arg(long, value_name = "DIR", default_value = "/")]
     pub host_root: PathBuf,
 
@@ -58,7 +74,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", value_parser = values::label)]
     pub hostname: Option<String>,
 
-    /// How often devices are polled
+    /// How often devices are polled, from 10ms to 24h
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::interval)]
     pub device_interval: Duration,
 
@@ -66,7 +82,8 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "auto")]
     pub probes: ProbeMode,
 
-    /// When launches and async copies take a return probe; with none, no call does
+    /// When launches, async copies, memsets and context switches take a return probe, which doubles
+    /// their cost. With none no call does, so there are no kernel names, memory books or waits
     #[arg(long, value_enum, default_value = "adaptive")]
     pub results: Results,
 
@@ -78,11 +95,11 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "auto")]
     pub links: LinkMode,
 
-    /// Size of the event ring, rounded up to a power of two of at least 64KiB
+    /// Size of the event ring, rounded up to a power of two from 64KiB to 1GiB
     #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = values::ring_size)]
     pub ring_size: u32,
 
-    /// Processes with series of their own; the rest count as pid="other"
+    /// Processes with series of their own, exited ones included; the rest count as pid="other"
     #[arg(long, value_name = "COUNT", default_value = "1024", value_parser = values::limit)]
     pub max_processes: usize,
 

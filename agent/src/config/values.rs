@@ -17,6 +17,10 @@ pub fn address(value: &str) -> Result<SocketAddr, String> {
     match value.trim().rsplit_once(':') {
         Some(("", port)) => with_port(Ipv4Addr::UNSPECIFIED, port),
         Some(("localhost", port)) => with_port(Ipv4Addr::LOCALHOST, port),
+        // A template that has to suit both families puts brackets around either.
+        Some((host, port)) if let Ok(host) = host.trim_matches(['[', ']']).parse() => {
+            with_port(host, port)
+        }
         _ => value.trim().parse().ok(),
     }
     .ok_or_else(|| "expected an address and a port, such as 127.0.0.1:9477 or [::1]:9477".into())
@@ -61,6 +65,7 @@ mod tests {
         assert_eq!(address(":80").unwrap().to_string(), "0.0.0.0:80");
         assert_eq!(address("localhost:80").unwrap().to_string(), "127.0.0.1:80");
         assert_eq!(address("[::1]:80").unwrap().to_string(), "[::1]:80");
+        assert_eq!(address("[192.0.2.1]:80").unwrap().to_string(), "192.0.2.1:80");
         assert_eq!(interval("5 s"), interval("5000ms"));
         assert_eq!(interval("0.5s"), Ok(Duration::from_millis(500)));
         assert_eq!(ring_size("8 MiB"), Ok(8 << 20));

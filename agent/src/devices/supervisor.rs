@@ -172,7 +172,7 @@ impl Supervisor {
 }
 
 /// `None` while every device is late, which says nothing yet.
-fn summarize(source: Source, devices: &[Device]) -> Option<Status> {
+pub fn summarize(source: Source, devices: &[Device]) -> Option<Status> {
     let count = |wanted| devices.iter().filter(|device| device.condition == wanted).count();
     let (all, stalled, late) = (devices.len(), count(Condition::Stalled), count(Condition::Late));
     let silent = stalled + count(Condition::Lost);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent_common::event::Origin;
 use agent_common::maps::{self, SpillKey, SpillTotals};
 
-use super::Loss;
+use super::{Export, Loss};
 use crate::devices::{Device, Placement, Xid};
 use crate::host::pod_resources::Assignment;
 use crate::host::{ListedId, Lookup, ProcessInfo, Visibility, Workload};
@@ -60,6 +60,9 @@ pub enum Input {
     },
     Xids(Vec<Xid>),
     Assignments(Vec<Assignment>),
+    /// An exporter's name and endpoint, ahead of its first try.
+    Exporter(&'static str, String),
+    Export(Export),
     /// From now on no call and no exit is seen.
     ProbesGone,
     /// Which processes NVML shows on which GPUs, in a poll that began at `polled_at`.

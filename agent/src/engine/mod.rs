@@ -7,6 +7,7 @@ mod charge;
 mod counters;
 mod devices;
 mod driver;
+mod exports;
 mod faults;
 mod gauges;
 mod gpu_map;
@@ -33,6 +34,7 @@ use agent_common::event::{Call, Event};
 pub use assignments::Holding;
 pub use charge::Activity;
 pub use counters::{Copies, Counters, Tally};
+pub use exports::{Delivered, Export, ExportStatistics};
 pub use faults::XidCount;
 pub use gauges::{Allocated, Gauges};
 pub use histogram::Histogram;
@@ -100,6 +102,7 @@ impl Engine {
         self.end_runs();
         self.tracker.books.now = now;
         self.unix_offset = unix_now.saturating_sub(now);
+        self.agent.started_at.get_or_insert(unix_now);
     }
 
     /// Takes one event from the ring.
@@ -151,6 +154,10 @@ impl Engine {
                 xids.into_iter().for_each(|xid| self.faults.add(xid, self.unix_offset))
             }
             Input::Assignments(assignments) => self.assignments = assignments,
+            Input::Exporter(name, endpoint) => {
+                self.agent.exports.announce(name, endpoint);
+            }
+            Input::Export(export) => self.agent.exports.note(export, now + self.unix_offset),
             Input::ProbesGone => tracker.forget_processes(),
             Input::Placements { polled_at, placements, unlisted } => {
                 tracker.devices.set_placements(placements, &unlisted, polled_at);
@@ -218,6 +225,7 @@ impl Engine {
         let (devices, npus) = (&self.tracker.devices, self.npus());
         Snapshot {
             hostname: self.hostname.clone(),
+            taken_at: books.now + self.unix_offset,
             sources: self.sources.statuses(),
             gpus: devices.readings.iter().cloned().collect(),
             xids: self.faults.counts(self.sources.is_up(Source::KernelLog)),

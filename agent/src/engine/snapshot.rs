@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::exports::Exports;
 use super::losses::Losses;
 use super::{Counters, Gauges, Holding, ProcessLabels, Totals, XidCount};
 use crate::config::CustomMetric;
@@ -14,6 +15,8 @@ use crate::source::{Source, Status};
 #[derive(Debug)]
 pub struct Snapshot {
     pub hostname: Arc<str>,
+    /// In Unix time.
+    pub taken_at: Duration,
     pub sources: Vec<(Source, Status)>,
     pub gpus: Vec<Device>,
     pub npus: Vec<Device>,
@@ -36,6 +39,9 @@ impl Snapshot {
 
 #[derive(Clone, Debug, Default)]
 pub struct Agent {
+    /// In Unix time.
+    pub started_at: Option<Duration>,
+    pub exports: Exports,
     pub events: u64,
     pub spilled: u64,
     pub attachments: Option<Attachments>,

@@ -1,10 +1,10 @@
-//! The state of each source, as JSON.
+//! The state of each source and exporter, as JSON.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::engine::Snapshot;
 
-pub fn health_json(snapshot: &Snapshot) -> String {
+pub fn summary(snapshot: &Snapshot) -> Value {
     let sources = snapshot.sources.iter().map(|(source, status)| {
         json!({
             "source": source.name(),
@@ -14,9 +14,23 @@ pub fn health_json(snapshot: &Snapshot) -> String {
             "detail": status.detail,
         })
     });
-    let sources: Vec<_> = sources.collect();
-    format!(
-        "{:#}\n",
-        json!({ "hostname": snapshot.hostname, "paused": snapshot.is_paused(), "sources": sources })
-    )
+    let exporters = snapshot.agent.exports.0.iter().map(|(name, all)| {
+        json!({
+            "exporter": name,
+            "endpoint": all.endpoint,
+            "successes": all.successes,
+            "failures": all.failures,
+            "families": all.last.map(|(last, _)| last.families),
+            "series": all.last.map(|(last, _)| last.series),
+            "duration_seconds": all.last.map(|(last, _)| last.took.as_secs_f64()),
+            "last_success_timestamp_seconds": all.last.map(|(_, at)| at.as_secs_f64()),
+        })
+    });
+    json!({
+        "hostname": snapshot.hostname,
+        "timestamp_seconds": snapshot.taken_at.as_secs_f64(),
+        "paused": snapshot.is_paused(),
+        "sources": sources.collect::<Value>(),
+        "exporters": exporters.collect::<Value>(),
+    })
 }

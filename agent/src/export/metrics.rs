@@ -1,31 +1,20 @@
-//! The Prometheus page. The manual describes every name here, and a test holds it to that.
+//! Every family, and the agent's own. docs/reference/metrics.md is generated from them.
 
 use agent_common::event::direction;
 
 use super::family::{Labels, Page};
-use super::{devices, processes, workloads};
+use super::{devices, exporters, processes, workloads};
 use crate::engine::{Loss, Snapshot};
 use crate::probes::Costs;
 
 pub const UNKNOWN: &str = "unknown";
 
-pub fn prometheus_text(snapshot: &Snapshot) -> prometheus::Result<String> {
-    let (encoder, mut text, mut outcome) = (prometheus::TextEncoder::new(), String::new(), Ok(()));
-    for_each_family(snapshot, &mut |family| {
-        if outcome.is_ok() {
-            outcome = encoder.encode_utf8(&[family], &mut text);
-        }
-    });
-    outcome.map(|()| text)
-}
-
-/// One at a time, since all of them together are many times the size of their text.
-fn for_each_family(snapshot: &Snapshot, take: &mut dyn FnMut(prometheus::proto::MetricFamily)) {
-    let page = &mut Page(take);
+pub fn add(page: &mut Page, snapshot: &Snapshot) {
     devices::add(page, snapshot);
     processes::add(page, snapshot);
     workloads::add(page, snapshot);
     agent(page, snapshot);
+    exporters::add(page, snapshot);
 }
 
 pub fn direction_name(code: u8) -> &'static str {

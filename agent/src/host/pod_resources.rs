@@ -6,10 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
-use http_body_util::{BodyExt as _, Full, Limited};
-use hyper::body::Bytes;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use anyhow::{Result, anyhow};
 use prost::Message as _;
 
 use super::{Root, Workload};
@@ -17,7 +14,7 @@ use crate::config::Options;
 use crate::engine::Input;
 use crate::pipeline::{Inbox, Reporter};
 use crate::source::{Source, Status};
-use crate::{sys, text};
+use crate::{client, sys, text};
 
 /// The usual place, then k0s's and MicroK8s's.
 const KUBELET_FOLDERS: [&str; 3] =
@@ -25,10 +22,7 @@ const KUBELET_FOLDERS: [&str; 3] =
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The kubelet limits the rate of all of its clients together.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
-const MAX_ANSWER_BYTES: usize = 16 << 20;
 const MAX_ASSIGNMENTS: usize = 4096;
-/// A gRPC message starts with whether it is compressed, and its length.
-const FRAME_HEADER: [u8; 5] = [0; 5];
 
 /// One GPU, or one share of a GPU, that a container holds.
 #[derive(Clone, Debug)]
@@ -140,22 +134,12 @@ fn find_socket(host_root: &Path) -> Option<OwnedFd> {
 async fn list(socket: &OwnedFd) -> Result<api::List> {
     // This path is short enough for a socket's address, wherever the socket is.
     let stream = tokio::net::UnixStream::connect(sys::descriptor_path(socket)).await?;
-    let (mut sender, connection) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
-    let mut tasks = tokio::task::JoinSet::new();
-    tasks.spawn(connection);
-    let request = hyper::Request::post("http://localhost/v1.PodResourcesLister/List")
-        .header("content-type", "application/grpc")
-        .header("te", "trailers")
-        .body(Full::new(Bytes::from_static(&FRAME_HEADER)))?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body =
-        Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-    let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
-    let status = text::label(status.context("its answer is not gRPC")?.as_bytes());
-    ensure!(status == "0", "it answered with gRPC status {status}");
-    let body = body.to_bytes();
-    Ok(api::List::decode(body.get(FRAME_HEADER.len()..).context("its answer is empty")?)?)
+    let request = client::grpc_request(hyper::Uri::from_static(
+        "http://localhost/v1.PodResourcesLister/List",
+    ));
+    let reply =
+        client::exchange(stream, request.body(client::grpc_frame(&[], false).into())?).await?;
+    Ok(api::List::decode(reply.grpc_message()?)?)
 }
 
 fn assignments(list: api::List) -> Vec<Assignment> {

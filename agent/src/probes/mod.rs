@@ -27,9 +27,10 @@ use std::time::Duration;
 
 pub use canary::{CANARY_COMMAND, Costs, serve_as_canary};
 pub use drain::Drain;
+pub use startup::try_out;
 #[cfg(test)]
 pub use targets::Targets;
-pub use targets::check_custom_library;
+pub use targets::{check_custom_library, describe_library};
 
 use self::tracer::Tracer;
 use crate::config::{Options, Results};

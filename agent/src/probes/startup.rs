@@ -11,7 +11,6 @@ use super::links::Linker;
 use super::{kernel_layout, objects};
 use crate::config::{LinkMode, Options, ProbeMode, Results};
 use crate::host;
-use crate::pipeline::Inbox;
 use crate::source::Status;
 
 pub struct Started {
@@ -24,9 +23,22 @@ pub struct Started {
     pub caveat: Option<Status>,
 }
 
-pub fn start(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started, Status> {
+pub fn start(options: &Options, progress: &dyn Fn()) -> Result<(Started, Drain), Status> {
     permit(options.probes, &host::machine())?;
-    load(options, inbox, progress).map_err(|error| explain(&error, host::perf_event_paranoid()))
+    load(options, progress).map_err(|error| explain(&error, host::perf_event_paranoid()))
+}
+
+/// Loads the probes, makes them fire on a child, and unloads them.
+pub fn try_out(options: &Options) -> Status {
+    match start(options, &|| {}) {
+        Err(status) | Ok((Started { caveat: Some(status), .. }, _)) => status,
+        Ok((Started { linker, results, costs, .. }, _)) => Status::healthy(format!(
+            "a probe fired on a test process, at {:.1?} a hit, with {} links and results {}",
+            costs.entry,
+            linker.kind(),
+            results.name()
+        )),
+    }
 }
 
 fn permit(mode: ProbeMode, machine: &str) -> Result<(), Status> {
@@ -42,7 +54,7 @@ fn permit(mode: ProbeMode, machine: &str) -> Result<(), Status> {
     }
 }
 
-fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started> {
+fn load(options: &Options, progress: &dyn Fn()) -> Result<(Started, Drain)> {
     let settings = Settings {
         ring_bytes: ring::size_for(options.ring_size, rustix::param::page_size() as u32),
         arm64: cfg!(target_arch = "aarch64").into(),
@@ -85,7 +97,6 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
         );
         Status::degraded("return_probes_unsafe", detail)
     });
-    inbox.hand_over(drain);
     progress();
     linker.uses_sessions &= caveat.is_none();
     let results = match options.results {
@@ -93,7 +104,7 @@ fn load(options: &Options, inbox: &Inbox, progress: &dyn Fn()) -> Result<Started
         Results::Adaptive if !linker.uses_sessions => Results::Off,
         asked => asked,
     };
-    Ok(Started { linker, diagnostics, results, costs: trial.costs, caveat })
+    Ok((Started { linker, diagnostics, results, costs: trial.costs, caveat }, drain))
 }
 
 #[cfg(test)]

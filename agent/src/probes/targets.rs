@@ -108,6 +108,14 @@ impl Targets {
     }
 }
 
+pub fn describe_library(path: &Path) -> Result<String> {
+    let points = open_regular(path)
+        .and_then(|file| Targets::new(Results::All, &[]).attach_points(&file, b""));
+    let points =
+        points.map_err(|error| error.context(format!("cannot trace {}", path.display())))?;
+    Ok(format!("{} has {} functions to trace", path.display(), points.len()))
+}
+
 fn cookie(metric: &CustomMetric, api: u8) -> Cookie {
     Cookie {
         api,

@@ -84,10 +84,13 @@ impl<'a> Tracer<'a> {
     }
 
     fn work(&mut self) {
-        let started = startup::start(self.options, self.inbox, &|| self.progress());
+        let started = startup::start(self.options, &|| self.progress());
         sys::release_free_memory();
         match started {
-            Ok(started) => self.trace(started),
+            Ok((started, drain)) => {
+                self.inbox.hand_over(drain);
+                self.trace(started);
+            }
             Err(status) => {
                 let off = Status::disabled("probes_off", "there are no probes to attach");
                 self.report([status, off.clone(), off]);

@@ -1,4 +1,5 @@
-//! The control socket: one request a connection, as a line of JSON, and one line in answer.
+//! The control socket: one request a connection, as a line of JSON, and in answer one line and then
+//! what was asked for.
 
 use std::convert::Infallible;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -7,12 +8,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use hyper::body::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::pages::{Form, Pages};
+use crate::export::Format;
 use crate::pause::Pause;
 
 pub const SOCKET: &str = "control.sock";
@@ -28,11 +32,15 @@ const RETRY: Duration = Duration::from_millis(500);
 pub enum Request {
     Pause { seconds: Option<f64> },
     Resume,
+    Export { format: Format },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub error: Option<String>,
+    /// How many follow the line.
+    #[serde(default)]
+    pub bytes: usize,
 }
 
 /// The socket, and the lock that says whose it is.
@@ -65,7 +73,7 @@ impl Drop for Listener {
 }
 
 /// Makes the socket at once if it can, and else keeps trying: metrics do not depend on it.
-pub fn serve(folder: PathBuf, pause: Pause) -> impl Future<Output = Infallible> {
+pub fn serve(folder: PathBuf, pause: Pause, pages: Pages) -> impl Future<Output = Infallible> {
     let first_try = Listener::bind(&folder).inspect_err(|error| {
         let folder = folder.display();
         log::warn!("no control socket in {folder}: {error}; waiting, or set --runtime-dir");
@@ -82,7 +90,9 @@ pub fn serve(folder: PathBuf, pause: Pause) -> impl Future<Output = Infallible> 
         let mut conversations = JoinSet::new();
         loop {
             match listener.socket.accept().await {
-                Ok((stream, _)) => drop(conversations.spawn(converse(stream, pause.clone()))),
+                Ok((stream, _)) => {
+                    drop(conversations.spawn(converse(stream, pause.clone(), pages.clone())))
+                }
                 Err(_) => sleep(RETRY).await,
             }
             while conversations.try_join_next().is_some() {}
@@ -93,14 +103,17 @@ pub fn serve(folder: PathBuf, pause: Pause) -> impl Future<Output = Infallible> 
     }
 }
 
-async fn converse(mut stream: UnixStream, pause: Pause) {
-    let outcome = obey(&mut stream, &pause).await;
-    let answer = Answer { error: outcome.err().map(|error| format!("{error:#}")) };
+async fn converse(mut stream: UnixStream, pause: Pause, pages: Pages) {
+    let outcome = obey(&mut stream, &pause, &pages).await;
+    let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+    let body = outcome.unwrap_or_default();
+    let answer = Answer { error, bytes: body.len() };
     let line = serde_json::to_string(&answer).unwrap_or_default() + "\n";
-    let _ = timeout(REQUEST_LIMIT, stream.write_all(line.as_bytes())).await;
+    let _ =
+        timeout(REQUEST_LIMIT, stream.write_all_buf(&mut Buf::chain(line.as_bytes(), body))).await;
 }
 
-async fn obey(stream: &mut UnixStream, pause: &Pause) -> Result<()> {
+async fn obey(stream: &mut UnixStream, pause: &Pause, pages: &Pages) -> Result<Bytes> {
     let peer = stream.peer_cred()?.uid();
     let mut line = String::new();
     let mut reader = BufReader::new(stream.take(MAX_REQUEST_BYTES));
@@ -115,12 +128,16 @@ async fn obey(stream: &mut UnixStream, pause: &Pause) -> Result<()> {
             });
             log::info!("pausing until {end}");
             pause.begin(length);
-            settle(pause, true).await
+            settle(pause, true).await.map(|()| Bytes::new())
         }
         Request::Resume => {
             log::info!("resuming");
             pause.end();
-            settle(pause, false).await
+            settle(pause, false).await.map(|()| Bytes::new())
+        }
+        Request::Export { format } => {
+            let page = pages.get(Form { format, gzip: false }, Default::default()).await;
+            page.context("the engine is not making progress")
         }
     }
 }

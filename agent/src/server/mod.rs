@@ -1,8 +1,10 @@
 //! The read-only HTTP server, and the control socket.
 
+mod access;
 pub mod control;
 mod pages;
 mod routes;
+mod web_config;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -12,11 +14,14 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::pages::Pages;
+pub use self::access::Access;
+pub use self::pages::Pages;
+pub use self::web_config::WebConfig;
 use crate::pipeline::Inbox;
 
 /// With this many, the oldest makes way once it has had its chance.
@@ -33,11 +38,16 @@ const LAST_REQUEST_LIMIT: Duration = Duration::from_secs(30);
 struct Client {
     inbox: Inbox,
     pages: Pages,
+    access: Arc<Access>,
     hang_up: Arc<Notify>,
 }
 
-pub async fn serve(listener: TcpListener, inbox: Inbox) -> Infallible {
-    let pages = Pages::start(inbox.clone());
+pub async fn serve(
+    listener: TcpListener,
+    inbox: Inbox,
+    pages: Pages,
+    access: Arc<Access>,
+) -> Infallible {
     let mut open = VecDeque::<(Instant, Weak<Client>)>::new();
     loop {
         let stream = match listener.accept().await {
@@ -62,20 +72,32 @@ pub async fn serve(listener: TcpListener, inbox: Inbox) -> Infallible {
         let client = Arc::new(Client {
             inbox: inbox.clone(),
             pages: pages.clone(),
+            access: access.clone(),
             hang_up: Arc::default(),
         });
         open.push_back((Instant::now(), Arc::downgrade(&client)));
         tokio::spawn(async move {
             tokio::select! {
-                () = converse(stream, &client) => {}
+                () = greet(stream, &client) => {}
                 () = client.hang_up.notified() => {}
             }
         });
     }
 }
 
-async fn converse(stream: TcpStream, client: &Client) {
+async fn greet(stream: TcpStream, client: &Client) {
     let _ = stream.set_nodelay(true);
+    let Some(tls) = client.access.config().tls.clone() else {
+        return converse(stream, client).await;
+    };
+    match timeout(HEAD_LIMIT, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await {
+        Ok(Ok(stream)) => converse(stream, client).await,
+        Ok(Err(error)) => log::debug!("a TLS handshake failed: {error}"),
+        Err(_) => {}
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, client: &Client) {
     let service =
         service_fn(|request| async { Ok::<_, Infallible>(routes::respond(request, client).await) });
     let connection = http1::Builder::new()

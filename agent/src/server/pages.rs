@@ -1,4 +1,4 @@
-//! Renders the large answers, one at a time. Requests that wait together share one rendering, and
+//! Renders the answers that need a snapshot, one at a time. Requests that wait together share one rendering, and
 //! clients that do not read theirs are cut off before they can use up the agent's memory.
 
 use std::collections::VecDeque;
@@ -11,15 +11,17 @@ use hyper::body::Bytes;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::MAX_CONNECTIONS;
-use crate::engine::Snapshot;
-use crate::export;
+use crate::engine::{Export, Input, Snapshot};
+use crate::export::{self, Format};
 use crate::pipeline::Inbox;
 
+const SCRAPES: &str = "prometheus";
 /// In pages that are still being sent, beside the newest two.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Form {
+    pub format: Format,
     pub gzip: bool,
 }
 
@@ -47,9 +49,10 @@ impl AsRef<[u8]> for Body {
 pub struct Pages(mpsc::Sender<Order>);
 
 impl Pages {
-    pub fn start(inbox: Inbox) -> Self {
+    pub fn start(inbox: Inbox, endpoint: String) -> Self {
+        inbox.send(Input::Exporter(SCRAPES, endpoint.clone()));
         let (orders, queue) = mpsc::channel(MAX_CONNECTIONS);
-        tokio::spawn(serve(queue, inbox));
+        tokio::spawn(serve(queue, inbox, endpoint));
         Self(orders)
     }
 
@@ -61,14 +64,17 @@ impl Pages {
     }
 }
 
-async fn serve(mut queue: mpsc::Receiver<Order>, inbox: Inbox) {
+async fn serve(mut queue: mpsc::Receiver<Order>, inbox: Inbox, endpoint: String) {
     let (mut orders, mut unsent) = (Vec::new(), VecDeque::new());
     while queue.recv_many(&mut orders, MAX_CONNECTIONS).await > 0 {
         let snapshot = inbox.snapshot().await;
         while let Some((form, snapshot)) =
             orders.first().map(|order| order.form).zip(snapshot.clone())
         {
-            let page = tokio::task::spawn_blocking(move || render(&snapshot, form)).await;
+            let (inbox, endpoint) = (inbox.clone(), endpoint.clone());
+            let page =
+                tokio::task::spawn_blocking(move || render(&snapshot, form, &inbox, endpoint))
+                    .await;
             let alike: Vec<_> = orders.extract_if(.., |order| order.form == form).collect();
             let Ok(Ok(page)) = page else { continue };
             let deliver = |Order { hang_up, reply, .. }| {
@@ -95,8 +101,16 @@ fn cut_off_oldest(unsent: &mut VecDeque<(usize, Vec<Weak<Delivery>>)>) {
     }
 }
 
-fn render(snapshot: &Snapshot, form: Form) -> anyhow::Result<Bytes> {
-    let mut page = export::prometheus_text(snapshot)?.into_bytes();
+fn render(
+    snapshot: &Snapshot,
+    form: Form,
+    inbox: &Inbox,
+    endpoint: String,
+) -> anyhow::Result<Bytes> {
+    let (mut page, size) = export::render(snapshot, form.format)?;
+    if form.format == Format::Prometheus {
+        inbox.send(Input::Export(Export { exporter: SCRAPES, endpoint, delivered: Some(size) }));
+    }
     if form.gzip {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(&page)?;

@@ -1,26 +1,40 @@
-//! What each path answers.
+//! What each path answers. None changes anything.
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 
 use super::Client;
 use super::pages::Form;
-use crate::export;
+use crate::export::Format;
 
 type Response = hyper::Response<Full<Bytes>>;
 
-const INDEX: &str = "warpwatch serves /metrics, /healthz, /readyz and /api/v1/health";
+const INDEX: &str =
+    "warpwatch serves /metrics, /healthz, /readyz, /api/v1/health and /api/v1/snapshot";
 const STUCK: &str = "the engine is not making progress";
+const JSON: &str = "application/json";
 
 pub async fn respond(request: Request<Incoming>, client: &Client) -> Response {
-    let inbox = &client.inbox;
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served");
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return response;
-    }
+    let mut response = if !client.access.admits(request.headers().get(header::AUTHORIZATION)).await
+    {
+        let refusal = text(StatusCode::UNAUTHORIZED, "a user name and a password are needed");
+        with(refusal, header::WWW_AUTHENTICATE, "Basic realm=\"warpwatch\"")
+    } else if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        with(
+            text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"),
+            header::ALLOW,
+            "GET, HEAD",
+        )
+    } else {
+        route(&request, client).await
+    };
+    response.headers_mut().extend(client.access.config().headers.clone());
+    response
+}
+
+async fn route(request: &Request<Incoming>, client: &Client) -> Response {
     let check = |passes, otherwise| {
         if passes {
             text(StatusCode::OK, "ok")
@@ -28,33 +42,24 @@ pub async fn respond(request: Request<Incoming>, client: &Client) -> Response {
             text(StatusCode::SERVICE_UNAVAILABLE, otherwise)
         }
     };
-    match request.uri().path() {
-        "/metrics" => {
-            let mut offers = request.headers().get_all(ACCEPT_ENCODING).iter();
-            let gzip = offers.any(|offer| offer.to_str().is_ok_and(accepts_gzip));
-            let page = client.pages.get(Form { gzip }, client.hang_up.clone()).await;
-            page.map_or_else(|| check(false, STUCK), |page| metrics(page, gzip))
-        }
-        "/api/v1/health" => match inbox.snapshot().await {
-            Some(snapshot) => with_type("application/json", export::health_json(&snapshot)),
-            None => {
-                with_type("application/json", serde_json::json!({ "error": STUCK }).to_string())
-            }
-        },
-        "/healthz" => check(inbox.is_making_progress(), STUCK),
-        "/readyz" => check(inbox.is_ready(), "the sources are still starting"),
-        "/" => text(StatusCode::OK, INDEX),
-        _ => text(StatusCode::NOT_FOUND, INDEX),
-    }
-}
-
-fn metrics(body: Bytes, gzip: bool) -> Response {
-    let mut response = with_type("text/plain; version=0.0.4; charset=utf-8", body);
-    response.headers_mut().insert(VARY, HeaderValue::from_static("accept-encoding"));
-    if gzip {
-        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-    }
-    response
+    let mut offers = request.headers().get_all(header::ACCEPT_ENCODING).iter();
+    let gzip = offers.any(|offer| offer.to_str().is_ok_and(accepts_gzip));
+    let page = async |format, content_type| {
+        let page = client.pages.get(Form { format, gzip }, client.hang_up.clone()).await?;
+        let response = with(with_type(content_type, page), header::VARY, "accept-encoding");
+        Some(if gzip { with(response, header::CONTENT_ENCODING, "gzip") } else { response })
+    };
+    let found = match request.uri().path() {
+        "/metrics" => page(Format::Prometheus, "text/plain; version=0.0.4; charset=utf-8").await,
+        "/api/v1/snapshot" => page(Format::Json, JSON).await,
+        "/api/v1/health" => (page(Format::Health, JSON).await)
+            .or_else(|| Some(with_type(JSON, serde_json::json!({ "error": STUCK }).to_string()))),
+        "/healthz" => Some(check(client.inbox.is_making_progress(), STUCK)),
+        "/readyz" => Some(check(client.inbox.is_ready(), "the sources are still starting")),
+        "/" => Some(text(StatusCode::OK, INDEX)),
+        _ => Some(text(StatusCode::NOT_FOUND, INDEX)),
+    };
+    found.unwrap_or_else(|| check(false, STUCK))
 }
 
 fn accepts_gzip(offer: &str) -> bool {
@@ -66,10 +71,13 @@ fn accepts_gzip(offer: &str) -> bool {
     })
 }
 
-fn with_type(content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
     response
+}
+
+fn with_type(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    with(Response::new(Full::new(body.into())), header::CONTENT_TYPE, content_type)
 }
 
 fn text(status: StatusCode, line: &str) -> Response {

@@ -2,12 +2,15 @@
 //! plain `cargo test`; `cargo xtask test` provides both.
 #![expect(clippy::unwrap_used, reason = "a panic is a failed test")]
 
+mod access;
 mod adaptive;
 mod calls;
 mod compilation;
 mod custom;
 mod devices;
 mod discovery;
+mod doctor;
+mod exports;
 mod faults;
 mod gpus;
 mod guests;
@@ -17,6 +20,7 @@ mod memory;
 mod npus;
 mod nvidia;
 mod nvml;
+mod otlp;
 mod overload;
 mod pause;
 mod processes;

@@ -6,15 +6,15 @@ use anyhow::Result;
 
 use crate::rig::{FAST, ONE_GPU, Rig, await_reason, await_sums, bystander, isolated, mount, run};
 
-const REPORT: &str = include_str!("../data/rbln-smi.json");
+pub const REPORT: &str = include_str!("../data/rbln-smi.json");
 
-fn install_tool(rig: &Rig, script: &str) -> Result<()> {
+pub fn install_tool(rig: &Rig, script: &str) -> Result<()> {
     let staged = rig.write("tool", &format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{script}"))?;
     std::fs::set_permissions(&staged, std::fs::Permissions::from_mode(0o755))?;
     rig.install(&staged, "host/usr/bin/rbln-smi").map(drop)
 }
 
-fn printing(report: &str) -> String {
+pub fn printing(report: &str) -> String {
     format!("[ \"$*\" = --json ] && cat <<'END'\n{report}\nEND")
 }
 

@@ -160,6 +160,10 @@ impl Rig {
         command.env(Gpus::VARIABLE, self.path("gpus")).env_remove("LD_LIBRARY_PATH");
         // The agent would run an NPU tool that it found there.
         command.env("PATH", self.path("bin"));
+        // Nor may it export to wherever the developer's own programs do.
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OTEL_")) {
+            command.env_remove(name);
+        }
         // Outside a pid namespace, discovery would look at every process on the machine.
         if std::process::id() != 1 && !options.contains(&"--libcuda") {
             command.args(["--probes", "off"]);

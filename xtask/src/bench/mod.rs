@@ -63,8 +63,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     }
     println!("\n{:<56} {:>9} {:>9}", "", "measured", "at most");
     for Figure { name, value, limit } in &figures {
-        let verdict = limit
-            .map(|limit| format!("{limit:>9.2} {}", if *value <= limit { "met" } else { "MISSED" }));
+        let verdict = limit.map(|limit| {
+            format!("{limit:>9.2} {}", if *value <= limit { "met" } else { "MISSED" })
+        });
         println!("{name:<56} {value:>9.2} {}", verdict.unwrap_or_default());
     }
     ensure!(

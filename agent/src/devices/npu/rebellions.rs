@@ -1,7 +1,7 @@
 //! Runs Rebellions' `rbln-smi --json`, with limits on its time and its output.
 
 use std::io::{ErrorKind, PipeReader, Read as _};
-use std::os::fd::AsFd as _;
+use std::os::fd::{AsFd as _, OwnedFd};
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -53,14 +53,14 @@ impl Rebellions {
         }
         let cannot =
             |error: std::io::Error| failed(format!("cannot run {}: {error}", tool.display()));
-        let (output, theirs) = std::io::pipe().map_err(cannot)?;
-        rustix::io::ioctl_fionbio(&output, true).map_err(|error| cannot(error.into()))?;
-        let mut child = sys::tie_to_this_thread(Command::new(tool).arg("--json").process_group(0))
-            .stdin(Stdio::null())
-            .stdout(theirs)
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(cannot)?;
+        // The host's tool needs the host's loader, libraries and device nodes. A folder that is
+        // no whole root has none of those.
+        let root = self.host_root.canonicalize().ok().filter(|root| root.parent().is_some());
+        let inside = root.and_then(|root| {
+            let program = Path::new("/").join(tool.strip_prefix(&root).ok()?);
+            spawn(&program, Some(std::fs::File::open(root).ok()?.into())).ok()
+        });
+        let (mut child, output) = inside.map_or_else(|| spawn(tool, None), Ok).map_err(cannot)?;
         match collect(&mut child, &output) {
             Ok((status, text)) if status.success() => Ok(text),
             Ok((status, _)) => Err(failed(format!("{} ended with {status}", tool.display()))),
@@ -70,6 +70,19 @@ impl Rebellions {
             }
         }
     }
+}
+
+fn spawn(program: &Path, root: Option<OwnedFd>) -> std::io::Result<(Child, PipeReader)> {
+    let (output, theirs) = std::io::pipe()?;
+    rustix::io::ioctl_fionbio(&output, true)?;
+    let mut command = Command::new(program);
+    command
+        .arg("--json")
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(theirs)
+        .stderr(Stdio::null());
+    Ok((sys::confine(&mut command, root).spawn()?, output))
 }
 
 /// Ends when the tool does, even if something that it started still has its output open.

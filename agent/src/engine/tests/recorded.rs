@@ -1,12 +1,13 @@
-//! Replays an event log against the one golden page, and holds the manual to that page.
+//! Replays an event log against the one golden page, and makes the metrics reference from that.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use agent_common::event::direction;
 use agent_common::ioctl::{self, Command};
 
 use super::*;
 use crate::devices::{Figure, Figures, Instance, Witness, Xid};
+use crate::engine::Export;
 use crate::export::device_families::{FAMILIES, Series};
 use crate::export::event_log::Line;
 use crate::host::pod_resources::Assignment;
@@ -65,6 +66,7 @@ fn call(line: &Line, origin: Origin) -> Call {
 
 /// One of each kind of thing that a poll can find. Every figure is 1.
 fn add_devices(replay: &mut Replay) {
+    use Figure::*;
     let ones = |all: &mut dyn Iterator<Item = Figure>| {
         let mut figures = Figures::default();
         all.for_each(|figure| figures.flag(figure, Some(true)));
@@ -86,7 +88,21 @@ fn add_devices(replay: &mut Replay) {
     let instance = Instance {
         uuid: Some("MIG-a".to_owned()),
         gpu_instance: Some(1),
-        figures: ones(&mut [Figure::MemoryUsed].into_iter()),
+        figures: ones(
+            &mut [
+                MemoryUsed,
+                MemoryFree,
+                MemoryReserved,
+                MemoryTotal,
+                EngineActivity,
+                SmActivity,
+                SmOccupancy,
+                TensorActivity,
+                MemoryBandwidth,
+                PcieReceive,
+            ]
+            .into_iter(),
+        ),
         has_process_list: true,
         ..Instance::default()
     };
@@ -94,7 +110,7 @@ fn add_devices(replay: &mut Replay) {
     let gpu = Device { figures: ones(every_figure), instances: vec![instance], ..gpu };
     let lost = Device::silent(Identity { index: 1, ..Identity::default() }, Condition::Lost);
     replay.read(Source::Nvml, vec![gpu, lost]);
-    let figures = ones(&mut [Figure::Temperature].into_iter());
+    let figures = ones(&mut [Temperature, Power, Utilization, MemoryUsed, MemoryTotal].into_iter());
     let npu =
         Device { figures, status: Some("normal".to_owned()), ..device(0, "npu-a", vec![resident]) };
     replay.read(Source::Rebellions, vec![npu]);
@@ -119,6 +135,11 @@ fn replayed_page() -> String {
     add_devices(&mut replay);
     for input in [
         Input::Status(Source::Probes, Status::healthy("")),
+        Input::Export(Export {
+            exporter: "otlp",
+            endpoint: "http://collector:4318".into(),
+            delivered: Some(Default::default()),
+        }),
         Input::Status(Source::Nvml, Status::degraded("gpu_down", "")),
     ] {
         replay.engine.apply(input);
@@ -132,28 +153,42 @@ fn replayed_page() -> String {
 
 #[test]
 fn the_recording_gives_the_golden_page() {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/golden.prom");
-    if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        std::fs::write(&golden, replayed_page()).unwrap();
-    }
-    let expected = std::fs::read_to_string(golden).unwrap();
-    assert!(
-        replayed_page() == expected,
-        "the page has changed; set UPDATE_GOLDEN=1 and review the diff"
-    );
+    sim::assert_golden("agent/tests/data/golden.prom", &replayed_page());
 }
 
 #[test]
-fn the_manual_names_every_metric() {
-    let manual =
-        [include_str!("../../../../docs/metrics.md"), include_str!("../../../../docs/devices.md")]
-            .concat();
-    for line in replayed_page().lines() {
-        let Some((name, _)) = line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' '))
-        else {
-            continue;
-        };
-        let twin = name.replace("gpu_workload_", "gpu_process_");
-        assert!([name, &twin].iter().any(|name| manual.contains(&format!("`{name}`"))), "{name}");
+fn the_metrics_reference_is_what_the_code_generates() {
+    const SETS: [(&str, &str); 3] = [
+        ("P", "pid comm namespace pod container slurm_job unit uuid generation"),
+        ("D", "hostname uuid index"),
+        ("W", "namespace pod container slurm_job unit"),
+    ];
+    let page = Page::parse(replayed_page()).unwrap();
+    let mut text = "# Every metric\n\nGenerated from the code. [Metrics](../metrics.md) and [Devices](../devices.md) explain \
+                    them, and the label sets\nD, W and P.\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
+    let comments: Vec<_> = page.text.lines().filter(|line| line.starts_with('#')).collect();
+    for [help, kind] in comments.as_chunks().0 {
+        let (name, help) = help["# HELP ".len()..].split_once(' ').unwrap();
+        let samples = [page.select(name), page.select(&format!("{name}_count"))].concat();
+        let labels: BTreeSet<_> = samples.iter().flat_map(|sample| sample.labels.keys()).collect();
+        let has = |label: &str| labels.contains(&label.to_owned());
+        let set = [has("pid"), has("hostname"), name.starts_with("gpu_")]
+            .iter()
+            .position(|is| *is)
+            .map(|set| SETS[set]);
+        let others = labels
+            .iter()
+            .filter(|label| set.is_none_or(|(_, all)| !all.split(' ').any(|one| one == **label)));
+        let labels: Vec<_> = set
+            .map(|(set, _)| set.to_owned())
+            .into_iter()
+            .chain(others.map(|label| format!("`{label}`")))
+            .collect();
+        text += &format!(
+            "| `{name}` | {} | {} | {help} |\n",
+            kind.rsplit(' ').next().unwrap(),
+            labels.join(", ")
+        );
     }
+    sim::assert_golden("docs/reference/metrics.md", &text);
 }

@@ -1,0 +1,109 @@
+//! What is made from the command line's definition: for packages, and for the manual.
+
+use std::io::{self, Write};
+
+use clap::{Arg, Command};
+use clap_complete::Shell;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Product {
+    Man,
+    Bash,
+    Fish,
+    Zsh,
+    Reference,
+}
+
+pub fn write(product: Product, mut command: Command, out: &mut dyn Write) -> io::Result<()> {
+    let shell = match product {
+        Product::Man => return man(&command, out),
+        Product::Reference => return reference(&command, out),
+        Product::Bash => Shell::Bash,
+        Product::Fish => Shell::Fish,
+        Product::Zsh => Shell::Zsh,
+    };
+    clap_complete::generate(shell, &mut command, "warpwatch", out);
+    Ok(())
+}
+
+fn subcommands(command: &Command) -> impl Iterator<Item = &Command> {
+    command.get_subcommands().filter(|one| !one.is_hide_set())
+}
+
+/// Those of `doctor` that are not its own are those of `run`.
+fn options(command: &Command) -> impl Iterator<Item = &Arg> {
+    command
+        .get_arguments()
+        .filter(|option| command.get_name() != "doctor" || option.get_id() == "json")
+}
+
+/// One page, with every command's options.
+fn man(command: &Command, out: &mut dyn Write) -> io::Result<()> {
+    let page = clap_mangen::Man::new(command.clone());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    for one in subcommands(command) {
+        let mut section = Vec::new();
+        let own = Command::new("warpwatch").args(options(one).cloned()).disable_help_flag(true);
+        clap_mangen::Man::new(own).render_options_section(&mut section)?;
+        let about = one.get_about().unwrap_or_default();
+        let heading = format!(".SH \"WARPWATCH {}\"\n{about}.", one.get_name().to_uppercase());
+        out.write_all(
+            String::from_utf8_lossy(&section).replace(".SH OPTIONS", &heading).as_bytes(),
+        )?;
+    }
+    Ok(())
+}
+
+fn reference(command: &Command, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(
+        out,
+        "# Commands and options\n\nGenerated from the code. [Configuration](../configuration.md) explains variables and the file."
+    )?;
+    for one in subcommands(command) {
+        writeln!(
+            out,
+            "\n## warpwatch {}\n\n{}.\n",
+            one.get_name(),
+            one.get_about().unwrap_or_default()
+        )?;
+        writeln!(out, "| Option | Default | Meaning |\n|---|---|---|")?;
+        for option in options(one) {
+            let choices: Vec<_> =
+                option.get_possible_values().iter().map(|one| one.get_name().to_owned()).collect();
+            let value = match option.get_value_names() {
+                _ if !option.get_action().takes_values() => String::new(),
+                Some([name]) if choices.is_empty() => format!(" {name}"),
+                _ => format!(" {}", choices.join("\\|")),
+            };
+            let help = option.get_help().unwrap_or_default().to_string();
+            let (help, described) = help
+                .strip_suffix(']')
+                .and_then(|help| help.split_once(" [default: "))
+                .unwrap_or((&help, ""));
+            let default = option
+                .get_default_values()
+                .first()
+                .map_or(described.to_owned(), |value| format!("`{}`", value.display()));
+            writeln!(
+                out,
+                "| `--{}{value}` | {default} | {help} |",
+                option.get_long().unwrap_or_default()
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory as _;
+
+    #[test]
+    fn the_options_reference_is_what_the_code_generates() {
+        let mut text = Vec::new();
+        super::write(super::Product::Reference, crate::cli::Command::command(), &mut text).unwrap();
+        sim::assert_golden("docs/reference/options.md", str::from_utf8(&text).unwrap());
+    }
+}

@@ -1,0 +1,13 @@
+//! The cryptography behind every TLS connection.
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
+#[expect(
+    deprecated,
+    reason = "it lacks post-quantum key exchange, but needs no more than cc to build"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}

@@ -1,0 +1,109 @@
+//! OTLP, to a real receiver and to one that follows a script.
+
+use std::io::{BufRead as _, BufReader, Read as _, Write as _};
+use std::net::TcpListener;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use sim::{Outside, Process};
+
+use crate::rig::{ONE_GPU, Rig, await_at_least, await_reason, run};
+
+const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+
+#[test]
+#[ignore = "needs rotel"]
+fn rotel_takes_every_protocol_from_the_agent_and_from_the_command() -> Result<()> {
+    let rig = Rig::new()?;
+    let (_gpus, log) = (rig.gpus(ONE_GPU)?, std::fs::File::create(rig.path("rotel"))?);
+    let [grpc, http] =
+        [sim::free_address()?, sim::free_address()?].map(|address| address.to_string());
+    let mut rotel = Command::new(Outside::Rotel.path());
+    rotel.args(
+        "start --exporter blackhole --debug-log metrics --debug-log-verbosity detailed".split(' '),
+    );
+    rotel.args(["--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);
+    let _rotel = Process::spawn(rotel.stdout(log.try_clone()?).stderr(log))?;
+    let await_words = |words: &[&str]| {
+        sim::eventually(|| {
+            let log = std::fs::read_to_string(rig.path("rotel"))?;
+            ensure!(
+                words.iter().all(|word| log.contains(word)),
+                "{log:.2000}\nlacks one of {words:?}"
+            );
+            Ok(())
+        })
+    };
+    for (protocol, address, compression) in
+        [("http/protobuf", &http, "gzip"), ("http/json", &http, "none"), ("grpc", &grpc, "gzip")]
+    {
+        let mut command = rig.command(&["--hostname", &format!("via-{protocol}")]);
+        command
+            .env(ENDPOINT, format!("http://{address}"))
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        command
+            .env("OTEL_EXPORTER_OTLP_COMPRESSION", compression)
+            .env("OTEL_METRIC_EXPORT_INTERVAL", "300");
+        let agent = rig.start(command.env("OTEL_RESOURCE_ATTRIBUTES", "rack=r%2017"))?;
+        await_reason(&agent, "otlp", "")?;
+        await_words(&[&format!("via-{protocol}"), "gpu_temperature_celsius", "250.5", "r 17"])?;
+    }
+    let agent = rig.agent(&["--hostname", "on-demand"])?;
+    agent.scrape()?.expect("warpwatch_source_up source=otlp", None)?;
+    run(rig
+        .client(&["export", "--format", "otlp"])
+        .env_clear()
+        .env(ENDPOINT, format!("http://{http}")))?;
+    await_words(&["on-demand"])
+}
+
+/// Answers one request, and returns its head and when it came.
+fn answer(receiver: &TcpListener, status: &str) -> Result<(String, Instant)> {
+    let mut stream = BufReader::new(receiver.accept()?.0);
+    let (mut head, came) = (String::new(), Instant::now());
+    while stream.read_line(&mut head)? > 2 {}
+    let length =
+        head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse()?;
+    stream.read_exact(&mut vec![0; length])?;
+    write!(stream.get_mut(), "HTTP/1.1 {status}\r\ncontent-length: 0\r\n\r\n")?;
+    Ok((head, came))
+}
+
+fn agent_for(rig: &Rig, receiver: &TcpListener) -> Result<sim::Agent> {
+    let mut command = rig.command(&[]);
+    command.env(ENDPOINT, format!("http://{}", receiver.local_addr()?));
+    rig.start(command.env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20secret"))
+}
+
+#[test]
+fn a_passing_failure_is_retried_no_sooner_than_asked() -> Result<()> {
+    let (rig, receiver) = (Rig::new()?, TcpListener::bind("127.0.0.1:0")?);
+    let agent = agent_for(&rig, &receiver)?;
+    answer(&receiver, "503 Busy")?;
+    let (head, refused) = answer(&receiver, "429 Slow down\r\nretry-after: 3")?;
+    assert!(head.starts_with("POST /v1/metrics ") && head.contains("authorization: Bearer secret"));
+    await_reason(&agent, "otlp", "export_failed")?;
+    assert!(answer(&receiver, "200 OK")?.1 - refused >= Duration::from_secs(3));
+    let page = await_reason(&agent, "otlp", "")?;
+    assert!(!page.text.contains("secret") && !agent.log().contains("secret"));
+    page.expect("warpwatch_exports_total exporter=otlp result=failure", 0.0)
+}
+
+#[test]
+fn other_failures_are_not_retried_and_a_dead_receiver_stalls_nothing() -> Result<()> {
+    for status in [Some("400 Bad"), Some("500 Broken"), None] {
+        let (rig, receiver) = (Rig::new()?, TcpListener::bind("127.0.0.1:0")?);
+        let mut agent = agent_for(&rig, &receiver)?;
+        if let Some(status) = status {
+            answer(&receiver, status)?;
+            await_at_least(&agent, "warpwatch_exports_total exporter=otlp result=failure", 1.0)?;
+            receiver.set_nonblocking(true)?;
+            assert!(receiver.accept().is_err());
+        }
+        agent.await_sum("warpwatch_export_info exporter=otlp", 1.0)?;
+        agent.process.signal(rustix::process::Signal::TERM)?;
+        assert!(agent.process.wait()?.success());
+    }
+    Ok(())
+}

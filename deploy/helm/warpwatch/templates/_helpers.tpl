@@ -1,0 +1,31 @@
+{{- define "warpwatch.name" -}}
+{{- ternary .Release.Name (printf "%s-warpwatch" .Release.Name) (contains "warpwatch" .Release.Name) | trunc 53 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "warpwatch.selector" -}}
+app.kubernetes.io/name: warpwatch
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- /* Takes the root, a suffix for the name, and more labels. */ -}}
+{{- define "warpwatch.metadata" -}}
+{{- $root := index . 0 -}}
+metadata:
+  name: {{ include "warpwatch.name" $root }}{{ index . 1 }}
+  namespace: {{ $root.Release.Namespace }}
+  labels:
+    {{- include "warpwatch.selector" $root | nindent 4 }}
+    {{- range $name, $value := index . 2 }}
+    {{ $name }}: {{ $value | quote }}
+    {{- end }}
+{{- end -}}
+
+{{- /* Takes the root and a path. The kubelet has no password or certificate to ask with. */ -}}
+{{- define "warpwatch.probe" -}}
+{{- if (index . 0).Values.webConfigSecret -}}
+tcpSocket: {port: http}
+{{- else -}}
+httpGet: {path: {{ index . 1 }}, port: http}
+{{- end }}
+timeoutSeconds: 5
+{{- end -}}

@@ -1,0 +1,20 @@
+{{- if .Values.serviceMonitor.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "warpwatch.metadata" (list . "" .Values.serviceMonitor.labels) }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      {{- include "warpwatch.selector" . | nindent 6 }}
+  endpoints:
+    - port: http
+      interval: {{ .Values.serviceMonitor.interval }}
+      # Otherwise the tenant's pod would become exported_pod.
+      honorLabels: true
+      relabelings:
+        # Otherwise what belongs to no pod would seem to be the agent's.
+        - action: labeldrop
+          regex: namespace|pod|container
+      {{- with .Values.serviceMonitor.endpoint }}{{ toYaml . | nindent 6 }}{{ end }}
+{{- end }}

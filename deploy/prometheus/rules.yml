@@ -1,0 +1,1 @@
+../helm/warpwatch/files/rules.yml

@@ -1,0 +1,64 @@
+#!/bin/bash
+# Runs in the test's guest: the package's life under real systemd.
+set -euo pipefail
+trap 'echo "failed at line $LINENO"; journalctl --no-pager -o cat -u warpwatch | tail -30' ERR
+
+await_line() {
+  for _ in $(seq 60); do
+    curl -s "127.0.0.1:9477/metrics" >/tmp/page && grep -q "$1" /tmp/page && return
+    sleep 1
+  done
+  grep ^warpwatch_source_status /tmp/page
+  return 1
+}
+launches='^gpu_process_kernel_launches_total{.*comm="sim-leak",unit="training.service".*} [1-9]'
+main_pid() { systemctl show --value --property MainPID warpwatch; }
+
+mkdir -p /run/nvidia
+cp -r /test/driver /run/nvidia/driver
+echo SIM_GPU_DIR=/test/gpus >/etc/default/warpwatch
+dpkg --install /test/warpwatch_1.0_*.deb
+systemctl is-enabled warpwatch
+systemctl is-active warpwatch
+test -s /usr/share/man/man1/warpwatch.1.gz -a -s /usr/share/bash-completion/completions/warpwatch
+# Type=notify: starting returns only when the agent is ready.
+curl -sf 127.0.0.1:9477/readyz
+
+# Another user's job, with a libcuda that only that user may read.
+chown -R nobody /test/own
+chmod -R go= /test/own
+systemd-run --quiet --unit training --uid nobody --setenv LD_LIBRARY_PATH=/test/own /test/jobs leak 0
+await_line "$launches"
+await_line '^gpu_temperature_celsius{.*} 61'
+for source in probes discovery kernel_log tenants npu; do
+  await_line "source=\"$source\",state=\"healthy\""
+done
+warpwatch status
+
+# With a short watchdog, a working agent stays and a frozen one is replaced.
+mkdir /etc/systemd/system/warpwatch.service.d
+printf '[Service]\nWatchdogSec=6\nWatchdogSignal=SIGKILL\n' >/etc/systemd/system/warpwatch.service.d/test.conf
+systemctl daemon-reload
+for signal in KILL STOP; do
+  before=$(main_pid)
+  kill -"$signal" "$before"
+  for _ in $(seq 60); do [ -d "/proc/$before" ] && sleep 1; done
+  test ! -d "/proc/$before"
+  await_line "$launches"
+done
+before=$(main_pid)
+sleep 8
+test "$(main_pid)" = "$before"
+rm -r /etc/systemd/system/warpwatch.service.d
+
+echo 'hostname = "edited"' >>/etc/warpwatch/config.toml
+dpkg --install /test/warpwatch_1.1_*.deb </dev/null
+await_line '^gpu_up{hostname="edited"'
+systemctl is-active training
+
+dpkg --remove warpwatch
+test "$(systemctl is-active warpwatch)" = inactive -a -e /etc/warpwatch/config.toml
+dpkg --purge warpwatch
+test ! -e /etc/warpwatch/config.toml -a ! -e /usr/bin/warpwatch -a ! -e /var/lib/warpwatch
+systemctl stop training
+echo SYSTEMD PASSED

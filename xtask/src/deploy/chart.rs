@@ -1,0 +1,27 @@
+//! The chart, and the plain manifests that are generated from it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+pub const CHART: &str = "deploy/helm/warpwatch";
+const NOTICE: &str =
+    "# Generated from the chart in deploy/helm. Change the image to the one in your registry.\n";
+
+pub fn check(sh: &Shell, helm: &Path) -> Result<()> {
+    cmd!(sh, "{helm} lint --strict --quiet {CHART}").quiet().run()?;
+    let template = || cmd!(sh, "{helm} template warpwatch {CHART} --namespace monitoring").quiet();
+    sim::assert_golden(
+        "deploy/kubernetes/warpwatch.yaml",
+        &format!("{NOTICE}{}\n", template().read()?),
+    );
+    let monitor =
+        ["--set=serviceMonitor.enabled=true", "--show-only=templates/servicemonitor.yaml"];
+    let notice = "# Generated from the chart in deploy/helm. Add the labels that your Prometheus selects by.\n";
+    sim::assert_golden(
+        "deploy/kubernetes/servicemonitor.yaml",
+        &format!("{notice}{}\n", template().args(monitor).read()?),
+    );
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! The chart on a real API server and kubelet, scraped by a real Prometheus through discovery.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::{Value, json};
+use sim::{Process, Prometheus};
+use xshell::{Shell, cmd};
+
+use super::Files;
+use super::chart::CHART;
+use super::node::Node;
+use crate::image;
+
+/// In a range for documentation, inside the test's own network namespace.
+pub const API_SERVER: &str = "192.0.2.1";
+/// Names the file with Prometheus Operator's definition of a ServiceMonitor.
+const DEFINITION_VARIABLE: &str = "SERVICEMONITOR_CRD";
+
+/// It serves as each pod's sandbox too.
+pub fn workload_image(sh: &Shell, files: &Files, folder: &Path) -> Result<()> {
+    let context = sh.create_temp_dir()?;
+    let root = sh.create_dir(context.path().join("root"))?;
+    image::add_libraries(sh, &sim::caller(), &root)?;
+    sh.copy_file(sim::jobs(), &root)?;
+    sh.copy_file(files.qemu.with_file_name("busybox"), &root)?;
+    sh.copy_file(sim::libcuda(), sh.create_dir(root.join("own"))?)?;
+    let recipe = "FROM scratch\nCOPY root/ /\nENTRYPOINT [\"/busybox\", \"sleep\", \"1d\"]\n";
+    sh.write_file(context.path().join("Containerfile"), recipe)?;
+    image::build(sh, context.path(), "localhost/workload:1", &folder.join("workload.oci.tar"))
+}
+
+/// One certificate serves the API server and all of its clients.
+pub fn credentials(sh: &Shell, files: &Files, folder: &Path) -> Result<()> {
+    let (_inside, tools) = (sh.push_dir(folder), &files.kubernetes);
+    let new =
+        || cmd!(sh, "openssl req -x509 -newkey rsa:2048 -nodes -days 2").quiet().ignore_stderr();
+    new().args("-subj /CN=test -keyout ca.key -out ca.crt".split(' ')).run()?;
+    let signed = "-subj /O=system:masters/CN=admin -CA ca.crt -CAkey ca.key -keyout admin.key -out admin.crt";
+    new()
+        .args(signed.split(' '))
+        .args(["-addext", &format!("subjectAltName=IP:{API_SERVER}")])
+        .run()?;
+    for step in [
+        &format!(
+            "set-cluster test --server https://{API_SERVER}:6443 --certificate-authority ca.crt --embed-certs"
+        ),
+        "set-credentials admin --client-certificate admin.crt --client-key admin.key --embed-certs",
+        "set-context test --cluster test --user admin",
+        "use-context test",
+    ] {
+        cmd!(sh, "{tools}/kubectl --kubeconfig kubeconfig config")
+            .args(step.split(' '))
+            .quiet()
+            .ignore_stdout()
+            .run()?;
+    }
+    Ok(())
+}
+
+fn start(tools: &Path, folder: &Path, line: &str) -> Result<Process> {
+    let (name, options) = line.split_once(' ').context("no options")?;
+    let mut command = Command::new(tools.join(name));
+    Process::spawn(
+        command
+            .args(options.split_whitespace())
+            .current_dir(folder)
+            .stderr(File::create(folder.join(format!("{name}.log")))?),
+    )
+}
+
+/// What Prometheus Operator would make of the ServiceMonitor.
+fn scrape_config(monitor: &Value, kubeconfig: &Path) -> Result<Value> {
+    let (spec, meta) = (&monitor["spec"], |name: &str| {
+        format!("__meta_kubernetes_{}", name.replace(['.', '/'], "_"))
+    });
+    let endpoint = &spec["endpoints"][0];
+    let keep = |name: &str, value: &Value| json!({ "action": "keep", "source_labels": [meta(name)], "regex": value });
+    let selector = spec["selector"]["matchLabels"].as_object().context("no selector")?;
+    let mut rules: Vec<_> = selector
+        .iter()
+        .map(|(name, value)| keep(&format!("service_label_{name}"), value))
+        .collect();
+    rules.push(keep("endpoint_port_name", &endpoint["port"]));
+    let job = format!("service_label_{}", spec["jobLabel"].as_str().unwrap_or_default());
+    for (source, target) in [
+        ("namespace", "namespace"),
+        ("pod_name", "pod"),
+        ("pod_container_name", "container"),
+        (&job, "job"),
+    ] {
+        rules.push(json!({ "source_labels": [meta(source)], "target_label": target }));
+    }
+    rules.extend(endpoint["relabelings"].as_array().into_iter().flatten().cloned());
+    Ok(json!({ "scrape_configs": [{
+        "job_name": "monitor", "scrape_interval": "3s", "honor_labels": endpoint["honorLabels"],
+        "kubernetes_sd_configs": [{ "role": "endpoints", "kubeconfig_file": kubeconfig }],
+        "relabel_configs": rules,
+    }] }))
+}
+
+pub fn check(sh: &Shell, files: &Files, folder: &Path, node: &Node) -> Result<()> {
+    let (tools, kubeconfig) = (&files.kubernetes, folder.join("kubeconfig"));
+    let _environment = [sh.push_env("KUBECONFIG", &kubeconfig), sh.push_env("HOME", folder)];
+    let kubectl = |words: &str| {
+        cmd!(sh, "{tools}/kubectl --namespace monitoring").args(words.split(' ')).quiet()
+    };
+    let succeeds = |words: &str| node.wait_for(|| Ok(kubectl(words).ignore_stderr().read()?));
+    let _etcd = start(tools, folder, "etcd --data-dir etcd")?;
+    let api_server = format!(
+        "kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address {API_SERVER} --advertise-address {API_SERVER}
+         --allow-privileged --tls-cert-file admin.crt --tls-private-key-file admin.key --client-ca-file ca.crt
+         --kubelet-client-certificate admin.crt --kubelet-client-key admin.key --kubelet-preferred-address-types InternalIP
+         --service-account-issuer test --service-account-key-file ca.key --service-account-signing-key-file ca.key
+         --service-cluster-ip-range 198.51.100.0/24 --authorization-mode RBAC"
+    );
+    let _api_server = start(tools, folder, &api_server)?;
+    succeeds("get --raw /readyz")?;
+    let controller = |name| {
+        start(
+            tools,
+            folder,
+            &format!("{name} --kubeconfig kubeconfig --leader-elect=false --secure-port 0"),
+        )
+    };
+    let _controllers = [controller("kube-controller-manager")?, controller("kube-scheduler")?];
+    ["monitoring", "team-a"]
+        .iter()
+        .try_for_each(|name| succeeds(&format!("create namespace {name}")).map(drop))?;
+    kubectl("apply --dry-run=server -f deploy/kubernetes/warpwatch.yaml").ignore_stdout().run()?;
+
+    let definition = std::env::var(DEFINITION_VARIABLE).ok();
+    if let Some(file) = &definition {
+        kubectl("create -f").arg(file).ignore_stdout().run()?;
+        succeeds("apply --dry-run=server -f deploy/kubernetes/servicemonitor.yaml")?;
+    } else {
+        eprintln!(
+            "SKIPPED checking the ServiceMonitor against its definition: {DEFINITION_VARIABLE} is not set"
+        );
+    }
+    let values = [
+        "--set=env[0].name=SIM_GPU_DIR,env[0].value=/host/test/gpus,dashboard.enabled=true",
+        &format!(
+            "--set=serviceMonitor.enabled={},serviceMonitor.labels.release=stack",
+            definition.is_some()
+        ),
+        "--set-string=config=max-kernels = 32",
+    ];
+    cmd!(sh, "{tools}/helm install warpwatch {CHART} --namespace monitoring {values...}")
+        .quiet()
+        .ignore_stdout()
+        .run()?;
+    let with_pods =
+        |error: anyhow::Error| error.context(kubectl("describe pods").read().unwrap_or_default());
+    succeeds(
+        "wait --for=condition=Ready pod --selector app.kubernetes.io/name=warpwatch --timeout=5s",
+    )
+    .map_err(with_pods)?;
+    node.wait_for(|| {
+        Ok(cmd!(sh, "{tools}/kubectl apply -f xtask/node/workload.yaml")
+            .quiet()
+            .ignore_stderr()
+            .read()?)
+    })?;
+
+    let monitor = sh.read_file("deploy/kubernetes/servicemonitor.yaml")?;
+    let monitor = kubectl("label --local -f - --output json checked=yes").stdin(monitor).read()?;
+    let config = scrape_config(&serde_json::from_str(&monitor)?, &kubeconfig)?;
+    let prometheus = Prometheus::start(&files.prometheus, folder, &config.to_string())?;
+    for (query, expected) in [
+        ("sum by (job, instance) (up)", r#"{instance="192.0.2.2:9477", job="warpwatch"} => 1"#),
+        (
+            "count by (namespace, pod, container) (gpu_workload_kernel_launches_total > 0)",
+            r#"{container="main", namespace="team-a", pod="trainer"} => 1"#,
+        ),
+        ("avg by (hostname, pod) (gpu_temperature_celsius)", r#"{hostname="node-1"} => 61"#),
+        ("avg by (hostname) (npu_temperature_celsius)", r#"{hostname="node-1"} => 31"#),
+        (
+            r#"count(warpwatch_source_status{source=~"probes|discovery|kernel_log|tenants|pod_resources", state="healthy"})"#,
+            "{} => 5",
+        ),
+    ] {
+        let answered = node.wait_for(|| {
+            let answer = prometheus.query(query)?;
+            ensure!(answer == expected, "{query} gives {answer:?}");
+            Ok(())
+        });
+        answered.with_context(|| kubectl("logs daemonset/warpwatch").read().unwrap_or_default())?;
+    }
+    kubectl("exec daemonset/warpwatch -- warpwatch pause").ignore_stdout().run()?;
+    kubectl("label node node-1 warpwatch/step-aside=true").ignore_stdout().run()?;
+    succeeds("wait --for=delete pod --selector app.kubernetes.io/name=warpwatch --timeout=20s")?;
+    eprintln!(
+        "the DaemonSet runs, Prometheus finds it and names the tenant's pod, and it steps aside"
+    );
+    Ok(())
+}

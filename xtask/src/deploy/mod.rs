@@ -1,0 +1,53 @@
+//! `cargo xtask test --deploy`: each way of running the agent, on the real components. The servers
+//! run in network and pid namespaces of their own, and the node is a QEMU guest.
+
+mod chart;
+mod dashboard;
+mod kubernetes;
+mod node;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{build, guest, system, tools};
+
+/// What is set up as the user, for the part that runs as root.
+#[derive(clap::Args)]
+pub struct Files {
+    agent: PathBuf,
+    kubernetes: PathBuf,
+    prometheus: PathBuf,
+    qemu: PathBuf,
+    node: PathBuf,
+}
+
+pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
+    system::install(sh, &["buildah", "ca-certificates", "e2fsprogs", "iproute2", "openssl"])?;
+    let kubernetes = tools::kubernetes(sh)?;
+    chart::check(sh, &kubernetes.join("helm"))?;
+    let files = [
+        build::portable_agent(sh)?,
+        kubernetes,
+        tools::prometheus(sh)?,
+        guest::set_up(sh)?.join("qemu"),
+        node::set_up(sh)?,
+    ];
+    let wrapper = [root, system::ISOLATED, &["--net"]].concat();
+    Ok(system::command_as(sh, &wrapper, std::env::current_exe()?)
+        .arg("deploy-in-namespaces")
+        .args(files)
+        .run()?)
+}
+
+pub fn run_in_namespaces(sh: &Shell, files: &Files) -> Result<()> {
+    anyhow::ensure!(std::process::id() == 1, "run this through cargo xtask test --deploy");
+    cmd!(sh, "ip link set lo up").quiet().run()?;
+    dashboard::check(sh, files)?;
+    let folder = sh.create_temp_dir()?;
+    let node = node::boot(sh, files, folder.path())?;
+    node.await_console("SYSTEMD PASSED")?;
+    eprintln!("the package installs, traces, restarts, upgrades and goes under real systemd");
+    kubernetes::check(sh, files, folder.path(), &node)
+}

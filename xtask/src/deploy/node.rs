@@ -1,0 +1,161 @@
+//! A Debian machine with systemd and containerd, in QEMU. It runs the scripts in xtask/node.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use sim::Process;
+use xshell::{Shell, cmd};
+
+use super::{Files, kubernetes};
+use crate::apt::Apt;
+use crate::{image, package, system, tools};
+
+const PACKAGES: &str = "systemd,systemd-sysv,udev,dbus,kmod,iproute2,iptables,curl,containerd,runc";
+/// An emulated machine on a busy host is slow.
+const TIME_LIMIT: Duration = Duration::from_secs(420);
+const JOB: &str = "[Unit]
+After=multi-user.target
+[Service]
+ExecStart=/bin/bash -c 'bash /test/systemd.sh && bash /test/kubelet.sh; echo NODE FAILED'
+StandardOutput=tty
+TTYPath=/dev/console
+[Install]
+WantedBy=multi-user.target
+";
+const RBLN_SMI: &str = "#!/bin/sh\nexec /usr/bin/cat /test/rbln-smi.json\n";
+
+/// A folder with the root file system as an archive, and a kernel that needs no initramfs for NVMe.
+pub fn set_up(sh: &Shell) -> Result<PathBuf> {
+    tools::cached(sh, "node", PACKAGES, |folder| {
+        system::install(sh, &["mmdebstrap"])?;
+        let apt = Apt::of_suite(sh, Some("trixie"))?;
+        ensure!(!apt.is_ubuntu, "the node comes from Debian's mirror");
+        let release = apt.kernel_release("linux-image-cloud-amd64")?;
+        apt.unpack_any(&folder.join("kernel"), &[&format!("linux-image-{release}")])?;
+        sh.copy_file(
+            folder.join(format!("kernel/boot/vmlinuz-{release}")),
+            folder.join("vmlinuz"),
+        )?;
+        let bootstrap = system::command_as(sh, system::as_root()?, "mmdebstrap");
+        let options = [
+            "--quiet",
+            "--variant=apt",
+            "--include",
+            PACKAGES,
+            r#"--aptopt=Acquire::Check-Valid-Until "false""#,
+        ];
+        Ok(bootstrap
+            .args(options)
+            .arg("bookworm")
+            .arg(folder.join("root.tar"))
+            .arg(&apt.mirror)
+            .run()?)
+    })
+}
+
+pub struct Node {
+    _qemu: Process,
+    console: PathBuf,
+}
+
+fn fill(sh: &Shell, files: &Files, folder: &Path, root: &Path) -> Result<()> {
+    let Files { agent, node, kubernetes, .. } = files;
+    cmd!(sh, "tar --extract --file {node}/root.tar -C {root}").quiet().run()?;
+    cmd!(sh, "cp -r {node}/kernel/usr/lib/modules {root}/usr/lib").quiet().run()?;
+    for release in sh.read_dir(root.join("usr/lib/modules"))? {
+        cmd!(sh, "chroot {root} /sbin/depmod")
+            .arg(release.file_name().unwrap_or_default())
+            .quiet()
+            .run()?;
+    }
+    sh.write_file(root.join("etc/systemd/system/job.service"), JOB)?;
+    sh.write_file(root.join("etc/hostname"), "node-1\n")?;
+    sh.write_file(root.join("etc/hosts"), "127.0.0.1 localhost node-1\n")?;
+    for change in [
+        "enable job",
+        "disable containerd apt-daily.timer",
+        "mask serial-getty@ getty@ e2scrub_reap",
+    ] {
+        cmd!(sh, "chroot {root} systemctl --quiet").args(change.split(' ')).quiet().run()?;
+    }
+    sh.write_file(root.join("etc/machine-id"), "1".repeat(32))?;
+
+    let test = sh.create_dir(root.join("test"))?;
+    for version in ["1.0", "1.1"] {
+        package::make(sh, agent, version, &test)?;
+    }
+    image::make(sh, agent, &test)?;
+    kubernetes::workload_image(sh, files, &test)?;
+    kubernetes::credentials(sh, files, folder)?;
+    let own = ["xtask/node/systemd.sh", "xtask/node/kubelet.sh", "agent/tests/data/rbln-smi.json"]
+        .map(PathBuf::from);
+    for file in
+        [sim::jobs(), kubernetes.join("kubelet"), folder.join("kubeconfig"), folder.join("ca.crt")]
+            .iter()
+            .chain(&own)
+    {
+        sh.copy_file(file, &test)?;
+    }
+    sh.copy_file(sim::libcuda(), sh.create_dir(test.join("own"))?)?;
+    sh.write_file(test.join("gpus/state"), "gpu uuid=GPU-a temperature=61\n")?;
+    // Where the GPU Operator puts the driver.
+    sh.copy_file(sim::nvml(), sh.create_dir(test.join("driver/usr/lib/x86_64-linux-gnu"))?)?;
+    sh.write_file(root.join("usr/bin/rbln-smi"), RBLN_SMI)?;
+    Ok(cmd!(sh, "chmod -R a+rX,u+x {test} {root}/usr/bin/rbln-smi").quiet().run()?)
+}
+
+pub fn boot(sh: &Shell, files: &Files, folder: &Path) -> Result<Node> {
+    let (root, disk, console) =
+        (sh.create_dir(folder.join("root"))?, folder.join("disk"), folder.join("console"));
+    fill(sh, files, folder, &root)?;
+    cmd!(sh, "mke2fs -q -t ext4 -d {root} {disk} 6G").quiet().ignore_stdout().run()?;
+    for step in [
+        "tuntap add tap0 mode tap",
+        &format!("addr add {}/24 dev tap0", kubernetes::API_SERVER),
+        "link set tap0 up",
+    ] {
+        sh.cmd("ip").args(step.split(' ')).quiet().run()?;
+    }
+    let options = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests net.ifnames=0";
+    let mut qemu = Command::new(&files.qemu);
+    qemu.args("-accel tcg -cpu Nehalem -smp 2 -m 3G -nodefaults -display none -serial stdio -no-reboot".split(' '))
+        .args("-netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile=".split(' '))
+        .args(["-device", "nvme,drive=disk,serial=1", "-drive"])
+        .arg(format!("id=disk,if=none,format=raw,cache=unsafe,file={}", disk.display()))
+        .args(["-append", options, "-kernel"])
+        .arg(files.node.join("vmlinuz"));
+    let qemu = Process::spawn(qemu.stdin(Stdio::null()).stdout(File::create(&console)?))?;
+    Ok(Node { _qemu: qemu, console })
+}
+
+impl Node {
+    fn console(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.console).unwrap_or_default()).into_owned()
+    }
+
+    /// Tries until `attempt` succeeds, the node's scripts fail, or the time is up.
+    pub fn wait_for<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let began = Instant::now();
+        loop {
+            let has_failed =
+                ["NODE FAILED", "Kernel panic"].iter().any(|words| self.console().contains(words));
+            match attempt() {
+                Ok(found) => return Ok(found),
+                Err(error) if has_failed || began.elapsed() > TIME_LIMIT => {
+                    bail!("{}\n{error:#}", self.console())
+                }
+                Err(_) => std::thread::sleep(Duration::from_secs(2)),
+            }
+        }
+    }
+
+    pub fn await_console(&self, words: &str) -> Result<()> {
+        self.wait_for(|| {
+            ensure!(self.console().contains(words), "the node has not said {words}");
+            Ok(())
+        })
+    }
+}
