@@ -13,9 +13,16 @@ use xshell::{Shell, cmd};
 
 use crate::{build, guest, system, tools};
 
+#[derive(Clone, PartialEq, clap::ValueEnum)]
+enum Part {
+    Dashboard,
+    Node,
+}
+
 /// What is set up as the user, for the part that runs as root.
 #[derive(clap::Args)]
 pub struct Files {
+    part: Part,
     agent: PathBuf,
     kubernetes: PathBuf,
     prometheus: PathBuf,
@@ -34,17 +41,22 @@ pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
         guest::set_up(sh)?.join("qemu"),
         node::set_up(sh)?,
     ];
-    let wrapper = [root, system::ISOLATED, &["--net"]].concat();
-    Ok(system::command_as(sh, &wrapper, std::env::current_exe()?)
-        .arg("deploy-in-namespaces")
-        .args(files)
-        .run()?)
+    // The dashboard needs the host's pids, which are those that NVML gives.
+    for (part, namespaces) in [("dashboard", &["unshare"][..]), ("node", system::ISOLATED)] {
+        let wrapper = [root, namespaces, &["--net"]].concat();
+        let task = system::command_as(sh, &wrapper, std::env::current_exe()?);
+        task.args(["deploy-in-namespaces", part]).args(&files).quiet().run()?;
+    }
+    Ok(())
 }
 
 pub fn run_in_namespaces(sh: &Shell, files: &Files) -> Result<()> {
-    anyhow::ensure!(std::process::id() == 1, "run this through cargo xtask test --deploy");
+    let is_own_network = cmd!(sh, "ip link show up").quiet().read()?.is_empty();
+    anyhow::ensure!(is_own_network, "run this through cargo xtask test --deploy");
     cmd!(sh, "ip link set lo up").quiet().run()?;
-    dashboard::check(sh, files)?;
+    if files.part == Part::Dashboard {
+        return dashboard::check(sh, files);
+    }
     let folder = sh.create_temp_dir()?;
     let node = node::boot(sh, files, folder.path())?;
     node.await_console("SYSTEMD PASSED")?;
