@@ -15,6 +15,9 @@ pub mod kind {
     pub const NAMED: u8 = 6;
     /// A lifecycle record ahead of an exit, followed by the process's cgroups.
     pub const CGROUPS: u8 = 7;
+    /// A watched process has a new child, which is the event's origin and is watched too.
+    pub const WATCHED_FORK: u8 = 8;
+    pub const WATCHED_EXIT: u8 = 9;
 }
 
 pub mod direction {
@@ -157,6 +160,8 @@ pub enum Event<'a> {
     Fork(&'a Lifecycle),
     Exec(&'a Lifecycle),
     Exit(&'a Lifecycle),
+    WatchedFork(&'a Lifecycle),
+    WatchedExit(&'a Lifecycle),
     /// For each hierarchy, the names from the innermost outwards and then an empty one. Each name
     /// ends at a NUL.
     Cgroups(&'a Lifecycle, &'a [u8]),
@@ -184,6 +189,8 @@ impl<'a> Event<'a> {
             kind::START => lifecycle().map(Self::Start),
             kind::EXEC => lifecycle().map(Self::Exec),
             kind::EXIT => lifecycle().map(Self::Exit),
+            kind::WATCHED_FORK => lifecycle().map(Self::WatchedFork),
+            kind::WATCHED_EXIT => lifecycle().map(Self::WatchedExit),
             _ => None,
         }
     }

@@ -8,6 +8,19 @@ use crate::pace::Pace;
 pub const MAX_PROCESSES: usize = 8192;
 pub const MAX_THREADS: usize = 16384;
 pub const MAX_SPILLS: usize = 8192;
+pub const MAX_WATCHED: usize = 8192;
+
+/// How closely processes are watched. Each has a level in one map, by its pid in the agent's
+/// namespace, and another map has the most that any may get now. The lower of the two counts.
+pub mod watch {
+    pub const NOT: u32 = 0;
+    /// Its forks and its exit are reported, whether or not it calls the driver.
+    pub const FAMILY: u32 = 1;
+    /// And each of its calls reads the clock.
+    pub const TIMES: u32 = 2;
+    /// And each awaits its return.
+    pub const RESULTS: u32 = 3;
+}
 
 /// Constants that the agent sets before the programs are verified.
 #[repr(C)]

@@ -71,8 +71,13 @@ impl Pace {
         if now_ns >= self.earns_after_ns {
             (self.earned_calls, self.earns_after_ns) =
                 (CALLS_EARNED_BY_AN_ERROR, now_ns + SECOND_NS);
-            self.skips_at_reading -= core::mem::take(&mut self.skips_left);
+            self.stop_skipping();
         }
+    }
+
+    #[inline(always)]
+    pub fn stop_skipping(&mut self) {
+        self.skips_at_reading -= core::mem::take(&mut self.skips_left);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use agent_common::cookie::{Cookie, shape};
 use agent_common::event::{Call, kind};
-use agent_common::maps::{Thread, Writer};
+use agent_common::maps::{Thread, Writer, watch};
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
@@ -10,7 +10,7 @@ use bytemuck::Zeroable as _;
 
 use crate::state::{self, Caller};
 use crate::sys::{self, Registers, setting};
-use crate::{args, contexts, emit, outputs, spans};
+use crate::{args, contexts, emit, outputs, spans, watched};
 
 #[cfg_attr(feature = "multi", uprobe(multi))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
@@ -67,7 +67,14 @@ pub fn enter(
         if core::mem::replace(&mut thread.writer.tick, tick) != tick {
             thread.writer.writes_until_look = 0;
         }
-        awaits_return |= is_paced && thread.pace.wants_result(tick, call.time_ns) && is_session;
+        if is_paced {
+            awaits_return |= thread.pace.wants_result(tick, call.time_ns) && is_session;
+            let level = watched::level(&thread.origin.pid);
+            if level >= watch::TIMES {
+                thread.pace.stop_skipping();
+                awaits_return |= level == watch::RESULTS;
+            }
+        }
     }
 
     if awaits_return {

@@ -2,20 +2,24 @@
 //! and for one that never called the driver they end after a failed lookup or two.
 
 use agent_common::event::{Lifecycle, kind};
-use agent_common::maps::Process;
+use agent_common::maps::{Process, watch};
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::diagnostics::{self, Note};
 use crate::emit::{self, Wake};
 use crate::state::{self, PROCESSES, THREADS};
+use crate::watched::{self, WATCHED};
 use crate::{cgroups, shortcut, sys, task};
 
 /// A child keeps its parent's kernel handles.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn process_fork(context: RawTracePointContext) -> u32 {
-    let Some(parent) = sys::entry(&PROCESSES, &sys::root_ids().0) else { return 0 };
     let task: u64 = context.arg(1);
+    if watched::limit() != watch::NOT {
+        watch_child(task);
+    }
+    let Some(parent) = sys::entry(&PROCESSES, &sys::root_ids().0) else { return 0 };
     if let Some(child) = task::new_process_id(task).and_then(|pid| state::remember(task, pid)) {
         let mut event =
             Lifecycle { parent: state::first_thread(parent), ..about(kind::FORK, child) };
@@ -45,6 +49,9 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
 pub fn process_exit(_: RawTracePointContext) -> u32 {
     let (root_pid, root_tid) = sys::root_ids();
     forget_thread(root_tid);
+    if watched::limit() != watch::NOT && task::process_is_ending() {
+        end_watch();
+    }
     let Some(&mut process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
     // Several threads can see the process ending. The one that removes it reports it.
     if task::process_is_ending() && PROCESSES.remove(root_pid).is_ok() {
@@ -54,6 +61,26 @@ pub fn process_exit(_: RawTracePointContext) -> u32 {
         emit::lifecycle(&mut about(kind::EXIT, &process), Wake::Later);
     }
     0
+}
+
+#[inline(always)]
+fn watch_child(task: u64) -> Option<()> {
+    let child = task::process(task, task::new_process_id(task)?)?;
+    let parent = task::process(sys::current_task(), 0)?;
+    let level = *sys::entry(&WATCHED, &parent.pid)?;
+    // Without room it is still reported, and the agent says that its record may have gaps.
+    let _ = WATCHED.insert(child.pid, level, 0);
+    let parent = state::first_thread(&parent);
+    emit::lifecycle(&mut Lifecycle { parent, ..about(kind::WATCHED_FORK, &child) }, Wake::Later);
+    Some(())
+}
+
+#[inline(always)]
+fn end_watch() -> Option<()> {
+    let process = task::process(sys::current_task(), 0)?;
+    WATCHED.remove(process.pid).ok()?;
+    emit::lifecycle(&mut about(kind::WATCHED_EXIT, &process), Wake::Later);
+    Some(())
 }
 
 #[inline(always)]

@@ -39,6 +39,7 @@ mod spans;
 mod state;
 mod sys;
 mod task;
+mod watched;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::text;
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
+pub const MAX_REPLY_BYTES: usize = 16 << 20;
 /// A gRPC message starts with whether it is compressed, and its length.
 const FRAME_HEADER_BYTES: usize = 5;
 
@@ -46,6 +46,7 @@ pub fn grpc_frame(message: &[u8], is_compressed: bool) -> Bytes {
 pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Full<Bytes>>,
+    max_bytes: usize,
 ) -> Result<Reply> {
     // Dropping this closes the connection.
     let mut tasks = tokio::task::JoinSet::new();
@@ -60,8 +61,7 @@ pub async fn exchange(
         sender.send_request(request).await?
     };
     let (mut head, body) = response.into_parts();
-    let body =
-        Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+    let body = Limited::new(body, max_bytes).collect().await.map_err(|error| anyhow!(error))?;
     head.headers.extend(body.trailers().cloned().unwrap_or_default());
     Ok(Reply { status: head.status, headers: head.headers, body: body.to_bytes() })
 }

@@ -27,6 +27,7 @@ pub fn events(data: &[u8]) {
         process_retention: 1000 * second,
         device_interval: second,
         custom_metrics: &[],
+        record_metrics: &[],
     };
     let mut engine = Engine::new(String::new(), limits, Duration::ZERO);
     let mut now = Duration::ZERO;
@@ -73,6 +74,7 @@ pub fn kernel_name(data: &[u8]) {
 }
 
 pub fn text_parsers(data: &[u8]) {
+    let _ = crate::records::parse(data, &[]).map(|record| record.label());
     for Cgroup { pod_uid, container_id, container_name, slurm_job, unit } in
         [Cgroup::from_proc(data), Cgroup::from_probes(data)]
     {

@@ -2,6 +2,7 @@
 //! docs/architecture.md explains how the modules fit together. This is a library only so that
 //! the fuzz targets can link it.
 
+mod capture;
 mod cli;
 mod client;
 mod config;
@@ -17,11 +18,16 @@ mod notify;
 mod pause;
 mod pipeline;
 mod probes;
+mod profile;
+mod records;
 mod server;
 mod source;
 mod sys;
 mod text;
 mod tls;
+mod top;
+mod trace;
+mod units;
 
 pub use cli::main;
 

@@ -4,15 +4,20 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::time::{Duration, SystemTime};
 
+use agent_common::event::Call;
+use agent_common::maps::watch;
 use tokio::sync::oneshot;
 
+use crate::cuda::Api;
+use crate::devices::Bells;
 use crate::engine::{Engine, Input, Request, Snapshot};
 use crate::export::EventLog;
+use crate::export::otlp::TraceExporter;
 use crate::host::Lookup;
-use crate::probes::{Drain, GpuWork};
+use crate::probes::{Drain, GpuWork, ReturnDemand, Returns};
 use crate::source::{Source, State, Status};
 use crate::sys::{self, Bell, WakeUps};
 
@@ -28,7 +33,12 @@ enum Message {
     /// Replaces the ring, or takes it away.
     Drain(Option<Box<Drain>>),
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
+    Visit(Visit),
 }
+
+/// Gives the calls that have not returned.
+pub type InFlight<'a> = &'a dyn Fn() -> Vec<Call>;
+type Visit = Box<dyn FnOnce(&mut Engine, InFlight) + Send>;
 
 struct Shared {
     bell: Bell,
@@ -46,8 +56,10 @@ pub struct Inbox {
 /// The queues of the threads that answer the engine's requests.
 pub struct Helpers {
     pub lookups: SyncSender<Lookup>,
-    pub locate: Arc<Bell>,
+    pub nvml: Arc<Bells>,
     pub gpu_work: Arc<GpuWork>,
+    pub returns: Arc<ReturnDemand>,
+    pub traces: Option<TraceExporter>,
 }
 
 pub struct Pipeline {
@@ -90,15 +102,28 @@ impl Inbox {
 
     /// The state after everything that is in the ring now; `None` if the engine is stuck.
     pub async fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        let (reply, answer) = oneshot::channel();
+        self.ask(Message::Snapshot(reply), answer).await
+    }
+
+    /// Does something quick on the engine's thread, after everything that is in the ring now.
+    pub async fn visit<T: Send + 'static>(
+        &self,
+        visit: impl FnOnce(&mut Engine, InFlight) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        let visit: Visit = Box::new(|engine, in_flight| drop(reply.send(visit(engine, in_flight))));
+        self.ask(Message::Visit(visit), answer).await
+    }
+
+    async fn ask<T>(&self, mut message: Message, answer: oneshot::Receiver<T>) -> Option<T> {
         let ask = async {
-            loop {
-                let (reply, answer) = oneshot::channel();
-                if self.messages.try_send(Message::Snapshot(reply)).is_ok() {
-                    self.shared.bell.ring();
-                    return answer.await.ok();
-                }
+            while let Err(TrySendError::Full(back)) = self.messages.try_send(message) {
+                message = back;
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
+            self.shared.bell.ring();
+            answer.await.ok()
         };
         tokio::time::timeout(STALL_LIMIT, ask).await.ok().flatten()
     }
@@ -179,7 +204,7 @@ impl Pipeline {
 
     fn run(self, mut engine: Engine, helpers: &Helpers, log: Option<&EventLog>) {
         let mut drain: Option<Box<Drain>> = None;
-        let mut waiting = Vec::new();
+        let (mut waiting, mut visits, mut returns_needed_at) = (Vec::new(), Vec::new(), None);
         loop {
             engine.set_time(
                 sys::monotonic_now(),
@@ -199,17 +224,31 @@ impl Pipeline {
                         }
                     }
                     Message::Snapshot(reply) => waiting.push(reply),
+                    Message::Visit(visit) => visits.push(visit),
                 }
             }
             if let Some(drain) = &mut drain {
                 drain.empty_into(&mut engine, log);
             }
             engine.tick();
+            let in_flight = || drain.as_deref().map(|drain| drain.survey().0).unwrap_or_default();
+            visits.drain(..).for_each(|visit| visit(&mut engine, &in_flight));
+            steer_probes(
+                &mut engine,
+                drain.as_deref_mut(),
+                &helpers.returns,
+                &mut returns_needed_at,
+            );
+            for trace in engine.recorder.abandoned.drain(..) {
+                log::info!("the trace {} has expired", trace.header.id);
+                helpers.traces.as_ref().inspect(|traces| traces.send_abandoned(trace));
+            }
             for request in engine.take_requests() {
                 // The engine does not wait long for an answer, so a full queue only costs labels.
                 match request {
                     Request::Identify(lookup) => drop(helpers.lookups.try_send(lookup)),
-                    Request::Locate => helpers.locate.ring(),
+                    Request::Locate => helpers.nvml.locate.ring(),
+                    Request::Poll => helpers.nvml.poll.ring(),
                 }
             }
             helpers.gpu_work.set(engine.has_gpu_work());
@@ -232,4 +271,25 @@ impl Pipeline {
             self.wake_ups.wait(if engine.is_idle() { IDLE_TICK } else { TICK });
         }
     }
+}
+
+/// Has the probes watch what is being recorded. `needed_at` is when return probes last were.
+fn steer_probes(
+    engine: &mut Engine,
+    drain: Option<&mut Drain>,
+    demand: &ReturnDemand,
+    needed_at: &mut Option<Duration>,
+) {
+    let (now, has_profile) = (sys::monotonic_now(), engine.recorder.has_profile());
+    let Some(drain) = drain else { return engine.recorder.begin_waiting_ones(None, now) };
+    // A call that awaits a return probe which is then removed would seem to hang for good.
+    let has_calls_left =
+        || drain.survey().0.iter().any(|call| Api::get(call.api).is_some_and(Api::is_hot));
+    let is_needed = |at: &Duration| now < *at + TICK || has_calls_left();
+    *needed_at = if has_profile { Some(now) } else { needed_at.filter(is_needed) };
+    let returns = demand.want(needed_at.is_some());
+    let limit =
+        if has_profile && returns == Returns::Ready { watch::RESULTS } else { watch::TIMES };
+    drain.watch_list.set(engine.recorder.watch_levels(), limit);
+    engine.recorder.begin_waiting_ones(Some(returns), now);
 }

@@ -3,10 +3,20 @@
 use std::fmt::Write as _;
 
 pub const MAX_LABEL_BYTES: usize = 256;
+pub const MAX_NAME_BYTES: usize = 16 * 1024;
 
 /// Control characters and bytes that are not UTF-8 become `\xNN`. The result is cut at a
 /// character to at most [`MAX_LABEL_BYTES`].
 pub fn label(bytes: &[u8]) -> String {
+    printable(bytes, MAX_LABEL_BYTES)
+}
+
+/// As [`label`], with room for a kernel's full name.
+pub fn long_name(bytes: &[u8]) -> String {
+    printable(bytes, MAX_NAME_BYTES)
+}
+
+fn printable(bytes: &[u8], limit: usize) -> String {
     fn escape(text: &mut String, bytes: &[u8]) {
         for byte in bytes {
             let _ = write!(text, "\\x{byte:02x}");
@@ -15,7 +25,7 @@ pub fn label(bytes: &[u8]) -> String {
 
     let mut text = String::new();
     // The extra bytes keep a character that straddles the limit from looking invalid.
-    for chunk in bytes[..bytes.len().min(MAX_LABEL_BYTES + 4)].utf8_chunks() {
+    for chunk in bytes[..bytes.len().min(limit + 4)].utf8_chunks() {
         for character in chunk.valid().chars() {
             if character.is_control() {
                 escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
@@ -25,7 +35,7 @@ pub fn label(bytes: &[u8]) -> String {
         }
         escape(&mut text, chunk.invalid());
     }
-    text.truncate(text.floor_char_boundary(MAX_LABEL_BYTES));
+    text.truncate(text.floor_char_boundary(limit));
     text
 }
 

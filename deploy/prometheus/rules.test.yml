@@ -186,6 +186,20 @@ tests:
         values: 0+60x90
       - series: 'gpu_process_memory_used_bytes{instance="a", pid="untraced"}'
         values: 2e10x90
+      - series: 'gpu_process_memory_used_bytes{instance="a", pid="only-allocates"}'
+        values: 2e10x90
+      - series: 'gpu_process_observed_since_timestamp_seconds{instance="a", pid="only-allocates"}'
+        values: 0x90
+      - series: 'gpu_process_memory_used_bytes{instance="a", pid="after-a-gap"}'
+        values: 2e10x90
+      - series: 'gpu_process_last_submit_timestamp_seconds{instance="a", pid="after-a-gap"}'
+        values: 0x90
+      - series: 'gpu_process_observed_since_timestamp_seconds{instance="a", pid="after-a-gap"}'
+        values: 0x49 3000x40
+      - series: 'gpu_process_memory_used_bytes{instance="a", pid="older-than-the-agent"}'
+        values: 2e10x90
+      - series: 'gpu_process_utilization_ratio{instance="a", pid="older-than-the-agent"}'
+        values: 0x90
     promql_expr_test:
       - expr: count by (pid) (ALERTS{alertname="GpuHeldButIdle", alertstate="firing"})
         eval_time: 45m
@@ -194,6 +208,8 @@ tests:
         eval_time: 70m
         exp_samples:
           - {labels: '{pid="1"}', value: 1}
+          - {labels: '{pid="only-allocates"}', value: 1}
+          - {labels: '{pid="older-than-the-agent"}', value: 1}
 
   - name: a leak, and not a model being loaded
     interval: 1m
@@ -273,6 +289,10 @@ tests:
         values: 1x90
       - series: 'warpwatch_source_status{instance="arm", source="probes", state="disabled", reason="arm64"}'
         values: 1x90
+      - series: 'warpwatch_source_status{instance="busy", source="discovery", state="degraded", reason="library_busy"}'
+        values: 1x90
+      - series: 'warpwatch_source_status{instance="npu", source="npu", state="failed", reason="tool_failed"}'
+        values: 1x90
       - series: 'warpwatch_paused{instance="forgotten"}'
         values: 1x90
       - series: 'warpwatch_paused{instance="upgrading"}'
@@ -283,6 +303,8 @@ tests:
         exp_samples:
           - {labels: '{instance="hung"}', value: 1}
           - {labels: '{instance="forgotten"}', value: 1}
+          - {labels: '{instance="busy"}', value: 1}
+          - {labels: '{instance="npu"}', value: 1}
 
   - name: steady losses, and not a single one
     interval: 1m
@@ -296,3 +318,16 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{instance="a"}', value: 1}
+
+  - name: an NPU that stays down, and not one that blinks
+    interval: 1m
+    input_series:
+      - series: 'npu_up{index="0"}'
+        values: 0x9
+      - series: 'npu_up{index="1"}'
+        values: 1x4 0 1x4
+    promql_expr_test:
+      - expr: count by (index) (ALERTS{alertname="NpuDown", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{index="0"}', value: 1}

@@ -1,4 +1,4 @@
-/* The demo's workloads. Usage: jobs training|inference|leak|hang DEVICE */
+/* Workloads for the demo and for profiles. Usage: jobs KIND DEVICE */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +23,9 @@ CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsi
                         unsigned, CUstream, void **, void **);
 CUresult cuGraphLaunch(CUgraphExec, CUstream);
 CUresult cuStreamSynchronize(CUstream);
+CUresult cuLinkCreate_v2(unsigned, CUjit_option *, void **, CUlinkState *);
+CUresult cuLinkComplete(CUlinkState, void **, size_t *);
+int simDelayNextCall(uint64_t);
 
 static char host_buffer[4096];
 static CUfunction gemm, elementwise, all_reduce;
@@ -90,9 +93,39 @@ static void hang(void) {
     cuStreamSynchronize(NULL);
 }
 
+/* Tiny kernels, with a framework's few microseconds between them. */
+static void launching(void) {
+    for (;; launch(elementwise, 1, 1))
+        for (uint64_t until = now_ns() + 30000; now_ns() < until;) {}
+}
+
+static void copying(void) {
+    for (CUdeviceptr weights = allocate(1024 * MIB);; launch(gemm, 64, 1), cuStreamSynchronize(NULL)) {
+        cuMemcpyHtoDAsync_v2(weights, host_buffer, 1024 * MIB, NULL);
+        cuStreamSynchronize(NULL);
+    }
+}
+
+static void starving(void) {
+    for (CUdeviceptr batch = allocate(MIB);; cuStreamSynchronize(NULL)) {
+        sleep_ns(60 * MS);
+        cuMemcpyHtoDAsync_v2(batch, host_buffer, MIB, NULL);
+        launch(gemm, 4096, 1);
+    }
+}
+
+static void compiling(void) {
+    for (CUlinkState link;; launch(gemm, 64, 1)) {
+        cuLinkCreate_v2(0, NULL, NULL, &link);
+        simDelayNextCall(80 * MS);
+        cuLinkComplete(link, NULL, NULL);
+    }
+}
+
 int main(int count, char **arguments) {
     const struct { const char *name; void (*run)(void); } jobs[] = {
-        {"training", training}, {"inference", inference}, {"leak", leak}, {"hang", hang}};
+        {"training", training}, {"inference", inference}, {"leak", leak}, {"hang", hang},
+        {"launching", launching}, {"copying", copying}, {"starving", starving}, {"compiling", compiling}};
     for (size_t n = 0; count == 3 && n < sizeof jobs / sizeof *jobs; n++) {
         if (strcmp(arguments[1], jobs[n].name)) continue;
         char name[16];
@@ -107,6 +140,6 @@ int main(int count, char **arguments) {
         jobs[n].run();
         return 0;
     }
-    fputs("usage: jobs training|inference|leak|hang DEVICE\n", stderr);
+    fputs("usage: jobs KIND DEVICE; sim/README.md has the kinds\n", stderr);
     return 2;
 }

@@ -43,6 +43,8 @@ impl Agent {
         let client = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
+            // The agent may close an idle connection just as it is used again.
+            .max_idle_connections(0)
             .timeout_global(Some(PATIENCE))
             .build();
         let agent = Self { process, address, log, client: client.into() };

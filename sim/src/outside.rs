@@ -18,6 +18,16 @@ pub enum Outside {
     Prometheus,
     /// An OTLP receiver.
     Rotel,
+    /// The folder that pip has installed this project's Python package in.
+    PythonPackage,
+    /// A Python that has PyTorch.
+    PyTorch,
+    /// The folder with torch-alexnet.json.gz and torch-triton.json.gz.
+    TorchTraces,
+    /// The folder with Perfetto's trace processor, as WebAssembly.
+    Perfetto,
+    /// The folder that has playwright-core in its node_modules.
+    Playwright,
     /// The folder that [`crate::Guest`] needs.
     Guest,
     /// A folder for each other kernel that a guest can boot, named after its version.

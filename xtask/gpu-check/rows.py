@@ -14,6 +14,7 @@ from typing import Any
 
 import device_rows
 import driver_rows
+import profile_rows
 from harness import Page, Row, Run
 
 CALL_THE_DRIVER = """
@@ -104,7 +105,7 @@ def slowdown(run: Run) -> Iterator[Row]:
             run.save("slowdown.json", json.dumps(seconds))
 
         measure("untraced")
-        for mode in ("off", "all"):
+        for mode in ("adaptive", "all"):
             with run.agent("slowdown", "--results", mode) as agent:
                 measure(mode)
                 launches = "gpu_process_kernel_launches_total"
@@ -113,7 +114,7 @@ def slowdown(run: Run) -> Iterator[Row]:
         measure("untraced")
     for work, modes in seconds.items():
         base = min(modes["untraced"])
-        added = (f"results {mode} {min(modes[mode]) / base - 1:+.1%}" for mode in ("off", "all"))
+        added = (f"{mode} {min(modes[mode]) / base - 1:+.1%}" for mode in ("adaptive", "all"))
         yield Row(f"slowdown: {work}", None, f"{base * 1e6:.1f} us a step; {', '.join(added)}")
 
 
@@ -125,6 +126,8 @@ CHECKS: list[tuple[str, Callable[[Run], Iterator[Row]]]] = [
     ("expandable memory", partial(driver_rows.memory, "expandable_segments:True")),
     ("wait", driver_rows.wait),
     ("ioctls", driver_rows.ioctls),
+    ("records", profile_rows.records),
+    ("verdict", profile_rows.verdict),
     ("devices", device_rows.devices),
     ("pause", device_rows.pause),
     ("slowdown", slowdown),

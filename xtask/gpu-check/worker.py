@@ -133,6 +133,22 @@ class Commands:
         self.profiler.stop()
         self.profiler.export_chrome_trace(path)
 
+    def report_steps(self, steps: int) -> dict[str, Any]:
+        """Profiles them with our handler, and returns what the profiler's own table has."""
+        import warpwatch
+
+        with torch.profiler.profile(on_trace_ready=warpwatch.on_trace_ready) as profiler:
+            self.repeat(steps)
+        warpwatch.flush(30)
+        averages = profiler.key_averages()
+        on_gpu = [row for row in averages if row.device_type == torch.autograd.DeviceType.CUDA]
+        work = [row for row in on_gpu if not getattr(row, "is_user_annotation", False)]
+        return {
+            "table": averages.table(row_limit=-1),
+            "count": sum(row.count for row in work),
+            "seconds": sum(row.self_device_time_total for row in work) / 1e6,
+        }
+
 
 def main() -> None:
     # Libraries print to standard output, so the answers get a descriptor of their own.

@@ -34,6 +34,10 @@ for source in probes discovery kernel_log tenants npu; do
   await_line "source=\"$source\",state=\"healthy\""
 done
 warpwatch status
+setpriv --reuid nobody warpwatch top --json | grep '"comm": "sim-leak"'
+# This kernel has no session probes, so the unit's limits have to allow return probes later.
+warpwatch profile --unit training --duration 3s --output /tmp/profile.json
+grep '"cat":"launch"' /tmp/profile.json | grep -c '"result":"success"'
 
 # With a short watchdog, a working agent stays and a frozen one is replaced.
 mkdir /etc/systemd/system/warpwatch.service.d
@@ -51,10 +55,17 @@ sleep 8
 test "$(main_pid)" = "$before"
 rm -r /etc/systemd/system/warpwatch.service.d
 
-echo 'hostname = "edited"' >>/etc/warpwatch/config.toml
+# Records are open to other users only when that is asked for.
+report() {
+  setpriv --reuid nobody curl -sf --unix-socket "$1/records.sock" localhost/v1/records \
+    -d '{"type":"kernel","name":"gemm","duration_ns":1000}'
+}
+if report /run/warpwatch || report /run/warpwatch-records; then false; fi
+printf 'hostname = "edited"\nrecords-dir = "/run/warpwatch-records"\n' >>/etc/warpwatch/config.toml
 dpkg --install /test/warpwatch_1.1_*.deb </dev/null
 await_line '^gpu_up{hostname="edited"'
 systemctl is-active training
+report /run/warpwatch-records
 
 dpkg --remove warpwatch
 test "$(systemctl is-active warpwatch)" = inactive -a -e /etc/warpwatch/config.toml

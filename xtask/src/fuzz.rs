@@ -9,6 +9,8 @@ const CARGO_FUZZ: &str = "0.13";
 const KERNEL_LOG: &str = "4,1,2,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=7
 [1.5] NVRM: GPU at PCI:0000:3b:00: GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0
 node kernel: NVRM: The NVIDIA GPU 0000:3b:00.0\\x0aNVRM: fallen off the bus";
+const RECORD: &str =
+    r#"{"type":"kernel","name":"void a<b>(c)","device":0,"duration_ns":1,"metrics":{"power":1}}"#;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,8 +28,11 @@ fn seeds(sh: &Shell) -> Result<[(&'static str, Seeds); 4]> {
     let paths =
         sh.read_file("agent/tests/data/cgroups.txt")?.replace("<C>", &id).replace("<P_>", uid);
     let paths = paths.lines().filter_map(|row| Some(format!("0::{}", row.split(' ').next()?)));
-    let texts =
-        paths.chain([KERNEL_LOG.to_owned(), sh.read_file("agent/tests/data/rbln-smi.json")?]);
+    let texts = paths.chain([
+        KERNEL_LOG.to_owned(),
+        RECORD.to_owned(),
+        sh.read_file("agent/tests/data/rbln-smi.json")?,
+    ]);
     // One call of each kind, as an allocation or a lookup that succeeded would be.
     let calls = (0..=u8::MAX).map(|api| [&[1, api, 1][..], &[0; 85]].concat().repeat(3));
     let names = ["_ZN3sim4gemmILi128EEEvPKfS2_Pf", "_ZN12_GLOBAL__N_1L1kB3abiEv"];

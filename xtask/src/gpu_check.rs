@@ -33,6 +33,10 @@ pub fn make(sh: &Shell) -> Result<PathBuf> {
         size += file.metadata()?.len();
         sh.copy_file(file, &folder)?;
     }
+    let package = sh.create_dir(folder.join("python/warpwatch"))?;
+    for file in sh.read_dir("python/warpwatch")?.into_iter().filter(|file| file.is_file()) {
+        sh.copy_file(file, &package)?;
+    }
     ensure!(size < SIZE_LIMIT, "the folder has grown to {size} bytes");
     eprintln!(
         "{} is ready ({:.1} MiB). Copy it to a GPU host, and there, as root and with the Python \

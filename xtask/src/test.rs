@@ -18,6 +18,9 @@ pub struct Options {
     /// Also test the package under systemd and the chart on Kubernetes, in QEMU
     #[arg(long)]
     deploy: bool,
+    /// Also test the Python package with the real PyTorch, which is a large download
+    #[arg(long)]
+    pytorch: bool,
 }
 
 /// The checks that could not run, each with its reason.
@@ -46,6 +49,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     system::install(sh, &["g++"])?;
     // A TLS client and a maker of certificates that we did not write.
     system::install(sh, &["curl", "openssl"])?;
+    // A real terminal, for top.
+    system::install(sh, &["tmux"])?;
     if options.filter.is_empty() {
         lint(sh, &mut skipped)?;
     }
@@ -84,12 +89,14 @@ fn lint(sh: &Shell, skipped: &mut Skipped) -> Result<()> {
     if let Some(linters) = skipped.unless("the Python lints", tools::python_linters(sh))? {
         cmd!(sh, "{linters}/ruff format --check").run()?;
         cmd!(sh, "{linters}/ruff check").run()?;
-        cmd!(sh, "{linters}/mypy --strict --ignore-missing-imports --allow-untyped-decorators {PYTHON_SOURCE}").run()?;
+        cmd!(sh, "{linters}/mypy --strict --ignore-missing-imports --allow-untyped-decorators {PYTHON_SOURCE...}").run()?;
     }
     Ok(())
 }
 
-const PYTHON_SOURCE: &str = "xtask/gpu-check";
+const PYTHON_SOURCE: [&str; 3] = ["python/warpwatch", "sim/replay.py", "xtask/gpu-check"];
+/// Names the folder with two traces from Meta's HolisticTraceAnalysis.
+const TRACES_VARIABLE: &str = "TORCH_TRACES";
 
 fn nvidia_files(sh: &Shell) -> Result<Vec<(Outside, PathBuf)>> {
     ensure!(cfg!(target_arch = "x86_64"), "they are fetched for x86-64 only");
@@ -128,7 +135,27 @@ fn rust_tests(
         ("prometheus", prometheus),
         ("guest", guest),
         ("rotel", tools::rotel(sh).map(|file| vec![(Outside::Rotel, file)])),
+        ("perfetto", tools::perfetto(sh).map(|folder| vec![(Outside::Perfetto, folder)])),
+        ("chromium", tools::playwright(sh).map(|folder| vec![(Outside::Playwright, folder)])),
+        (
+            "python::",
+            tools::python_package(sh).map(|folder| vec![(Outside::PythonPackage, folder)]),
+        ),
     ];
+    if let Some(folder) = sh.var_os(TRACES_VARIABLE) {
+        needs.push(("real_traces", Ok(vec![(Outside::TorchTraces, folder.into())])));
+    } else {
+        skipped.0.push(format!("the tests on real PyTorch traces: {TRACES_VARIABLE} is not set"));
+        harness.extend(["--skip", "real_traces"].map(str::to_owned));
+    }
+    if options.pytorch {
+        needs.push((
+            "real_pytorch",
+            tools::pytorch(sh).map(|python| vec![(Outside::PyTorch, python)]),
+        ));
+    } else {
+        harness.extend(["--skip", "real_pytorch"].map(str::to_owned));
+    }
     if options.guests {
         let agent = (Outside::ReleaseAgent, build::release_agent(sh)?);
         needs.push((

@@ -1,14 +1,25 @@
-//! How a command reaches a running agent's control socket.
+//! How a command reaches a running agent.
 
 use std::ffi::OsString;
-use std::io::{BufRead as _, BufReader, ErrorKind, Read as _, Write as _};
-use std::os::unix::net::UnixStream;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, bail};
+use hyper::body::Bytes;
+use hyper::{Method, Request};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::{TcpStream, UnixStream};
 
-use crate::config;
-use crate::server::control::{Answer, Request, SETTLE_LIMIT, SOCKET};
+use crate::client::{self, Reply};
+use crate::server::control::{self, SETTLE_LIMIT};
+use crate::{config, text};
+
+const MAX_REPLY_BYTES: usize = 1 << 30;
+const READ_LIMIT: Duration = Duration::from_secs(10);
+const HOW_TO_START: &str = "Start it with `warpwatch run`, or `systemctl start warpwatch`";
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -21,41 +32,130 @@ pub struct Connection {
     config: Option<PathBuf>,
 }
 
+/// For the commands that only read, which the HTTP port can serve too.
+#[derive(clap::Args)]
+pub struct Viewer {
+    /// Ask the agent at this HTTP address, which needs no root [default: its socket, or without
+    /// root its --listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    address: Option<String>,
+
+    #[command(flatten)]
+    agent: Connection,
+}
+
+pub enum Agent {
+    Socket(PathBuf),
+    Port(String),
+}
+
 impl Connection {
-    fn socket(&self) -> Result<PathBuf> {
-        if let Some(folder) = &self.runtime_dir {
-            return Ok(folder.join(SOCKET));
-        }
+    fn options(&self) -> Result<config::Options> {
         let flags = self.config.iter().flat_map(|file| [OsString::from("--config"), file.into()]);
-        let options = config::resolve(&flags.collect::<Vec<_>>(), |name| std::env::var_os(name))?;
-        Ok(options.runtime_dir.join(SOCKET))
+        config::resolve(&flags.collect::<Vec<_>>(), |name| std::env::var_os(name))
     }
 
-    pub fn to(runtime_dir: PathBuf) -> Self {
-        Self { runtime_dir: Some(runtime_dir), config: None }
+    pub fn socket(&self, name: &str) -> Result<PathBuf> {
+        let folder =
+            self.runtime_dir.clone().map_or_else(|| self.options().map(|all| all.runtime_dir), Ok);
+        Ok(folder?.join(name))
+    }
+
+    pub fn control(&self) -> Result<Agent> {
+        self.socket(control::SOCKET).map(Agent::Socket)
+    }
+}
+
+impl Viewer {
+    pub fn agent(&self) -> Result<Agent> {
+        if let Some(address) = &self.address {
+            return Ok(Agent::Port(
+                address.trim_start_matches("http://").trim_end_matches('/').to_owned(),
+            ));
+        }
+        let socket = self.agent.socket(control::SOCKET)?;
+        let is_denied = rustix::fs::access(&socket, rustix::fs::Access::WRITE_OK)
+            == Err(rustix::io::Errno::ACCESS);
+        if !is_denied || self.agent.runtime_dir.is_some() {
+            return Ok(Agent::Socket(socket));
+        }
+        let listen = self.agent.options()?.listen;
+        let host =
+            if listen.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listen.ip() };
+        Ok(Agent::Port(SocketAddr::new(host, listen.port()).to_string()))
+    }
+}
+
+impl Agent {
+    pub fn exchange(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Reply> {
+        let limit = if method == Method::GET { READ_LIMIT } else { SETTLE_LIMIT + READ_LIMIT };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header("host", "localhost")
+            .body(body.into())?;
+        let exchange = async {
+            let reply = match self {
+                Self::Socket(path) => {
+                    let stream = UnixStream::connect(path).await.map_err(|error| {
+                        let hint = match error.kind() {
+                            ErrorKind::PermissionDenied => "this needs root".to_owned(),
+                            _ => format!(
+                                "is the agent running, with this --runtime-dir? {HOW_TO_START}"
+                            ),
+                        };
+                        anyhow!("cannot connect to {}: {error}; {hint}", path.display())
+                    })?;
+                    client::exchange(stream, request, MAX_REPLY_BYTES)
+                        .await
+                        .context("the agent stopped before it answered")
+                }
+                Self::Port(address) => {
+                    let stream = TcpStream::connect(address).await.map_err(|error| {
+                        anyhow!("cannot connect to {address}: {error}; is the agent running there? {HOW_TO_START}")
+                    })?;
+                    let reply = client::exchange(stream, request, MAX_REPLY_BYTES).await;
+                    reply.with_context(|| format!("{address} gave no plain HTTP answer; with TLS, run this as root on that host"))
+                }
+            };
+            anyhow::Ok(reply?)
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime
+            .block_on(async { tokio::time::timeout(limit, exchange).await })
+            .ok()
+            .context("the agent does not answer")?
+    }
+
+    fn ask(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Bytes> {
+        let reply = self.exchange(method, path, body)?;
+        if reply.status.is_success() {
+            return Ok(reply.body);
+        }
+        match serde_json::from_slice::<serde_json::Value>(&reply.body)
+            .ok()
+            .as_ref()
+            .and_then(|body| body["error"].as_str())
+        {
+            Some(error) => bail!("{}", text::long_name(error.as_bytes())),
+            None => bail!(
+                "the agent answered {}: {}",
+                reply.status,
+                text::label(reply.body.trim_ascii())
+            ),
+        }
+    }
+
+    pub fn get(&self, path: &str) -> Result<Bytes> {
+        self.ask(Method::GET, path, Vec::new())
     }
 
     /// Returns once the agent has done it.
-    pub fn ask(&self, request: &Request) -> Result<Vec<u8>> {
-        let path = self.socket()?;
-        let mut stream = UnixStream::connect(&path).map_err(|error| {
-            let hint = match error.kind() {
-                ErrorKind::PermissionDenied => "this needs root",
-                _ => "is the agent running, with this --runtime-dir? Start it with `warpwatch run`, or `systemctl start warpwatch`",
-            };
-            anyhow!("cannot connect to {}: {error}; {hint}", path.display())
-        })?;
-        stream.set_read_timeout(Some(SETTLE_LIMIT + SETTLE_LIMIT / 10))?;
-        stream
-            .write_all((serde_json::to_string(request)? + "\n").as_bytes())
-            .context("the agent hung up")?;
-        let mut line = String::new();
-        let mut stream = BufReader::new(stream);
-        stream.read_line(&mut line).context("the agent did not answer")?;
-        ensure!(!line.is_empty(), "the agent stopped before it answered");
-        let answer: Answer = serde_json::from_str(&line)?;
-        let mut body = vec![0; answer.bytes];
-        stream.read_exact(&mut body).context("the agent's answer was cut short")?;
-        answer.error.map_or(Ok(body), |error| Err(anyhow!(error)))
+    pub fn post(&self, path: &str, order: &impl Serialize) -> Result<Bytes> {
+        self.ask(Method::POST, path, serde_json::to_vec(order)?)
+    }
+
+    pub fn call<T: DeserializeOwned>(&self, path: &str, order: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_slice(&self.post(path, order)?)?)
     }
 }

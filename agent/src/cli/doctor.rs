@@ -2,23 +2,25 @@
 
 use std::net::TcpListener;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
+use rustix::fs::Access;
 use rustix::thread::CapabilitySet as Capability;
 use serde::Serialize;
 
-use super::client::Connection;
-use crate::config::Options;
-use crate::export::{Format, otlp};
+use super::client::Agent;
+use crate::config::{IoctlMode, Options};
+use crate::export::otlp;
 use crate::host::{self, Tenants};
 use crate::server::WebConfig;
-use crate::server::control::Request;
+use crate::server::control;
 use crate::source::{State, Status};
 use crate::{devices, probes};
 
-const CAPABILITIES: [(Capability, &str); 4] = [
+const CAPABILITIES: [(Capability, &str); 5] = [
     (Capability::SYS_ADMIN, "CAP_SYS_ADMIN"),
     (Capability::SYS_PTRACE, "CAP_SYS_PTRACE"),
     (Capability::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH"),
+    (Capability::LEASE, "CAP_LEASE"),
     (Capability::SYSLOG, "CAP_SYSLOG"),
 ];
 
@@ -73,7 +75,27 @@ impl Check {
     }
 }
 
-pub fn run(options: &Options, as_json: bool) -> Result<()> {
+/// Options that cannot be read are a failed check too.
+pub fn run(options: Result<Options>, as_json: bool) -> Result<()> {
+    let checks = match options.and_then(|options| options.check_paths().map(|()| options)) {
+        Ok(options) => check_all(&options)?,
+        Err(error) => {
+            vec![Check::bad("options", Verdict::Fail, format!("{error:#}"), "correct that setting")]
+        }
+    };
+    let can_run = checks.iter().all(|check| check.result != Verdict::Fail);
+    if as_json {
+        println!("{:#}", serde_json::json!({ "ok": can_run, "checks": checks }));
+    }
+    for Check { check, result, detail, fix } in checks.iter().filter(|_| !as_json) {
+        println!("{:<5} {check:<11} {detail}", ["ok", "warn", "FAIL"][*result as usize]);
+        fix.iter().for_each(|fix| println!("{:<12} fix: {fix}", ""));
+    }
+    ensure!(can_run, "the agent cannot do its job here");
+    Ok(())
+}
+
+fn check_all(options: &Options) -> Result<Vec<Check>> {
     let probes = probes::try_out(options);
     let if_needed = if probes.state.is_up() || probes.state == State::Disabled {
         Verdict::Warn
@@ -86,8 +108,8 @@ pub fn run(options: &Options, as_json: bool) -> Result<()> {
         || has_npus
         || (libcuda.result == Verdict::Ok && probes.state != State::Disabled);
     let if_missing = if has_work { Verdict::Warn } else { Verdict::Fail };
-    let checks = [
-        kernel(if_needed),
+    Ok(vec![
+        kernel(options, if_needed),
         privileges(if_needed),
         Check::of(
             "namespaces",
@@ -105,20 +127,10 @@ pub fn run(options: &Options, as_json: bool) -> Result<()> {
         Check::of("probes", &probes, Verdict::Fail, "set --probes on"),
         port(options),
         exports(options),
-    ];
-    let can_run = checks.iter().all(|check| check.result != Verdict::Fail);
-    if as_json {
-        println!("{:#}", serde_json::json!({ "ok": can_run, "checks": checks }));
-    }
-    for Check { check, result, detail, fix } in checks.iter().filter(|_| !as_json) {
-        println!("{:<5} {check:<11} {detail}", ["ok", "warn", "FAIL"][*result as usize]);
-        fix.iter().for_each(|fix| println!("{:<12} fix: {fix}", ""));
-    }
-    ensure!(can_run, "the agent cannot do its job here");
-    Ok(())
+    ])
 }
 
-fn kernel(if_bad: Verdict) -> Check {
+fn kernel(options: &Options, if_bad: Verdict) -> Check {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let kernel = format!("Linux {release} on {}", host::machine());
     let needs =
@@ -132,6 +144,9 @@ fn kernel(if_bad: Verdict) -> Check {
         ),
         None if host::has_kprobes() => {
             Check::ok("kernel", format!("{kernel}, with BTF, uprobes and kprobes"))
+        }
+        None if options.ioctls == IoctlMode::Off => {
+            Check::ok("kernel", format!("{kernel}, with BTF and uprobes"))
         }
         None => Check::bad(
             "kernel",
@@ -191,8 +206,7 @@ fn port(options: &Options) -> Check {
     let Err(error) = TcpListener::bind(address) else {
         return Check::ok("port", format!("{address} is free"));
     };
-    let health = Connection::to(options.runtime_dir.clone())
-        .ask(&Request::Export { format: Format::Health });
+    let health = Agent::Socket(options.runtime_dir.join(control::SOCKET)).get("/api/v1/health");
     if health.is_ok_and(|health| {
         String::from_utf8_lossy(&health).contains(&format!(":{}/metrics", address.port()))
     }) {
@@ -207,10 +221,19 @@ fn port(options: &Options) -> Check {
 }
 
 fn exports(options: &Options) -> Check {
-    let web = options.web_config.as_deref().map(WebConfig::read).transpose();
-    match web.and_then(|_| otlp::Settings::read(&|name| std::env::var(name).ok())) {
+    let check = || {
+        options.web_config.as_deref().map(WebConfig::read).transpose()?;
+        for file in options.event_log.iter().chain(&options.textfile) {
+            let folder = file.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
+            rustix::fs::access(folder, Access::WRITE_OK)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        otlp::Settings::from_environment(otlp::METRICS)
+            .and(otlp::Settings::from_environment(otlp::TRACES))
+    };
+    match check() {
         Ok(_) => {
-            Check::ok("exports", "no mistake in the web configuration or the OTEL_* variables")
+            Check::ok("exports", "no mistake in the files, or in this shell's OTEL_* variables")
         }
         Err(error) => {
             Check::bad("exports", Verdict::Fail, format!("{error:#}"), "correct that setting")

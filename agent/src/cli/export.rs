@@ -8,8 +8,8 @@ use anyhow::{Context as _, Result};
 use prost::Message as _;
 
 use super::client::Connection;
-use crate::export::{Format, otlp, textfile};
-use crate::server::control::Request;
+use super::output::Output;
+use crate::export::otlp;
 
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
@@ -36,27 +36,23 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let fetch = |format| options.agent.ask(&Request::Export { format });
+    let agent = options.agent.control()?;
     if options.format == Kind::Otlp
         && options.output.is_none()
-        && let Some(settings) = otlp::Settings::read(&|name| std::env::var(name).ok())?
+        && let Some(settings) = otlp::Settings::from_environment(otlp::METRICS)?
     {
         let (request, endpoint) =
-            (otlp::Request::decode(&*fetch(Format::OtlpProtobuf)?)?, settings.shown_endpoint());
-        let sent = otlp::Sender::new(settings)?.send(request, RETRY_LIMIT, |_| {});
+            (otlp::Request::decode(agent.get("/v1/otlp.pb")?)?, settings.shown_endpoint());
+        let sent = otlp::Sender::new(settings)?.send(otlp::batches(request), RETRY_LIMIT, |_| {});
         sent.with_context(|| format!("cannot export to {endpoint}"))?;
         eprintln!("sent to {endpoint}");
         return Ok(());
     }
-    let bytes = fetch(match options.format {
-        Kind::Prometheus => Format::Prometheus,
-        Kind::Json => Format::Json,
-        Kind::Otlp => Format::OtlpJson,
+    let bytes = agent.get(match options.format {
+        Kind::Prometheus => "/metrics",
+        Kind::Json => "/api/v1/snapshot",
+        Kind::Otlp => "/v1/otlp.json",
     })?;
     let Some(path) = &options.output else { return Ok(std::io::stdout().write_all(&bytes)?) };
-    // A link, a pipe or a device is written through, not replaced.
-    let is_special = path.symlink_metadata().is_ok_and(|found| !found.is_file());
-    let written =
-        if is_special { std::fs::write(path, bytes) } else { textfile::replace(path, &bytes) };
-    written.with_context(|| format!("cannot write {}", path.display()))
+    Output::create(path)?.write(|file| Ok(file.write_all(&bytes)?))
 }

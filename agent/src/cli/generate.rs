@@ -26,8 +26,17 @@ pub fn write(product: Product, mut command: Command, out: &mut dyn Write) -> io:
     Ok(())
 }
 
-fn subcommands(command: &Command) -> impl Iterator<Item = &Command> {
-    command.get_subcommands().filter(|one| !one.is_hide_set())
+/// Each with its words, such as `trace start`.
+fn subcommands(command: &Command) -> Vec<(String, &Command)> {
+    let shown = command.get_subcommands().filter(|one| !one.is_hide_set());
+    let leaves = shown.flat_map(|one| match one.has_subcommands() {
+        true => one
+            .get_subcommands()
+            .map(|leaf| (format!("{} {}", one.get_name(), leaf.get_name()), leaf))
+            .collect(),
+        false => vec![(one.get_name().to_owned(), one)],
+    });
+    leaves.collect()
 }
 
 /// Those of `doctor` that are not its own are those of `run`.
@@ -43,12 +52,12 @@ fn man(command: &Command, out: &mut dyn Write) -> io::Result<()> {
     page.render_title(out)?;
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
-    for one in subcommands(command) {
+    for (words, one) in subcommands(command) {
         let mut section = Vec::new();
         let own = Command::new("warpwatch").args(options(one).cloned()).disable_help_flag(true);
         clap_mangen::Man::new(own).render_options_section(&mut section)?;
         let about = one.get_about().unwrap_or_default();
-        let heading = format!(".SH \"WARPWATCH {}\"\n{about}.", one.get_name().to_uppercase());
+        let heading = format!(".SH \"WARPWATCH {}\"\n{about}.", words.to_uppercase());
         out.write_all(
             String::from_utf8_lossy(&section).replace(".SH OPTIONS", &heading).as_bytes(),
         )?;
@@ -61,13 +70,8 @@ fn reference(command: &Command, out: &mut dyn Write) -> io::Result<()> {
         out,
         "# Commands and options\n\nGenerated from the code. [Configuration](../configuration.md) explains variables and the file."
     )?;
-    for one in subcommands(command) {
-        writeln!(
-            out,
-            "\n## warpwatch {}\n\n{}.\n",
-            one.get_name(),
-            one.get_about().unwrap_or_default()
-        )?;
+    for (words, one) in subcommands(command) {
+        writeln!(out, "\n## warpwatch {words}\n\n{}.\n", one.get_about().unwrap_or_default())?;
         writeln!(out, "| Option | Default | Meaning |\n|---|---|---|")?;
         for option in options(one) {
             let choices: Vec<_> =
@@ -86,11 +90,10 @@ fn reference(command: &Command, out: &mut dyn Write) -> io::Result<()> {
                 .get_default_values()
                 .first()
                 .map_or(described.to_owned(), |value| format!("`{}`", value.display()));
-            writeln!(
-                out,
-                "| `--{}{value}` | {default} | {help} |",
-                option.get_long().unwrap_or_default()
-            )?;
+            let flag = option.get_long().map(|name| format!("--{name}"));
+            let flag =
+                flag.unwrap_or_else(|| if option.is_last_set() { "--" } else { "" }.to_owned());
+            writeln!(out, "| `{}` | {default} | {help} |", (flag + &value).trim())?;
         }
     }
     Ok(())

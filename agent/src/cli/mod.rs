@@ -1,12 +1,19 @@
 //! The command line: one file for each subcommand.
 
+mod child;
 mod client;
 mod doctor;
 mod export;
 mod generate;
+mod import;
+mod output;
 mod pause;
+mod profile;
+mod progress;
 mod run;
 mod status;
+mod top;
+mod trace;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,8 +37,17 @@ enum Command {
     Run(Box<Options>),
     /// Check this host, with the options of run, and print the fix for each problem
     Doctor(Box<doctor::Flags>),
-    /// Show the state of the running agent's sources and exporters
+    /// Give one verdict on this host, with its reasons and the state of each source
     Status(status::Options),
+    /// Show devices and processes, live
+    Top(top::Options),
+    /// Record every driver call of a job, and say what holds it back
+    Profile(Box<profile::Options>),
+    /// Make an operation's GPU work part of a distributed trace
+    #[command(subcommand)]
+    Trace(Box<trace::Command>),
+    /// Send a saved PyTorch trace to the agent as records, and print its analysis
+    Import(import::Options),
     /// Export the running agent's metrics once
     Export(export::Options),
     /// Release NVML and every probe, for a GPU reset, a MIG change or a driver upgrade
@@ -54,17 +70,23 @@ pub fn main() -> ExitCode {
         eprintln!("warpwatch: {cause}");
         ExitCode::from(status)
     };
+    // That of a command which was run for the user.
+    let mut exit_status = 0;
     let outcome = match Command::try_parse() {
         Ok(command @ (Command::Run(_) | Command::Doctor(_))) => {
             let flags: Vec<_> =
                 std::env::args_os().skip(2).filter(|flag| flag != "--json").collect();
             match (config::resolve(&flags, |name| std::env::var_os(name)), command) {
-                (Ok(options), Command::Doctor(flags)) => doctor::run(&options, flags.json),
+                (options, Command::Doctor(flags)) => doctor::run(options, flags.json),
                 (Ok(options), _) => run::run(options),
                 (Err(error), _) => return fail(format!("{error:#}"), USAGE_ERROR),
             }
         }
         Ok(Command::Status(options)) => status::run(&options),
+        Ok(Command::Top(options)) => top::run(&options),
+        Ok(Command::Profile(options)) => profile::run(&options).map(|status| exit_status = status),
+        Ok(Command::Trace(command)) => trace::run(&command).map(|status| exit_status = status),
+        Ok(Command::Import(options)) => import::run(&options),
         Ok(Command::Export(options)) => export::run(&options),
         Ok(Command::Generate { product }) => {
             generate::write(product, Command::command(), &mut std::io::stdout()).map_err(Into::into)
@@ -90,6 +112,6 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Err(error) if !reader_has_left(&error) => fail(format!("{error:#}"), 1),
-        _ => ExitCode::SUCCESS,
+        _ => ExitCode::from(exit_status),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::client::Connection;
 use crate::config;
-use crate::server::control::Request;
+use crate::server::control::PauseOrder;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,7 +20,7 @@ pub struct Options {
 
 pub fn pause(options: &Options) -> Result<()> {
     let seconds = options.duration.map(|length| length.as_secs_f64());
-    options.agent.ask(&Request::Pause { seconds })?;
+    options.agent.control()?.post("/v1/pause", &PauseOrder { seconds })?;
     let end = options.duration.map_or("until `warpwatch resume`".to_owned(), |length| {
         format!("for {}", humantime::format_duration(length))
     });
@@ -29,7 +29,7 @@ pub fn pause(options: &Options) -> Result<()> {
 }
 
 pub fn resume(agent: &Connection) -> Result<()> {
-    agent.ask(&Request::Resume)?;
+    agent.control()?.post("/v1/resume", &())?;
     println!("resumed");
     Ok(())
 }

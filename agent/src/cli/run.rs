@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,11 +27,7 @@ pub fn run(options: Options) -> Result<()> {
         .filter_module("aya", log::LevelFilter::Error)
         .format_target(false)
         .init();
-    ensure!(
-        options.host_root.is_dir(),
-        "--host-root {} is not a folder",
-        options.host_root.display()
-    );
+    options.check_paths()?;
     // Classic links take two descriptors for each symbol of each library.
     let descriptors = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors });
@@ -54,7 +50,8 @@ async fn serve(options: Options) -> Result<probes::Handle> {
         .await
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let event_log = options.event_log.as_deref().map(EventLog::open).transpose()?;
-    let otlp = otlp::Settings::read(&|name| std::env::var(name).ok())?;
+    let otlp = otlp::Settings::from_environment(otlp::METRICS)?;
+    let otlp_traces = otlp::Settings::from_environment(otlp::TRACES)?;
     let (inbox, pipeline) = pipeline::new()?;
     let access = server::Access::start(options.web_config.clone(), &inbox)?;
     let scheme = if access.config().tls.is_some() { "https" } else { "http" };
@@ -73,6 +70,7 @@ async fn serve(options: Options) -> Result<probes::Handle> {
         workloads: options.max_workloads,
         kernels: options.max_kernels,
         custom_metrics: options.custom_metrics,
+        record_metrics: options.record_metrics,
         process_retention: options.process_retention,
         device_interval: options.device_interval,
     };
@@ -80,10 +78,16 @@ async fn serve(options: Options) -> Result<probes::Handle> {
     let probes = probes::start(options.clone(), inbox.clone(), pause.gate(Source::Probes)?)?;
     devices::kernel_log::start(&options, inbox.clone())?;
     host::pod_resources::start(&options, inbox.clone())?;
+    host::start_watching_load(inbox.clone())?;
+    let traces = otlp_traces
+        .map(|settings| otlp::TraceExporter::start(settings, inbox.clone()))
+        .transpose()?;
     let helpers = Helpers {
-        gpu_work: probes.gpu_work(),
-        locate: devices::start(&options, &inbox, &tenants, &pause)?,
-        lookups: host::start_lookups(tenants, inbox.clone())?,
+        gpu_work: probes.gpu_work.clone(),
+        returns: probes.returns.clone(),
+        traces: traces.clone(),
+        nvml: devices::start(&options, &inbox, &tenants, &pause)?,
+        lookups: host::start_lookups(tenants.clone(), inbox.clone())?,
     };
     pipeline.start(Engine::new(hostname, limits, sys::monotonic_now()), helpers, event_log)?;
 
@@ -94,10 +98,19 @@ async fn serve(options: Options) -> Result<probes::Handle> {
     otlp.map(|settings| otlp::start(settings, inbox.clone())).transpose()?;
 
     let pages = server::Pages::start(inbox.clone(), endpoint);
+    let records =
+        server::records::Records::new(inbox.clone(), tenants.clone(), options.record_metrics);
+    let control = server::control::Control {
+        inbox: inbox.clone(),
+        pages: pages.clone(),
+        pause,
+        tenants,
+        traces,
+    };
     tokio::select! {
         never = notify::keep_informed(inbox.clone()) => match never {},
-        never = server::serve(listener, inbox, pages.clone(), access) => match never {},
-        never = server::control::serve(options.runtime_dir, pause, pages) => match never {},
+        never = server::serve(listener, inbox, pages, access) => match never {},
+        never = server::sockets::serve(options.runtime_dir, options.records_dir, control, records) => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

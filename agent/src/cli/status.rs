@@ -1,13 +1,12 @@
-//! `warpwatch status`: the running agent's sources and exporters.
+//! `warpwatch status`: the running agent's verdict, figures, sources and exporters.
 
 use std::io::Write as _;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::client::Connection;
-use crate::export::Format;
-use crate::server::control::Request;
+use super::client::Viewer;
+use crate::units::{self, known};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,25 +15,20 @@ pub struct Options {
     json: bool,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: Viewer,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (bytes, mut out) =
-        (options.agent.ask(&Request::Export { format: Format::Health })?, std::io::stdout());
+    let (bytes, mut out) = (options.agent.agent()?.get("/api/v1/health")?, std::io::stdout());
     if options.json {
         return Ok(out.write_all(&bytes)?);
     }
     let health: Value = serde_json::from_slice(&bytes)?;
     let text = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
     let rows = |name: &str| health[name].as_array().into_iter().flatten();
-    writeln!(
-        out,
-        "warpwatch on {}\n\n{:<14} {:<12} DETAIL",
-        text(&health["hostname"]),
-        "SOURCE",
-        "STATE"
-    )?;
+    writeln!(out, "{} is {}", text(&health["hostname"]), text(&health["verdict"]))?;
+    rows("reasons").try_for_each(|reason| writeln!(out, "  {}", text(reason)))?;
+    writeln!(out, "\n{}\n\n{:<14} {:<12} DETAIL", figures(&health), "SOURCE", "STATE")?;
     for row in rows("sources") {
         writeln!(
             out,
@@ -64,4 +58,36 @@ pub fn run(options: &Options) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+fn figures(health: &Value) -> String {
+    let show = |pointer: &str, unit: fn(f64) -> String| {
+        known(health.pointer(pointer).and_then(Value::as_f64), unit)
+    };
+    let memory = |of| {
+        let [used, total] =
+            ["used", "total"].map(|part| show(&format!("/{of}/memory_{part}_bytes"), units::bytes));
+        format!("memory {used} of {total}")
+    };
+    [
+        format!("host       CPU {}, {}", show("/host/cpu_ratio", units::percent), memory("host")),
+        format!(
+            "GPUs       {}, utilization {}, {}",
+            show("/gpus/count", units::count),
+            show("/gpus/utilization_ratio", units::percent),
+            memory("gpus")
+        ),
+        format!(
+            "processes  {}, active {}, calls in flight {}",
+            show("/processes", units::count),
+            show("/active_processes", units::count),
+            show("/calls_in_flight", units::count)
+        ),
+        format!(
+            "errors     {} a second, {} of the last minute's results",
+            show("/errors_per_second", units::count),
+            show("/error_ratio", units::percent)
+        ),
+    ]
+    .join("\n")
 }

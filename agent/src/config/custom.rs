@@ -5,6 +5,7 @@ use std::path::Path;
 
 use agent_common::cookie::integer;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
@@ -60,26 +61,103 @@ pub struct CustomMetric {
 /// Where in the file, and what is wrong there.
 pub type Refusal = (Range<usize>, String);
 
-pub fn parse(tables: &Spanned<DeValue>) -> Result<Vec<CustomMetric>, Refusal> {
+/// The key at fault, and why.
+type Fault = (&'static str, String);
+
+/// One whose values applications give in their records.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecordMetric {
+    pub name: String,
+    pub help: String,
+    kind: RecordKind,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum RecordKind {
+    Sum,
+    Gauge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    Records,
+}
+
+impl RecordMetric {
+    pub fn is_sum(&self) -> bool {
+        self.kind == RecordKind::Sum
+    }
+}
+
+#[derive(Default)]
+pub struct Definitions {
+    pub probed: Vec<CustomMetric>,
+    pub recorded: Vec<RecordMetric>,
+}
+
+fn read<T: DeserializeOwned>(table: &Spanned<DeValue>) -> Result<T, Refusal> {
+    T::deserialize(ValueDeserializer::from(table.clone()))
+        .map_err(|error| (error.span().unwrap_or(table.span()), error.message().to_owned()))
+}
+
+pub fn parse(tables: &Spanned<DeValue>) -> Result<Definitions, Refusal> {
     let DeValue::Array(tables) = tables.get_ref() else {
         return Err((
             tables.span(),
             "each custom metric is a table that starts with [[custom-metric]]".to_owned(),
         ));
     };
-    let mut metrics: Vec<CustomMetric> = Vec::new();
+    let (mut all, mut names) = (Definitions::default(), Vec::new());
     for table in tables {
-        let mut metric = CustomMetric::deserialize(ValueDeserializer::from(table.clone()))
-            .map_err(|error| (error.span().unwrap_or(table.span()), error.message().to_owned()))?;
-        metric.check(&metrics).map_err(|(key, why)| {
+        let (checked, name) = if table.get_ref().get("source").is_some() {
+            let metric = all.recorded.push_mut(read(table)?);
+            (check_heading(&metric.name, &metric.help, metric.is_sum(), &names), &metric.name)
+        } else {
+            let metric = all.probed.push_mut(read(table)?);
+            (metric.check(&names), &metric.name)
+        };
+        checked.map_err(|(key, why)| {
             (
                 table.get_ref().get(key).unwrap_or(table).span(),
-                format!("custom metric {:?}: {why}", metric.name),
+                format!("custom metric {name:?}: {why}"),
             )
         })?;
-        metrics.push(metric);
+        names.push(name.clone());
     }
-    Ok(metrics)
+    Ok(all)
+}
+
+fn require(holds: bool, key: &'static str, why: &str) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err((key, why.to_owned())) }
+}
+
+fn check_heading(
+    name: &str,
+    help: &str,
+    is_counter: bool,
+    earlier: &[String],
+) -> Result<(), Fault> {
+    require(earlier.len() < MAX_CUSTOM_METRICS, "name", "at most 32 can be defined")?;
+    let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && name.len() <= 128
+        && name.starts_with(|first: char| first.is_ascii_alphabetic());
+    require(is_name, "name", "a name has letters, digits and _, and starts with a letter")?;
+    let is_own = OWN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    require(!is_own, "name", "gpu_, npu_ and warpwatch_ would clash with the agent's own metrics")?;
+    require(earlier.iter().all(|other| other != name), "name", "it is defined twice")?;
+    // With these two rules, no histogram's series can have another metric's name.
+    require(
+        name.ends_with("_total") == is_counter,
+        "name",
+        "the name of a count or a sum ends in _total, and no other does",
+    )?;
+    let is_series = HISTOGRAM_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+    require(!is_series, "name", "_bucket, _count and _sum would clash with a histogram's series")?;
+    require(!help.trim().is_empty(), "help", "its help is empty")
 }
 
 impl CustomMetric {
@@ -97,38 +175,10 @@ impl CustomMetric {
         rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'.' | b' ')))
     }
 
-    /// Fills in `bounds`. An error names the key at fault.
-    fn check(&mut self, earlier: &[Self]) -> Result<(), (&'static str, String)> {
-        let require =
-            |holds: bool, key, why: &str| if holds { Ok(()) } else { Err((key, why.to_owned())) };
-        let (name, kind) = (self.name.as_str(), self.kind);
-        require(earlier.len() < MAX_CUSTOM_METRICS, "name", "at most 32 can be defined")?;
-        let is_word =
-            |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let is_name = is_word(name)
-            && name.len() <= 128
-            && name.starts_with(|first: char| first.is_ascii_alphabetic());
-        require(is_name, "name", "a name has letters, digits and _, and starts with a letter")?;
-        let is_own = OWN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-        require(
-            !is_own,
-            "name",
-            "gpu_, npu_ and warpwatch_ would clash with the agent's own metrics",
-        )?;
-        require(earlier.iter().all(|other| other.name != name), "name", "it is defined twice")?;
-        // With these two rules, no histogram's series can have another metric's name.
-        require(
-            name.ends_with("_total") != self.is_histogram(),
-            "name",
-            "the name of a count or a sum ends in _total, and no other does",
-        )?;
-        let is_series = HISTOGRAM_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
-        require(
-            !is_series,
-            "name",
-            "_bucket, _count and _sum would clash with a histogram's series",
-        )?;
-        require(!self.help.trim().is_empty(), "help", "its help is empty")?;
+    /// Fills in `bounds`.
+    fn check(&mut self, earlier: &[String]) -> Result<(), Fault> {
+        check_heading(&self.name, &self.help, !self.is_histogram(), earlier)?;
+        let kind = self.kind;
         let is_library =
             self.path().is_some() || (!self.library.is_empty() && !self.library.contains('/'));
         require(

@@ -10,7 +10,7 @@ use clap::error::ContextKind;
 use clap::{Arg, ArgAction, Args as _, Command, FromArgMatches as _};
 use toml::de::{DeTable, DeValue};
 
-use super::{CustomMetric, Options, custom};
+use super::{Options, custom};
 
 const DEFAULT_FILE: &str = "/etc/warpwatch/config.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -42,7 +42,8 @@ pub fn resolve(flags: &[OsString], variable: impl Fn(&str) -> Option<OsString>) 
     let (from_file, custom_metrics) = path.as_deref().map(file).transpose()?.unwrap_or_default();
     // They are read once, and last as long as the agent.
     Ok(Options {
-        custom_metrics: custom_metrics.leak(),
+        custom_metrics: custom_metrics.probed.leak(),
+        record_metrics: custom_metrics.recorded.leak(),
         ..with(&[from_file, from_environment].concat())?
     })
 }
@@ -121,7 +122,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn file(path: &Path) -> Result<(Vec<Setting>, Vec<CustomMetric>)> {
+fn file(path: &Path) -> Result<(Vec<Setting>, custom::Definitions)> {
     let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
     let place = |offset: usize| {
         let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
@@ -133,16 +134,18 @@ fn file(path: &Path) -> Result<(Vec<Setting>, Vec<CustomMetric>)> {
     })?;
 
     let mut settings: Vec<Setting> = Vec::new();
-    let mut custom_metrics = Vec::new();
+    let mut custom_metrics = None;
     for (key, value) in table.get_ref() {
         if key.get_ref().replace('_', "-") == "custom-metric" {
             ensure!(
-                custom_metrics.is_empty(),
+                custom_metrics.is_none(),
                 "{}: custom-metric has two spellings",
                 place(key.span().start)
             );
-            custom_metrics = custom::parse(value)
-                .map_err(|(span, why)| anyhow!("{}: {why}", place(span.start)))?;
+            custom_metrics = Some(
+                custom::parse(value)
+                    .map_err(|(span, why)| anyhow!("{}: {why}", place(span.start)))?,
+            );
             continue;
         }
         let place = place(key.span().start);
@@ -153,7 +156,7 @@ fn file(path: &Path) -> Result<(Vec<Setting>, Vec<CustomMetric>)> {
         ensure!(is_new, "{place}: {} is set twice, in two spellings", key.get_ref());
         settings.push(setting);
     }
-    Ok((settings, custom_metrics))
+    Ok((settings, custom_metrics.unwrap_or_default()))
 }
 
 fn entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {

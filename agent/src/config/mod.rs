@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-pub use custom::{CustomKind, CustomMetric};
+pub use custom::{CustomKind, CustomMetric, RecordMetric};
 pub use layers::{one_line, read_text, resolve, unknown_variables};
 pub use values::interval;
 
@@ -43,6 +43,11 @@ pub struct Options {
     /// runs on and takes it when it can
     #[arg(long, value_name = "DIR", default_value = "/run/warpwatch")]
     pub runtime_dir: PathBuf,
+
+    /// Also serve records.sock in this folder, which holds nothing else and so can be shared with
+    /// workloads
+    #[arg(long, value_name = "DIR")]
+    pub records_dir: Option<PathBuf>,
 
     /// Trace exactly this library and discover no others, so not NVRTC either; repeatable. One that
     /// is missing is waited for
@@ -126,6 +131,19 @@ pub struct Options {
     /// Only the file can define these.
     #[arg(skip)]
     pub custom_metrics: &'static [CustomMetric],
+    #[arg(skip)]
+    pub record_metrics: &'static [RecordMetric],
+}
+
+impl Options {
+    pub fn check_paths(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.host_root.is_dir(),
+            "--host-root {} is not a folder",
+            self.host_root.display()
+        );
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

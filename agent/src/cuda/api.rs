@@ -160,6 +160,11 @@ impl Api {
         self.stream == ABSENT && self.shape != shape::LAUNCH_CONFIG
     }
 
+    /// Whether `--results` decides about its return probe.
+    pub fn is_hot(&self) -> bool {
+        self.returns == Returns::WithResults
+    }
+
     /// Every exported name in the table, with the cookie to attach to it.
     pub fn exports(results: Results) -> impl Iterator<Item = (String, Cookie)> {
         TABLE.iter().zip(0..).flat_map(move |(row, api)| {

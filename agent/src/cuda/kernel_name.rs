@@ -6,9 +6,33 @@
 
 use crate::text;
 
-/// A name that is not mangled, or not in a way that a kernel can be, is kept as it is.
+/// A name that is neither mangled nor demangled in a way that a kernel's can be is kept as it is.
 pub fn short_kernel_name(name: &[u8]) -> String {
-    text::label(qualified_name(name).as_deref().unwrap_or(name))
+    text::label(qualified_name(name).or_else(|| within_signature(name)).as_deref().unwrap_or(name))
+}
+
+/// For names as profilers give them, such as `void at::add<float>(float*)`.
+fn within_signature(signature: &[u8]) -> Option<Vec<u8>> {
+    if !signature.starts_with(b"void ") && !signature.ends_with(b")") {
+        return None;
+    }
+    let (mut rest, mut name, mut depth) = (signature, Vec::new(), 0usize);
+    loop {
+        eat(&mut rest, b"(anonymous namespace)::");
+        match (rest.split_off_first(), depth) {
+            (None, _) | (Some(b'('), 0) => break,
+            (Some(b'<'), _) => depth += 1,
+            (Some(b'>'), _) => depth = depth.checked_sub(1)?,
+            // That was the return type.
+            (Some(b' '), 0) if !rest.starts_with(b"(") || rest.starts_with(b"(anonymous ") => {
+                name.clear()
+            }
+            (Some(byte), 0) => name.push(*byte),
+            _ => {}
+        }
+    }
+    let is_plain = name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_:".contains(byte));
+    Some(name).filter(|name| is_plain && !name.is_empty())
 }
 
 fn qualified_name(name: &[u8]) -> Option<Vec<u8>> {
@@ -83,6 +107,11 @@ mod tests {
         let mut names: Vec<_> =
             symbols.trim_ascii().split(|byte| *byte == b'\n').map(short_kernel_name).collect();
         names.sort();
+        let demangled = run(&["nm", "--just-symbols", "--demangle", "kernels.o"]).stdout;
+        for signature in demangled.trim_ascii().split(|byte| *byte == b'\n') {
+            let short = short_kernel_name(signature);
+            assert!(names.contains(&short) || short.contains("[abi:"), "{short}");
+        }
         let expected = "at::native::elementwise at::native::hidden at::native::tagged internal plain top triton_poi_fused_0";
         assert_eq!(names.join(" "), expected);
     }
@@ -91,6 +120,14 @@ mod tests {
     fn a_name_that_was_cut_inside_its_arguments_is_still_shortened() {
         assert_eq!(short_kernel_name(b"_ZN7cutlass7Kernel2I62cutlass_80_ten"), "cutlass::Kernel2");
         assert_eq!(short_kernel_name(b"_Z99999999999999999999999x"), "_Z99999999999999999999999x");
+    }
+
+    #[test]
+    fn a_return_type_is_dropped_and_free_text_is_kept() {
+        let signature =
+            b"std::enable_if<!(false), void>::type internal::gemvx::kernel<int>(Params)";
+        assert_eq!(short_kernel_name(signature), "internal::gemvx::kernel");
+        assert_eq!(short_kernel_name(b"my attention (forward)"), "my attention (forward)");
     }
 
     proptest! {

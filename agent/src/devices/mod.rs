@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub use figures::{Figure, Figures};
 pub use nvml::{POLLER_COMMAND, serve_as_poller};
 pub use reading::{Condition, Device, Identity, Instance, Placement, Resident, Witness, Xid};
+pub use supervisor::Bells;
 
 use self::supervisor::{Reader, Scope, Supervisor, summarize};
 use crate::config::Options;
@@ -22,15 +23,14 @@ use crate::host::Tenants;
 use crate::pause::Pause;
 use crate::pipeline::Inbox;
 use crate::source::{Source, Status};
-use crate::sys::Bell;
 
-/// Starts polling. Ringing the bell asks for NVML's process lists at once.
+/// Starts polling. The bells are NVML's.
 pub fn start(
     options: &Options,
     inbox: &Inbox,
     tenants: &Arc<Tenants>,
     pause: &Pause,
-) -> io::Result<Arc<Bell>> {
+) -> io::Result<Arc<Bells>> {
     let supervise = |source: Source, reader: Box<dyn Reader>| {
         let gate = pause.gate(source)?;
         Supervisor::new(source, reader, options.device_interval, inbox, tenants).start(gate)

@@ -41,6 +41,14 @@ pub trait Reader: Send {
     fn release(&mut self) -> bool;
 }
 
+/// Each asks for something ahead of the timer.
+pub struct Bells {
+    /// The process lists.
+    pub locate: Bell,
+    /// A whole poll.
+    pub poll: Bell,
+}
+
 pub struct Supervisor {
     source: Source,
     reader: Box<dyn Reader>,
@@ -72,9 +80,9 @@ impl Supervisor {
         }
     }
 
-    pub fn start(mut self, gate: Gate) -> io::Result<Arc<Bell>> {
-        let locate = Arc::new(Bell::new()?);
-        let requests = locate.clone();
+    pub fn start(mut self, gate: Gate) -> io::Result<Arc<Bells>> {
+        let bells = Arc::new(Bells { locate: Bell::new()?, poll: Bell::new()? });
+        let requests = bells.clone();
         std::thread::Builder::new().name(self.source.part().into()).spawn(move || {
             loop {
                 if gate.enter() {
@@ -84,19 +92,23 @@ impl Supervisor {
                 }
             }
         })?;
-        Ok(locate)
+        Ok(bells)
     }
 
-    fn round(&mut self, gate: &Gate, locate: &Bell) {
+    fn round(&mut self, gate: &Gate, Bells { locate, poll }: &Bells) {
         let began = Instant::now();
         self.poll(Scope::Everything);
         gate.confirm_working();
         // After a slow poll the driver gets some rest before the next.
-        let next_poll = (began + self.interval).max(Instant::now() + self.interval / 2);
+        let rested_at = Instant::now() + began.elapsed();
+        let mut next_poll = (began + self.interval).max(Instant::now() + self.interval / 2);
         while let Some(wait) = next_poll.checked_duration_since(Instant::now()) {
-            sys::wait_readable([locate.as_fd(), gate.as_fd()], wait);
+            sys::wait_readable([locate.as_fd(), poll.as_fd(), gate.as_fd()], wait);
             if gate.is_closed() {
                 return;
+            }
+            if poll.was_rung() && self.is_answering {
+                next_poll = next_poll.min(rested_at);
             }
             let now = Instant::now();
             let has_budget = self.budget_spent_until < now + LOCATE_PERIOD * LOCATE_BURST;
@@ -221,7 +233,9 @@ mod tests {
         let supervisor =
             Supervisor::new(Source::Nvml, Box::new(Fragile(false)), interval, &inbox, &tenants);
         let helpers = Helpers {
-            locate: supervisor.start(pause.gate(Source::Nvml)?)?,
+            nvml: supervisor.start(pause.gate(Source::Nvml)?)?,
+            returns: Arc::new(crate::probes::ReturnDemand::new()?),
+            traces: None,
             lookups: std::sync::mpsc::sync_channel(1).0,
             gpu_work: Arc::new(crate::probes::GpuWork::new()?),
         };
@@ -232,6 +246,7 @@ mod tests {
             process_retention: interval,
             device_interval: interval,
             custom_metrics: &[],
+            record_metrics: &[],
         };
         pipeline.start(Engine::new(String::new(), limits, sys::monotonic_now()), helpers, None)?;
 

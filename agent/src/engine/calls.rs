@@ -1,5 +1,6 @@
 //! Takes a call from its event to its counters.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Call;
@@ -18,6 +19,11 @@ impl Engine {
     pub(super) fn take_call(&mut self, call: &Call) {
         let api = Api::get(call.api);
         if api.is_some_and(|api| api.operation == Operation::Launch) {
+            if self.recorder.is_active()
+                && self.recorder.may_want(call.origin.into(), &self.tracker)
+            {
+                return self.charge(call, None, None);
+            }
             if !self.runs.add(call) {
                 self.end_runs();
             }
@@ -83,8 +89,13 @@ impl Engine {
             self.unix_offset + Duration::from_nanos(call.time_ns),
         );
 
+        if let Some(result) = charge.result.filter(|_| charge.api.is_some()) {
+            self.error_rate.add(result, count);
+        }
+
         let effect = Api::get(call.api).map_or(Effect::None, |api| api.effect);
-        if effect == Effect::None && process.hold.is_none() {
+        let is_recorded = self.recorder.is_active() && totals.is_none();
+        if effect == Effect::None && process.hold.is_none() && !is_recorded {
             return process.count(&charge, None, &mut tracker.books, &tracker.devices);
         }
         // The nameless entry mixes processes, so it can have no state.
@@ -95,6 +106,9 @@ impl Engine {
             if effect == Effect::Uuid || widened_at != contexts {
                 tracker.reconsider(id, widened_at);
             }
+        }
+        if let Some(process) = is_recorded.then(|| tracker.processes.get(&id)).flatten() {
+            self.recorder.take_call(call, &charge, process);
         }
         tracker.submit(id, Work::Charge(charge, None));
     }
@@ -113,6 +127,10 @@ impl Engine {
         };
         charge.repeat(totals);
         charge.was_spilled = true;
+        self.recorder.note_spill(process, totals.calls);
+        if let Some(result) = charge.result.filter(|_| charge.api.is_some()) {
+            self.error_rate.add(result, totals.calls);
+        }
         if flags & Call::INCOMPLETE != 0 {
             tracker.commons.losses.add(Loss::ArgumentsUnreadable, totals.calls);
         }
@@ -134,6 +152,9 @@ fn note(process: &mut Process, charge: &Charge, flags: u8, costs: &Costs, unix_t
         process.uncounted_hits.add(Hits::of(flags, charge.count, costs));
     }
     process.uses_cuda |= charge.api.is_some();
+    if let Activity::Launch(name) = &charge.activity {
+        Arc::make_mut(&mut process.launched).add(name.as_ref(), charge.count);
+    }
     if matches!(
         charge.activity,
         Activity::Launch(_) | Activity::GraphLaunch | Activity::Copy { .. }

@@ -9,10 +9,11 @@ use agent_common::event::Call;
 use rustc_hash::FxHashMap;
 
 use super::charge::Ordinal;
+use super::launched::Launched;
 use super::process::{Process, Stage};
 use super::tracker::Tracker;
 use super::{ProcessId, ProcessLabels};
-use crate::cuda::MemoryKind;
+use crate::cuda::{Api, MemoryKind, Operation};
 use crate::devices::Device;
 use crate::text;
 
@@ -33,13 +34,21 @@ pub struct Gauges {
     pub allocated: [Option<Allocated>; MemoryKind::ALL.len()],
     pub allocations_are_partial: Option<bool>,
     pub blocked: Option<Duration>,
-    /// In Unix time.
+    /// The call whose age that is.
+    pub blocked_in: Option<&'static str>,
+    /// The ages of the waits that have not returned, added up.
+    pub waiting: Duration,
+    /// The whole process's, on one of its rows.
+    pub launched: Option<Arc<Launched>>,
+    /// These two are in Unix time.
     pub last_submission: Option<Duration>,
+    pub observed_since: Option<Duration>,
 }
 
 struct Table<'a> {
     tracker: &'a Tracker,
     rows: BTreeMap<ProcessLabels, Gauges>,
+    unix_offset: Duration,
 }
 
 impl Table<'_> {
@@ -116,6 +125,24 @@ impl Table<'_> {
             allocated.peak_bytes = allocated.peak_bytes.saturating_add(peak_bytes);
             row.allocations_are_partial = row.allocations_are_partial.max(Some(memory.is_partial));
         }
+        // What it does now is not seen, and it must not seem idle for that.
+        if process.has_lost_probes {
+            return;
+        }
+        if process.uses_cuda {
+            let device = process
+                .driver
+                .contexts
+                .used_devices()
+                .next()
+                .or(process.last_submissions.first().and_then(|(device, _)| *device));
+            let since = process.first_seen.max(process.interrupted_at) + self.unix_offset;
+            let row = self.on_device(process, device);
+            row.observed_since = row.observed_since.max(Some(since));
+        }
+        if let Some((device, _)) = process.last_submissions.first() {
+            self.on_device(process, *device).launched = Some(process.launched.clone());
+        }
         for (device, time) in &process.last_submissions {
             let row = self.on_device(process, *device);
             row.last_submission = row.last_submission.max(Some(*time));
@@ -129,7 +156,11 @@ impl Table<'_> {
         };
         let now = self.tracker.books.now;
         let age = |call: &&Call| {
-            (process.driver.device_of(call), now.saturating_sub(Duration::from_nanos(call.time_ns)))
+            (
+                process.driver.device_of(call),
+                now.saturating_sub(Duration::from_nanos(call.time_ns)),
+                Api::get(call.api),
+            )
         };
         let mut ages: Vec<_> = in_flight.iter().map(age).collect();
         let submitted = process.last_submissions.iter().map(|(device, _)| *device);
@@ -140,31 +171,40 @@ impl Table<'_> {
                 .used_devices()
                 .map(Some)
                 .chain(submitted)
-                .map(|device| (device, Duration::ZERO)),
+                .map(|device| (device, Duration::ZERO, None)),
         );
         if ages.is_empty() && process.uses_cuda {
-            ages.push((None, Duration::ZERO));
+            ages.push((None, Duration::ZERO, None));
         }
-        for (device, age) in ages {
+        for (device, age, api) in ages {
             let row = self.on_device(process, device);
-            row.blocked = row.blocked.max(Some(age));
+            if Some(age) > row.blocked {
+                (row.blocked, row.blocked_in) = (Some(age), api.map(Api::name));
+            }
+            if api.is_some_and(|api| api.operation == Operation::Wait) {
+                row.waiting += age;
+            }
         }
     }
 }
 
 pub fn collect_npus(tracker: &Tracker, npus: &[Device]) -> Vec<(ProcessLabels, Gauges)> {
-    let mut table = Table { tracker, rows: BTreeMap::new() };
+    let mut table = Table { tracker, rows: BTreeMap::new(), unix_offset: Duration::ZERO };
     table.add_residents(npus.iter());
     table.rows.into_iter().collect()
 }
 
 /// `in_flight` is `None` if calls in flight cannot be seen.
-pub fn collect(tracker: &Tracker, in_flight: Option<&[Call]>) -> Vec<(ProcessLabels, Gauges)> {
+pub fn collect(
+    tracker: &Tracker,
+    in_flight: Option<&[Call]>,
+    unix_offset: Duration,
+) -> Vec<(ProcessLabels, Gauges)> {
     let mut by_process: FxHashMap<ProcessId, Vec<&Call>> = FxHashMap::default();
     for call in in_flight.into_iter().flatten() {
         by_process.entry(call.origin.into()).or_default().push(call);
     }
-    let mut table = Table { tracker, rows: BTreeMap::new() };
+    let mut table = Table { tracker, rows: BTreeMap::new(), unix_offset };
     table.add_residents(tracker.devices.readings.iter());
     let is_shown = |process: &&Process| {
         process.exited_at.is_none()

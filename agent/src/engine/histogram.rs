@@ -3,6 +3,8 @@
 /// A launch takes a few microseconds; a synchronous copy or a wait can take seconds.
 pub const CALL_NS: &[u64] = &[10_000, 100_000, 1_000_000, 10_000_000, 1_000_000_000];
 pub const COMPILATION_NS: &[u64] = &[10_000_000, 100_000_000, 1_000_000_000, 10_000_000_000];
+pub const EXECUTION_NS: &[u64] =
+    &[10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 pub const COPY_BYTES: &[u64] = &[1 << 10, 64 << 10, 4 << 20, 256 << 20];
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use agent_common::maps::{self, SpillKey, SpillTotals};
 use super::{Export, Loss};
 use crate::devices::{Device, Placement, Xid};
 use crate::host::pod_resources::Assignment;
-use crate::host::{ListedId, Lookup, ProcessInfo, Visibility, Workload};
+use crate::host::{HostLoad, ListedId, Lookup, ProcessInfo, Visibility, Workload};
 use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
@@ -59,6 +59,7 @@ pub enum Input {
         poll_time: Duration,
     },
     Xids(Vec<Xid>),
+    Host(HostLoad),
     Assignments(Vec<Assignment>),
     /// An exporter's name and endpoint, ahead of its first try.
     Exporter(&'static str, String),
@@ -73,8 +74,14 @@ pub enum Input {
         unlisted: Vec<String>,
     },
     Attachments(Attachments),
-    /// These processes had a libcuda mapped when it got or lost its probes, at this time.
-    Interrupted(Vec<ListedId>, Duration),
+    /// These processes had a libcuda mapped when it got or lost its probes.
+    Interrupted(Vec<ListedId>, Interruption),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Interruption {
+    pub at: Duration,
+    pub has_probes_now: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,4 +90,6 @@ pub enum Request {
     Identify(Lookup),
     /// Ask NVML which processes are on which GPUs, ahead of the next poll.
     Locate,
+    /// Poll NVML now, for a profile.
+    Poll,
 }

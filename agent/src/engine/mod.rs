@@ -7,6 +7,7 @@ mod charge;
 mod counters;
 mod devices;
 mod driver;
+mod error_rate;
 mod exports;
 mod faults;
 mod gauges;
@@ -14,9 +15,12 @@ mod gpu_map;
 mod histogram;
 mod input;
 mod kernels;
+mod launched;
 mod losses;
 mod process;
 mod readings;
+pub mod recorder;
+mod reported;
 mod runs;
 mod series;
 mod snapshot;
@@ -38,19 +42,23 @@ pub use exports::{Delivered, Export, ExportStatistics};
 pub use faults::XidCount;
 pub use gauges::{Allocated, Gauges};
 pub use histogram::Histogram;
-pub use input::{Input, ProcessId, Request};
+pub use input::{Input, Interruption, ProcessId, Request};
 pub use losses::Loss;
+pub use reported::Work;
 pub use series::ProcessLabels;
 pub use snapshot::Snapshot;
 pub use totals::Totals;
 
+use self::error_rate::ErrorRate;
 use self::faults::Faults;
 use self::readings::Readings;
+use self::recorder::Recorder;
 use self::runs::Runs;
 use self::sources::Sources;
 use self::tracker::Tracker;
-use crate::config::CustomMetric;
+use crate::config::{CustomMetric, RecordMetric};
 use crate::devices::Device;
+use crate::host::HostLoad;
 use crate::host::pod_resources::Assignment;
 use crate::probes::Costs;
 use crate::source::Source;
@@ -64,6 +72,7 @@ pub struct Limits {
     pub process_retention: Duration,
     pub device_interval: Duration,
     pub custom_metrics: &'static [CustomMetric],
+    pub record_metrics: &'static [RecordMetric],
 }
 
 pub struct Engine {
@@ -79,6 +88,9 @@ pub struct Engine {
     assignments: Vec<Assignment>,
     sources: Sources,
     agent: snapshot::Agent,
+    host: HostLoad,
+    error_rate: ErrorRate,
+    pub recorder: Recorder,
 }
 
 impl Engine {
@@ -94,6 +106,9 @@ impl Engine {
             assignments: Vec::new(),
             sources: Sources::new(now),
             agent: snapshot::Agent::default(),
+            host: HostLoad::default(),
+            error_rate: ErrorRate::new(now),
+            recorder: Recorder::default(),
         }
     }
 
@@ -121,6 +136,10 @@ impl Engine {
             Event::Exec(exec) => self.tracker.exec(exec.origin.into(), exec.comm),
             Event::Cgroups(about, names) => self.tracker.left_cgroups(about.origin.into(), names),
             Event::Exit(exit) => self.tracker.exit(exit.origin.into()),
+            Event::WatchedFork(fork) => self.recorder.note_fork(fork),
+            Event::WatchedExit(exit) => {
+                self.recorder.note_exit(exit.origin.into(), self.tracker.books.now)
+            }
         }
     }
 
@@ -138,13 +157,21 @@ impl Engine {
                 self.agent.spilled += totals.calls;
                 self.take_spill(&key, &totals);
             }
-            Input::Lost(loss, count) => tracker.commons.losses.add(loss, count),
+            Input::Lost(loss, count) => {
+                tracker.commons.losses.add(loss, count);
+                if count > 0 && loss != Loss::KernelLogOverrun {
+                    self.recorder
+                        .warn(&format!("the agent lost events meanwhile: {}", loss.name()));
+                }
+            }
+            Input::Host(load) => self.host = load,
             Input::Census(live) => tracker.reconcile(&live),
             Input::Identified(process, found) => tracker.identify(process, found),
             Input::Workload(process, workload) => tracker.identify_ended(process, workload),
             Input::Devices { source: Source::Nvml, devices, poll_time } => {
                 self.faults
                     .note_poll(devices.iter().map(|gpu| (gpu.identity.clone(), gpu.is_watched)));
+                self.recorder.take_readings(&devices, now);
                 tracker.devices.set_readings(devices, poll_time, now);
             }
             Input::Devices { source, devices, poll_time } => {
@@ -158,12 +185,15 @@ impl Engine {
                 self.agent.exports.announce(name, endpoint);
             }
             Input::Export(export) => self.agent.exports.note(export, now + self.unix_offset),
-            Input::ProbesGone => tracker.forget_processes(),
+            Input::ProbesGone => {
+                self.recorder.warn("the agent was paused, and saw no call meanwhile");
+                tracker.forget_processes();
+            }
             Input::Placements { polled_at, placements, unlisted } => {
                 tracker.devices.set_placements(placements, &unlisted, polled_at);
                 tracker.reconsider_all();
             }
-            Input::Interrupted(processes, at) => tracker.interrupt(processes, at),
+            Input::Interrupted(processes, gap) => tracker.interrupt(processes, gap),
             Input::Attachments(attachments) => {
                 if attachments.since_boot
                     > self.agent.attachments.as_ref().map_or(Duration::ZERO, |last| last.since_boot)
@@ -180,6 +210,8 @@ impl Engine {
     pub fn tick(&mut self) {
         self.end_runs();
         self.tracker.tick();
+        self.error_rate.tick(self.tracker.books.now);
+        self.recorder.tick(&mut self.tracker);
         self.npus.iter_mut().for_each(|readings| readings.expire(self.tracker.books.now));
     }
 
@@ -192,7 +224,7 @@ impl Engine {
     }
 
     pub fn is_idle(&mut self) -> bool {
-        self.tracker.processes.is_empty() && self.is_ready()
+        self.tracker.processes.is_empty() && !self.recorder.is_active() && self.is_ready()
     }
 
     pub fn has_gpu_work(&self) -> bool {
@@ -232,10 +264,21 @@ impl Engine {
             holdings: assignments::holdings(&self.assignments, devices),
             npu_gauges: gauges::collect_npus(&self.tracker, &npus),
             npus,
-            gauges: gauges::collect(&self.tracker, self.agent.sees_returns().then_some(in_flight)),
+            gauges: gauges::collect(
+                &self.tracker,
+                self.agent.sees_returns().then_some(in_flight),
+                self.unix_offset,
+            ),
             processes,
             workloads,
             custom_metrics: books.limits.custom_metrics,
+            record_metrics: books.limits.record_metrics,
+            host: self.host,
+            calls_in_flight: (self.agent.sees_returns() && self.sources.is_up(Source::Probes))
+                .then_some(in_flight.len()),
+            recent_errors: self.error_rate.recent(books.now),
+            profiles: self.recorder.profiles.clone(),
+            traces: self.recorder.traces.clone(),
             agent: snapshot::Agent {
                 nvml_poll_time: devices.readings.poll_time,
                 ..self.agent.clone()

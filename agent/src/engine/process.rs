@@ -9,6 +9,7 @@ use super::charge::{Activity, Charge, Hits, Ordinal};
 use super::devices::{Devices, GpuId};
 use super::driver::Driver;
 use super::gpu_map::GpuMap;
+use super::launched::Launched;
 use super::series::{ProcessLabels, SeriesId, SeriesTable};
 use super::workloads::{WorkloadId, Workloads};
 use super::{Counters, Limits, ProcessId};
@@ -68,6 +69,8 @@ pub struct Process {
     pub driver: Driver,
     pub gpus: GpuMap,
     pub uses_cuda: bool,
+    /// Shared with snapshots.
+    pub launched: Arc<Launched>,
     /// In Unix time.
     pub last_submissions: Vec<(Ordinal, Duration)>,
     /// They go with the next call that has a counter, since set-up calls have no GPU yet.
@@ -75,6 +78,7 @@ pub struct Process {
     pub hold: Option<Box<Hold>>,
     /// When its library last got or lost its probes while the process had it mapped.
     pub interrupted_at: Duration,
+    pub has_lost_probes: bool,
     /// Whether /proc has given its workload, or the cgroups that it left are about to.
     pub has_workload: bool,
     pub exited_at: Option<Duration>,
@@ -95,10 +99,12 @@ impl Process {
             driver,
             gpus: GpuMap::default(),
             uses_cuda: false,
+            launched: Arc::default(),
             last_submissions: Vec::new(),
             uncounted_hits: Hits::default(),
             hold: None,
             interrupted_at: Duration::ZERO,
+            has_lost_probes: false,
             has_workload: false,
             exited_at: None,
             series: Vec::new(),
@@ -110,7 +116,7 @@ impl Process {
     pub fn replace_program(&mut self) {
         (self.driver, self.gpus) = (Driver::default(), GpuMap::default());
         self.last_submissions.clear();
-        self.uses_cuda = false;
+        (self.uses_cuda, self.has_lost_probes, self.launched) = (false, false, Arc::default());
     }
 
     #[inline]

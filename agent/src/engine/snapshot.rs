@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::error_rate::RecentErrors;
 use super::exports::Exports;
 use super::losses::Losses;
+use super::recorder::Statistics;
 use super::{Counters, Gauges, Holding, ProcessLabels, Totals, XidCount};
-use crate::config::CustomMetric;
+use crate::config::{CustomMetric, RecordMetric};
 use crate::devices::Device;
+use crate::host::HostLoad;
 use crate::probes::Attachments;
 use crate::source::{Source, Status};
 
@@ -27,11 +30,22 @@ pub struct Snapshot {
     pub processes: Vec<(ProcessLabels, Counters)>,
     pub workloads: Vec<Totals>,
     pub custom_metrics: &'static [CustomMetric],
+    pub record_metrics: &'static [RecordMetric],
+    pub host: HostLoad,
+    /// `None` if calls in flight cannot be seen.
+    pub calls_in_flight: Option<usize>,
+    pub recent_errors: RecentErrors,
+    pub profiles: Statistics,
+    pub traces: Statistics,
     pub agent: Agent,
     pub losses: Losses,
 }
 
 impl Snapshot {
+    pub fn is_up(&self, source: Source) -> bool {
+        self.sources.iter().any(|(one, status)| one.name() == source.name() && status.state.is_up())
+    }
+
     pub fn is_paused(&self) -> bool {
         self.sources.iter().any(|(_, status)| status.is_paused())
     }
@@ -49,6 +63,14 @@ pub struct Agent {
     /// By map.
     pub map_entries: Vec<(&'static str, usize)>,
     pub nvml_poll_time: Option<Duration>,
+    pub records: RecordCounts,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecordCounts {
+    pub taken: u64,
+    pub refused: u64,
+    pub values_left_out: u64,
 }
 
 impl Agent {

@@ -10,6 +10,7 @@ use super::counters::{Counters, Tally};
 use super::devices::{Devices, GpuId};
 use super::histogram::{self, Histogram};
 use super::kernels::{self, Places};
+use super::reported::Reported;
 use crate::config::{CustomKind, CustomMetric};
 use crate::cuda;
 use crate::host::Workload;
@@ -56,6 +57,7 @@ pub struct Totals {
     pub ioctls: BTreeMap<&'static str, Tally>,
     /// In the order of the configuration.
     pub custom: Vec<Histogram>,
+    pub reported: Reported,
 }
 
 impl Totals {
@@ -70,6 +72,7 @@ impl Totals {
             compilations: BTreeMap::new(),
             programs: Vec::new(),
             ioctls: BTreeMap::new(),
+            reported: Reported::default(),
             custom: custom.iter().map(|metric| Histogram::new(&metric.bounds)).collect(),
         }
     }
@@ -128,14 +131,8 @@ impl Totals {
             }
             Activity::Compile(program) if has_returned && !charge.was_spilled => {
                 let program = program.as_ref().map(|name| self.program_label(name));
-                let series = self.compilations.entry(Compilation {
-                    program,
-                    uuid: devices.uuid(gpu),
-                    failed,
-                });
-                series
-                    .or_insert_with(|| Histogram::new(histogram::COMPILATION_NS))
-                    .record(charge.count, charge.duration_ns);
+                let series = Compilation { program, uuid: devices.uuid(gpu), failed };
+                self.add_compilations(series, charge.count, charge.duration_ns);
             }
             Activity::Ioctl(command) => {
                 self.ioctls.entry(cuda::ioctl_name(*command)).or_default().add(charge)
@@ -158,7 +155,14 @@ impl Totals {
         }
     }
 
-    fn program_label(&mut self, name: &Name) -> Name {
+    pub(super) fn add_compilations(&mut self, series: Compilation, count: u64, duration_ns: u64) {
+        let times = self.compilations.entry(series);
+        times
+            .or_insert_with(|| Histogram::new(histogram::COMPILATION_NS))
+            .record(count, duration_ns);
+    }
+
+    pub(super) fn program_label(&mut self, name: &Name) -> Name {
         if !self.programs.contains(name) && self.programs.len() < MAX_PROGRAMS {
             self.programs.push(name.clone());
         }

@@ -9,10 +9,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::devices::Devices;
 use super::driver::{Commons, Driver};
+use super::launched::Launched;
 use super::process::{Books, Hold, Process, Stage, Work};
 use super::series::SeriesTable;
 use super::workloads::Workloads;
-use super::{Limits, ProcessId, Request};
+use super::{Interruption, Limits, ProcessId, Request};
 use crate::host::{ListedId, Lookup, ProcessInfo, Visibility, Workload};
 
 /// Short enough that a call which returned 250 ms ago is in every scrape.
@@ -91,11 +92,15 @@ impl Tracker {
         id
     }
 
-    pub fn interrupt(&mut self, users: Vec<ListedId>, at: Duration) {
+    pub fn interrupt(
+        &mut self,
+        users: Vec<ListedId>,
+        Interruption { at, has_probes_now }: Interruption,
+    ) {
         let mut users: FxHashSet<_> = users.into_iter().take(MAX_PROCESSES).collect();
         for (_, process) in self.processes.iter_mut().filter(|(id, _)| users.remove(&id.listed())) {
             process.driver.interrupt(process.first_seen < at);
-            process.interrupted_at = at;
+            (process.interrupted_at, process.has_lost_probes) = (at, !has_probes_now);
         }
         if self.found_late.len() >= MAX_PROCESSES {
             self.found_late.clear();
@@ -271,6 +276,7 @@ impl Tracker {
         self.swept_at = now;
         self.processes.retain(|_, process| {
             self.books.workloads.keep_alive(process.workload, now);
+            Launched::end_round(&mut process.launched);
             let is_over = |exit: &Duration| {
                 now.saturating_sub(*exit) >= STRAGGLER_TIME && process.hold.is_none()
             };

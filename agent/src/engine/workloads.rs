@@ -93,11 +93,16 @@ impl Workloads {
         let is_crowded = self.len() > self.limits.workloads * 3 / 4;
         self.entries.retain(|id, entry| {
             entry.kernels.end_round();
+            entry.totals.reported.expire(now);
             matches!(*id, WorkloadId::NONE | WorkloadId::OVERFLOW)
                 || now.saturating_sub(entry.last_alive) < RETENTION
                 || (entry.totals.labels.can_recur() && !is_crowded)
         });
         self.by_labels.retain(|_, id| self.entries.contains_key(id));
+    }
+
+    pub fn reported_series(&self) -> usize {
+        self.entries.values().map(|entry| entry.totals.reported.series()).sum()
     }
 
     pub fn totals(&self) -> Vec<Totals> {

@@ -56,7 +56,7 @@ impl Line {
             Event::Start(event) => lifecycle("start", event),
             Event::Exec(event) => lifecycle("exec", event),
             Event::Exit(event) => lifecycle("exit", event),
-            Event::Cgroups(..) => return None,
+            Event::Cgroups(..) | Event::WatchedFork(_) | Event::WatchedExit(_) => return None,
         };
         Some(Self {
             version: FORMAT_VERSION,

@@ -3,7 +3,7 @@
 use agent_common::event::direction;
 
 use super::family::{Labels, Page};
-use super::{devices, exporters, processes, workloads};
+use super::{devices, exporters, processes, recordings, workloads};
 use crate::engine::{Loss, Snapshot};
 use crate::probes::Costs;
 
@@ -15,6 +15,7 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
     workloads::add(page, snapshot);
     agent(page, snapshot);
     exporters::add(page, snapshot);
+    recordings::add(page, snapshot);
 }
 
 pub fn direction_name(code: u8) -> &'static str {

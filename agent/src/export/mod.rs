@@ -6,11 +6,14 @@ mod devices;
 pub mod event_log;
 mod exporters;
 mod family;
-mod health;
+pub mod health;
 mod json;
 mod metrics;
 pub mod otlp;
+pub mod overview;
 mod processes;
+mod recordings;
+mod records;
 pub mod textfile;
 mod workloads;
 
@@ -18,20 +21,18 @@ use std::time::Instant;
 
 use anyhow::Result;
 pub use event_log::EventLog;
-#[cfg(test)]
 pub use metrics::direction_name;
 use prometheus::proto::{MetricFamily, MetricType};
 use prost::Message as _;
-use serde::{Deserialize, Serialize};
 
 use crate::engine::{Delivered, Snapshot};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Prometheus,
     Json,
     Health,
+    Overview,
     OtlpJson,
     OtlpProtobuf,
 }
@@ -48,6 +49,10 @@ pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, Delivered
         Format::Json => json::write(snapshot, &mut bytes)?,
         Format::Health => {
             bytes = format!("{:#}\n", health::summary(snapshot)).into_bytes();
+            Delivered::default()
+        }
+        Format::Overview => {
+            bytes = serde_json::to_vec(&overview::overview(snapshot))?;
             Delivered::default()
         }
         Format::OtlpJson | Format::OtlpProtobuf => {

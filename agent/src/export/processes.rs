@@ -69,6 +69,11 @@ fn add_gauges(page: &mut Page, rows: &[(Labels, &Gauges)]) {
         |gauges| gauges.last_submission.map(|time| time.as_secs_f64()),
     );
     plain(
+        "gpu_process_observed_since_timestamp_seconds",
+        "Since when the probes have seen the process's calls without a gap.",
+        |gauges| gauges.observed_since.map(|time| time.as_secs_f64()),
+    );
+    plain(
         "gpu_process_allocations_partial",
         "Whether the process may have allocations that were not seen.",
         |gauges| gauges.allocations_are_partial.map(f64::from),

@@ -39,7 +39,7 @@ pub fn start(path: PathBuf, interval: Duration, inbox: Inbox) -> io::Result<()> 
 }
 
 /// A reader sees the old file or the new one, whatever goes wrong.
-pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     // The collector reads only names that end in .prom. Two agents may overlap at a restart.
     let staged = path.with_added_extension(format!("{}.tmp", std::process::id()));
     let write = || {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::counters;
 use super::family::{Labels, NANOSECONDS, Page};
 use super::metrics::{UNKNOWN, direction_name};
+use super::{counters, records};
 use crate::config::{CustomKind, CustomMetric};
 use crate::engine::{Activity, Histogram, Snapshot, Totals};
 use crate::host::Workload;
@@ -12,12 +12,7 @@ use crate::host::Workload;
 type Rows<'a> = [(Labels, &'a Totals)];
 
 pub fn with_labels(labels: Labels, workload: &Workload) -> Labels {
-    labels
-        .with_known("namespace", workload.namespace.as_ref())
-        .with_known("pod", workload.pod.as_ref())
-        .with_known("container", workload.container.as_ref())
-        .with_known("slurm_job", workload.slurm_job.as_ref())
-        .with_known("unit", workload.unit.as_ref())
+    workload.labels().fold(labels, |labels, (name, value)| labels.with(name, value))
 }
 
 pub fn add(page: &mut Page, snapshot: &Snapshot) {
@@ -66,6 +61,7 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
     );
 
     add_histograms(page, &rows);
+    records::add(page, &rows, snapshot);
     for (index, metric) in snapshot.custom_metrics.iter().enumerate() {
         add_custom(
             page,
@@ -127,7 +123,7 @@ fn add_histograms(page: &mut Page, rows: &Rows) {
     });
     page.histogram(
         "gpu_compilation_duration_seconds",
-        "Host-side time in NVRTC, nvJitLink and the driver's JIT link.",
+        "Host-side time in NVRTC, nvJitLink, the driver's JIT link, and compilations from records.",
         NANOSECONDS,
         compilations,
     );

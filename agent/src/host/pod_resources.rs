@@ -137,8 +137,12 @@ async fn list(socket: &OwnedFd) -> Result<api::List> {
     let request = client::grpc_request(hyper::Uri::from_static(
         "http://localhost/v1.PodResourcesLister/List",
     ));
-    let reply =
-        client::exchange(stream, request.body(client::grpc_frame(&[], false).into())?).await?;
+    let reply = client::exchange(
+        stream,
+        request.body(client::grpc_frame(&[], false).into())?,
+        client::MAX_REPLY_BYTES,
+    )
+    .await?;
     Ok(api::List::decode(reply.grpc_message()?)?)
 }
 

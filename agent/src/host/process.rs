@@ -17,7 +17,7 @@ const MAX_FILE_BYTES: u64 = 64 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ListedId {
     pub pid: u32,
-    start_ticks: u64,
+    pub(super) start_ticks: u64,
 }
 
 impl ListedId {
@@ -28,6 +28,31 @@ impl ListedId {
 
     pub(super) fn of(process: &Process) -> Option<Self> {
         Some(Self { pid: process.pid.cast_unsigned(), start_ticks: process.stat().ok()?.starttime })
+    }
+
+    /// The user that the process runs as.
+    pub fn user(self) -> Option<u32> {
+        let process = Process::new(self.pid.cast_signed()).ok()?;
+        process.status().ok().filter(|_| Self::of(&process) == Some(self)).map(|status| status.euid)
+    }
+
+    /// The process and its descendants, up to this many.
+    pub fn family(self, limit: usize) -> Vec<Self> {
+        let (mut family, mut next) = (vec![self], 0);
+        while let Some(parent) = family.get(next).filter(|_| family.len() < limit) {
+            let threads = Process::new(parent.pid.cast_signed()).and_then(|parent| parent.tasks());
+            let children = threads
+                .into_iter()
+                .flatten()
+                .flatten()
+                .flat_map(|thread| thread.children().unwrap_or_default());
+            family.extend(
+                children.filter_map(|pid| Self::of(&Process::new(pid.cast_signed()).ok()?)),
+            );
+            next += 1;
+        }
+        family.truncate(limit);
+        family
     }
 }
 

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Cgroup, Root, names, system};
 use crate::source::Status;
 
@@ -17,7 +19,7 @@ const NAMED_FOR: Duration = Duration::from_secs(300);
 const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
 /// A field is `None` where it does not apply or is not known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Workload {
     pub namespace: Option<String>,
     pub pod: Option<String>,
@@ -27,6 +29,24 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Its labels, without those that do not apply.
+    pub fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self { namespace, pod, container, slurm_job, unit } = self;
+        let names = ["namespace", "pod", "container", "slurm_job", "unit"].into_iter();
+        let values = [namespace, pod, container, slurm_job, unit];
+        names.zip(values).filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+
+    /// The one name that a person knows it by.
+    pub fn title(&self) -> Option<String> {
+        let pod = self
+            .pod
+            .as_ref()
+            .map(|pod| format!("{}/{pod}", self.namespace.as_deref().unwrap_or_default()));
+        let job = self.slurm_job.as_ref().map(|job| format!("job {job}"));
+        pod.or(job).or_else(|| self.container.clone()).or_else(|| self.unit.clone())
+    }
+
     /// Whether processes are likely to appear under these labels again after the last has gone.
     pub fn can_recur(&self) -> bool {
         self.pod.is_none() && self.container.is_none() && self.slurm_job.is_none()

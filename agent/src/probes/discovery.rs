@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::explain::explain;
 use super::libraries::{BUSY, Libraries, UNUSABLE};
@@ -21,10 +21,15 @@ use crate::{host, text};
 const HOST_LIBRARY: &str = "libcuda.so.1";
 /// A job that starts again at once is then seen from its first call.
 const RELEASE_AFTER: Duration = Duration::from_secs(2);
+/// While the host's copies are all still there. The search is most of what an idle agent does.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Discovery {
     named: Vec<PathBuf>,
     host_root: PathBuf,
+    /// The host's own copies.
+    found: Vec<PathBuf>,
+    searched_at: Instant,
     pub libraries: Libraries,
     events: Option<MappingEvents>,
     scan_due: bool,
@@ -51,6 +56,8 @@ impl Discovery {
         Self {
             named: options.libcuda.clone(),
             host_root: options.host_root.clone(),
+            found: Vec::new(),
+            searched_at: Instant::now(),
             libraries: Libraries::new(Targets::new(results, options.custom_metrics)),
             events: None,
             scan_due: false,
@@ -120,19 +127,20 @@ impl Discovery {
     /// Attaches to whatever the named or the host's paths lead to now. A file that was replaced
     /// stays attached for as long as it has users.
     fn pin(&mut self, linker: &mut Linker, progress: &dyn Fn()) {
-        let found = if self.discovers() {
-            host::find_library(&self.host_root, HOST_LIBRARY)
-        } else {
-            Vec::new()
-        };
+        let is_settled = !self.found.is_empty()
+            && self.found.iter().all(|path| path.exists())
+            && self.searched_at.elapsed() < SEARCH_INTERVAL;
+        if self.discovers() && !is_settled {
+            self.found = host::find_library(&self.host_root, HOST_LIBRARY);
+            self.searched_at = Instant::now();
+        }
         let named = self
             .named
             .iter()
             .cloned()
             .chain(self.libraries.targets.named_paths().map(Path::to_owned));
-        let paths: Vec<_> = found
-            .into_iter()
-            .map(|path| (path, false))
+        let paths: Vec<_> = (self.found.iter())
+            .map(|path| (path.clone(), false))
             .chain(named.map(|path| (path, true)))
             .collect();
         self.libraries.attached.iter_mut().for_each(|library| library.pinned = false);

@@ -12,6 +12,7 @@ use anyhow::{Context as _, Result};
 use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
 
+use super::watch::WatchList;
 use crate::engine::{Engine, Input, Loss};
 use crate::export::EventLog;
 use crate::sys::MapValue;
@@ -33,6 +34,7 @@ pub struct Drain {
     told_spills: HashMap<SpillKey, SpillTotals>,
     cleaned_at: Instant,
     census_due: bool,
+    pub watch_list: WatchList,
 }
 
 impl Drain {
@@ -48,6 +50,7 @@ impl Drain {
             told_spills: HashMap::new(),
             cleaned_at: Instant::now(),
             census_due: false,
+            watch_list: WatchList::new(take("WATCHED")?, take("WATCH_LIMIT")?)?,
         })
     }
 

@@ -12,6 +12,7 @@ use super::library_file::HeldFile;
 use super::links::{AttachPoint, Linker, Links};
 use super::same_file::{Stamp, is_same_file};
 use super::targets::{self, Targets};
+use crate::engine::Interruption;
 use crate::host::{self, Mapping};
 use crate::source::Status;
 use crate::{sys, text};
@@ -36,6 +37,8 @@ pub struct Library {
     path: Vec<u8>,
     points: Vec<AttachPoint>,
     links: Links,
+    /// Only during a profile, and without session probes.
+    returns: Option<Links>,
     /// The host's own or a named file, which stays attached with no users.
     pub pinned: bool,
     is_driver: bool,
@@ -83,8 +86,10 @@ pub struct Libraries {
     /// Why a file could not be traced, so that it is not parsed and logged again and again.
     refusals: HashMap<Stamp, (Instant, Status)>,
     pub skipped: BTreeMap<&'static str, u64>,
-    /// The inode of each libcuda that has just got or lost its probes, and when.
-    pub interrupted: Vec<(u64, Duration)>,
+    /// The inode of each libcuda that has just got or lost its probes.
+    pub interrupted: Vec<(u64, Interruption)>,
+    /// While a profile wants return probes, whether every library took them.
+    has_returns: Option<bool>,
 }
 
 impl Libraries {
@@ -96,6 +101,7 @@ impl Libraries {
             refusals: HashMap::new(),
             skipped: [LIMIT_REACHED, UNUSABLE, ATTACH_FAILED].map(|reason| (reason, 0)).into(),
             interrupted: Vec::new(),
+            has_returns: None,
         }
     }
 
@@ -156,7 +162,11 @@ impl Libraries {
             self.refuse(stamp, UNUSABLE, cannot(UNUSABLE, &format!("{error:#}")))
         })?;
         let began = sys::monotonic_now();
-        let links = linker.attach(&held.file, &points, None).map_err(|error| {
+        let wants_returns = self.has_returns == Some(true);
+        let returns = wants_returns.then(|| linker.attach_returns(&held.file, &points)).transpose();
+        let links =
+            returns.and_then(|returns| Ok((returns, linker.attach(&held.file, &points, None)?)));
+        let (returns, links) = links.map_err(|error| {
             let why = explain(
                 &error.context(format!("cannot trace {name}")),
                 host::perf_event_paranoid(),
@@ -165,7 +175,9 @@ impl Libraries {
         })?;
         let is_driver = is_driver(path)
             || (pinned && self.targets.named_paths().all(|own| own.as_os_str().as_bytes() != path));
-        self.interrupted.extend(is_driver.then_some((stamp.inode, began)));
+        self.interrupted.extend(
+            is_driver.then_some((stamp.inode, Interruption { at: began, has_probes_now: true })),
+        );
         log::info!("tracing {} functions in {name}", points.len());
         let (path, users, used_at) = (path.to_vec(), Vec::new(), Instant::now());
         Ok(self.attached.push_mut(Library {
@@ -174,11 +186,34 @@ impl Libraries {
             path,
             points,
             links,
+            returns,
             pinned,
             is_driver,
             users,
             used_at,
         }))
+    }
+
+    /// Returns whether every library has them.
+    pub fn add_returns(&mut self, linker: &mut Linker) -> bool {
+        *self.has_returns.get_or_insert_with(|| {
+            self.attached.iter_mut().all(|library| {
+                let links = linker.attach_returns(&library.held.file, &library.points);
+                let warn = |error: &_| log::warn!("a profile goes without results: {error:#}");
+                library.returns = links.inspect_err(warn).ok();
+                library.returns.is_some()
+            })
+        })
+    }
+
+    pub fn remove_returns(&mut self) {
+        self.has_returns = None;
+        for library in &mut self.attached {
+            let Some(returns) = library.returns.take() else { continue };
+            let thread = std::thread::Builder::new().name("detach".into()).spawn(|| drop(returns));
+            self.detaching
+                .extend(library.held.file.try_clone().ok().map(Arc::new).zip(thread.ok()));
+        }
     }
 
     fn refuse(&mut self, stamp: Stamp, reason: &'static str, why: Status) -> Status {
@@ -200,7 +235,8 @@ impl Libraries {
             drivers.extend((is_changing && library.is_driver).then_some(library.stamp.inode));
             is_changing
         });
-        self.interrupted.extend(drivers.into_iter().map(|inode| (inode, sys::monotonic_now())));
+        let gap = Interruption { at: sys::monotonic_now(), has_probes_now: false };
+        self.interrupted.extend(drivers.into_iter().map(|inode| (inode, gap)));
         any
     }
 
@@ -212,14 +248,14 @@ impl Libraries {
     ) -> bool {
         self.detaching.retain(|(_, thread)| !thread.is_finished());
         let mut any = false;
-        for Library { held, path, links, .. } in
+        for Library { held, path, links, returns, .. } in
             self.attached.extract_if(.., |library| is_due(library, &self.targets))
         {
             log::info!("releasing {}: {why}", text::label(&path));
             let file = Arc::new(held.file);
             let leased = file.clone();
             let detach = move || {
-                drop(links);
+                drop((links, returns));
                 sys::give_up_lease(&leased);
             };
             // If no thread can be had, the links are dropped here instead.

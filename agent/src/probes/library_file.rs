@@ -36,6 +36,12 @@ impl HeldFile {
         let file = through_private_mount(&file).unwrap_or(file);
         match sys::take_lease(&file) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                log::warn!(
+                    "without CAP_LEASE, a library that is overwritten in place can crash its jobs"
+                );
+                Some(Self { file, has_lease: false })
+            }
             lease => Some(Self { file, has_lease: lease.is_ok() }),
         }
     }

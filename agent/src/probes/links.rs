@@ -75,13 +75,27 @@ impl Linker {
     ) -> Result<Links> {
         let awaits_return = |point: &AttachPoint| point.cookie.flags & Cookie::AWAITS_RETURN != 0;
         let returning: Vec<_> = points.iter().copied().filter(awaits_return).collect();
-        let is_paced = |point: &AttachPoint| point.cookie.flags & Cookie::PACED != 0;
         let (sessions, entries) =
             points.iter().copied().partition(|point| self.uses_sessions && is_paced(point));
+        let all =
+            [(RETURN_PROGRAM, returning), (ENTRY_PROGRAM, entries), (SESSION_PROGRAM, sessions)];
+        self.attach_programs(file, &all, pid)
+    }
+
+    /// Attaches the return probes that paced calls otherwise do without.
+    pub fn attach_returns(&mut self, file: &File, points: &[AttachPoint]) -> Result<Links> {
+        let paced = points.iter().copied().filter(is_paced).collect();
+        self.attach_programs(file, &[(RETURN_PROGRAM, paced)], None)
+    }
+
+    fn attach_programs(
+        &mut self,
+        file: &File,
+        programs: &[(&str, Vec<AttachPoint>)],
+        pid: Option<NonZeroU32>,
+    ) -> Result<Links> {
         let mut links = Links::default();
-        for (program, points) in
-            &[(RETURN_PROGRAM, returning), (ENTRY_PROGRAM, entries), (SESSION_PROGRAM, sessions)]
-        {
+        for (program, points) in programs {
             match &self.multi {
                 _ if points.is_empty() => {}
                 Some(object) => attach_multi(object, program, file, points, pid, &mut links)?,
@@ -90,6 +104,10 @@ impl Linker {
         }
         Ok(links)
     }
+}
+
+fn is_paced(point: &AttachPoint) -> bool {
+    point.cookie.flags & Cookie::PACED != 0
 }
 
 fn attach_multi(

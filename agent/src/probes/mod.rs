@@ -17,6 +17,7 @@ mod same_file;
 mod startup;
 mod targets;
 mod tracer;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -31,6 +32,7 @@ pub use startup::try_out;
 #[cfg(test)]
 pub use targets::Targets;
 pub use targets::{check_custom_library, describe_library};
+pub use watch::{ReturnDemand, Returns};
 
 use self::tracer::Tracer;
 use crate::config::{Options, Results};
@@ -75,16 +77,13 @@ impl GpuWork {
 
 pub struct Handle {
     stop: Arc<Bell>,
-    gpu_work: Arc<GpuWork>,
+    pub gpu_work: Arc<GpuWork>,
+    pub returns: Arc<ReturnDemand>,
     /// Closes when the thread has detached everything.
     running: Receiver<()>,
 }
 
 impl Handle {
-    pub fn gpu_work(&self) -> Arc<GpuWork> {
-        self.gpu_work.clone()
-    }
-
     pub fn stop(self, limit: Duration) {
         self.stop.ring();
         let _ = self.running.recv_timeout(limit);
@@ -95,10 +94,16 @@ pub fn start(options: Options, inbox: Inbox, gate: Gate) -> io::Result<Handle> {
     let stop = Arc::new(Bell::new()?);
     let gpu_work = Arc::new(GpuWork::new()?);
     let (alive, running) = sync_channel(0);
-    let handle = Handle { stop: stop.clone(), gpu_work: gpu_work.clone(), running };
+    let returns = Arc::new(ReturnDemand::new()?);
+    let handle = Handle {
+        stop: stop.clone(),
+        gpu_work: gpu_work.clone(),
+        returns: returns.clone(),
+        running,
+    };
     std::thread::Builder::new().name("probes".into()).spawn(move || {
         let _alive = alive;
-        Tracer::new(&options, &inbox, &gate, &stop, &gpu_work).run();
+        Tracer::new(&options, &inbox, &gate, &stop, &gpu_work, &returns).run();
     })?;
     Ok(handle)
 }

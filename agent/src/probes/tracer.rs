@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::discovery::Discovery;
 use super::ioctls::Ioctls;
+use super::links::Linker;
 use super::startup::{self, Started};
-use super::{Attachments, GpuWork};
-use crate::config::Options;
+use super::{Attachments, GpuWork, ReturnDemand, Returns};
+use crate::config::{Options, Results};
 use crate::engine::Input;
 use crate::host;
 use crate::pause::Gate;
@@ -27,6 +28,7 @@ pub struct Tracer<'a> {
     gate: &'a Gate,
     stop: &'a Bell,
     gpu_work: &'a GpuWork,
+    returns: &'a ReturnDemand,
     is_stopping: bool,
     reporters: [Reporter; 3],
     told: Option<Attachments>,
@@ -39,10 +41,21 @@ impl<'a> Tracer<'a> {
         gate: &'a Gate,
         stop: &'a Bell,
         gpu_work: &'a GpuWork,
+        returns: &'a ReturnDemand,
     ) -> Self {
         let reporters = [Source::Probes, Source::Discovery, Source::Ioctls]
             .map(|source| Reporter::new(source, inbox));
-        Self { options, inbox, gate, stop, gpu_work, is_stopping: false, reporters, told: None }
+        Self {
+            options,
+            inbox,
+            gate,
+            stop,
+            gpu_work,
+            returns,
+            is_stopping: false,
+            reporters,
+            told: None,
+        }
     }
 
     pub fn run(mut self) {
@@ -117,14 +130,16 @@ impl<'a> Tracer<'a> {
             let is_round = Instant::now() >= next_round;
             discovery.turn(&mut linker, is_round, &|| self.progress());
             // At the first turn, being older than the probes says as much.
-            for (inode, at) in
+            for (inode, gap) in
                 discovery.libraries.interrupted.drain(..).filter(|_| since_boot.is_some())
             {
-                self.inbox.send(Input::Interrupted(host::users_of(inode), at));
+                self.inbox.send(Input::Interrupted(host::users_of(inode), gap));
             }
             if self.gpu_work.begun.was_rung() || is_round {
                 ioctls.update(linker.classic(), self.gpu_work.exists.load(Ordering::Relaxed));
             }
+            self.returns.changed.was_rung();
+            self.serve_returns(results, &mut discovery, &mut linker);
             if is_round {
                 diagnostics.write_to_log();
                 next_round = Instant::now() + ROUND;
@@ -153,7 +168,12 @@ impl<'a> Tracer<'a> {
             self.gate.confirm_working();
 
             let asleep = Instant::now();
-            let bells = [self.stop.as_fd(), self.gate.as_fd(), self.gpu_work.begun.as_fd()];
+            let bells = [
+                self.stop.as_fd(),
+                self.gate.as_fd(),
+                self.gpu_work.begun.as_fd(),
+                self.returns.changed.as_fd(),
+            ];
             sys::wait_readable(
                 discovery.descriptors().chain(bells),
                 next_round.saturating_duration_since(asleep),
@@ -163,7 +183,20 @@ impl<'a> Tracer<'a> {
         if !self.is_stopping {
             self.report([(); 3].map(|()| Status::paused()));
         }
+        self.returns.answer(Returns::NotYet);
         discovery.libraries.release_all();
+    }
+
+    fn serve_returns(&self, results: Results, discovery: &mut Discovery, linker: &mut Linker) {
+        match results {
+            Results::Adaptive | Results::All => self.returns.answer(Returns::Ready),
+            Results::None => self.returns.answer(Returns::Impossible),
+            Results::Off if !self.returns.is_still_wanted() => discovery.libraries.remove_returns(),
+            Results::Off => {
+                let is_ready = discovery.libraries.add_returns(linker);
+                self.returns.answer(if is_ready { Returns::Ready } else { Returns::Impossible });
+            }
+        }
     }
 }
 

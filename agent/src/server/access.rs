@@ -44,8 +44,12 @@ impl Access {
                     // An editor may have emptied the file for a moment.
                     let old = shared.config();
                     let opens_up = new.tls.is_some() != old.tls.is_some()
+                        || (old.needs_certificates && !new.needs_certificates)
                         || (new.users.is_empty() && !old.users.is_empty());
-                    anyhow::ensure!(!opens_up, "switching TLS, or passwords off, needs a restart");
+                    anyhow::ensure!(
+                        !opens_up,
+                        "switching TLS, or passwords or client certificates off, needs a restart"
+                    );
                     *lock(&shared.config) = Arc::new(new);
                     Ok(())
                 });

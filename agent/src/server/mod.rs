@@ -1,9 +1,12 @@
-//! The read-only HTTP server, and the control socket.
+//! The read-only HTTP server, and the Unix sockets.
 
 mod access;
 pub mod control;
 mod pages;
+pub mod records;
+mod response;
 mod routes;
+pub mod sockets;
 mod web_config;
 
 use std::collections::VecDeque;

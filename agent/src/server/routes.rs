@@ -1,20 +1,26 @@
 //! What each path answers. None changes anything.
 
-use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
-use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::body::Incoming;
+use hyper::header;
 use hyper::{Method, Request, StatusCode};
 
 use super::Client;
 use super::pages::Form;
+use super::response::{JSON, Response, STUCK, text, with, with_type};
 use crate::export::Format;
 
-type Response = hyper::Response<Full<Bytes>>;
-
-const INDEX: &str =
-    "warpwatch serves /metrics, /healthz, /readyz, /api/v1/health and /api/v1/snapshot";
-const STUCK: &str = "the engine is not making progress";
-const JSON: &str = "application/json";
+const INDEX: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview and /api/v1/snapshot";
+const LIVE_PAGE: &str = concat!(
+    include_str!("../../web/head.html"),
+    "<style>",
+    include_str!("../../web/style.css"),
+    "</style>",
+    include_str!("../../web/live.html"),
+    "<script>",
+    include_str!("../../web/live.js"),
+    "</script>"
+);
+const PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
 
 pub async fn respond(request: Request<Incoming>, client: &Client) -> Response {
     let mut response = if !client.access.admits(request.headers().get(header::AUTHORIZATION)).await
@@ -52,11 +58,21 @@ async fn route(request: &Request<Incoming>, client: &Client) -> Response {
     let found = match request.uri().path() {
         "/metrics" => page(Format::Prometheus, "text/plain; version=0.0.4; charset=utf-8").await,
         "/api/v1/snapshot" => page(Format::Json, JSON).await,
-        "/api/v1/health" => (page(Format::Health, JSON).await)
-            .or_else(|| Some(with_type(JSON, serde_json::json!({ "error": STUCK }).to_string()))),
+        "/api/v1/overview" => page(Format::Overview, JSON).await,
+        "/api/v1/health" => (page(Format::Health, JSON).await).or_else(|| {
+            Some(with_type(
+                JSON,
+                serde_json::json!({ "verdict": "failing", "reasons": [STUCK], "error": STUCK })
+                    .to_string(),
+            ))
+        }),
         "/healthz" => Some(check(client.inbox.is_making_progress(), STUCK)),
         "/readyz" => Some(check(client.inbox.is_ready(), "the sources are still starting")),
-        "/" => Some(text(StatusCode::OK, INDEX)),
+        "/" => Some(with(
+            with_type("text/html; charset=utf-8", LIVE_PAGE),
+            header::CONTENT_SECURITY_POLICY,
+            PAGE_POLICY,
+        )),
         _ => Some(text(StatusCode::NOT_FOUND, INDEX)),
     };
     found.unwrap_or_else(|| check(false, STUCK))
@@ -69,21 +85,6 @@ fn accepts_gzip(offer: &str) -> bool {
             && !parts
                 .any(|part| part.strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0)))
     })
-}
-
-fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
-    response
-}
-
-fn with_type(content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    with(Response::new(Full::new(body.into())), header::CONTENT_TYPE, content_type)
-}
-
-fn text(status: StatusCode, line: &str) -> Response {
-    let mut response = with_type("text/plain; charset=utf-8", format!("{line}\n"));
-    *response.status_mut() = status;
-    response
 }
 
 #[cfg(test)]

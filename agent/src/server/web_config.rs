@@ -72,6 +72,7 @@ struct Http {
 #[derive(Default)]
 pub struct WebConfig {
     pub tls: Option<Arc<ServerConfig>>,
+    pub needs_certificates: bool,
     /// Each with the bcrypt hash of its password.
     pub users: BTreeMap<String, String>,
     pub headers: HeaderMap,
@@ -104,9 +105,13 @@ impl WebConfig {
             Ok((HeaderName::try_from(name)?, HeaderValue::try_from(value)?))
         };
         let tls = tls_server_config.filter(|tls| *tls != Tls::default());
+        let needs_certificates = tls
+            .as_ref()
+            .is_some_and(|tls| tls.client_auth_type == ClientAuth::RequireAndVerifyClientCert);
         let tls = tls.map(|tls| tls.build(path.parent().unwrap_or(path))).transpose()?;
         Ok(Self {
             tls,
+            needs_certificates,
             users,
             headers: http.headers.into_iter().map(header).collect::<Result<_>>()?,
         })

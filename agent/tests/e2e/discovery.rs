@@ -194,6 +194,22 @@ fn a_file_that_is_overwritten_in_place_crashes_no_job_and_gets_new_offsets() -> 
 
 #[test]
 #[ignore = "needs root"]
+fn a_job_whose_library_has_lost_its_probes_does_not_seem_idle() -> Result<()> {
+    isolated(|rig| {
+        let (agent, mut caller) = rig.traced_caller(&[])?;
+        let has = |name: &str| format!("gpu_process_{name}_timestamp_seconds");
+        caller.launch(1)?;
+        let since = agent.await_sum(LAUNCHES, 1.0)?.sum(&has("observed_since")).unwrap();
+        let writer =
+            std::fs::File::options().write(true).open(rig.path("host/usr/lib64/libcuda.so.1"))?;
+        agent.await_sum(&has("last_submit"), None)?.expect("gpu_process_blocked_seconds", None)?;
+        drop(writer);
+        crate::rig::await_at_least(&agent, &has("observed_since"), since + 0.01).map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_file_that_is_only_touched_loses_no_calls() -> Result<()> {
     isolated(|rig| {
         let (agent, mut caller) = rig.traced_caller(&[])?;

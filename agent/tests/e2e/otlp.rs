@@ -10,33 +10,52 @@ use sim::{Outside, Process};
 
 use crate::rig::{ONE_GPU, Rig, await_at_least, await_reason, run};
 
-const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+pub const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+
+pub struct Rotel {
+    _process: Process,
+    pub grpc: String,
+    pub http: String,
+    pub log: std::path::PathBuf,
+}
+
+impl Rotel {
+    pub fn start(rig: &Rig) -> Result<Self> {
+        let [grpc, http] =
+            [sim::free_address()?, sim::free_address()?].map(|address| address.to_string());
+        let (mut rotel, log) =
+            (Command::new(Outside::Rotel.path()), std::fs::File::create(rig.path("rotel"))?);
+        rotel.args(
+            "start --exporter blackhole --debug-log metrics,traces --debug-log-verbosity detailed"
+                .split(' '),
+        );
+        rotel.args(["--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);
+        let process = Process::spawn(rotel.stdout(log.try_clone()?).stderr(log))?;
+        sim::eventually(|| Ok(std::net::TcpStream::connect(&http)?))?;
+        Ok(Self { _process: process, grpc, http, log: rig.path("rotel") })
+    }
+
+    pub fn await_words(&self, words: &[&str]) -> Result<()> {
+        sim::eventually(|| {
+            let log = std::fs::read_to_string(&self.log)?;
+            ensure!(
+                words.iter().all(|word| log.contains(word)),
+                "{log:.4000}\nlacks one of {words:?}"
+            );
+            Ok(())
+        })
+    }
+}
 
 #[test]
 #[ignore = "needs rotel"]
 fn rotel_takes_every_protocol_from_the_agent_and_from_the_command() -> Result<()> {
     let rig = Rig::new()?;
-    let (_gpus, log) = (rig.gpus(ONE_GPU)?, std::fs::File::create(rig.path("rotel"))?);
-    let [grpc, http] =
-        [sim::free_address()?, sim::free_address()?].map(|address| address.to_string());
-    let mut rotel = Command::new(Outside::Rotel.path());
-    rotel.args(
-        "start --exporter blackhole --debug-log metrics --debug-log-verbosity detailed".split(' '),
-    );
-    rotel.args(["--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);
-    let _rotel = Process::spawn(rotel.stdout(log.try_clone()?).stderr(log))?;
-    let await_words = |words: &[&str]| {
-        sim::eventually(|| {
-            let log = std::fs::read_to_string(rig.path("rotel"))?;
-            ensure!(
-                words.iter().all(|word| log.contains(word)),
-                "{log:.2000}\nlacks one of {words:?}"
-            );
-            Ok(())
-        })
-    };
+    let (_gpus, rotel) = (rig.gpus(ONE_GPU)?, Rotel::start(&rig)?);
+    let (grpc, http, await_words) =
+        (&rotel.grpc, &rotel.http, |words: &[&str]| rotel.await_words(words));
     for (protocol, address, compression) in
-        [("http/protobuf", &http, "gzip"), ("http/json", &http, "none"), ("grpc", &grpc, "gzip")]
+        [("http/protobuf", http, "gzip"), ("http/json", http, "none"), ("grpc", grpc, "gzip")]
     {
         let mut command = rig.command(&["--hostname", &format!("via-{protocol}")]);
         command

@@ -8,15 +8,8 @@ use sim::{Caller, Gpus};
 
 use crate::rig::{
     ATTACHED, LAUNCHES, ONE_GPU, Rig, await_log, await_reason, await_sums, has_breakpoints,
-    isolated, run, wrapped,
+    isolated, refusal, run, wrapped,
 };
-
-fn refusal(command: &mut std::process::Command) -> Result<String> {
-    let output = command.output()?;
-    let message = String::from_utf8(output.stderr)?;
-    assert!(!output.status.success() && message.lines().count() == 1, "{message}");
-    Ok(message)
-}
 
 #[test]
 fn a_pause_shuts_nvml_down_and_resuming_picks_up_the_new_devices() -> Result<()> {

@@ -16,6 +16,11 @@ env: []
 # A Secret with web-config.yml and the files that it names. The pod's probes then only connect.
 webConfigSecret: ""
 
+# Puts records.sock, and nothing else, in a folder on each node that pods can mount.
+records:
+  enabled: false
+  hostPath: /run/warpwatch-records
+
 resources:
   requests: {cpu: 20m, memory: 96Mi}
   limits: {memory: 512Mi}

@@ -25,6 +25,8 @@ pub fn workload_image(sh: &Shell, files: &Files, folder: &Path) -> Result<()> {
     let root = sh.create_dir(context.path().join("root"))?;
     image::add_libraries(sh, &sim::caller(), &root)?;
     sh.copy_file(sim::jobs(), &root)?;
+    image::add_libraries(sh, "/usr/bin/curl".as_ref(), &root)?;
+    sh.copy_file("/usr/bin/curl", &root)?;
     sh.copy_file(files.qemu.with_file_name("busybox"), &root)?;
     sh.copy_file(sim::libcuda(), sh.create_dir(root.join("own"))?)?;
     let recipe = "FROM scratch\nCOPY root/ /\nENTRYPOINT [\"/busybox\", \"sleep\", \"1d\"]\n";
@@ -93,7 +95,8 @@ fn scrape_config(monitor: &Value, kubeconfig: &Path) -> Result<Value> {
     ] {
         rules.push(json!({ "source_labels": [meta(source)], "target_label": target }));
     }
-    rules.extend(endpoint["relabelings"].as_array().into_iter().flatten().cloned());
+    let own = endpoint["relabelings"].to_string().replace("Label", "_label");
+    rules.extend(serde_json::from_str::<Vec<Value>>(&own)?);
     Ok(json!({ "scrape_configs": [{
         "job_name": "monitor", "scrape_interval": "3s", "honor_labels": endpoint["honorLabels"],
         "kubernetes_sd_configs": [{ "role": "endpoints", "kubeconfig_file": kubeconfig }],
@@ -141,7 +144,7 @@ pub fn check(sh: &Shell, files: &Files, folder: &Path, node: &Node) -> Result<()
         );
     }
     let values = [
-        "--set=env[0].name=SIM_GPU_DIR,env[0].value=/host/test/gpus,dashboard.enabled=true",
+        "--set=env[0].name=SIM_GPU_DIR,env[0].value=/host/test/gpus,dashboard.enabled=true,records.enabled=true",
         &format!(
             "--set=serviceMonitor.enabled={},serviceMonitor.labels.release=stack",
             definition.is_some()
@@ -170,10 +173,17 @@ pub fn check(sh: &Shell, files: &Files, folder: &Path, node: &Node) -> Result<()
     let config = scrape_config(&serde_json::from_str(&monitor)?, &kubeconfig)?;
     let prometheus = Prometheus::start(&files.prometheus, folder, &config.to_string())?;
     for (query, expected) in [
-        ("sum by (job, instance) (up)", r#"{instance="192.0.2.2:9477", job="warpwatch"} => 1"#),
+        (
+            "sum by (job, instance, node) (up)",
+            r#"{instance="192.0.2.2:9477", job="warpwatch", node="node-1"} => 1"#,
+        ),
         (
             "count by (namespace, pod, container) (gpu_workload_kernel_launches_total > 0)",
             r#"{container="main", namespace="team-a", pod="trainer"} => 1"#,
+        ),
+        (
+            "sum by (namespace, pod, kernel) (gpu_kernel_execution_seconds_count)",
+            r#"{kernel="gemm", namespace="team-a", pod="reporter"} => 1"#,
         ),
         ("avg by (hostname, pod) (gpu_temperature_celsius)", r#"{hostname="node-1"} => 61"#),
         ("avg by (hostname) (npu_temperature_celsius)", r#"{hostname="node-1"} => 31"#),
@@ -189,6 +199,7 @@ pub fn check(sh: &Shell, files: &Files, folder: &Path, node: &Node) -> Result<()
         });
         answered.with_context(|| kubectl("logs daemonset/warpwatch").read().unwrap_or_default())?;
     }
+    kubectl("exec daemonset/warpwatch -- warpwatch doctor").read()?;
     kubectl("exec daemonset/warpwatch -- warpwatch pause").ignore_stdout().run()?;
     kubectl("label node node-1 warpwatch/step-aside=true").ignore_stdout().run()?;
     succeeds("wait --for=delete pod --selector app.kubernetes.io/name=warpwatch --timeout=20s")?;

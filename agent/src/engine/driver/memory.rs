@@ -239,7 +239,7 @@ impl Memory {
     }
 
     /// `None` if the books cannot say. With whole books, any other address is the host's.
-    fn locate(&self, address: u64) -> Option<Location> {
+    pub fn locate(&self, address: u64) -> Option<Location> {
         if let Some(allocation) = self.allocation_around(address) {
             return Some(allocation.location);
         }

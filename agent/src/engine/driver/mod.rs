@@ -50,7 +50,7 @@ pub struct Driver {
     pub contexts: Contexts,
     streams: Streams,
     pub memory: Memory,
-    kernels: Kernels,
+    pub kernels: Kernels,
     compilations: Compilations,
 }
 
@@ -140,7 +140,9 @@ impl Driver {
             }
             Operation::Launch => {
                 charge.amount = charge.amount.filter(|_| call.flags & Call::GEOMETRY != 0);
-                Activity::Launch(self.kernels.name(call.launch().handle))
+                Activity::Launch(
+                    self.kernels.get(call.launch().handle).map(|kernel| kernel.short.clone()),
+                )
             }
             Operation::GraphLaunch => Activity::GraphLaunch,
             Operation::Copy => self.copy(call, api),

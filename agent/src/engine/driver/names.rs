@@ -11,14 +11,44 @@ use crate::engine::losses::{Loss, Losses};
 use crate::{cuda, text};
 
 const MAX_NAMES: usize = 65_536;
+/// Beyond this, profiles too have only a kernel's short name.
+const MAX_FULL_NAME_BYTES: usize = 16 << 20;
 
-/// Holds each short name once, however many processes use it.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub short: Name,
+    /// As the process gave it, and so usually mangled.
+    pub full: Option<Box<str>>,
+}
+
+impl Kernel {
+    fn bytes(&self) -> usize {
+        self.full.as_ref().map_or(0, |full| full.len() + size_of::<Self>())
+    }
+}
+
+/// Holds each name once, however many processes use it.
 #[derive(Default)]
-pub struct NameTable(HashSet<Name>);
+pub struct NameTable {
+    short: HashSet<Name>,
+    kernels: HashSet<Arc<Kernel>>,
+    full_bytes: usize,
+}
 
 impl NameTable {
-    pub fn kernel(&mut self, mangled: &[u8], losses: &mut Losses) -> Option<Name> {
-        self.intern(&cuda::short_kernel_name(mangled), losses)
+    pub fn kernel(&mut self, mangled: &[u8], losses: &mut Losses) -> Option<Arc<Kernel>> {
+        let short = self.intern(&cuda::short_kernel_name(mangled), losses)?;
+        let mut kernel = Kernel { short, full: Some(text::long_name(mangled).into()) };
+        if self.full_bytes >= MAX_FULL_NAME_BYTES && !self.kernels.contains(&kernel) {
+            kernel.full = None;
+        }
+        if let Some(known) = self.kernels.get(&kernel) {
+            return Some(known.clone());
+        }
+        self.full_bytes += kernel.bytes();
+        let kernel = Arc::new(kernel);
+        self.kernels.insert(kernel.clone());
+        Some(kernel)
     }
 
     pub fn program(&mut self, name: &[u8], losses: &mut Losses) -> Option<Name> {
@@ -26,25 +56,27 @@ impl NameTable {
     }
 
     fn intern(&mut self, name: &str, losses: &mut Losses) -> Option<Name> {
-        if !name.is_empty() && !self.0.contains(name) {
-            if self.0.len() < MAX_NAMES {
-                self.0.insert(name.into());
+        if !name.is_empty() && !self.short.contains(name) {
+            if self.short.len() < MAX_NAMES {
+                self.short.insert(name.into());
             } else {
                 losses.add(Loss::DriverTableFull, 1);
             }
         }
-        self.0.get(name).cloned()
+        self.short.get(name).cloned()
     }
 
     pub fn drop_unused(&mut self) {
-        self.0.retain(|name| Arc::strong_count(name) > 1);
+        self.kernels.retain(|kernel| Arc::strong_count(kernel) > 1);
+        self.full_bytes = self.kernels.iter().map(|kernel| kernel.bytes()).sum();
+        self.short.retain(|name| Arc::strong_count(name) > 1);
     }
 }
 
 #[derive(Clone, Default)]
 struct Table {
     /// A function or kernel, with the module or library whose unloading ends it.
-    handles: FxHashMap<u64, (Name, u64)>,
+    handles: FxHashMap<u64, (Arc<Kernel>, u64)>,
     members: FxHashMap<u64, Vec<u64>>,
     /// The entries in all of `members`, some of which may have been defined anew since.
     member_count: usize,
@@ -58,8 +90,8 @@ pub struct Kernels(Arc<Table>);
 
 impl Kernels {
     #[inline]
-    pub fn name(&self, handle: u64) -> Option<Name> {
-        self.0.handles.get(&handle).map(|(name, _)| name.clone())
+    pub fn get(&self, handle: u64) -> Option<&Kernel> {
+        self.0.handles.get(&handle).map(|(kernel, _)| &**kernel)
     }
 
     fn entries(&self) -> usize {
@@ -79,7 +111,13 @@ impl Kernels {
     }
 
     /// Without a name, the handle only loses the one that it had.
-    pub fn define(&mut self, handle: u64, module: u64, name: Option<Name>, commons: &mut Commons) {
+    pub fn define(
+        &mut self,
+        handle: u64,
+        module: u64,
+        name: Option<Arc<Kernel>>,
+        commons: &mut Commons,
+    ) {
         let owner = self.0.libraries.get(&module).copied().unwrap_or(module);
         let entry = name.map(|name| (name, owner)).filter(|_| handle != 0);
         // Some programs look a kernel up before every launch.

@@ -33,6 +33,7 @@ const LIMITS: Limits = Limits {
     workloads: 2,
     kernels: 8,
     custom_metrics: &[],
+    record_metrics: &[],
     process_retention: Duration::from_secs(90),
     device_interval: Duration::from_secs(5),
 };

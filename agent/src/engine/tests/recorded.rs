@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 
 use agent_common::event::direction;
 use agent_common::ioctl::{self, Command};
+use serde_json::json;
 
 use super::*;
 use crate::devices::{Figure, Figures, Instance, Witness, Xid};
 use crate::engine::Export;
+use crate::engine::recorder::{Ending, Opening, Plan, ProfilePlan, Scope};
 use crate::export::device_families::{FAMILIES, Series};
 use crate::export::event_log::Line;
 use crate::host::pod_resources::Assignment;
+use crate::records;
 use crate::source::Status;
 
 /// Recorded from three processes. The second is on NVIDIA's libcuda 595 without a GPU, where every
@@ -123,6 +126,32 @@ fn add_devices(replay: &mut Replay) {
     replay.engine.apply(Input::Assignments(vec![Assignment { workload, resource, device_id }]));
 }
 
+/// One record of each kind with every value, a profile, and a trace that is abandoned.
+fn add_records_and_recordings(replay: &mut Replay) {
+    let values: serde_json::Value =
+        records::BUILT_IN.iter().map(|metric| (metric.key, 1)).collect();
+    let lines = [
+        json!({ "type": "kernel", "name": "gemm", "device": "GPU-a", "duration_ns": 50_000, "metrics": values }),
+        json!({ "type": "memory", "operation": "peer", "bytes": 8, "duration_ns": 2, "metrics": { "memory_bandwidth": 4e9 } }),
+        json!({ "type": "window", "duration_ns": 1_000_000 }),
+    ];
+    let (id, workload) = (process(5000, 1).listed(), Arc::default());
+    let all = lines.map(|line| records::parse(line.to_string().as_bytes(), &[]).unwrap());
+    replay
+        .engine
+        .take_records(&records::Sender { id, comm: String::new(), workload, user: 0 }, all.into());
+
+    let profile =
+        ProfilePlan { duration: None, max_events: 1, memory: false, devices: false, cpu: false };
+    for plan in [Plan::Profile(profile), Plan::Trace(Default::default())] {
+        let scope = Scope { selector: Default::default(), root: None };
+        let opening = Opening { id: "1".into(), correlation_id: "1".into(), scope, plan };
+        replay.engine.open_recording(opening).unwrap();
+    }
+    replay.engine.recorder.begin_waiting_ones(None, replay.now);
+    replay.engine.read_profile("1", Ending::Now, &Vec::new).unwrap();
+}
+
 fn replayed_page() -> String {
     let mut replay = Replay::new();
     let lines: Vec<Line> =
@@ -133,6 +162,7 @@ fn replayed_page() -> String {
     replay.poll(&[(first, "GPU-a")]);
 
     add_devices(&mut replay);
+    add_records_and_recordings(&mut replay);
     for input in [
         Input::Status(Source::Probes, Status::healthy("")),
         Input::Export(Export {

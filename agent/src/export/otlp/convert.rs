@@ -10,17 +10,37 @@ use opentelemetry_proto::tonic::metrics::v1::{self as otlp, number_data_point};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prometheus::proto::{Metric, MetricFamily, MetricType};
 
+use prost::Message as _;
+
 use super::settings::resource_attributes;
 use crate::engine::{Delivered, Snapshot};
 use crate::export::families;
 
 /// A family is split at this, so that requests can be kept under the receivers' usual 4 MiB.
 const POINTS_PER_METRIC: usize = 512;
+const BATCH_BYTES: usize = 1 << 20;
 const CUMULATIVE: i32 = otlp::AggregationTemporality::Cumulative as i32;
 
 fn attribute(key: &str, value: &str) -> KeyValue {
     let value = Some(AnyValue { value: Some(any_value::Value::StringValue(value.to_owned())) });
     KeyValue { key: key.to_owned(), value, ..KeyValue::default() }
+}
+
+pub(super) fn origin(host: &str) -> (Resource, InstrumentationScope) {
+    let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
+    let own = [
+        ("service.name", name),
+        ("service.version", version),
+        ("service.instance.id", host),
+        ("host.name", host),
+    ];
+    let mut attributes: BTreeMap<_, _> =
+        own.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    attributes.extend(resource_attributes(&|name| std::env::var(name).ok()).unwrap_or_default());
+    let attributes = attributes.iter().map(|(key, value)| attribute(key, value)).collect();
+    let scope =
+        InstrumentationScope { name: name.into(), version: version.into(), ..Default::default() };
+    (Resource { attributes, ..Resource::default() }, scope)
 }
 
 pub fn request(snapshot: &Snapshot) -> Result<(Request, Delivered)> {
@@ -37,22 +57,9 @@ pub fn request(snapshot: &Snapshot) -> Result<(Request, Delivered)> {
         Ok(())
     })?;
 
-    let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
-    let host = &*snapshot.hostname;
-    let own = [
-        ("service.name", name),
-        ("service.version", version),
-        ("service.instance.id", host),
-        ("host.name", host),
-    ];
-    let mut attributes: BTreeMap<_, _> =
-        own.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-    attributes.extend(resource_attributes(&|name| std::env::var(name).ok()).unwrap_or_default());
-    let attributes = attributes.iter().map(|(key, value)| attribute(key, value)).collect();
-    let scope =
-        InstrumentationScope { name: name.into(), version: version.into(), ..Default::default() };
+    let (resource, scope) = origin(&snapshot.hostname);
     let all = otlp::ResourceMetrics {
-        resource: Some(Resource { attributes, ..Resource::default() }),
+        resource: Some(resource),
         scope_metrics: vec![otlp::ScopeMetrics {
             scope: Some(scope),
             metrics,
@@ -110,4 +117,21 @@ fn metric(family: &MetricFamily, points: &[Metric], [start, now]: [u64; 2]) -> o
     };
     let (name, description) = (family.name().to_owned(), family.help().to_owned());
     otlp::Metric { name, description, data: Some(data), ..Default::default() }
+}
+
+pub fn batches(mut request: Request) -> impl Iterator<Item = Request> {
+    fn metrics_of(request: &mut Request) -> Option<&mut Vec<otlp::Metric>> {
+        Some(&mut request.resource_metrics.first_mut()?.scope_metrics.first_mut()?.metrics)
+    }
+    let mut metrics =
+        metrics_of(&mut request).map(std::mem::take).unwrap_or_default().into_iter().peekable();
+    std::iter::from_fn(move || {
+        metrics.peek()?;
+        let (mut batch, mut bytes) = (request.clone(), 0);
+        while let Some(metric) = metrics.next_if(|_| bytes < BATCH_BYTES) {
+            bytes += metric.encoded_len();
+            metrics_of(&mut batch)?.push(metric);
+        }
+        Some(batch)
+    })
 }

@@ -1,15 +1,17 @@
-//! OTLP metrics, as the standard `OTEL_*` variables configure them.
+//! OTLP metrics and traces, as the standard `OTEL_*` variables configure them.
 
 mod convert;
 mod sender;
 mod settings;
+mod traces;
 
 use std::io;
 use std::time::{Duration, Instant};
 
-pub use convert::{Request, request};
+pub use convert::{Request, batches, request};
 pub use sender::Sender;
-pub use settings::Settings;
+pub use settings::{METRICS, Settings, TRACES};
+pub use traces::{TraceExporter, send_trace};
 
 use crate::engine::{Delivered, Export, Input};
 use crate::pipeline::{Inbox, Reporter};
@@ -33,7 +35,7 @@ pub fn start(settings: Settings, inbox: Inbox) -> io::Result<()> {
                 Status::failed("export_failed", format!("cannot export to {endpoint}: {error:#}"))
             };
             let outcome = converted.and_then(|(request, size)| {
-                sender.send(request, interval.min(LONGEST_TRY), |error| {
+                sender.send(batches(request), interval.min(LONGEST_TRY), |error| {
                     reporter.report(failed(error))
                 })?;
                 Ok(Delivered { took: began.elapsed(), ..size })

@@ -9,18 +9,18 @@ use base64::Engine as _;
 use http_body_util::Full;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceResponse as Response;
-use prost::Message as _;
+use prost::Message;
+use serde::Serialize;
 use tokio::net::TcpStream;
 
+use super::Settings;
 use super::settings::Protocol;
-use super::{Request, Settings};
-use crate::client::{self, Reply};
+use crate::client::{self, MAX_REPLY_BYTES, Reply};
 use crate::text;
 
 const MAX_TRIES: u32 = 5;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(3600);
-const BATCH_BYTES: usize = 1 << 20;
 const RETRYABLE_HTTP: [u16; 4] = [429, 502, 503, 504];
 /// Cancelled, deadline exceeded, aborted, out of range, unavailable and data loss.
 const RETRYABLE_GRPC: [&str; 6] = ["1", "4", "10", "11", "14", "15"];
@@ -47,6 +47,10 @@ impl Sender {
         Ok(Self { settings, runtime, not_before: Instant::now() })
     }
 
+    pub fn shown_endpoint(&self) -> String {
+        self.settings.shown_endpoint()
+    }
+
     /// What is left of the time that the receiver asked for.
     pub fn rest(&self) -> Duration {
         self.not_before.saturating_duration_since(Instant::now())
@@ -55,12 +59,12 @@ impl Sender {
     /// No retry begins after `limit`. `setback` hears of each failure that is retried.
     pub fn send(
         &mut self,
-        request: Request,
+        batches: impl Iterator<Item = impl Message + Serialize>,
         limit: Duration,
         mut setback: impl FnMut(&Error),
     ) -> Result<()> {
         let deadline = Instant::now() + limit;
-        for batch in batches(request) {
+        for batch in batches {
             let body = self.encode(&batch)?;
             for tries in 1.. {
                 let (error, asked) = match self.runtime.block_on(self.try_once(body.clone())) {
@@ -84,7 +88,7 @@ impl Sender {
         Ok(())
     }
 
-    fn encode(&self, request: &Request) -> Result<hyper::body::Bytes> {
+    fn encode(&self, request: &(impl Message + Serialize)) -> Result<hyper::body::Bytes> {
         let Settings { protocol, gzip, .. } = self.settings;
         let mut body = if protocol == Protocol::HttpJson {
             serde_json::to_vec(request)?
@@ -108,6 +112,7 @@ impl Sender {
         let message = accepted(&reply, protocol)?;
         let response = match protocol {
             Protocol::HttpJson => json_rejections(message),
+            // That for traces has the same fields.
             _ => Response::decode(message)
                 .ok()
                 .and_then(|response| response.partial_success)
@@ -116,7 +121,7 @@ impl Sender {
         match response.filter(|(rejected, _)| *rejected > 0) {
             None => Ok(()),
             Some((_, why)) => Err(Failure::Final(anyhow!(
-                "it rejected some points: {}",
+                "it rejected some of it: {}",
                 text::label(why.as_bytes())
             ))),
         }
@@ -159,11 +164,13 @@ impl Sender {
         ))
         .await?;
         stream.set_nodelay(true)?;
-        let Some(tls) = tls else { return client::exchange(stream, request).await };
+        let Some(tls) = tls else {
+            return client::exchange(stream, request, MAX_REPLY_BYTES).await;
+        };
         let stream = tokio_rustls::TlsConnector::from(tls.clone())
             .connect(host.to_owned().try_into()?, stream)
             .await?;
-        client::exchange(stream, request).await
+        client::exchange(stream, request, MAX_REPLY_BYTES).await
     }
 }
 
@@ -198,7 +205,13 @@ fn accepted(reply: &Reply, protocol: Protocol) -> Result<&[u8], Failure> {
 /// A 64-bit number may come as a string or not.
 fn json_rejections(message: &[u8]) -> Option<(i64, String)> {
     let part = &serde_json::from_slice::<serde_json::Value>(message).ok()?["partialSuccess"];
-    let rejected = part["rejectedDataPoints"].to_string().trim_matches('"').parse().ok()?;
+    let rejected = part
+        .get("rejectedSpans")
+        .unwrap_or(&part["rejectedDataPoints"])
+        .to_string()
+        .trim_matches('"')
+        .parse()
+        .ok()?;
     Some((rejected, part["errorMessage"].as_str().unwrap_or_default().to_owned()))
 }
 
@@ -233,23 +246,4 @@ fn grpc_retry_delay(reply: &Reply) -> Option<Duration> {
     let info =
         status.details.iter().find(|detail| detail.type_url.ends_with("/google.rpc.RetryInfo"))?;
     Some(Duration::from_secs(RetryInfo::decode(&*info.value).ok()?.delay?.whole))
-}
-
-fn batches(mut request: Request) -> impl Iterator<Item = Request> {
-    fn metrics_of(
-        request: &mut Request,
-    ) -> Option<&mut Vec<opentelemetry_proto::tonic::metrics::v1::Metric>> {
-        Some(&mut request.resource_metrics.first_mut()?.scope_metrics.first_mut()?.metrics)
-    }
-    let mut metrics =
-        metrics_of(&mut request).map(std::mem::take).unwrap_or_default().into_iter().peekable();
-    std::iter::from_fn(move || {
-        metrics.peek()?;
-        let (mut batch, mut bytes) = (request.clone(), 0);
-        while let Some(metric) = metrics.next_if(|_| bytes < BATCH_BYTES) {
-            bytes += metric.encoded_len();
-            metrics_of(&mut batch)?.push(metric);
-        }
-        Some(batch)
-    })
 }

@@ -1,4 +1,4 @@
-//! The `OTEL_*` variables. An empty one is unset, and one for metrics beats the general one.
+//! The `OTEL_*` variables. An empty one is unset, and one for a signal beats the general one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,29 @@ use rustls::{ClientConfig, RootCertStore};
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-const GRPC_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+/// What is sent.
+#[derive(Clone, Copy)]
+pub struct Signal {
+    /// In variables.
+    word: &'static str,
+    http_path: &'static str,
+    grpc_path: &'static str,
+}
+
+pub const METRICS: Signal = Signal {
+    word: "METRICS",
+    http_path: "/v1/metrics",
+    grpc_path: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+};
+pub const TRACES: Signal = Signal {
+    word: "TRACES",
+    http_path: "/v1/traces",
+    grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+};
+
+/// The specification's. The others are for programs that share these variables.
+const EXPORTERS: [&str; 7] =
+    ["otlp", "none", "console", "logging", "otlp/stdout", "prometheus", "zipkin"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -64,16 +86,25 @@ pub(super) fn resource_attributes(variables: Variables) -> Result<Vec<(String, S
 }
 
 impl Settings {
-    /// `None` unless an endpoint is set, or `OTEL_METRICS_EXPORTER` asks for OTLP.
-    pub fn read(variables: Variables) -> Result<Option<Self>> {
-        let word = |name| get(variables, name).map(|(_, value)| value.to_lowercase());
+    /// `None` unless an endpoint is set, or the signal's `_EXPORTER` variable asks for OTLP.
+    pub fn from_environment(signal: Signal) -> Result<Option<Self>> {
+        Self::read(&|name| std::env::var(name).ok(), signal)
+    }
+
+    fn read(variables: Variables, signal: Signal) -> Result<Option<Self>> {
+        let word = |name: &str| get(variables, name).map(|(_, value)| value.to_lowercase());
         let otlp = |key: &str| {
-            let own = get(variables, &format!("OTEL_EXPORTER_OTLP_METRICS_{key}"));
+            let own = get(variables, &format!("OTEL_EXPORTER_OTLP_{}_{key}", signal.word));
             own.or_else(|| get(variables, &format!("OTEL_EXPORTER_OTLP_{key}")))
         };
-        let is_wanted = word("OTEL_METRICS_EXPORTER").map_or(otlp("ENDPOINT").is_some(), |all| {
-            all.split(',').any(|one| one.trim() == "otlp")
-        });
+        let selector = format!("OTEL_{}_EXPORTER", signal.word);
+        let chosen = word(&selector);
+        let exporters = || chosen.iter().flat_map(|all| all.split(',')).map(str::trim);
+        if let Some(unknown) = exporters().find(|one| !EXPORTERS.contains(one)) {
+            bail!("{selector}: expected otlp or none, not {unknown:?}");
+        }
+        let is_wanted = exporters().any(|one| one == "otlp")
+            || (chosen.is_none() && otlp("ENDPOINT").is_some());
         if !is_wanted || word("OTEL_SDK_DISABLED").as_deref() == Some("true") {
             return Ok(None);
         }
@@ -92,8 +123,12 @@ impl Settings {
         };
         choice("TEMPORALITY_PREFERENCE", &["cumulative"])?;
         resource_attributes(variables)?;
-        let url =
-            url(otlp("ENDPOINT"), protocol, choice("INSECURE", &["false", "true"])? == "true")?;
+        let url = url(
+            otlp("ENDPOINT"),
+            signal,
+            protocol,
+            choice("INSECURE", &["false", "true"])? == "true",
+        )?;
         let header = |(name, value): (String, String)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         };
@@ -118,7 +153,12 @@ impl Settings {
     }
 }
 
-fn url(setting: Option<(String, String)>, protocol: Protocol, is_insecure: bool) -> Result<Uri> {
+fn url(
+    setting: Option<(String, String)>,
+    signal: Signal,
+    protocol: Protocol,
+    is_insecure: bool,
+) -> Result<Uri> {
     let default =
         format!("http://localhost:{}", if protocol == Protocol::Grpc { 4317 } else { 4318 });
     let (name, mut text) = setting.unwrap_or((String::new(), default));
@@ -127,15 +167,17 @@ fn url(setting: Option<(String, String)>, protocol: Protocol, is_insecure: bool)
     }
     let base = text.trim_end_matches('/');
     let whole = match protocol {
-        Protocol::Grpc => format!("{base}{GRPC_PATH}"),
-        _ if name.contains("METRICS") => text,
-        _ => format!("{base}/v1/metrics"),
+        Protocol::Grpc => format!("{base}{}", signal.grpc_path),
+        _ if name.contains(signal.word) => text,
+        _ => format!("{base}{}", signal.http_path),
     };
     let url =
         whole.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     let Some(url) = url else { bail!("{name}: expected a URL such as http://collector:4318") };
     let has_user = url.authority().is_some_and(|authority| authority.as_str().contains('@'));
     ensure!(!has_user, "{name}: put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the URL");
+    let has_port = url.authority().map(|authority| authority.as_str()) != url.host();
+    ensure!(!has_port || url.port_u16().is_some(), "{name}: the port has to be from 0 to 65535");
     Ok(url)
 }
 
@@ -187,7 +229,7 @@ mod tests {
                 .split(' ')
                 .find_map(|one| Some(one.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
-        Ok(Settings::read(&lookup)?.map(|settings| settings.url.to_string()))
+        Ok(Settings::read(&lookup, METRICS)?.map(|settings| settings.url.to_string()))
     }
 
     #[test]
@@ -202,7 +244,7 @@ mod tests {
             ("O_ENDPOINT=http://c O_METRICS_ENDPOINT=http://m/own", Some("http://m/own")),
             (
                 "O_ENDPOINT=c:1 O_PROTOCOL=grpc O_INSECURE=true",
-                Some(&format!("http://c:1{GRPC_PATH}")),
+                Some(&format!("http://c:1{}", METRICS.grpc_path)),
             ),
         ] {
             assert_eq!(read(variables).unwrap().as_deref(), url, "{variables}");
@@ -217,6 +259,8 @@ mod tests {
             "O_HEADERS=secret",
             "O_METRICS_ENDPOINT=http://me:secret@c",
             "O_METRICS_ENDPOINT=c:1",
+            "O_METRICS_ENDPOINT=http://c:431800",
+            "OTEL_METRICS_EXPORTER=otpl",
         ] {
             let error =
                 format!("{:#}", read(&format!("O_ENDPOINT=http://c {mistake}")).unwrap_err());

@@ -9,7 +9,9 @@ groups:
             * (sum by (instance) (increase(warpwatch_events_lost_total{reason=~"spill_map_full|process_map_full"}[5m])) == bool 0)
       - record: process:gpu_idle_seconds:min
         expr: |
-          time() - max by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (gpu_process_last_submit_timestamp_seconds)
+          time() - max by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (
+            label_replace(gpu_process_observed_since_timestamp_seconds, "bound", "start", "", "") or gpu_process_last_submit_timestamp_seconds
+          )
             and on (instance) instance:warpwatch_sees_calls:bool == 1
       - record: process:gpu_blocked_seconds:max
         expr: max by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (gpu_process_blocked_seconds)
@@ -24,6 +26,12 @@ groups:
 
   - name: warpwatch-devices
     rules:
+      - alert: NpuDown
+        expr: npu_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: NPU {{ $labels.index }} on {{ $labels.hostname }} is down
       - alert: GpuDown
         expr: gpu_up == 0
         for: 2m
@@ -69,7 +77,7 @@ groups:
             process:gpu_blocked_seconds:max < 1 and process:gpu_idle_seconds:min > 300
               and on (instance, comm, namespace, pod, container, slurm_job, unit) (process:gpu_blocked_seconds:max > 300)
             or
-            process:gpu_wait:ratio_rate5m < 0.1 and process:gpu_idle_seconds:min < 60
+            (process:gpu_wait:ratio_rate5m{pod!=""} or process:gpu_wait:ratio_rate5m{slurm_job!=""}) < 0.1 and process:gpu_idle_seconds:min < 60
               and on (instance, comm, namespace, pod, container, slurm_job, unit)
                 (count by (instance, comm, namespace, pod, container, slurm_job, unit) (process:gpu_wait:ratio_rate5m > 0.5) >= 2)
           )
@@ -79,7 +87,15 @@ groups:
           summary: The other ranks wait for process {{ $labels.pid }}
       - alert: GpuHeldButIdle
         expr: |
-          process:gpu_idle_seconds:min > 1800
+          (
+            process:gpu_idle_seconds:min > 1800
+            or
+            # A process that has made no call since the agent started is judged by NVML.
+            max by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (max_over_time(gpu_process_utilization_ratio[30m])) == 0
+              and max by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (gpu_process_utilization_ratio offset 30m)
+              and on (instance) instance:warpwatch_sees_calls:bool == 1
+              unless process:gpu_idle_seconds:min
+          )
             and sum by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (gpu_process_memory_used_bytes) > 2^30
             unless process:gpu_blocked_seconds:max > 1
             unless max by (instance, pid, comm, namespace, pod, container, slurm_job, unit) (gpu_process_utilization_ratio) > 0.01
@@ -135,7 +151,8 @@ groups:
                 unless on (instance) warpwatch_libraries_attached > 0
                 unless on (instance) last_over_time(gpu_up[1d])
             )
-            or max by (instance, source) (warpwatch_source_status{reason="panic"})
+            or max by (instance, source) (warpwatch_source_status{reason=~"panic|library_busy|library_limit"})
+            or max by (instance, source) (warpwatch_source_status{source="npu", state="failed"})
             or max by (instance) (min_over_time(warpwatch_paused[1h]) == 1 and warpwatch_paused offset 1h == 1)
         for: 10m
         labels: {severity: warning}

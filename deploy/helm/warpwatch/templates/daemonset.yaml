@@ -42,18 +42,21 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            - --host-root=/host
-            - --hostname=$(NODE_NAME)
-            - --listen=[$(NODE_ADDRESS)]:{{ .Values.port }}
-            {{- if .Values.webConfigSecret }}
-            - --web-config=/etc/warpwatch-web/web-config.yml
-            {{- end }}
             {{- with .Values.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          # Variables and not flags, so that `warpwatch doctor` in the pod has the same options.
           env:
-            - name: NODE_NAME
+            - name: WARPWATCH_HOSTNAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: NODE_ADDRESS
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            - {name: WARPWATCH_LISTEN, value: "[$(NODE_ADDRESS)]:{{ .Values.port }}"}
+            - {name: WARPWATCH_HOST_ROOT, value: /host}
+            {{- if .Values.webConfigSecret }}
+            - {name: WARPWATCH_WEB_CONFIG, value: /etc/warpwatch-web/web-config.yml}
+            {{- end }}
+            {{- if .Values.records.enabled }}
+            - {name: WARPWATCH_RECORDS_DIR, value: /run/warpwatch-records}
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - name: http
@@ -77,7 +80,13 @@ spec:
             {{- if .Values.webConfigSecret }}
             - {name: web-config, mountPath: /etc/warpwatch-web, readOnly: true}
             {{- end }}
+            {{- if .Values.records.enabled }}
+            - {name: records, mountPath: /run/warpwatch-records}
+            {{- end }}
       volumes:
+        {{- if .Values.records.enabled }}
+        - {name: records, hostPath: {path: {{ .Values.records.hostPath | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: host, hostPath: {path: /}}
         - {name: sockets, emptyDir: {}}
         - {name: config, configMap: {name: {{ include "warpwatch.name" . }}}}

@@ -16,5 +16,8 @@ spec:
         # Otherwise what belongs to no pod would seem to be the agent's.
         - action: labeldrop
           regex: namespace|pod|container
-      {{- with .Values.serviceMonitor.endpoint }}{{ toYaml . | nindent 6 }}{{ end }}
+        - sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: node
+        {{- with .Values.serviceMonitor.endpoint.relabelings }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- with omit .Values.serviceMonitor.endpoint "relabelings" }}{{ toYaml . | nindent 6 }}{{ end }}
 {{- end }}

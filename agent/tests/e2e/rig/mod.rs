@@ -1,14 +1,18 @@
 //! What the tests share.
 
+mod commands;
+
 use std::ffi::OsStr;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context as _, Result, ensure};
+pub use commands::*;
 use serde_json::Value;
 pub use sim::uuid;
-use sim::{Agent, Caller, Gpus, Guest, Page};
+use sim::{Agent, Caller, Gpus, Guest, Page, Process};
 
 pub const WARPWATCH: &str = env!("CARGO_BIN_EXE_warpwatch");
 pub const LAUNCHES: &str = "gpu_process_kernel_launches_total";
@@ -68,18 +72,23 @@ pub fn expect_pass(output: &str) -> Result<()> {
     Ok(())
 }
 
-/// Returns its standard output.
-pub fn run(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(
-        output.status.success(),
-        "{command:?}, {}: {text}{}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(text)
+/// Looks a kernel up, and returns its handle.
+pub fn kernel(caller: &mut Caller, name: &str) -> Result<u64> {
+    let module = caller.get("cuModuleLoadData out 0")?;
+    caller.get(&format!("cuModuleGetFunction out {module} \"{name}"))
 }
+
+/// Gives a process a name and a kernel that would be markup, and clear a terminal.
+pub fn misbehave(caller: &mut Caller) -> Result<()> {
+    let name: String = "<marquee>\x1b[2J".bytes().map(|byte| format!("{byte:02x}")).collect();
+    caller.ask(&format!("name {name}"))?;
+    let kernel = kernel(caller, "</td><img/src=x>\x1b[2J&amp;")?;
+    caller.launch_on(7, kernel, 0)?;
+    caller.call_failing(2, "cuMemAlloc_v2 out 64")
+}
+
+pub const SHOWN_NAME: &str = r"<marquee>\x1b[2J";
+pub const SHOWN_KERNEL: &str = r"</td><img/src=x>\x1b[2J&amp;";
 
 pub fn mount(arguments: &[&dyn AsRef<OsStr>]) -> Result<()> {
     assert_eq!(std::process::id(), 1, "mounts are for isolated tests");
@@ -97,6 +106,12 @@ pub fn wrapped(wrapper: &[&str], inner: &Command) -> Command {
         };
     }
     command
+}
+
+/// A test may not export to wherever the developer's own programs do.
+fn without_exports(command: &mut Command) -> &mut Command {
+    let names = std::env::vars().map(|(name, _)| name).filter(|name| name.starts_with("OTEL_"));
+    names.fold(command, Command::env_remove)
 }
 
 /// A scratch folder. Its `host` subfolder stands in for the host's root.
@@ -134,7 +149,10 @@ impl Rig {
     /// A command other than `run`, for the first agent that was started.
     pub fn client(&self, words: &[&str]) -> Command {
         let mut command = Command::new(WARPWATCH);
-        command.args(words).arg("--runtime-dir").arg(self.path("run"));
+        let (own, rest) =
+            words.split_at(words.iter().position(|word| *word == "--").unwrap_or(words.len()));
+        command.args(own).arg("--runtime-dir").arg(self.path("run")).args(rest);
+        without_exports(&mut command).env_remove("TRACEPARENT");
         command
     }
 
@@ -160,10 +178,7 @@ impl Rig {
         command.env(Gpus::VARIABLE, self.path("gpus")).env_remove("LD_LIBRARY_PATH");
         // The agent would run an NPU tool that it found there.
         command.env("PATH", self.path("bin"));
-        // Nor may it export to wherever the developer's own programs do.
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OTEL_")) {
-            command.env_remove(name);
-        }
+        without_exports(&mut command);
         // Outside a pid namespace, discovery would look at every process on the machine.
         if std::process::id() != 1 && !options.contains(&"--libcuda") {
             command.args(["--probes", "off"]);
@@ -184,6 +199,29 @@ impl Rig {
     pub fn traced_caller(&self, options: &[&str]) -> Result<(Agent, Caller)> {
         let library = self.host_libcuda()?;
         Ok((self.agent(options)?, Caller::with_library(&library)?))
+    }
+
+    /// One of the simulator's jobs, on the host's libcuda.
+    pub fn job(&self, kind: &str, device: u8) -> Result<Process> {
+        let mut command = Command::new(sim::jobs());
+        command.args([kind, &device.to_string()]).env(Gpus::VARIABLE, self.path("gpus"));
+        Process::spawn(command.env("LD_LIBRARY_PATH", self.path("host/usr/lib64")))
+    }
+
+    /// Returns once it records. Its files are NAME.json and so on.
+    pub fn profile(&self, name: &str, options: &[&str]) -> Result<Profile> {
+        let (log, stem) = (self.path(&format!("{name}.log")), self.path(name));
+        let mut command = self.client(&["profile"]);
+        command.arg("--output").arg(stem.with_extension("json")).args(options);
+        let process = Process::spawn(
+            command.stderr(File::create(&log)?).stdout(File::create(stem.with_extension("txt"))?),
+        )?;
+        sim::eventually(|| {
+            let log = std::fs::read_to_string(&log)?;
+            ensure!(log.contains("profiling"), "{log}");
+            Ok(())
+        })?;
+        Ok(Profile { process, stem })
     }
 
     pub fn logging_agent(&self, options: &[&str]) -> Result<Agent> {
@@ -210,13 +248,6 @@ impl Rig {
             .filter(|event| event["event"] == "call")
             .collect())
     }
-}
-
-/// Fails unless `event` has each of the fields in `expected`; null stands for an absent one.
-pub fn expect_fields(event: &Value, expected: &Value) -> Result<()> {
-    let mut fields = expected.as_object().unwrap().iter();
-    ensure!(fields.all(|(name, value)| event[name] == *value), "{event} does not have {expected}");
-    Ok(())
 }
 
 /// Waits for a page that has all of these sums.

@@ -1,0 +1,48 @@
+//! How many driver calls were seen to fail in the last minute.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+const STEP: Duration = Duration::from_secs(5);
+const STEPS: usize = 12;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecentErrors {
+    pub period: Duration,
+    pub results_seen: u64,
+    pub errors: u64,
+}
+
+pub struct ErrorRate {
+    /// Each with the time that it began, the newest first.
+    steps: VecDeque<(Duration, RecentErrors)>,
+}
+
+impl ErrorRate {
+    pub fn new(now: Duration) -> Self {
+        Self { steps: [(now, RecentErrors::default())].into() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, result: i32, calls: u64) {
+        if let Some((_, step)) = self.steps.front_mut() {
+            step.results_seen += calls;
+            step.errors += if result == 0 { 0 } else { calls };
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        if self.steps.front().is_some_and(|(since, _)| now >= *since + STEP) {
+            self.steps.truncate(STEPS - 1);
+            self.steps.push_front((now, RecentErrors::default()));
+        }
+    }
+
+    pub fn recent(&self, now: Duration) -> RecentErrors {
+        self.steps.iter().fold(RecentErrors::default(), |sum, (since, step)| RecentErrors {
+            period: now.saturating_sub(*since),
+            results_seen: sum.results_seen + step.results_seen,
+            errors: sum.errors + step.errors,
+        })
+    }
+}

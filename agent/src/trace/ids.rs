@@ -1,0 +1,68 @@
+//! Trace and span ids, and W3C's `traceparent`.
+
+use sha2::{Digest as _, Sha256};
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn unhex(text: &str) -> Vec<u8> {
+    let pair = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    text.as_bytes().chunks(2).filter_map(pair).collect()
+}
+
+/// Fit for a span.
+pub fn random_id() -> std::io::Result<String> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex(&bytes))
+}
+
+/// Every host works out the same one.
+pub fn trace_id_of(correlation_id: &str) -> String {
+    hex(&Sha256::digest(correlation_id)[..16])
+}
+
+pub fn child_id(root: &str, number: usize) -> String {
+    hex(&Sha256::digest(format!("{root}/{number}"))[..8])
+}
+
+/// The trace id and the parent's span id, if the header is valid.
+pub fn parse_traceparent(header: &str) -> Option<(&str, &str)> {
+    let is_hex = |text: &str, length| {
+        text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    };
+    let is_id = |text: &str, length| is_hex(text, length) && text.bytes().any(|byte| byte != b'0');
+    let parts: Vec<_> = header.trim().split('-').collect();
+    let [version, trace, parent, flags, later @ ..] = &parts[..] else { return None };
+    // A later version may have more fields.
+    let is_known = is_hex(version, 2) && *version != "ff" && (*version != "00" || later.is_empty());
+    (is_known && is_id(trace, 32) && is_id(parent, 16) && is_hex(flags, 2))
+        .then_some((trace, parent))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_traceparent_is_read_as_the_recommendation_says() {
+        let (trace, parent) = ("ab".repeat(16), "cd".repeat(8));
+        for (form, is_valid) in [
+            ("00-T-P-01", true),
+            ("01-T-P-00-more", true),
+            ("00-T-P-01-more", false),
+            ("ff-T-P-01", false),
+            ("00-T-0000000000000000-01", false),
+            ("00-T-P", false),
+        ] {
+            let header = form.replace('T', &trace).replace('P', &parent);
+            assert_eq!(
+                parse_traceparent(&header),
+                is_valid.then_some((&*trace, &*parent)),
+                "{form}"
+            );
+            assert_eq!(parse_traceparent(&header.to_uppercase()), None);
+        }
+    }
+}

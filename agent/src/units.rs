@@ -1,0 +1,73 @@
+//! Numbers as people read them.
+
+pub fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+/// Three digits or so.
+fn rounded(value: f64) -> String {
+    let decimals = if value.fract() == 0.0 {
+        0
+    } else {
+        usize::from(value < 99.95) + usize::from(value < 9.995)
+    };
+    format!("{value:.decimals$}")
+}
+
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut index = 0;
+    while value >= 999.5 && index + 1 < units.len() {
+        (value, index) = (value / step, index + 1);
+    }
+    format!("{}{}", rounded(value), units[index])
+}
+
+pub fn time(seconds: f64) -> String {
+    if seconds == 0.0 {
+        "0 s".into()
+    } else {
+        scaled(seconds * 1e9, 1e3, &[" ns", " µs", " ms", " s"])
+    }
+}
+
+pub fn bytes(bytes: f64) -> String {
+    scaled(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB"])
+}
+
+pub fn count(count: f64) -> String {
+    scaled(if count < 10.0 { count } else { count.round() }, 1e3, &["", "k", "M", "G"])
+}
+
+pub fn percent(ratio: f64) -> String {
+    format!("{:.0}%", ratio * 100.0)
+}
+
+pub fn celsius(celsius: f64) -> String {
+    format!("{celsius:.0} °C")
+}
+
+pub fn watts(watts: f64) -> String {
+    format!("{watts:.0} W")
+}
+
+/// A dash for what is not known.
+pub fn known(value: Option<f64>, show: impl Fn(f64) -> String) -> String {
+    value.map_or("-".to_owned(), show)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_gets_the_unit_that_suits_it() {
+        assert_eq!(
+            [time(1.76e-6), time(0.010_692), time(4000.0)],
+            ["1.76 µs", "10.7 ms", "4000 s"]
+        );
+        assert_eq!(
+            [bytes(512.0), bytes(1536.0), count(25_400.0), known(None, count)],
+            ["512 B", "1.50 KiB", "25.4k", "-"]
+        );
+    }
+}

@@ -1,0 +1,37 @@
+//! The live page and a profile's report, in Chromium.
+
+use std::process::Command;
+
+use anyhow::Result;
+use sim::Outside;
+
+use crate::rig::{Rig, SHOWN_KERNEL, SHOWN_NAME, isolated, misbehave, run};
+use crate::top::Scene;
+
+fn browse(rig: &Rig, kind: &str, url: &str) -> Result<()> {
+    let mut node = Command::new("node");
+    node.env("NODE_PATH", Outside::Playwright.path().join("node_modules"));
+    node.arg(sim::repository().join("agent/tests/node/browse.js"))
+        .args([kind, url])
+        .arg(rig.path(""));
+    run(node.args([SHOWN_NAME, SHOWN_KERNEL])).map(drop)
+}
+
+#[test]
+#[ignore = "needs root and Chromium"]
+fn in_chromium_both_pages_work_fetch_nothing_else_and_keep_names_as_text() -> Result<()> {
+    isolated(|rig| {
+        let mut scene = Scene::new(rig)?;
+        browse(rig, "live", &format!("http://{}/", scene.agent.address))?;
+
+        let pid = scene.hostile.pid().to_string();
+        let mut profile =
+            rig.profile("hostile", &["--pid", &pid, "--correlation-id", "\"><img src=x>"])?;
+        misbehave(&mut scene.hostile)?;
+        profile.stop()?;
+        assert!(
+            profile.file("txt")?.contains(SHOWN_KERNEL) && !profile.file("txt")?.contains('\x1b')
+        );
+        browse(rig, "report", &format!("file://{}.analysis.html", profile.stem.display()))
+    })
+}

@@ -1,0 +1,81 @@
+//! The Python package, as pip installs it.
+
+use std::process::Command;
+
+use anyhow::Result;
+use rustix::process::Signal;
+use sim::Outside;
+
+use crate::import::{expect_both_real_traces, expect_old_trace, old_trace, real_trace};
+use crate::rig::{Rig, await_sums, run};
+
+fn script(rig: &Rig, python: impl AsRef<std::ffi::OsStr>, name: &str) -> Command {
+    let mut command = Command::new(python);
+    command.arg("-B").arg(sim::repository().join("agent/tests/python/use_package.py")).arg(name);
+    command
+        .env("PYTHONPATH", Outside::PythonPackage.path())
+        .env("WARPWATCH_RECORDS_SOCKET", rig.path("run/records.sock"));
+    command
+}
+
+#[test]
+#[ignore = "needs the Python package"]
+fn records_arrive_once_from_a_program_and_its_forks_without_a_flush() -> Result<()> {
+    let rig = Rig::new()?;
+    let agent = rig.agent(&[])?;
+    run(&mut script(&rig, "python3", "record"))?;
+    let expected = [
+        ("gpu_kernel_execution_seconds_count kernel=gemm uuid=GPU-a", 1000.0),
+        ("gpu_kernel_execution_seconds_count kernel=in_child", 3.0),
+        ("gpu_kernel_execution_seconds_count kernel=block result=failure", 1.0),
+        ("gpu_kernel_occupancy_ratio kernel=gemm", 0.5),
+        ("gpu_memory_operation_bytes_total operation=host_to_device", 4096.0),
+        ("gpu_compilation_duration_seconds_count kernel=jit result=success", 1.0),
+    ];
+    let page = await_sums(&agent, &expected)?;
+    assert!(page.sum("gpu_memory_operation_seconds_sum") >= Some(0.02));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the Python package"]
+fn an_agent_that_is_missing_or_frozen_costs_only_the_records() -> Result<()> {
+    let rig = Rig::new()?;
+    run(&mut script(&rig, "python3", "agent_away"))?;
+    rig.agent(&[]).and_then(|agent| {
+        agent.process.signal(Signal::STOP)?;
+        run(&mut script(&rig, "python3", "agent_away")).map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs the Python package"]
+fn the_handler_reads_the_old_form() -> Result<()> {
+    let rig = Rig::new()?;
+    let agent = rig.agent(&[])?;
+    run(script(&rig, "python3", "hand_over").arg(old_trace()))?;
+    expect_old_trace(&agent)
+}
+
+#[test]
+#[ignore = "needs the Python package and real PyTorch traces"]
+fn the_handler_gives_the_totals_of_real_traces() -> Result<()> {
+    let rig = Rig::new()?;
+    let agent = rig.agent(&[])?;
+    run(script(&rig, "python3", "hand_over").args(["alexnet", "triton"].map(real_trace)))?;
+    expect_both_real_traces(&agent)
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn real_pytorch_calls_the_handler_which_finds_no_gpu_events_on_the_cpu() -> Result<()> {
+    let rig = Rig::new()?;
+    let agent = rig.agent(&[])?;
+    let saved =
+        run(script(&rig, Outside::PyTorch.path(), "profile_on_cpu").arg(rig.path("traces")))?;
+    assert!(
+        crate::rig::refusal(&mut rig.client(&["import", saved.trim()]))?
+            .contains("it has no GPU events")
+    );
+    agent.scrape()?.expect("gpu_profiler_windows_total", None)
+}

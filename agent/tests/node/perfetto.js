@@ -1,0 +1,48 @@
+// Loads a trace into Perfetto's trace processor, and prints one value for each query.
+// Usage: node perfetto.js FOLDER TRACE QUERY...
+const fs = require("fs");
+const vm = require("vm");
+
+const [folder, trace, ...queries] = process.argv.slice(2);
+const METHODS = { append: 1, finalize: 2, query: 3 };
+
+const varint = (value) => (value < 128 ? [value] : [(value % 128) | 128, ...varint(Math.floor(value / 128))]);
+const number = (tag, value) => Buffer.from([...varint(tag * 8), ...varint(value)]);
+const bytes = (tag, value) => Buffer.concat([Buffer.from([...varint(tag * 8 + 2), ...varint(value.length)]), value]);
+
+// The bundle is a web worker's script.
+let started;
+const running = new Promise((resolve) => (started = resolve));
+const instantiateStreaming = async (response, imports) => {
+  const instance = await WebAssembly.instantiate(await (await response).arrayBuffer(), imports);
+  setTimeout(started);
+  return instance;
+};
+const worker = {
+  ...{ console: { ...console, log: console.error }, performance, crypto, URL, TextDecoder, Uint8Array, setTimeout },
+  WorkerGlobalScope: class {},
+  location: { href: "http://localhost/" },
+  WebAssembly: Object.create(WebAssembly, { instantiateStreaming: { value: instantiateStreaming } }),
+  fetch: async (name) => new Response(fs.readFileSync(`${folder}/${name}`)),
+};
+worker.self = worker;
+vm.runInNewContext(fs.readFileSync(`${folder}/engine_bundle.js`, "utf8"), worker);
+
+running.then(() => {
+  let replies;
+  let sequence = 0;
+  const port = { postMessage: (reply) => replies.push(reply) };
+  worker.onmessage({ data: port });
+  const ask = (method, ...fields) => {
+    replies = [];
+    port.onmessage({ data: bytes(1, Buffer.concat([number(1, sequence++), number(2, method), ...fields])) });
+    return Buffer.concat(replies).toString();
+  };
+  ask(METHODS.append, bytes(101, fs.readFileSync(trace)));
+  ask(METHODS.finalize);
+  for (const query of queries) {
+    const sql = `select char(171) || ifnull((${query}), '') || char(187) as answer`;
+    const reply = ask(METHODS.query, bytes(103, bytes(1, Buffer.from(sql))));
+    console.log(reply.match(/«(.*)»/s)?.[1] ?? `failed: ${reply}`);
+  }
+});

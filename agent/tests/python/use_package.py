@@ -1,0 +1,83 @@
+"""Uses the warpwatch package as applications do. Usage: use_package.py FUNCTION [ARGUMENT...]"""
+
+import gzip
+import logging
+import multiprocessing
+import signal
+import sys
+import time
+from pathlib import Path
+
+import warpwatch
+
+warnings = []
+logging.getLogger("warpwatch").addFilter(lambda record: warnings.append(record.getMessage()))
+
+
+def record():
+    warpwatch.record_kernel("negative", -1)
+    warpwatch.record_kernel(object(), float("nan"))
+    assert warpwatch.flush(60) and warpwatch.statistics().refused == 2
+    assert "duration_ns has to be" in warnings[-1]
+
+    for _ in range(1000):
+        warpwatch.record_kernel("gemm", 1500.4, device="GPU-a", metrics={"occupancy": 0.5})
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=warpwatch.record_kernel, args=("in_child", 1)) for _ in "abc"]
+    for child in children:
+        child.start()
+    with warpwatch.time_memory("host_to_device", 4096, synchronize=lambda: time.sleep(0.02)):
+        pass
+    with warpwatch.time_compilation("jit"):
+        pass
+    try:
+        with warpwatch.time_kernel("block", synchronize=None):
+            raise KeyError("\udc80")
+    except KeyError:
+        return
+    sys.exit("the exception was swallowed")
+
+
+def agent_away():
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for _ in range(200_000):
+        warpwatch.record_kernel("gemm", 1)
+    assert warpwatch.flush(60)
+    assert warpwatch.statistics() == warpwatch.Statistics(dropped=200_000)
+    assert len(warnings) == 1 and "the agent is away" in warnings[0], warnings
+
+
+class SavedProfiler:
+    def __init__(self, data):
+        self.data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+
+    def export_chrome_trace(self, path):
+        Path(path).write_bytes(self.data)
+
+
+def hand_over(*traces):
+    for trace in traces:
+        whole = SavedProfiler(Path(trace).read_bytes())
+        warpwatch.on_trace_ready(whole)
+        warpwatch.on_trace_ready(SavedProfiler(whole.data[: len(whole.data) * 4 // 5]))
+        assert warpwatch.flush(60)
+    assert warpwatch.statistics().dropped_traces == len(traces)
+    assert len(warnings) == 1 and "truncated" in warnings[0], warnings
+
+
+def profile_on_cpu(folder):
+    import torch
+
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=2)
+    handler = warpwatch.trace_handler(save_to=folder)
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=handler) as profiler:
+        for _ in range(9):
+            torch.ones(64, 64).square().sum()
+            profiler.step()
+    assert warpwatch.flush(60) and warpwatch.statistics().dropped_traces == 2
+    assert len(warnings) == 1 and "no GPU events" in warnings[0], warnings
+    first, _second = Path(folder).iterdir()
+    print(first)
+
+
+globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,166 @@
+"""A bounded queue of records, and the thread that empties it."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from . import _agent
+
+Record = dict[str, Any]
+
+MAX_RECORDS = 50_000
+MAX_TRACES = 2
+BATCH_BYTES = 512 * 1024
+GATHER_SECONDS = 0.05
+MAX_TRIES = 10
+MAX_WARNINGS = 20
+
+log = logging.getLogger("warpwatch")
+
+
+@dataclass
+class Statistics:
+    """What has become of this process's records."""
+
+    accepted: int = 0
+    refused: int = 0
+    """The agent found something wrong with them."""
+    dropped: int = 0
+    """The queue was full, or the agent was away."""
+    dropped_traces: int = 0
+    """Of the PyTorch profiler: unreadable, without GPU events, or too many at once."""
+
+
+class Delivery:
+    """Its thread lives only while there is work. It is no daemon, so Python sends what is left
+    before it exits, in multiprocessing's children too, which run no atexit handlers."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.records: deque[Record] = deque()
+        self.traces: deque[Iterable[Record]] = deque()
+        self.counts = Statistics()
+        self.working = threading.Lock()
+        self.warnings: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
+            self.warnings.add(message)
+            log.warning("warpwatch: %s", message)
+
+    def add(self, record: Record) -> None:
+        if len(self.records) < MAX_RECORDS:
+            self.records.append(record)
+        else:
+            self.counts.dropped += 1
+        self.wake()
+
+    def add_trace(self, records: Iterable[Record]) -> None:
+        """They are read on the delivery's thread."""
+        if len(self.traces) < MAX_TRACES:
+            self.traces.append(records)
+        else:
+            self.drop_trace("they come faster than they can be sent")
+        self.wake()
+
+    def drop_trace(self, cause: object) -> None:
+        self.counts.dropped_traces += 1
+        self.warn(f"a profiler trace is left out: {cause}")
+
+    def wake(self) -> None:
+        if self.working.acquire(blocking=False):
+            try:
+                threading.Thread(target=self.work, name="warpwatch", daemon=False).start()
+            except RuntimeError:
+                self.working.release()
+
+    def has_work(self) -> bool:
+        return bool(self.records or self.traces)
+
+    def work(self) -> None:
+        try:
+            while self.has_work():
+                time.sleep(GATHER_SECONDS)
+                self.send_all(self.records.popleft() for _ in range(len(self.records)))
+                try:
+                    self.send_all(self.traces.popleft() if self.traces else ())
+                except Exception as error:
+                    self.drop_trace(error)
+        finally:
+            self.working.release()
+        if self.has_work():
+            self.wake()
+
+    def send_all(self, records: Iterable[Record]) -> None:
+        is_answering = True
+        for lines in self.batches(records):
+            is_answering = is_answering and self.send(lines)
+            self.counts.dropped += len(lines)
+
+    def batches(self, records: Iterable[Record]) -> Iterator[list[bytes]]:
+        lines: list[bytes] = []
+        size = 0
+        for record in records:
+            known = {key: value for key, value in record.items() if value is not None}
+            try:
+                lines.append(json.dumps(known, default=float, allow_nan=False).encode())
+            except Exception as error:
+                self.counts.refused += 1
+                self.warn(f"a record is not JSON: {error}")
+                continue
+            size += len(lines[-1])
+            if size >= BATCH_BYTES:
+                yield lines
+                lines, size = [], 0
+        if lines:
+            yield lines
+
+    def send(self, lines: list[bytes]) -> bool:
+        """Removes the lines that the agent has read, and returns whether that was all."""
+        try:
+            for _ in range(MAX_TRIES):
+                status, receipt = _agent.post(lines)
+                self.counts.accepted += receipt["accepted"]
+                self.counts.refused += receipt["refused"]
+                del lines[: receipt["accepted"] + receipt["refused"]]
+                for refusal in receipt["errors"]:
+                    self.warn(f"a record was refused: {refusal['error']}")
+                if status != 429:
+                    break
+                time.sleep(1)
+            if lines:
+                self.warn(f"records are dropped: {receipt.get('error')}")
+        except Exception as error:
+            self.warn(f"records are dropped while the agent is away: {error}")
+        return not lines
+
+
+delivery = Delivery()
+# The parent sends what is queued, and the child has no thread.
+os.register_at_fork(after_in_child=delivery.reset)
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Waits until nothing is queued or being sent, and returns whether that came about in time.
+    It is needed only before os._exit or exec."""
+    deadline = time.monotonic() + timeout
+    while delivery.has_work() or delivery.working.locked():
+        if time.monotonic() >= deadline:
+            return False
+        delivery.wake()
+        time.sleep(0.005)
+    return True
+
+
+def statistics() -> Statistics:
+    return replace(delivery.counts)
