@@ -40,14 +40,19 @@ async fn show(program: &Path, options: &Options) -> Result<()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let folder = tempfile::tempdir()?;
-    let (agent, _jobs) = start(program, folder.path(), &options.listen)?;
+    let (agent, jobs) = start(program, folder.path(), &options.listen)?;
     println!(
         "The agent and its probes are real. The CUDA driver, the GPUs and the jobs are SIMULATED.\n\n\
-         Look at  http://{address}/metrics\n\
-         or run   curl -s {address}/metrics | grep ^gpu_process\n\n\
+         Look at  http://{address}/\n\
+         or run   curl -s {address}/metrics | grep ^gpu_process\n\
+         or       {program} top --address {address}\n\
+         or       sudo {program} profile --runtime-dir {sockets} --pid {pid} --duration 2s\n\n\
          sim-leak's allocations grow. sim-hang is blocked in a wait while its GPU looks busy.\n\
          Ctrl-C ends the demo.",
-        address = agent.address
+        address = agent.address,
+        program = program.display(),
+        sockets = folder.path().join("run").display(),
+        pid = jobs[0].pid(),
     );
 
     let began = Instant::now();

@@ -59,13 +59,16 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if options.filter.is_empty()
         && let Some(root) = root
     {
-        crate::soak::run_short(sh, root, &build::release_agent(sh)?)?;
-        install_check::run(sh, root)?;
+        crate::soak::run_short(sh, root, &build::portable_agent(sh)?)?;
         gpu_check::check_without_a_gpu(sh, root)?;
         crate::demo::check(sh, root)?;
     }
     if let Some(root) = root.filter(|_| options.deploy) {
         crate::deploy::run(sh, root)?;
+    }
+    // Last, since it replaces the optimised build that all of the above share.
+    if let Some(root) = root.filter(|_| options.filter.is_empty()) {
+        install_check::run(sh, root)?;
     }
     for line in &skipped.0 {
         eprintln!("SKIPPED {line}");
@@ -157,7 +160,7 @@ fn rust_tests(
         harness.extend(["--skip", "real_pytorch"].map(str::to_owned));
     }
     if options.guests {
-        let agent = (Outside::ReleaseAgent, build::release_agent(sh)?);
+        let agent = (Outside::ReleaseAgent, build::portable_agent(sh)?);
         needs.push((
             "guests::",
             guest::other_kernels(sh).map(|folder| vec![(Outside::Kernels, folder), agent]),

@@ -11,24 +11,21 @@ const number = (tag, value) => Buffer.from([...varint(tag * 8), ...varint(value)
 const bytes = (tag, value) => Buffer.concat([Buffer.from([...varint(tag * 8 + 2), ...varint(value.length)]), value]);
 
 // The bundle is a web worker's script.
-let started;
-const running = new Promise((resolve) => (started = resolve));
-const instantiateStreaming = async (response, imports) => {
-  const instance = await WebAssembly.instantiate(await (await response).arrayBuffer(), imports);
-  setTimeout(started);
-  return instance;
-};
 const worker = {
   ...{ console: { ...console, log: console.error }, performance, crypto, URL, TextDecoder, Uint8Array, setTimeout },
   WorkerGlobalScope: class {},
   location: { href: "http://localhost/" },
-  WebAssembly: Object.create(WebAssembly, { instantiateStreaming: { value: instantiateStreaming } }),
-  fetch: async (name) => new Response(fs.readFileSync(`${folder}/${name}`)),
+  XMLHttpRequest: class {
+    open(_, name) {
+      this.response = fs.readFileSync(`${folder}/${name}`);
+    }
+    send() {}
+  },
 };
 worker.self = worker;
 vm.runInNewContext(fs.readFileSync(`${folder}/engine_bundle.js`, "utf8"), worker);
 
-running.then(() => {
+setTimeout(() => {
   let replies;
   let sequence = 0;
   const port = { postMessage: (reply) => replies.push(reply) };
