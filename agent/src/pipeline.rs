@@ -233,16 +233,16 @@ impl Pipeline {
             engine.tick();
             let in_flight = || drain.as_deref().map(|drain| drain.survey().0).unwrap_or_default();
             visits.drain(..).for_each(|visit| visit(&mut engine, &in_flight));
+            for trace in engine.expire_recordings(&in_flight) {
+                log::info!("the trace {} has expired", trace.header.id);
+                helpers.traces.as_ref().inspect(|traces| traces.send_abandoned(trace));
+            }
             steer_probes(
                 &mut engine,
                 drain.as_deref_mut(),
                 &helpers.returns,
                 &mut returns_needed_at,
             );
-            for trace in engine.recorder.abandoned.drain(..) {
-                log::info!("the trace {} has expired", trace.header.id);
-                helpers.traces.as_ref().inspect(|traces| traces.send_abandoned(trace));
-            }
             for request in engine.take_requests() {
                 // The engine does not wait long for an answer, so a full queue only costs labels.
                 match request {

@@ -27,7 +27,10 @@ fn printable(bytes: &[u8], limit: usize) -> String {
     // The extra bytes keep a character that straddles the limit from looking invalid.
     for chunk in bytes[..bytes.len().min(limit + 4)].utf8_chunks() {
         for character in chunk.valid().chars() {
-            if character.is_control() {
+            // Those of the second kind reverse the text around them.
+            if character.is_control()
+                || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            {
                 escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 text.push(character);
@@ -54,6 +57,7 @@ mod tests {
     fn keeps_text_and_escapes_the_rest() {
         assert_eq!(label("pt_main \"é\"".as_bytes()), "pt_main \"é\"");
         assert_eq!(label(b"a\n\x1b[2J\xff"), r"a\x0a\x1b[2J\xff");
+        assert_eq!(label("\u{202e}".as_bytes()), r"\xe2\x80\xae");
         assert_eq!(label_until_nul(b"python\0stale"), "python");
         assert_eq!(label("é".repeat(200).as_bytes()), "é".repeat(128));
     }

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import logging
+import math
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -20,6 +23,7 @@ MAX_RECORDS = 50_000
 MAX_TRACES = 2
 BATCH_BYTES = 512 * 1024
 GATHER_SECONDS = 0.05
+EXIT_SECONDS = 5.0
 MAX_TRIES = 10
 MAX_WARNINGS = 20
 
@@ -39,9 +43,17 @@ class Statistics:
     """Of the PyTorch profiler: unreadable, without GPU events, or too many at once."""
 
 
+def _encode(record: Record) -> bytes:
+    """A value that is missing or not finite is left out, so that the record's time still counts."""
+    given = (record.get("metrics") or {}).items()
+    numbers = {key: float(value) for key, value in given if value is not None}
+    record["metrics"] = {key: value for key, value in numbers.items() if math.isfinite(value)}
+    known = {key: value for key, value in record.items() if value is not None}
+    return json.dumps(known, default=float, allow_nan=False).encode()
+
+
 class Delivery:
-    """Its thread lives only while there is work. It is no daemon, so Python sends what is left
-    before it exits, in multiprocessing's children too, which run no atexit handlers."""
+    """Its thread lives only while there is work."""
 
     def __init__(self) -> None:
         self.reset()
@@ -52,6 +64,8 @@ class Delivery:
         self.counts = Statistics()
         self.working = threading.Lock()
         self.warnings: set[str] = set()
+        self.deadline: float | None = None
+        self.has_finalizer = False
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < MAX_WARNINGS:
@@ -78,32 +92,62 @@ class Delivery:
         self.warn(f"a profiler trace is left out: {cause}")
 
     def wake(self) -> None:
-        if self.working.acquire(blocking=False):
+        if self.deadline is not None:
+            # Python is exiting, and this may be an atexit handler that runs after ours.
+            if threading.current_thread() is threading.main_thread():
+                self.finish()
+        elif self.working.acquire(blocking=False):
             try:
-                threading.Thread(target=self.work, name="warpwatch", daemon=False).start()
-            except RuntimeError:
+                self.arrange_to_finish()
+                threading.Thread(target=self.work, name="warpwatch", daemon=True).start()
+            except Exception:
                 self.working.release()
+
+    def arrange_to_finish(self) -> None:
+        """multiprocessing's children run no atexit handlers."""
+        finalizers = sys.modules.get("multiprocessing.util")
+        if finalizers and not self.has_finalizer:
+            self.has_finalizer = True
+            finalizers.Finalize(None, self.finish, exitpriority=0)
 
     def has_work(self) -> bool:
         return bool(self.records or self.traces)
 
     def work(self) -> None:
         try:
-            while self.has_work():
+            while self.has_work() and self.deadline is None:
                 time.sleep(GATHER_SECONDS)
-                self.send_all(self.records.popleft() for _ in range(len(self.records)))
-                try:
-                    self.send_all(self.traces.popleft() if self.traces else ())
-                except Exception as error:
-                    self.drop_trace(error)
+                self.send_queued()
         finally:
             self.working.release()
         if self.has_work():
             self.wake()
 
+    def finish(self) -> None:
+        """Sends what is left on this thread, since Python starts none while it exits."""
+        self.deadline = self.deadline or time.monotonic() + EXIT_SECONDS
+        if self.seconds_left() and self.working.acquire(timeout=self.seconds_left()):
+            try:
+                self.send_queued()
+            finally:
+                self.working.release()
+
+    def seconds_left(self) -> float:
+        return math.inf if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    def send_queued(self) -> None:
+        self.send_all(self.records.popleft() for _ in range(len(self.records)))
+        for _ in range(len(self.traces)):
+            try:
+                self.send_all(self.traces.popleft())
+            except Exception as error:
+                self.drop_trace(error)
+
     def send_all(self, records: Iterable[Record]) -> None:
         is_answering = True
         for lines in self.batches(records):
+            if not self.seconds_left():
+                return self.warn("records are dropped: there was no time left at exit")
             is_answering = is_answering and self.send(lines)
             self.counts.dropped += len(lines)
 
@@ -111,9 +155,8 @@ class Delivery:
         lines: list[bytes] = []
         size = 0
         for record in records:
-            known = {key: value for key, value in record.items() if value is not None}
             try:
-                lines.append(json.dumps(known, default=float, allow_nan=False).encode())
+                lines.append(_encode(record))
             except Exception as error:
                 self.counts.refused += 1
                 self.warn(f"a record is not JSON: {error}")
@@ -135,12 +178,13 @@ class Delivery:
                 del lines[: receipt["accepted"] + receipt["refused"]]
                 for refusal in receipt["errors"]:
                     self.warn(f"a record was refused: {refusal['error']}")
-                if status != 429:
+                if status != 429 or self.seconds_left() < 1:
                     break
                 time.sleep(1)
             if lines:
                 self.warn(f"records are dropped: {receipt.get('error')}")
         except Exception as error:
+            self.deadline = self.deadline and time.monotonic()
             self.warn(f"records are dropped while the agent is away: {error}")
         return not lines
 
@@ -148,6 +192,7 @@ class Delivery:
 delivery = Delivery()
 # The parent sends what is queued, and the child has no thread.
 os.register_at_fork(after_in_child=delivery.reset)
+atexit.register(delivery.finish)
 
 
 def flush(timeout: float = 5.0) -> bool:

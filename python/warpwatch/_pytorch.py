@@ -87,6 +87,9 @@ def _record(event: dict[str, Any], base_ns: int) -> Record | None:
             if isinstance(args.get(key), (int, float)) and 0 <= args[key] * unit <= most
         },
     )
+    # The profiler writes 0 where its estimate fails.
+    if record["metrics"].get("occupancy") == 0:
+        del record["metrics"]["occupancy"]
     return record
 
 

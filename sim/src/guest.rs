@@ -78,7 +78,8 @@ impl Guest {
         let output = Command::new("timeout")
             .arg(TIME_LIMIT)
             .arg(tools.join("qemu"))
-            .args("-accel tcg -cpu Nehalem -smp 2 -m 2G -nodefaults -nic none".split(' '))
+            // A second emulated CPU makes everything slower, and removing probes four times so.
+            .args("-accel tcg -cpu Nehalem -smp 1 -m 2G -nodefaults -nic none".split(' '))
             .args("-display none -serial stdio -no-reboot".split(' '))
             .args(["-append", KERNEL_OPTIONS])
             .args([Path::new("-kernel"), &self.kernel, Path::new("-initrd"), &archive])

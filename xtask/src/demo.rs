@@ -1,10 +1,13 @@
 //! `cargo xtask demo`: the real agent and real probes, on a simulated driver, GPUs and jobs.
 
+use std::io::{Read as _, Write as _};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use sim::{Agent, Gpus, Page, Process};
 use tokio::signal::unix::{SignalKind, signal};
 use xshell::Shell;
@@ -112,12 +115,27 @@ pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<
     let probes_are_up = agent.scrape()?.sum("warpwatch_source_up source=probes") == Some(1.0);
     ensure!(probes_are_up, "the probes did not start:\n{}", agent.log());
 
+    report_kernels(folder)?;
+
     let jobs = JOBS.iter().enumerate().map(|(device, job)| {
         let mut command = Command::new(sim::jobs());
         command.args([job, device.to_string().as_str()]);
         Process::spawn(command.env("LD_LIBRARY_PATH", folder).env(Gpus::VARIABLE, gpus.folder()))
     });
     Ok((agent, jobs.collect::<Result<_>>()?))
+}
+
+/// As the training job's profiler would. The simulator takes 100 ns for each block.
+fn report_kernels(folder: &Path) -> Result<()> {
+    let body = [("sim::gemm", 4096), ("sim::elementwise", 512)].map(|(name, blocks)| {
+        json!({ "type": "kernel", "name": name, "device": "GPU-simulated-0", "duration_ns": blocks * 100 }).to_string()
+    }).join("\n");
+    let (mut socket, mut answer) =
+        (UnixStream::connect(folder.join("run/records.sock"))?, String::new());
+    write!(socket, "POST /v1/records HTTP/1.0\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
+    socket.read_to_string(&mut answer)?;
+    ensure!(answer.contains(" 200 "), "the agent refused the records: {answer}");
+    Ok(())
 }
 
 fn print_jobs(before: &Page, now: &Page, seconds: f64) {

@@ -17,7 +17,7 @@ pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
     let _outside = sh.push_dir(folder.path());
     let commit = cmd!(sh, "git ls-remote {repository} HEAD").read()?;
     let commit = commit.split_whitespace().next().unwrap_or_default();
-    cmd!(sh, "cargo install --locked --git {repository} --rev {commit} warpwatch --root . --target-dir {target}").run()?;
+    cmd!(sh, "cargo install --locked --debug --git {repository} --rev {commit} warpwatch --root . --target-dir {target}").run()?;
 
     let library = folder.path().join("libcuda.so.1");
     sh.copy_file(sim::libcuda(), &library)?;

@@ -66,7 +66,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if let Some(root) = root.filter(|_| options.deploy) {
         crate::deploy::run(sh, root)?;
     }
-    // Last, since it replaces the optimised build that all of the above share.
+    // Last, since it replaces the agent that the tests have built.
     if let Some(root) = root.filter(|_| options.filter.is_empty()) {
         install_check::run(sh, root)?;
     }

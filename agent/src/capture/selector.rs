@@ -1,5 +1,6 @@
 //! Which processes a profile or a trace is about.
 
+use clap::builder::NonEmptyStringValueParser;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Workload;
@@ -13,19 +14,19 @@ pub struct Selector {
     pub pid: Option<u32>,
 
     /// The processes of this pod
-    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = NonEmptyStringValueParser::new())]
     pub pod: Option<String>,
 
     /// The processes of this container, named as in the metrics
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub container: Option<String>,
 
     /// The processes of this Slurm job
-    #[arg(long, alias = "slurm-job", value_name = "ID")]
+    #[arg(long, alias = "slurm-job", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     pub job: Option<String>,
 
     /// The processes of this systemd unit
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub unit: Option<String>,
 
     /// The descendants of the process that asks.

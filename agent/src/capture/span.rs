@@ -103,7 +103,14 @@ pub enum Detail {
         /// 0 for a free.
         bytes: u64,
         /// The process's device and managed allocations after the call.
-        live_bytes: Option<u64>,
+        live_bytes: u64,
+        /// The context that it would go with, or 0.
+        context: u64,
+    },
+    /// All of a context's allocations went.
+    Emptied {
+        context: u64,
+        live_bytes: u64,
     },
 }
 

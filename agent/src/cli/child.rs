@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt as _;
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -14,29 +14,35 @@ use rustix::process::{Pid, Signal};
 pub const CORRELATION_VARIABLE: &str = "WARPWATCH_CORRELATION_ID";
 const GLANCE: Duration = Duration::from_millis(10);
 
-/// The signals that ask a command to stop, which then no longer end it at once.
-pub struct Interrupts(Arc<AtomicUsize>);
+/// The signals that ask a command to stop.
+pub const STOPS: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
+/// Those that are only passed on to a child. Slurm asks for a checkpoint with one of the first two.
+const OTHERS: [Signal; 3] = [Signal::USR1, Signal::USR2, Signal::QUIT];
+
+/// Signals that no longer end this process at once.
+pub struct Interrupts(Vec<(Signal, Arc<AtomicBool>)>);
 
 impl Interrupts {
-    pub fn catch() -> Result<Self> {
-        let latest = Arc::new(AtomicUsize::new(0));
-        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
-            .into_iter()
-            .filter(|signal| !is_ignored_hangup(*signal))
-        {
-            signal_hook::flag::register_usize(signal, latest.clone(), signal as usize)?;
-        }
-        Ok(Self(latest))
+    pub fn catch(signals: &[Signal]) -> Result<Self> {
+        let flag = |signal: &Signal| {
+            let flag = Arc::new(AtomicBool::new(false));
+            signal_hook::flag::register(signal.as_raw(), flag.clone()).map(|_| (*signal, flag))
+        };
+        Ok(Self(signals.iter().map(flag).collect::<Result<_, _>>()?))
+    }
+
+    /// One that is ignored, as under nohup, stays so, since the child has to inherit that.
+    pub fn catch_for_a_child() -> Result<Self> {
+        let is_heeded = |signal: &Signal| !crate::host::ignores_signal(signal.as_raw());
+        Self::catch(&STOPS.into_iter().chain(OTHERS).filter(is_heeded).collect::<Vec<_>>())
     }
 
     pub fn take(&self) -> Option<Signal> {
-        Signal::from_named_raw(self.0.swap(0, Ordering::Relaxed) as i32)
+        self.0
+            .iter()
+            .find(|(_, flag)| flag.swap(false, Ordering::Relaxed))
+            .map(|(signal, _)| *signal)
     }
-}
-
-/// As under nohup, whose job has to inherit that.
-fn is_ignored_hangup(signal: i32) -> bool {
-    signal == libc::SIGHUP && crate::host::ignores_signal(signal)
 }
 
 pub struct Child {
@@ -68,11 +74,12 @@ impl Child {
 
     /// A terminal sends Ctrl-C to the child too, and a second one would cut its clean-up short.
     pub fn pass_on(&mut self, signal: Signal) {
-        self.was_interrupted = true;
+        self.was_interrupted |= STOPS.contains(&signal);
         let foreground = std::fs::File::open("/dev/tty")
             .ok()
             .and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
-        let has_it = signal == Signal::INT && foreground == Some(rustix::process::getpgrp());
+        let has_it = [Signal::INT, Signal::QUIT].contains(&signal)
+            && foreground == Some(rustix::process::getpgrp());
         if !has_it && !self.has_ended() {
             let _ = rustix::process::kill_process(Pid::from_child(&self.process), signal);
         }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::child::{self, Interrupts};
 use super::client::{Agent, Connection};
 use super::profile::{Files, present};
-use super::progress;
+use super::progress::{self, say};
 use crate::profile::Imported;
 use crate::server::records::{ROUTE, Receipt, SOCKET};
 
@@ -24,7 +24,7 @@ pub struct Options {
     file: PathBuf,
 
     /// The GPU that it ran on. Repeat it for the trace's devices 0, 1 and so on [default: unknown]
-    #[arg(long, value_name = "UUID")]
+    #[arg(long, value_name = "UUID", value_parser = uuid)]
     device: Vec<String>,
 
     /// Place the records in the open trace or profile of this id
@@ -45,6 +45,11 @@ pub struct Options {
 
     #[command(flatten)]
     agent: Connection,
+}
+
+fn uuid(text: &str) -> Result<String, &'static str> {
+    let is_uuid = text.starts_with("GPU-") || text.starts_with("MIG-");
+    is_uuid.then(|| text.to_owned()).ok_or("expected a UUID, as `nvidia-smi -L` gives it")
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -70,7 +75,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn send_all(agent: &Agent, imported: &Imported, correlation_id: Option<&str>) -> Result<()> {
-    let (interrupts, bar) = (Interrupts::catch()?, progress::bar(None).with_message("sending"));
+    let (interrupts, bar) =
+        (Interrupts::catch(&child::STOPS)?, progress::bar(None).with_message("sending"));
     let (mut records, mut sent) = (imported.records().peekable(), 0);
     while records.peek().is_some() && interrupts.take().is_none() {
         let (mut lines, mut bytes) = (Vec::new(), 0);
@@ -84,7 +90,7 @@ fn send_all(agent: &Agent, imported: &Imported, correlation_id: Option<&str>) ->
     }
     drop(bar);
     ensure!(records.peek().is_none(), "interrupted after {sent} records");
-    eprintln!("sent {sent} records");
+    say(format_args!("sent {sent} records"));
     Ok(())
 }
 

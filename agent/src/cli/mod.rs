@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
 
+use self::progress::say;
 use crate::config::{self, Options};
 use crate::{devices, probes};
 
@@ -67,7 +68,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let fail = |cause: String, status: u8| {
-        eprintln!("warpwatch: {cause}");
+        say(format_args!("warpwatch: {cause}"));
         ExitCode::from(status)
     };
     // That of a command which was run for the user.

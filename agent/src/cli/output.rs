@@ -29,7 +29,8 @@ impl Output {
 
     /// Whether it is a file, beside which others can be put.
     pub fn is_regular(&self) -> bool {
-        self.staged.is_some()
+        let is_descriptor = self.path.starts_with("/dev") || self.path.starts_with("/proc");
+        self.staged.is_some() || (self.path.is_file() && !is_descriptor)
     }
 
     pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {

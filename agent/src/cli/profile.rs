@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use super::child::{self, CORRELATION_VARIABLE, Child, Interrupts};
 use super::client::{Agent, Connection};
 use super::output::Output;
-use super::progress;
+use super::progress::{self, say};
 use crate::capture::{Capture, Selector};
 use crate::config;
 use crate::profile::{self, Analysis};
@@ -81,10 +81,9 @@ impl Files {
         Ok(Self(main, others.transpose()?))
     }
 
-    /// Each is tried, whatever became of the others.
+    /// Each is tried, whatever became of the others, and the largest last.
     fn write(&self, capture: &Capture, analysis: &Analysis) -> Result<()> {
-        let mut outcomes =
-            vec![(&self.0, self.0.write(|file| profile::write_timeline(capture, file)))];
+        let mut outcomes = Vec::new();
         if let Some([json, html]) = &self.1 {
             outcomes
                 .push((json, json.write(|file| Ok(serde_json::to_writer_pretty(file, analysis)?))));
@@ -93,8 +92,9 @@ impl Files {
                 html.write(|file| Ok(file.write_all(profile::html(capture, analysis).as_bytes())?)),
             ));
         }
+        outcomes.push((&self.0, self.0.write(|file| profile::write_timeline(capture, file))));
         for (file, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
-            let _ = writeln!(std::io::stderr(), "wrote {}", file.path.display());
+            say(format_args!("wrote {}", file.path.display()));
         }
         outcomes.into_iter().try_for_each(|(_, outcome)| outcome)
     }
@@ -127,7 +127,11 @@ pub fn run(options: &Options) -> Result<u8> {
     let default = PathBuf::from(format!("warpwatch-{stamp}-{}.json", std::process::id()));
     let (agent, files) =
         (options.agent.control()?, Files::create(options.output.as_ref().unwrap_or(&default))?);
-    let interrupts = Interrupts::catch()?;
+    let interrupts = if has_command {
+        Interrupts::catch_for_a_child()
+    } else {
+        Interrupts::catch(&child::STOPS)
+    }?;
     let order = ProfileOrder {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         select,
@@ -155,16 +159,18 @@ pub fn run(options: &Options) -> Result<u8> {
     let bar = if has_command { ProgressBar::hidden() } else { progress::bar(length) };
     let capture = collect(&agent, &opened.id, &interrupts, &mut child, bar);
     let presented = present(capture, Some(&files), options.json);
-    let status = child.map(|mut child| child.wait(&interrupts)).transpose()?;
-    presented.map(|()| status.map_or(0, child::exit_code))
+    let Some(mut child) = child else { return presented.map(|()| 0) };
+    // The job's status is the one that counts.
+    presented.unwrap_or_else(|error| say(format_args!("warpwatch: {error:#}")));
+    child.wait(&interrupts).map(child::exit_code)
 }
 
 pub fn announce(opened: &Opened, has_command: bool, what: &str) {
-    opened.caveats.iter().for_each(|caveat| eprintln!("warning: {caveat}"));
+    opened.caveats.iter().for_each(|caveat| say(format_args!("warning: {caveat}")));
     if opened.processes == 0 && !has_command {
-        eprintln!("note: no process that matches has called the driver yet");
+        say("note: no process that matches has called the driver yet");
     }
-    eprintln!("{what} (correlation id {})", opened.correlation_id);
+    say(format_args!("{what} (correlation id {})", opened.correlation_id));
 }
 
 fn collect(
@@ -178,7 +184,9 @@ fn collect(
     while !capture.is_over {
         let signal = interrupts.take();
         child.as_mut().zip(signal).into_iter().for_each(|(child, signal)| child.pass_on(signal));
-        let action = if signal.is_some() || child.as_mut().is_some_and(Child::has_ended) {
+        let action = if signal.is_some_and(|signal| child::STOPS.contains(&signal))
+            || child.as_mut().is_some_and(Child::has_ended)
+        {
             "stop"
         } else {
             "read"

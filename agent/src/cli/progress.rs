@@ -1,8 +1,10 @@
-//! Progress on standard error, if that is a terminal.
+//! What commands tell their user meanwhile, on standard error.
+
+use std::io::Write as _;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Without a length, it is a spinner.
+/// It is drawn only on a terminal. Without a length, it is a spinner.
 pub fn bar(length: Option<u64>) -> ProgressBar {
     let template =
         if length.is_some() { "{bar:30} {elapsed} {msg}" } else { "{spinner} {elapsed} {msg}" };
@@ -12,4 +14,9 @@ pub fn bar(length: Option<u64>) -> ProgressBar {
         .map_or_else(ProgressBar::new_spinner, ProgressBar::new)
         .with_style(style)
         .with_finish(ProgressFinish::AndClear)
+}
+
+/// Unlike `eprintln!`, this does not panic when nobody listens, which must not cost a job its run.
+pub fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
 }

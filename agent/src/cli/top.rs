@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 
+use rustix::process::Signal;
+
 use super::child::Interrupts;
 use super::client::{Agent, Viewer};
 use crate::config;
@@ -55,7 +57,9 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
     });
-    let (interrupts, mut terminal) = (Interrupts::catch()?, ratatui::try_init()?);
+    // Not SIGHUP: reading a terminal that has gone never returns.
+    let (interrupts, mut terminal) =
+        (Interrupts::catch(&[Signal::INT, Signal::TERM])?, ratatui::try_init()?);
     let (mut screen, mut is_stale) = (Screen::default(), true);
     let mut show = || {
         while !screen.is_closed && interrupts.take().is_none() {

@@ -12,13 +12,13 @@ use super::child::{self, CORRELATION_VARIABLE, Child, Interrupts};
 use super::client::{Agent, Connection};
 use super::output::Output;
 use super::profile::announce;
+use super::progress::say;
 use crate::capture::Selector;
 use crate::config;
 use crate::export::otlp;
 use crate::profile::Table;
 use crate::server::control::{FinishOrder, Opened, TraceOrder};
 use crate::trace::{Status, Trace, ids};
-use crate::units::{self, known};
 
 const TRACEPARENT: &str = "TRACEPARENT";
 /// A trace around a command also ends when the command that started it has gone.
@@ -117,7 +117,9 @@ impl About {
     fn start(&self, agent: &Agent, select: Selector, timeout: Duration) -> Result<Opened> {
         let mut traceparent = std::env::var(TRACEPARENT).ok().filter(|header| !header.is_empty());
         if traceparent.take_if(|header| ids::parse_traceparent(header).is_none()).is_some() {
-            eprintln!("warning: {TRACEPARENT} is not in W3C's form, so this is a new trace");
+            say(format_args!(
+                "warning: {TRACEPARENT} is not in W3C's form, so this is a new trace"
+            ));
         }
         let has_command = select.caller;
         let order = TraceOrder {
@@ -169,8 +171,10 @@ impl Finisher {
         let written = self
             .file
             .map_or(Ok(()), |file| file.write(|file| Ok(file.write_all(json.as_bytes())?)));
-        std::io::stdout().write_all(if self.json { json } else { text(&trace) }.as_bytes())?;
-        written.and(trace.export_error.map_or(Ok(()), |error| Err(anyhow!(error))))
+        let shown =
+            std::io::stdout().write_all(if self.json { json } else { trace.text() }.as_bytes());
+        written.and(trace.export_error.map_or(Ok(()), |error| Err(anyhow!(error))))?;
+        Ok(shown?)
     }
 }
 
@@ -179,7 +183,11 @@ pub fn run(command: &Command) -> Result<u8> {
     match command {
         Command::Start { about, select, timeout, json, agent } => {
             let opened = about.start(&agent.control()?, select.clone(), *timeout)?;
-            println!("{}", if *json { serde_json::to_string_pretty(&opened)? } else { opened.id });
+            writeln!(
+                std::io::stdout(),
+                "{}",
+                if *json { serde_json::to_string_pretty(&opened)? } else { opened.id }
+            )?;
         }
         Command::Finish { id, status, delivery } => Finisher::new(delivery)?.finish(id, *status)?,
         Command::Run { about, delivery, command } => {
@@ -197,21 +205,22 @@ pub fn run(command: &Command) -> Result<u8> {
                 ["<id", "<correlation id", "<name"],
                 traces.iter().map(row),
             );
-            println!(
+            writeln!(
+                std::io::stdout(),
                 "{}",
                 if *json {
                     serde_json::to_string_pretty(&traces)?
                 } else {
                     table.text().trim().to_owned()
                 }
-            );
+            )?;
         }
     }
     Ok(0)
 }
 
 fn trace_command(about: &About, delivery: &Delivery, words: &[OsString]) -> Result<u8> {
-    let (finisher, interrupts) = (Finisher::new(delivery)?, Interrupts::catch()?);
+    let (finisher, interrupts) = (Finisher::new(delivery)?, Interrupts::catch_for_a_child()?);
     let opened = about.start(
         &finisher.agent,
         Selector { caller: true, ..Selector::default() },
@@ -230,60 +239,7 @@ fn trace_command(about: &About, delivery: &Delivery, words: &[OsString]) -> Resu
     };
     // A job that did its work has not failed because its trace could not be delivered.
     if let Err(error) = finisher.finish(&opened.id, status) {
-        eprintln!("warpwatch: {error:#}");
+        say(format_args!("warpwatch: {error:#}"));
     }
     Ok(child::exit_code(ended?.0))
-}
-
-fn text(trace: &Trace) -> String {
-    let Trace { name, hostname, trace_id, analysis, .. } = trace;
-    let (status, length) = (trace.status.name(), units::time(trace.duration_seconds));
-    let mut text = format!(
-        "{name} on {hostname}: {status} after {length}\ntrace {trace_id}, {} spans\n",
-        trace.spans.len()
-    );
-    text.extend(trace.exported_to.iter().map(|endpoint| format!("sent to {endpoint}\n")));
-    text.extend(trace.caveats.iter().map(|caveat| format!("note: {caveat}\n")));
-    text.extend(
-        analysis
-            .slowest_rank
-            .iter()
-            .map(|rank| format!("slowest rank: process {} ({})\n", rank.pid, rank.comm)),
-    );
-    let devices = analysis.devices.iter().map(|one| {
-        [
-            one.uuid.clone(),
-            units::time(one.active_seconds),
-            one.launches.to_string(),
-            one.copies.to_string(),
-            units::time(one.wait_seconds),
-            known(one.gpu_seconds, units::time),
-        ]
-    });
-    let transfers = analysis.transfers.iter().map(|one| {
-        [one.from.clone(), one.to.clone(), one.calls.to_string(), units::bytes(one.bytes as f64)]
-    });
-    let ranks = analysis.ranks.iter().map(|one| {
-        [
-            one.pid.to_string(),
-            units::time(one.busy_seconds),
-            units::time(one.wait_seconds),
-            one.comm.clone(),
-        ]
-    });
-    let errors = analysis.errors.iter().map(|one| {
-        [one.pid.to_string(), one.count.to_string(), one.api.clone(), one.error.clone()]
-    });
-    let tables = [
-        Table::new(
-            "Devices",
-            ["<GPU", "active", "launches", "copies", "waited for", "GPU time"],
-            devices,
-        ),
-        Table::new("Transfers", ["<from", "<to", "calls", "bytes"], transfers),
-        Table::new("Ranks", ["pid", "busy", "waiting", "<name"], ranks),
-        Table::new("Errors", ["pid", "count", "<call", "<error"], errors),
-    ];
-    text.extend(tables.iter().filter(|table| !table.rows.is_empty()).map(Table::text));
-    text
 }

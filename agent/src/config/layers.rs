@@ -89,7 +89,8 @@ fn variable_name(option: &Arg) -> String {
 /// Those of `names` that look like misspelt options. They are not an error, because Kubernetes
 /// sets variables of its own for every service whose name starts with warpwatch.
 pub fn unknown_variables(names: impl Iterator<Item = String>) -> Vec<String> {
-    let known: Vec<_> = command().get_arguments().map(variable_name).collect();
+    let for_clients = ["WARPWATCH_CORRELATION_ID", "WARPWATCH_RECORDS_SOCKET"].map(str::to_owned);
+    let known: Vec<_> = command().get_arguments().map(variable_name).chain(for_clients).collect();
     let is_kubernetes = |name: &str| name.contains("_SERVICE_") || name.contains("_PORT");
     names
         .filter(|name| {

@@ -186,7 +186,7 @@ impl Engine {
             }
             Input::Export(export) => self.agent.exports.note(export, now + self.unix_offset),
             Input::ProbesGone => {
-                self.recorder.warn("the agent was paused, and saw no call meanwhile");
+                self.recorder.lose_probes(now);
                 tracker.forget_processes();
             }
             Input::Placements { polled_at, placements, unlisted } => {

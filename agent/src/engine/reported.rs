@@ -52,6 +52,8 @@ pub struct Reported {
     pub values: BTreeMap<(Metric, Name, Uuid), Value>,
     /// How many windows a profiler covered, and their nanoseconds.
     pub windows: BTreeMap<Uuid, (u64, u128)>,
+    /// How many of the workload's histograms of compilations came from records.
+    compilations: usize,
     kernel_names: Vec<Name>,
     operations: Vec<Name>,
     uuids: Vec<Name>,
@@ -69,7 +71,8 @@ fn other() -> Name {
 
 impl Reported {
     pub(super) fn series(&self) -> usize {
-        (self.kernels.len() + self.memory.len()) * HISTOGRAM_SERIES + self.values.len()
+        (self.kernels.len() + self.memory.len() + self.compilations) * HISTOGRAM_SERIES
+            + self.values.len()
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
@@ -77,7 +80,7 @@ impl Reported {
             .retain(|(metric, ..), value| metric.is_sum() || now < value.since + GAUGE_LIFETIME);
     }
 
-    /// Returns how many of its values found no room. Its time and bytes always count somewhere.
+    /// Returns how many of its values found no room. Its time, bytes and sums always count somewhere.
     fn add(&mut self, record: &Record, uuid: Uuid, limits: (usize, usize), now: Duration) -> u64 {
         let (max_kernels, max_series) = limits;
         let is_memory = record.kind == Kind::Memory;
@@ -93,18 +96,19 @@ impl Reported {
             self.kernels.contains_key(&work)
         };
         if !is_known && self.series() >= max_series {
-            work.name = other();
+            (work.name, work.uuid) = (other(), None);
         }
 
         let mut left_out = 0;
         for (metric, number) in
             record.metrics.iter().filter(|(metric, _)| metric.is_sum() || !failed)
         {
-            let key = (*metric, work.name.clone(), work.uuid.clone());
+            let mut key = (*metric, work.name.clone(), work.uuid.clone());
+            if self.series() >= max_series && !self.values.contains_key(&key) {
+                (key.1, key.2) = (other(), None);
+            }
             // A mean over unlike kernels says nothing.
-            let has_room =
-                self.series() < max_series && (metric.is_sum() || *work.name != *"other");
-            if !has_room && !self.values.contains_key(&key) {
+            if !metric.is_sum() && *key.1 == *"other" {
                 left_out += 1;
                 continue;
             }
@@ -122,7 +126,7 @@ impl Reported {
             let (times, bytes) = self.memory.entry(work).or_insert_with(|| (empty(), None));
             times.record(1, record.duration_ns);
             *bytes = record.bytes.map(|more| bytes.unwrap_or(0) + u128::from(more)).or(*bytes);
-        } else if record.kind == Kind::Kernel {
+        } else {
             self.kernels.entry(work).or_insert_with(empty).record(1, record.duration_ns);
         }
         left_out
@@ -141,22 +145,19 @@ fn add(
         Kind::Window => {
             let (count, sum) = totals.reported.windows.entry(uuid).or_default();
             (*count, *sum) = (*count + 1, *sum + u128::from(record.duration_ns));
-            return 0;
         }
         Kind::Compilation => {
             let program = Some(totals.program_label(&record.label().into()));
-            totals.add_compilations(
-                Compilation { program, uuid: uuid.clone(), failed: record.error.is_some() },
-                1,
-                record.duration_ns,
-            );
-            if record.metrics.is_empty() {
-                return 0;
+            let mut series = Compilation { program, uuid, failed: record.error.is_some() };
+            if totals.reported.series() >= limits.1 && !totals.compilations.contains_key(&series) {
+                series.uuid = None;
             }
+            totals.reported.compilations += usize::from(!totals.compilations.contains_key(&series));
+            totals.add_compilations(series, 1, record.duration_ns);
         }
-        Kind::Kernel | Kind::Memory => {}
+        Kind::Kernel | Kind::Memory => return totals.reported.add(record, uuid, limits, now),
     }
-    totals.reported.add(record, uuid, limits, now)
+    0
 }
 
 impl Engine {

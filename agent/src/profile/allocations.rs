@@ -42,7 +42,10 @@ impl Allocations {
         let mut calls: Vec<_> = capture
             .spans
             .iter()
-            .filter(|span| matches!(span.kind, Kind::Allocate | Kind::Free))
+            .filter(|span| {
+                span.kind == Kind::Allocate
+                    || matches!(span.detail, Detail::Memory { .. } | Detail::Emptied { .. })
+            })
             .collect();
         // An address can be given out again as soon as its free has begun.
         calls.sort_by_key(
@@ -52,6 +55,12 @@ impl Allocations {
             (Self::default(), HashMap::<_, (&Span, u64)>::new(), Vec::new());
         for span in calls {
             this.failures += u64::from(span.kind == Kind::Allocate && span.error().is_some());
+            if let Detail::Emptied { context: gone, .. } = span.detail {
+                let is_gone = |made: &Span| matches!(made.detail, Detail::Memory { context, .. } if context == gone);
+                this.frees += live
+                    .extract_if(|_, (made, _)| made.pid == span.pid && is_gone(made))
+                    .count() as u64;
+            }
             let Detail::Memory { address, bytes, .. } = span.detail else { continue };
             if span.kind == Kind::Free {
                 this.frees += 1;

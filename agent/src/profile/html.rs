@@ -147,7 +147,7 @@ pub fn html(capture: &Capture, analysis: &Analysis) -> String {
     format!(
         "{}<meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\"><style>{}</style>\n\
          <header><h1>warpwatch profile</h1><span>{}</span><span>{}</span></header>{notes}\n\
-         <section><h2>Verdict: {}</h2><ul>{evidence}</ul><p>{}</p></section>\n<div class=\"cards\">{}</div>\n{}",
+         <section><h2>Verdict: {}</h2><ul>{evidence}</ul><p>{}</p></section>\n<div class=\"cards wide\">{}</div>\n{}",
         include_str!("../../web/head.html"),
         include_str!("../../web/style.css"),
         escape(&report::headline(analysis)),

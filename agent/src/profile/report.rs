@@ -48,11 +48,9 @@ fn group_table(
     };
     let total = groups.iter().map(seconds).sum::<Option<f64>>();
     let count: u64 = groups.iter().map(|group| group.count).sum();
-    let title = format!(
-        "{title}: {count} under {} names, {} in all",
-        groups.len(),
-        known(total, units::time)
-    );
+    let names =
+        if groups.len() > 1 { format!(" under {} names", groups.len()) } else { String::new() };
+    let title = format!("{title}: {count}{names}, {} in all", known(total, units::time));
     Table::new(title, ["count", time, "each", "<name"], groups.iter().map(row))
         .with_bars(groups.iter().map(|one| weight(one).unwrap_or(0.0)))
 }
@@ -83,12 +81,13 @@ fn process_table(analysis: &Analysis) -> Table {
             share(|all| all.waiting),
             share(|all| all.compiling),
             share(|all| all.before_input + all.elsewhere),
+            share(|all| all.other_calls),
             one.verdict.name().to_owned(),
         ]
     });
     Table::new(
         "Host-side time",
-        ["pid", "<name", "launch", "copy", "wait", "compile", "gaps", "<verdict"],
+        ["pid", "<name", "launch", "copy", "wait", "compile", "gaps", "other", "<verdict"],
         rows,
     )
 }

@@ -56,8 +56,10 @@ pub fn all(capture: &Capture) -> BTreeMap<(Reading, Subject), Points> {
                 .push((sample.time_ns, sample.value));
         }
     }
-    for span in &capture.spans {
-        if let Detail::Memory { live_bytes: Some(bytes), .. } = span.detail {
+    for span in capture.spans.iter().filter(|_| capture.has_allocations) {
+        if let Detail::Memory { live_bytes: bytes, .. }
+        | Detail::Emptied { live_bytes: bytes, .. } = span.detail
+        {
             series
                 .entry((Reading::Allocated, Subject::Process(span.pid)))
                 .or_default()

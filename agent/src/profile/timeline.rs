@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
 
 fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
     let mut all = match span.detail {
-        Detail::None => json!({}),
+        Detail::None | Detail::Emptied { .. } => json!({}),
         Detail::Geometry { grid, block, shared_bytes } => {
             json!({ "grid": grid, "block": block, "shared_bytes": shared_bytes })
         }

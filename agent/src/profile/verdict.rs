@@ -121,7 +121,12 @@ impl Case<'_> {
 
     fn too_little(&self) -> Option<(Verdict, String)> {
         let silence_ns = self.capture.setting.end_ns.saturating_sub(self.time.end_ns);
-        let why = if self.time.active_ns() == 0 {
+        let submissions = || self.spans.iter().filter(|span| span.kind.is_submission());
+        let (all, failed) =
+            (submissions().count(), submissions().filter_map(|span| span.error()).count());
+        let why = if failed * 2 > all {
+            format!("{failed} of its {all} launches and copies failed")
+        } else if self.time.active_ns() == 0 {
             "it made no driver call that could be timed".to_owned()
         } else if !self.has_exited && silence_ns > self.time.active_ns().max(SHORTEST_SILENCE_NS) {
             format!("it made no driver call in the last {}", units::time(seconds(silence_ns)))
@@ -202,10 +207,19 @@ impl Case<'_> {
             let [launching, copying, waiting, other] =
                 [launching, copying, waiting, other_calls + compiling].map(percent);
             let gaps = of_its_time(elsewhere + before_input);
+            let calls = self.spans.iter().filter(|span| span.tid != 0 && span.api != 0);
+            let longest = calls.max_by_key(|span| span.duration_ns).map(|span| {
+                format!(
+                    "; its longest call was {}, at {}",
+                    self.capture.name(span.api),
+                    units::time(seconds(span.duration_ns))
+                )
+            });
+            let longest = longest.unwrap_or_default();
             (
                 Verdict::Unclear,
                 format!(
-                    "no rule fits: {gaps} went to long gaps, {launching} to launching, {copying} to copies, {waiting} to waits and {other} to other calls"
+                    "no rule fits: {gaps} went to long gaps, {launching} to launching, {copying} to copies, {waiting} to waits and {other} to other calls{longest}"
                 ),
             )
         }

@@ -83,11 +83,13 @@ pub fn parse(line: &[u8], custom: &[RecordMetric]) -> Result<Record, String> {
         (Value::Bool(true) | Value::Null, error) => error,
         _ => return Err("success has to be true or false".into()),
     };
-    let device = match line.device.as_u64().map(u8::try_from) {
+    let spelt = || line.device.as_str()?.trim_start_matches("cuda:").parse().ok();
+    let device = match whole("device", &line.device).ok().flatten().or_else(spelt).map(u8::try_from)
+    {
         Some(Ok(ordinal)) => Device::Ordinal(Some(ordinal)),
         _ => words("device", &line.device, text::label)
             .map_err(|_| "device has to be a UUID, or a number from 0 to 255")?
-            .filter(|uuid| uuid != "unknown")
+            .filter(|uuid| uuid != "unknown" && uuid != "cuda")
             .map_or(Device::Ordinal(None), Device::Uuid),
     };
     let metrics = Option::<BTreeMap<String, f64>>::deserialize(&line.metrics)
@@ -118,7 +120,7 @@ fn metric(
 ) -> Result<(Metric, f64), String> {
     let built_in = BUILT_IN.iter().position(|metric| metric.key == key || metric.name == key);
     let (metric, range) = match (built_in, custom.iter().position(|metric| metric.name == key)) {
-        (_, Some(index)) => {
+        (_, Some(index)) if kind == Kind::Kernel => {
             let is_sum = custom[index].is_sum();
             (
                 Metric::Custom { index, is_sum },
@@ -132,7 +134,7 @@ fn metric(
         (Some(_), _) if kind == Kind::Memory && key == "memory_bandwidth" => {
             (Metric::OperationBandwidth, 0.0..=LARGEST_VALUE)
         }
-        (Some(_), _) => return Err(format!("the metric {key} is for kernels only")),
+        (Some(_), _) | (_, Some(_)) => return Err(format!("the metric {key} is for kernels only")),
         (None, None) => {
             return Err(format!(
                 "the metric {} is neither built in nor in the configuration",
@@ -175,6 +177,14 @@ mod tests {
             let line = format!(r#"{{"type":"kernel","name":"k",{fields}}}"#);
             let refusal = parse(line.as_bytes(), &[]).unwrap_err();
             assert!(refusal.contains(cause), "{fields}: {refusal}");
+        }
+    }
+
+    #[test]
+    fn a_device_may_be_numbered_as_pytorch_prints_it() {
+        for device in ["3", "3.0", r#""3""#, r#""cuda:3""#] {
+            let line = format!(r#"{{"type":"window","duration_ns":1,"device":{device}}}"#);
+            assert_eq!(parse(line.as_bytes(), &[]).unwrap().device, Device::Ordinal(Some(3)));
         }
     }
 

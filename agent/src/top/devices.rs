@@ -2,9 +2,9 @@
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::Stylize as _;
+use ratatui::style::{Color, Stylize as _};
 use ratatui::text::Line;
-use ratatui::widgets::{Cell, Row, Sparkline, Table};
+use ratatui::widgets::{Cell, RenderDirection, Row, Sparkline, Table};
 
 use super::{Model, Screen, sparkline};
 use crate::units::{self, known};
@@ -66,7 +66,7 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
             right(known(device.power_watts, units::watts)),
             Cell::from(device.model.as_deref().unwrap_or_default()),
         ]);
-        if device.up { row } else { row.red() }.height(each)
+        if device.up { row } else { row.red() }.top_margin(each - 1)
     });
     let heading = [
         Cell::from("DEVICE"),
@@ -85,28 +85,23 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
         for (index, (history, column)) in
             model.devices.get(&device.name).into_iter().flatten().zip([busy, memory]).enumerate()
         {
-            let place = Rect { y: column.y + 1 + row * each, height: each, ..column };
-            let colour = [ratatui::style::Color::Green, ratatui::style::Color::Blue][index];
-            if each == 1 {
+            // It stands on its device's line, with a blank one above it if there is room.
+            let height = (each - 1).max(1);
+            let place = Rect { y: column.y + 1 + (row + 1) * each - height, height, ..column };
+            let colour = [Color::Green, Color::Blue][index];
+            if height == 1 {
                 frame.render_widget(
                     Line::from(sparkline(history, place.width, 1.0)).fg(colour),
                     place,
                 );
                 continue;
             }
-            // The newest at the right, and a line's gap between one device and the next.
-            let bars = history
-                .iter()
-                .rev()
-                .map(|value| value.map(|value| ((value * 100.0) as u64).max(5)));
-            let graph = Sparkline::default()
-                .data(bars)
-                .max(100 * u64::from(each) / u64::from(each - 1))
-                .fg(colour);
-            frame.render_widget(
-                graph.direction(ratatui::widgets::RenderDirection::RightToLeft),
-                place,
-            );
+            let eighths = 8 * height;
+            let bars = history.iter().rev().map(|value| {
+                value.map(|value| ((value * f64::from(eighths)).round() as u64).max(1))
+            });
+            let graph = Sparkline::default().data(bars).max(eighths.into()).fg(colour);
+            frame.render_widget(graph.direction(RenderDirection::RightToLeft), place);
         }
     }
     if fitting < all.len() {

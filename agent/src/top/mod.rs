@@ -59,7 +59,7 @@ pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
     if let Some(pid) = screen.opened {
         processes::draw_one(frame, body, model, pid, screen);
     } else {
-        let height = devices::height(overview.devices.len(), body.height / 2);
+        let height = devices::height(overview.devices.len(), body.height * 3 / 5);
         let [upper, lower] =
             Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(body);
         devices::draw(frame, upper, model, screen);

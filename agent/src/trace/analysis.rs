@@ -12,15 +12,17 @@ use crate::units::seconds;
 
 const UNKNOWN: &str = "unknown";
 
+type Kinds = BTreeMap<Kind, Burst>;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceTime {
     pub uuid: String,
     /// From its first call to the end of its last.
     pub active_seconds: f64,
-    pub launches: u64,
-    pub copies: u64,
-    /// Host-side.
-    pub wait_seconds: f64,
+    /// These three are the probes'. The time is host-side, and threads add up.
+    pub launches: Option<u64>,
+    pub copies: Option<u64>,
+    pub wait_seconds: Option<f64>,
     /// Device-side, and so only with records.
     pub gpu_seconds: Option<f64>,
 }
@@ -39,9 +41,10 @@ pub struct Rank {
     pub pid: u32,
     pub comm: String,
     pub workload: Option<String>,
-    pub wait_seconds: f64,
+    pub wait_seconds: Option<f64>,
     /// From the first rank's first call to this one's last, without its waits.
-    pub busy_seconds: f64,
+    pub busy_seconds: Option<f64>,
+    pub is_in_a_call: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,19 +68,24 @@ pub struct Analysis {
 }
 
 /// The sums of each kind of burst, by the key that `group` gives.
-fn sums<K: Ord>(
-    end: &TraceEnd,
-    group: impl Fn(u32, Place) -> K,
-) -> BTreeMap<K, BTreeMap<Kind, Burst>> {
-    let mut all = BTreeMap::<K, BTreeMap<Kind, Burst>>::new();
+fn sums<K: Ord>(end: &TraceEnd, group: impl Fn(u32, Place) -> K) -> BTreeMap<K, Kinds> {
+    let mut all = BTreeMap::<K, Kinds>::new();
     for ((pid, place, kind), lane) in &end.bursts.lanes {
         all.entry(group(*pid, *place)).or_default().entry(*kind).or_default().absorb(&total(lane));
     }
     all
 }
 
-fn waited_ns(kinds: &BTreeMap<Kind, Burst>) -> u64 {
-    kinds.get(&Kind::Wait).map_or(0, |waits| waits.busy_ns)
+/// `None` if there are only records.
+fn calls(kinds: &Kinds, kind: Kind) -> Option<Burst> {
+    let is_probed = [Kind::Launch, Kind::Copy, Kind::Wait, Kind::Load]
+        .iter()
+        .any(|kind| kinds.contains_key(kind));
+    is_probed.then(|| kinds.get(&kind).cloned().unwrap_or_default())
+}
+
+fn waited_ns(kinds: &Kinds) -> Option<u64> {
+    calls(kinds, Kind::Wait).filter(|waits| waits.timed == waits.count).map(|waits| waits.busy_ns)
 }
 
 impl Analysis {
@@ -85,7 +93,7 @@ impl Analysis {
         let gpu = |pid, place| end.setting.gpu(pid, place, &end.names).unwrap_or(UNKNOWN);
         let devices = sums(end, gpu).into_iter().map(|(uuid, kinds)| {
             let (all, count) =
-                (total(kinds.values()), |kind| kinds.get(&kind).map_or(0, |sum| sum.count));
+                (total(kinds.values()), |kind| calls(&kinds, kind).map(|sum| sum.count));
             let on_device =
                 total(kinds.iter().filter(|(kind, _)| kind.is_on_device()).map(|(_, sum)| sum));
             DeviceTime {
@@ -93,7 +101,7 @@ impl Analysis {
                 active_seconds: seconds(all.end_ns - all.start_ns),
                 launches: count(Kind::Launch),
                 copies: count(Kind::Copy),
-                wait_seconds: seconds(waited_ns(&kinds)),
+                wait_seconds: waited_ns(&kinds).map(seconds),
                 gpu_seconds: (on_device.count > 0).then(|| seconds(on_device.busy_ns)),
             }
         });
@@ -132,31 +140,48 @@ impl Analysis {
         Self {
             devices: devices.collect(),
             transfers: transfers.collect(),
-            slowest_rank: ranks.first().filter(|_| ranks.len() > 1).cloned(),
+            slowest_rank: ranks
+                .first()
+                .filter(|_| ranks.len() > 1 && ranks.iter().all(|rank| rank.busy_seconds.is_some()))
+                .cloned(),
             ranks,
             errors: errors.collect(),
         }
     }
 }
 
+/// Threads wait at the same time, and one that only waits holds nothing up.
+fn longest_wait_ns(end: &TraceEnd, pid: u32) -> u64 {
+    let threads = end
+        .bursts
+        .threads
+        .range((pid, 0)..=(pid, u32::MAX))
+        .map(|(_, thread)| (thread.submits, thread.wait_ns));
+    threads.max().unwrap_or_default().1
+}
+
+/// A process that was active only briefly is no rank of the job.
 fn ranks(end: &TraceEnd) -> Vec<Rank> {
     let mut processes = sums(end, |pid, _| pid);
-    processes.retain(|_, kinds| {
-        kinds.contains_key(&Kind::Launch) || kinds.contains_key(&Kind::GpuKernel)
-    });
+    let active_ns = |kinds: &Kinds| total(kinds.values()).end_ns - total(kinds.values()).start_ns;
+    let longest_ns = processes.values().map(active_ns).max().unwrap_or(0);
+    processes.retain(|_, kinds| active_ns(kinds) >= longest_ns / 4);
     let start_ns = total(processes.values().flat_map(BTreeMap::values)).start_ns;
-    let rank = |(pid, kinds): (u32, BTreeMap<Kind, Burst>)| {
-        let process = end.setting.processes.get(&pid).cloned().unwrap_or_default();
-        let elapsed_ns = total(kinds.values()).end_ns - start_ns;
+    let rank = |(pid, kinds): (u32, Kinds)| {
+        let (process, all) =
+            (end.setting.processes.get(&pid).cloned().unwrap_or_default(), total(kinds.values()));
+        let wait_ns = waited_ns(&kinds).map(|_| longest_wait_ns(end, pid));
         Rank {
             pid,
             workload: process.workload.title(),
             comm: process.comm,
-            wait_seconds: seconds(waited_ns(&kinds)),
-            busy_seconds: seconds(elapsed_ns.saturating_sub(waited_ns(&kinds))),
+            wait_seconds: wait_ns.map(seconds),
+            busy_seconds: wait_ns
+                .map(|wait_ns| seconds((all.end_ns - start_ns).saturating_sub(wait_ns))),
+            is_in_a_call: all.is_unfinished,
         }
     };
     let mut ranks: Vec<_> = processes.into_iter().map(rank).collect();
-    ranks.sort_by(|a, b| b.busy_seconds.total_cmp(&a.busy_seconds));
+    ranks.sort_by(|a, b| b.busy_seconds.unwrap_or(-1.0).total_cmp(&a.busy_seconds.unwrap_or(-1.0)));
     ranks
 }

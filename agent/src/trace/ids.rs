@@ -27,8 +27,8 @@ pub fn child_id(root: &str, number: usize) -> String {
     hex(&Sha256::digest(format!("{root}/{number}"))[..8])
 }
 
-/// The trace id and the parent's span id, if the header is valid.
-pub fn parse_traceparent(header: &str) -> Option<(&str, &str)> {
+/// The trace id, the parent's span id and the flags, if the header is valid.
+pub fn parse_traceparent(header: &str) -> Option<[&str; 3]> {
     let is_hex = |text: &str, length| {
         text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
     };
@@ -38,7 +38,7 @@ pub fn parse_traceparent(header: &str) -> Option<(&str, &str)> {
     // A later version may have more fields.
     let is_known = is_hex(version, 2) && *version != "ff" && (*version != "00" || later.is_empty());
     (is_known && is_id(trace, 32) && is_id(parent, 16) && is_hex(flags, 2))
-        .then_some((trace, parent))
+        .then_some([trace, parent, flags])
 }
 
 #[cfg(test)]
@@ -58,7 +58,7 @@ mod tests {
         ] {
             let header = form.replace('T', &trace).replace('P', &parent);
             assert_eq!(
-                parse_traceparent(&header),
+                parse_traceparent(&header).map(|[trace, parent, _]| (trace, parent)),
                 is_valid.then_some((&*trace, &*parent)),
                 "{form}"
             );

@@ -2,6 +2,7 @@
 
 mod analysis;
 pub mod ids;
+mod report;
 mod spans;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,8 @@ pub struct Header {
     pub id: String,
     pub trace_id: String,
     pub parent_span_id: Option<String>,
+    /// W3C's, which are handed on as they came.
+    pub flags: String,
     pub name: String,
     pub tags: BTreeMap<String, String>,
     pub timeout: Duration,

@@ -37,8 +37,19 @@ fn privileged_tests() -> Result<Vec<String>> {
     Ok(reasons.lines().filter_map(name).collect())
 }
 
-fn pass_the_privileged_suite(version: &str) -> Result<()> {
-    let (tests, harness) = (privileged_tests()?, std::env::current_exe()?);
+/// Removing classic links is mostly waiting, which guests can do at the same time.
+fn pass_the_privileged_suite(version: &str, guests: usize) -> Result<()> {
+    let tests = privileged_tests()?;
+    ensure!(tests.len() > 50, "tests are missing from {tests:?}");
+    std::thread::scope(|threads| {
+        let start = |share| threads.spawn(move || pass(version, share));
+        let shares: Vec<_> = tests.chunks(tests.len().div_ceil(guests)).map(start).collect();
+        shares.into_iter().try_for_each(|share| share.join().unwrap())
+    })
+}
+
+fn pass(version: &str, tests: &[String]) -> Result<()> {
+    let harness = std::env::current_exe()?;
     let command = format!(
         "{} --ignored --exact --color=never --test-threads=2 {}",
         harness.display(),
@@ -46,24 +57,20 @@ fn pass_the_privileged_suite(version: &str) -> Result<()> {
     );
     let console = boot(version, &command)?;
     let passed = format!("test result: ok. {} passed", tests.len());
-    ensure!(
-        tests.len() > 50 && console.contains(&passed),
-        "{}",
-        console.replace("test result", "result")
-    );
+    ensure!(console.contains(&passed), "{}", console.replace("test result", "result"));
     Ok(())
 }
 
 #[test]
 #[ignore = "needs QEMU and Debian's kernels"]
 fn the_privileged_suite_passes_on_linux_6_1() -> Result<()> {
-    pass_the_privileged_suite("6.1")
+    pass_the_privileged_suite("6.1", 2)
 }
 
 #[test]
 #[ignore = "needs QEMU and Debian's kernels"]
 fn the_privileged_suite_passes_on_linux_6_12() -> Result<()> {
-    pass_the_privileged_suite("6.12")
+    pass_the_privileged_suite("6.12", 1)
 }
 
 #[test]

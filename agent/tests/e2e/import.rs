@@ -44,6 +44,7 @@ pub fn expect_both_real_traces(agent: &Agent) -> Result<()> {
         ("gpu_profiler_windows_total", 2.0),
     ];
     let page = await_sums(agent, &expected)?;
+    page.expect("gpu_kernel_occupancy_ratio kernel=triton_poi_fused_add_cos_sin_0", None)?;
     for (name, seconds) in [
         ("gpu_kernel_execution_seconds_sum", 10_693.76e-6),
         ("gpu_profiler_window_seconds_total", 43.814_017_184),

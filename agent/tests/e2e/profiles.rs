@@ -168,6 +168,9 @@ fn varied_profile(rig: &Rig) -> Result<(Profile, serde_json::Value, serde_json::
     caller.launch_on(40, gemm, stream)?;
     caller.launch_on(2, gemm, 0)?;
     caller.call(1, &format!("cuMemFree_v2 {freed}"))?;
+    let context = caller.get("cuCtxCreate_v2 out 0 0")?;
+    caller.get("cuMemAlloc_v2 out 8")?;
+    caller.call(1, &format!("cuCtxDestroy_v2 {context}"))?;
     caller.call(1, "simDelayNextCall 600000000000")?;
     caller.tell("call 1 cuCtxSynchronize")?;
     crate::rig::await_at_least(&agent, "gpu_process_blocked_seconds", 1.5)?;
@@ -186,7 +189,7 @@ fn the_analysis_has_copies_memory_readings_and_the_call_in_flight() -> Result<()
         )?;
         expect_fields(
             &analysis["allocations"],
-            &json!({ "allocations": 2, "frees": 1, "never_freed": 1, "never_freed_bytes": 1000 }),
+            &json!({ "allocations": 3, "frees": 2, "never_freed": 1, "never_freed_bytes": 1000 }),
         )?;
         for usage in [
             json!({ "subject": uuid(0), "reading": "power_watts", "average": 250.5 }),
@@ -201,6 +204,22 @@ fn the_analysis_has_copies_memory_readings_and_the_call_in_flight() -> Result<()
             "NVML was not polled faster"
         );
         Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pause_cuts_it_short_and_failing_launches_get_no_verdict() -> Result<()> {
+    isolated(|rig| {
+        let (_agent, mut caller) = rig.traced_caller(&[])?;
+        let mut profile = rig.profile("paused", &["--pid", &caller.pid().to_string()])?;
+        caller.ask("call 500 cuLaunchKernel 0xf00 0 0 0 1 1 1 0 0")?;
+        run(&mut rig.client(&["pause"]))?;
+        let evidence = ["500 of its 500 launches and copies failed"];
+        expect_fields(
+            &profile.finish()?.1,
+            &json!({ "cut_short": "the agent was paused", "verdict": "unclear", "evidence": evidence }),
+        )
     })
 }
 

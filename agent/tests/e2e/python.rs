@@ -27,6 +27,7 @@ fn records_arrive_once_from_a_program_and_its_forks_without_a_flush() -> Result<
     let expected = [
         ("gpu_kernel_execution_seconds_count kernel=gemm uuid=GPU-a", 1000.0),
         ("gpu_kernel_execution_seconds_count kernel=in_child", 3.0),
+        ("gpu_kernel_execution_seconds_count kernel=at_exit", 1.0),
         ("gpu_kernel_execution_seconds_count kernel=block result=failure", 1.0),
         ("gpu_kernel_occupancy_ratio kernel=gemm", 0.5),
         ("gpu_memory_operation_bytes_total operation=host_to_device", 4096.0),

@@ -158,9 +158,9 @@ fn a_tenant_reports_as_itself_and_only_into_its_own_trace() -> Result<()> {
         assert_eq!(trace["analysis"]["devices"][0]["gpu_seconds"], 1e-5);
         let (events, _) = profile.stop()?;
         let on_gpu = having(&events, json!({ "cat": "gpu_kernel" }));
-        expect_fields(on_gpu[0], &json!({ "name": "in_window", "dur": 5.0 }))?;
+        expect_fields(on_gpu[1], &json!({ "name": "in_window", "dur": 5.0 }))?;
         let track = json!({ "tid": on_gpu[0]["tid"], "args": { "name": "GPU, stream 7, placed at arrival" } });
-        assert_eq!((on_gpu.len(), having(&events, track).len()), (1, 1));
+        assert_eq!((on_gpu.len(), having(&events, track).len()), (3, 1));
         Ok(())
     })
 }

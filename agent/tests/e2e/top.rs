@@ -106,6 +106,20 @@ fn it_sorts_filters_drills_down_and_outlives_its_agent_at_80_by_24() -> Result<(
             }
             terminal.press(view)?;
         }
+        // Another one has to end when its terminal does.
+        let top = shell.split(';').next().unwrap();
+        let pid =
+            terminal.tmux(&["new-window", "-P", "-F", "#{pane_pid}", &format!("exec {top}")])?;
+        terminal.await_screen(&["sim-training", "q quit"], "filter: marq")?;
+        terminal.tmux(&["kill-window"])?;
+        sim::eventually(|| {
+            ensure!(
+                std::fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err(),
+                "top is still running"
+            );
+            Ok(())
+        })?;
+
         drop(scene.agent);
         terminal.await_screen(&["unknown", "NOT CURRENT", "GPU 7"], "degraded")?;
         terminal.press("q")?;

@@ -28,7 +28,9 @@ fn spans_nest_and_the_analysis_has_devices_transfers_the_slowest_rank_and_errors
             buffers.push(slow.get("cuMemAlloc_v2 out 4096")?);
         }
         slow.call(2, &format!("cuMemcpyPeer {} 0 {} 0 4096", buffers[1], buffers[0]))?;
-        slow.launch(10_000)?;
+        quick.call(1, "simDelayNextCall 600000000000")?;
+        quick.tell("call 1 cuCtxSynchronize")?;
+        slow.ask(&format!("pace 100 10000000 100 {}", Caller::LAUNCH))?;
         let file = rig.path("trace.json");
         let text = run(rig
             .client(&["trace", "finish", id.trim(), "--status", "error"])
@@ -64,6 +66,7 @@ fn spans_nest_and_the_analysis_has_devices_transfers_the_slowest_rank_and_errors
             json!([{ "from": uuid(0), "to": uuid(1), "calls": 2, "bytes": 8192 }])
         );
         assert_eq!(analysis["slowest_rank"]["pid"], slow.pid());
+        expect_fields(&analysis["ranks"][1], &json!({ "pid": quick.pid(), "is_in_a_call": true }))?;
         assert_eq!(
             analysis["errors"],
             json!([{ "pid": quick.pid(), "api": "cuMemAlloc", "error": "CUDA_ERROR_OUT_OF_MEMORY", "count": 1 }])
@@ -90,15 +93,35 @@ fn a_traceparent_is_honoured_and_handed_on() -> Result<()> {
         "-c",
         "echo $TRACEPARENT; exit 3",
     ]);
-    let ran = command.env("TRACEPARENT", format!("00-{trace_id}-{parent}-01")).output()?;
+    let ran = command.env("TRACEPARENT", format!("00-{trace_id}-{parent}-00")).output()?;
     let trace: Value = serde_json::from_slice(&ran.stdout)?;
     assert_eq!(ran.status.code(), Some(3));
     expect_fields(&trace, &json!({ "trace_id": trace_id, "status": "error" }))?;
     assert_eq!(trace["spans"][0]["parent_span_id"], parent);
     assert!(
         String::from_utf8(ran.stderr)?
-            .contains(&format!("00-{trace_id}-{}-01\n", trace["id"].as_str().unwrap()))
+            .contains(&format!("00-{trace_id}-{}-00\n", trace["id"].as_str().unwrap()))
     );
+    Ok(())
+}
+
+#[test]
+fn a_job_keeps_its_signals_and_its_status_whatever_becomes_of_the_output() -> Result<()> {
+    let rig = Rig::new()?;
+    let _agent = rig.agent(&[])?;
+    let job = [
+        "--",
+        "sh",
+        "-c",
+        "trap 'exit 7' USR1; kill -USR1 $PPID; for n in `seq 600`; do sleep 0.1; done",
+    ];
+    for words in [&["trace", "run", "job", "-o", "/dev/full"][..], &["profile", "-o", "/dev/full"]]
+    {
+        let full = || std::fs::File::create("/dev/full");
+        let status =
+            rig.client(&[words, &job].concat()).stdout(full()?).stderr(full()?).status()?;
+        assert_eq!(status.code(), Some(7), "{words:?}");
+    }
     Ok(())
 }
 

@@ -1,10 +1,12 @@
 """Uses the warpwatch package as applications do. Usage: use_package.py FUNCTION [ARGUMENT...]"""
 
+import atexit
 import gzip
 import logging
 import multiprocessing
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -20,8 +22,10 @@ def record():
     assert warpwatch.flush(60) and warpwatch.statistics().refused == 2
     assert "duration_ns has to be" in warnings[-1]
 
+    atexit.register(warpwatch.record_kernel, "at_exit", 1)
+    metrics = {"occupancy": 0.5, "power": float("nan"), "throughput": None}
     for _ in range(1000):
-        warpwatch.record_kernel("gemm", 1500.4, device="GPU-a", metrics={"occupancy": 0.5})
+        warpwatch.record_kernel("gemm", 1500.4, device="GPU-a", metrics=metrics)
     fork = multiprocessing.get_context("fork")
     children = [fork.Process(target=warpwatch.record_kernel, args=("in_child", 1)) for _ in "abc"]
     for child in children:
@@ -45,6 +49,15 @@ def agent_away():
     assert warpwatch.flush(60)
     assert warpwatch.statistics() == warpwatch.Statistics(dropped=200_000)
     assert len(warnings) == 1 and "the agent is away" in warnings[0], warnings
+
+    # A thread that goes on recording must not keep the program from ending.
+    def record_for_ever():
+        while True:
+            warpwatch.record_kernel("gemm", 1)
+            time.sleep(0.001)
+
+    threading.Thread(target=record_for_ever, daemon=True).start()
+    signal.alarm(60)
 
 
 class SavedProfiler:

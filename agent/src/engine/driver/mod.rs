@@ -52,6 +52,8 @@ pub struct Driver {
     pub memory: Memory,
     pub kernels: Kernels,
     compilations: Compilations,
+    /// The context whose memory the last call with an effect released.
+    pub emptied: Option<u64>,
 }
 
 impl Driver {
@@ -183,6 +185,7 @@ impl Driver {
         commons: &mut Commons,
     ) {
         let [first, second, third, ..] = call.args;
+        self.emptied = None;
         match effect {
             // These count even if they fail, or their result is not seen.
             Effect::EndCapture => return self.streams.end_capture(call),
@@ -258,6 +261,7 @@ impl Driver {
     }
 
     fn empty_context(&mut self, context: u64) {
+        self.emptied = Some(context);
         self.memory.free_context(context);
         self.streams.destroy_context(context);
     }

@@ -65,7 +65,15 @@ pub struct Trade {
 }
 
 #[derive(Debug, Default)]
+pub struct Thread {
+    pub submits: bool,
+    pub wait_ns: u64,
+}
+
+#[derive(Debug, Default)]
 pub struct Bursts {
+    /// By process and thread.
+    pub threads: BTreeMap<(u32, u32), Thread>,
     pub lanes: BTreeMap<Lane, Vec<Burst>>,
     /// Calls and bytes.
     pub trades: BTreeMap<Trade, (u64, u64)>,
@@ -92,6 +100,12 @@ impl Bursts {
         if let Some(error) = span.error().filter(|_| span.kind != Kind::Ioctl) {
             let what = if span.api == 0 { span.name } else { span.api };
             *entry(&mut self.errors, (pid, what, error))? += 1;
+        }
+        if (span.kind.is_submission() || span.kind == Kind::Wait)
+            && let Some(thread) = entry(&mut self.threads, (pid, span.tid))
+        {
+            thread.submits |= span.kind.is_submission();
+            thread.wait_ns += if span.kind == Kind::Wait { span.duration_ns } else { 0 };
         }
         let bytes = span.bytes_moved().unwrap_or(0);
         if let (Kind::Copy, Detail::Transfer { direction, ends, .. }) = (span.kind, span.detail) {

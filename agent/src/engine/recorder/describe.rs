@@ -63,7 +63,7 @@ fn detail(call: &Call, charge: &Charge, effect: Effect, process: &Process) -> De
     let (memory, [address, size, height, ..]) = (&process.driver.memory, call.args);
     let on_device =
         memory.usage.iter().filter(|usage| usage.location.kind != MemoryKind::PinnedHost);
-    let live_bytes = || Some(on_device.map(|usage| usage.live_bytes).fold(0, u64::saturating_add));
+    let live_bytes = || on_device.map(|usage| usage.live_bytes).fold(0, u64::saturating_add);
     match charge.activity {
         _ if call.flags & Call::GEOMETRY != 0 => {
             let launch = call.launch();
@@ -82,12 +82,18 @@ fn detail(call: &Call, charge: &Charge, effect: Effect, process: &Process) -> De
         Activity::Allocate(_) if charge.result == Some(0) && charge.amount.is_some() => {
             let bytes =
                 size.saturating_mul(if effect == Effect::AllocatePitched { height } else { 1 });
-            Detail::Memory { address, bytes, live_bytes: live_bytes() }
+            let context = if matches!(effect, Effect::Allocate | Effect::AllocatePitched) {
+                call.context
+            } else {
+                0
+            };
+            Detail::Memory { address, bytes, live_bytes: live_bytes(), context }
         }
         Activity::Free if charge.result == Some(0) => {
-            Detail::Memory { address, bytes: 0, live_bytes: live_bytes() }
+            Detail::Memory { address, bytes: 0, live_bytes: live_bytes(), context: 0 }
         }
-        _ => Detail::None,
+        _ => (process.driver.emptied.filter(|_| effect != Effect::None))
+            .map_or(Detail::None, |context| Detail::Emptied { context, live_bytes: live_bytes() }),
     }
 }
 

@@ -52,8 +52,6 @@ pub struct Recorder {
     interest: FxHashMap<ProcessId, bool>,
     /// The latest, with their correlation ids, to tell their owners what became of them.
     expired: VecDeque<(String, String)>,
-    /// Expired traces that have not been exported yet.
-    pub abandoned: Vec<TraceEnd>,
     pub profiles: Statistics,
     pub traces: Statistics,
     polled_at: Duration,
@@ -105,6 +103,10 @@ impl Recorder {
             .for_each(|recording| recording.selection.note_exit(process.listed(), now));
     }
 
+    pub(super) fn lose_probes(&mut self, now: Duration) {
+        self.open.iter_mut().for_each(|recording| recording.lose_probes(now));
+    }
+
     pub(super) fn warn(&mut self, caveat: &str) {
         self.open.iter_mut().for_each(|recording| recording.warn(caveat));
     }
@@ -114,9 +116,6 @@ impl Recorder {
         self.interest.clear();
         let profiles = self.profiles.active as usize;
         self.open.iter_mut().for_each(|recording| recording.tick(tracker, profiles));
-        while let Some(index) = self.open.iter().position(|recording| recording.has_expired(now)) {
-            self.expire(index, tracker);
-        }
         if self.open.iter().any(Recording::wants_readings) && now >= self.polled_at + POLL_INTERVAL
         {
             self.polled_at = now;

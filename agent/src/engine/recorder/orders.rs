@@ -99,12 +99,12 @@ impl Recorder {
         recording
     }
 
-    pub(super) fn expire(&mut self, index: usize, tracker: &Tracker) {
-        let recording = self.close(index, tracker, &[]);
+    fn expire(&mut self, index: usize, tracker: &Tracker, in_flight: &[Call]) -> Option<TraceEnd> {
+        let recording = self.close(index, tracker, in_flight);
         self.statistics(recording.is_profile()).expired += 1;
         self.expired.truncate(REMEMBERED_EXPIRIES - 1);
         self.expired.push_front((recording.id.clone(), recording.setting.correlation_id.clone()));
-        self.abandoned.extend(trace_end(recording));
+        trace_end(recording)
     }
 }
 
@@ -180,6 +180,15 @@ impl Engine {
     pub fn finish_trace(&mut self, id: &str, in_flight: &[Call]) -> Result<TraceEnd, Refusal> {
         let index = self.recorder.find(id, false)?;
         trace_end(self.recorder.close(index, &self.tracker, in_flight)).ok_or(Refusal::Unknown)
+    }
+
+    /// Returns the traces among them.
+    pub fn expire_recordings(&mut self, in_flight: &dyn Fn() -> Vec<Call>) -> Vec<TraceEnd> {
+        let (mut traces, now) = (Vec::new(), self.tracker.books.now);
+        while let Some(index) = self.recorder.open.iter().position(|one| one.has_expired(now)) {
+            traces.extend(self.recorder.expire(index, &self.tracker, &in_flight()));
+        }
+        traces
     }
 
     pub fn open_traces(&self) -> Vec<(Header, Setting)> {

@@ -112,8 +112,8 @@ impl Recording {
         match returns {
             _ if self.begun_at.is_some() => return,
             None => self.warn("the probes were not running, so no driver call was seen"),
-            Some(_) if !self.is_profile() => {}
             Some(Returns::Ready) => {}
+            Some(Returns::NotYet) if !self.is_profile() => {}
             Some(Returns::NotYet) if now < self.heard_at + LONGEST_WAIT => return,
             Some(_) => {
                 self.warn("return probes could not be had, so calls lack results and durations")
@@ -181,6 +181,10 @@ impl Recording {
         if !self.overlaps(&span) {
             return;
         }
+        if !self.is_profile() {
+            let start_ns = span.start_ns.max(self.setting.start_ns);
+            (span.start_ns, span.duration_ns) = (start_ns, span.end_ns() - start_ns);
+        }
         if verdict.is_none() {
             self.spilled += u64::from(self.undecided.len() >= MAX_UNDECIDED);
             self.undecided
@@ -226,8 +230,20 @@ impl Recording {
             self.recorded += 1;
             return self.unread.spans.push(span);
         };
-        self.unread.cut_short = Some(why);
-        self.setting.end_ns = span.start_ns.clamp(self.setting.start_ns, self.setting.end_ns);
+        self.cut_short(why, span.start_ns);
+    }
+
+    fn cut_short(&mut self, why: String, at_ns: u64) {
+        self.unread.cut_short.get_or_insert(why);
+        self.setting.end_ns = at_ns.clamp(self.setting.start_ns, self.setting.end_ns);
+    }
+
+    /// In a profile, the silence would be taken for the job's.
+    pub fn lose_probes(&mut self, now: Duration) {
+        match self.is_profile() {
+            true => self.cut_short("the agent was paused".to_owned(), self.unix_ns(now)),
+            false => self.warn("the agent was paused, and saw no call meanwhile"),
+        }
     }
 
     pub fn take_records(&mut self, sender: &Sender, records: &[Record], now: Duration) {
@@ -237,17 +253,19 @@ impl Recording {
         }
         let (arrived_ns, in_full) = (self.unix_ns(now), self.is_profile());
         for record in records {
-            let is_addressed =
-                record.correlation_id.as_ref().map(|id| *id == self.setting.correlation_id);
-            if !is_addressed.unwrap_or(is_member) {
+            let is_addressed = record.correlation_id.as_ref() == Some(&self.setting.correlation_id);
+            // A trace is of one operation, and a profile of all that its processes do.
+            if !(is_addressed || (is_member && (in_full || record.correlation_id.is_none()))) {
                 continue;
             }
             let span =
                 describe::record(record, sender.id.pid, arrived_ns, &mut self.names, in_full);
-            let is_due = |span: &Span| {
-                is_addressed.is_some() || (self.overlaps(span) && span.start_ns <= arrived_ns)
-            };
-            let Some(span) = span.filter(is_due) else { continue };
+            let is_timely =
+                span.is_some_and(|span| self.overlaps(&span) && span.start_ns <= arrived_ns);
+            let Some(span) = span.filter(|_| is_addressed || is_timely) else { continue };
+            if !is_timely {
+                self.warn("some records with its correlation id are of another time");
+            }
             let Some(participant) = self.participant(sender.id.pid) else { return };
             if participant.comm.is_empty() {
                 (participant.comm, participant.workload) =

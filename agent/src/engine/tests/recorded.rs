@@ -133,6 +133,7 @@ fn add_records_and_recordings(replay: &mut Replay) {
     let lines = [
         json!({ "type": "kernel", "name": "gemm", "device": "GPU-a", "duration_ns": 50_000, "metrics": values }),
         json!({ "type": "memory", "operation": "peer", "bytes": 8, "duration_ns": 2, "metrics": { "memory_bandwidth": 4e9 } }),
+        json!({ "type": "compilation", "name": "jit", "device": "GPU-a", "duration_ns": 1 }),
         json!({ "type": "window", "duration_ns": 1_000_000 }),
     ];
     let (id, workload) = (process(5000, 1).listed(), Arc::default());
@@ -150,6 +151,8 @@ fn add_records_and_recordings(replay: &mut Replay) {
     }
     replay.engine.recorder.begin_waiting_ones(None, replay.now);
     replay.engine.read_profile("1", Ending::Now, &Vec::new).unwrap();
+    replay.pass(Duration::from_nanos(1));
+    assert_eq!(replay.engine.expire_recordings(&Vec::new).len(), 1);
 }
 
 fn replayed_page() -> String {

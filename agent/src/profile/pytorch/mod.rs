@@ -155,7 +155,8 @@ impl Reader {
         let of_kernel =
             |one, unit, most| value(one, unit, most).filter(|_| kind == Kind::GpuKernel);
         let values = [
-            of_kernel(&args.occupancy_percent, 0.01, 1.0),
+            // The profiler writes 0 where its estimate fails.
+            of_kernel(&args.occupancy_percent, 0.01, 1.0).filter(|ratio| *ratio > 0.0),
             of_kernel(&args.registers, 1.0, 1e9),
             of_kernel(&args.shared_memory, 1.0, 1e9),
             value(&args.gigabytes_per_second, 1e9, 1e18),

@@ -71,7 +71,8 @@ pub struct Opened {
 impl Opened {
     fn new(id: String, setting: Setting, header: Option<&Header>) -> Self {
         Self {
-            traceparent: header.map(|header| format!("00-{}-{id}-01", header.trace_id)),
+            traceparent: header
+                .map(|header| format!("00-{}-{id}-{}", header.trace_id, header.flags)),
             trace_id: header.map(|header| header.trace_id.clone()),
             id,
             correlation_id: setting.correlation_id,
@@ -230,7 +231,8 @@ impl Control {
             ids::parse_traceparent(header)
                 .ok_or_else(|| Refused::bad("traceparent is not in W3C's form"))
         });
-        let (trace_id, parent_span_id) = parent.transpose()?.unzip();
+        let [trace_id, parent_span_id, flags] =
+            parent.transpose()?.map_or([None; 3], |parts| parts.map(Some));
         if order.tags.len() > MAX_TAGS {
             return Err(Refused::bad(format!("a trace can have {MAX_TAGS} tags")));
         }
@@ -242,6 +244,7 @@ impl Control {
             id: id.clone(),
             trace_id: trace_id.map_or_else(|| ids::trace_id_of(&correlation_id), str::to_owned),
             parent_span_id: parent_span_id.map(str::to_owned),
+            flags: flags.unwrap_or("01").to_owned(),
             name: word("a trace's name", &order.name)?,
             tags: tags.collect::<Result<_, _>>()?,
             timeout: duration("timeout_seconds", order.timeout_seconds)?.unwrap_or(DEFAULT_TIMEOUT),
