@@ -24,4 +24,6 @@ spec:
         # Otherwise what belongs to no pod would seem to be the agent's.
         - action: labeldrop
           regex: namespace|pod|container
+        - sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: node
 

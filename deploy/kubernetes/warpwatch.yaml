@@ -79,14 +79,14 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - run
-            - --host-root=/host
-            - --hostname=$(NODE_NAME)
-            - --listen=[$(NODE_ADDRESS)]:9477
+          # Variables and not flags, so that `warpwatch doctor` in the pod has the same options.
           env:
-            - name: NODE_NAME
+            - name: WARPWATCH_HOSTNAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: NODE_ADDRESS
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            - {name: WARPWATCH_LISTEN, value: "[$(NODE_ADDRESS)]:9477"}
+            - {name: WARPWATCH_HOST_ROOT, value: /host}
           ports:
             - name: http
               containerPort: 9477

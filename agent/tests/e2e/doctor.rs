@@ -12,7 +12,7 @@ fn failures(rig: &Rig, wrapper: &[&str], options: &[&str]) -> Result<Vec<String>
     let (run, mut doctor) = (rig.command(options), Command::new(WARPWATCH));
     doctor.args(["doctor", "--json"]).args(run.get_args().skip(1));
     doctor.env(sim::Gpus::VARIABLE, rig.path("gpus")).env_remove("LD_LIBRARY_PATH");
-    let output = wrapped(&[&["env"], wrapper].concat(), &doctor).output()?;
+    let output = if wrapper.is_empty() { doctor } else { wrapped(wrapper, &doctor) }.output()?;
     let report: Value = serde_json::from_slice(&output.stdout)?;
     let failed: Vec<_> = report["checks"]
         .as_array()

@@ -1,5 +1,6 @@
 //! Other kernels, in QEMU. `cargo xtask test --guests` runs these.
 
+use std::io::Write as _;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,6 +11,7 @@ use crate::rig::{ONE_GPU, Rig, WARPWATCH, await_reason, expect_pass, run, this_t
 
 /// busybox's own versions of these lack options that the tests use.
 const TOOLS: [&str; 5] = ["mount", "objcopy", "setpriv", "umount", "unshare"];
+const SECOND_TRIES: usize = 3;
 
 fn boot(version: &str, command: &str) -> Result<String> {
     let rig = Rig::new()?;
@@ -48,17 +50,34 @@ fn pass_the_privileged_suite(version: &str, guests: usize) -> Result<()> {
     })
 }
 
+/// Two tests on one emulated CPU can keep an agent from its own deadlines, such as 150 ms to look
+/// a process up. So a few may have a second try, with the CPU to themselves.
 fn pass(version: &str, tests: &[String]) -> Result<()> {
+    let (failed, console) = run_tests(version, tests, 2)?;
+    ensure!(failed.len() <= SECOND_TRIES, "{console}");
+    if !failed.is_empty() {
+        // Unlike `eprintln!`, this shows when the test passes.
+        writeln!(std::io::stderr(), "Linux {version}: second try for {failed:?}")?;
+        let (failed, console) = run_tests(version, &failed, 1)?;
+        ensure!(failed.is_empty(), "{console}");
+    }
+    Ok(())
+}
+
+/// Returns those that did not pass, and the console.
+fn run_tests(version: &str, tests: &[String], threads: u8) -> Result<(Vec<String>, String)> {
     let harness = std::env::current_exe()?;
     let command = format!(
-        "{} --ignored --exact --color=never --test-threads=2 {}",
+        "{} --ignored --exact --color=never --test-threads={threads} {}",
         harness.display(),
         tests.join(" ")
     );
     let console = boot(version, &command)?;
-    let passed = format!("test result: ok. {} passed", tests.len());
-    ensure!(console.contains(&passed), "{}", console.replace("test result", "result"));
-    Ok(())
+    // The kernel's messages can split a test's line.
+    let all_passed = console.contains(&format!("test result: ok. {} passed", tests.len()));
+    let has_failed = |test: &&String| !all_passed && !console.contains(&format!("{test} ... ok"));
+    let failed = tests.iter().filter(has_failed).cloned().collect();
+    Ok((failed, console.replace("test result", "result")))
 }
 
 #[test]
