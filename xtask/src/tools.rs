@@ -111,7 +111,7 @@ pub fn python_package(sh: &Shell) -> Result<PathBuf> {
 
 /// A Python with PyTorch for the CPU.
 pub fn pytorch(sh: &Shell) -> Result<PathBuf> {
-    Ok(conda_environment(sh, "pytorch", &["pytorch=2.14.1=cpu_generic*"], &[])?.join("bin/python"))
+    Ok(conda_environment(sh, "pytorch", &["pytorch=2.14.1=cpu_*"], &[])?.join("bin/python"))
 }
 
 fn conda_packages(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
