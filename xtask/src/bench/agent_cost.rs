@@ -37,7 +37,9 @@ fn with_named_kernels(bench: &Bench) -> Result<f64> {
         (0..KERNELS).map(|n| caller.get(&format!("cuModuleGetFunction out {module} \"k{n}")));
     let first = handles.collect::<Result<Vec<_>>>()?[0];
     let cost = cost_per_event(&agent, &mut caller, first)?;
-    agent.scrape()?.expect("gpu_kernel_launches_total kernel=unknown", None)?;
+    let page = agent.scrape()?;
+    let spilled = page.sum("warpwatch_events_spilled_total").filter(|calls| *calls > 0.0);
+    page.expect("gpu_kernel_launches_total kernel=unknown", spilled)?;
     Ok(cost)
 }
 
