@@ -10,7 +10,8 @@ use anyhow::{Context as _, Result, ensure};
 
 use crate::Outside;
 
-const TIME_LIMIT: &str = "1500";
+/// In seconds. Three guests on two slow cores need a good part of it.
+const TIME_LIMIT: &str = "3000";
 /// Removing a probe waits for grace periods, which the last two shorten.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests \
                               rcupdate.rcu_expedited=1 rcupdate.rcu_normal_after_boot=0";
