@@ -99,8 +99,13 @@ def devices(run: Run) -> Iterator[Row]:
 
 def driver_files(pid: int) -> list[str]:
     """What a process and its children have open of the driver's."""
-    found = [str(link.resolve()) for link in Path(f"/proc/{pid}/fd").iterdir()]
-    found = [name for name in found if "nvidia" in name or "libcuda" in name]
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            name = str(link.readlink())
+            # The agent holds a traced library as the root of a mount of its own.
+            if "nvidia" in name or "libcuda" in name or (name == "/" and link.is_file()):
+                found.append(name)
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if f"PPid:\t{pid}\n" in (process / "status").read_text(errors="replace"):

@@ -55,6 +55,7 @@ pub fn check_without_a_gpu(sh: &Shell, root: &[&str]) -> Result<()> {
     let (library, raw) =
         (scratch.path().join("libcuda.so.1"), sh.create_dir(scratch.path().join("raw"))?);
     sh.copy_file(sim::libcuda(), &library)?;
+    sh.write_file(scratch.path().join("kernel.log"), "")?;
     let gpus = Gpus::new(scratch.path().join("gpus"), "gpu uuid=GPU-a")?;
     let python = crate::tools::python_linters(sh)?.join("python");
     let output = system::command_as(sh, root, "env")
