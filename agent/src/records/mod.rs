@@ -6,7 +6,7 @@ mod parse;
 use std::sync::Arc;
 
 pub use metrics::{BUILT_IN, Metric};
-pub use parse::parse;
+pub use parse::{parse, whole_number};
 use serde::Deserialize;
 
 use crate::host::{ListedId, Workload};

@@ -35,13 +35,16 @@ struct Line {
     metrics: Value,
 }
 
-fn whole(field: &str, value: &Value) -> Result<Option<u64>, String> {
+/// Some writers of JSON give 4096 as 4096.0.
+pub fn whole_number(value: &Value) -> Option<u64> {
     let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..1e19).contains(number);
-    let number =
-        value.as_u64().or_else(|| value.as_f64().filter(is_whole).map(|number| number as u64));
-    match number {
+    value.as_u64().or_else(|| value.as_f64().filter(is_whole).map(|number| number as u64))
+}
+
+fn whole(field: &str, value: &Value) -> Result<Option<u64>, String> {
+    match whole_number(value) {
         None if !value.is_null() => Err(format!("{field} has to be a whole number from 0")),
-        _ => Ok(number),
+        number => Ok(number),
     }
 }
 

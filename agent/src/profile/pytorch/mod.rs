@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use self::stream::{Arguments, Event};
 use crate::capture::{Capture, Detail, Kind, NameId, Names, Outcome, Participant, Place, Span};
 use crate::export::direction_name;
+use crate::records::whole_number;
 use crate::text;
 
 const MAX_EVENTS: usize = 10_000_000;
@@ -37,12 +38,6 @@ struct Reader {
     /// What the profiler says that it covered, and what its events do.
     window: Option<(u64, u64)>,
     extent: Option<(u64, u64)>,
-}
-
-/// A tool that rewrites a trace may leave 4096 as 4096.0.
-fn whole(value: &Value) -> Option<u64> {
-    let is_whole = |number: &f64| *number >= 0.0 && number.fract() == 0.0;
-    value.as_u64().or_else(|| value.as_f64().filter(is_whole).map(|number| number as u64))
 }
 
 /// Whole and fraction apart, since a Unix time in nanoseconds has more digits than a float.
@@ -90,7 +85,7 @@ fn geometry(args: &Arguments) -> Option<Detail> {
     Some(Detail::Geometry {
         grid: sizes(&args.grid)?,
         block: sizes(&args.block)?,
-        shared_bytes: whole(&args.shared_memory)? as u32,
+        shared_bytes: whole_number(&args.shared_memory)? as u32,
     })
 }
 
@@ -109,14 +104,14 @@ impl Reader {
         }
         let mut span =
             Span { start_ns: nanoseconds(ts), duration_ns: nanoseconds(dur), ..Span::default() };
-        let (category, correlation) = (cat.to_lowercase(), whole(&args.correlation));
+        let (category, correlation) = (cat.to_lowercase(), whole_number(&args.correlation));
         let covered = if category == "trace" { &mut self.window } else { &mut self.extent };
         *covered = Some(covered.map_or((span.start_ns, span.end_ns()), |(from, to)| {
             (from.min(span.start_ns), to.max(span.end_ns()))
         }));
         let transfer = |direction| Detail::Transfer {
             direction,
-            bytes: whole(&args.bytes),
+            bytes: whole_number(&args.bytes),
             blocks_until_done: false,
             ends: [None; 2],
         };
@@ -138,7 +133,7 @@ impl Reader {
             }
             _ => return Ok(()),
         };
-        let ordinal = whole(&args.device).and_then(|device| u8::try_from(device).ok());
+        let ordinal = whole_number(&args.device).and_then(|device| u8::try_from(device).ok());
         let uuid = if let [only] = devices {
             Some(only)
         } else {
