@@ -129,10 +129,9 @@ fn several_run_at_once_and_each_ends_in_its_own_way() -> Result<()> {
         first.finish()?;
 
         let (_, analysis) = limited.finish()?;
-        assert!(
-            analysis["events"] == 10
-                && limited.file("txt")?.contains("cut short: it reached its limit of 10")
-        );
+        let report = limited.file("txt")?;
+        assert_eq!(analysis["events"], 10, "{report}");
+        assert!(report.contains("cut short: it reached its limit of 10"), "{report}");
         expect_fields(&until_exit.finish()?.1, &json!({ "events": 30, "cut_short": null }))?;
         let timed = rig.profile("timed", &["--job", "77", "--duration", "300ms"])?.finish()?.1;
         expect_fields(
