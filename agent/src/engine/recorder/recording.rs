@@ -56,6 +56,8 @@ pub struct Recording {
     /// Those that are still in the tracker.
     members: FxHashMap<ProcessId, ListedId>,
     undecided: Vec<(ProcessId, Span)>,
+    /// It can be later than the engine's clock, which is set before the ring is read.
+    last_call_end_ns: u64,
     recorded: u64,
     room: usize,
 }
@@ -83,6 +85,7 @@ impl Recording {
             unix_offset,
             members: FxHashMap::default(),
             undecided: Vec::new(),
+            last_call_end_ns: 0,
             recorded: 0,
             room: MAX_UNREAD,
         }
@@ -181,6 +184,7 @@ impl Recording {
         if !self.overlaps(&span) {
             return;
         }
+        self.last_call_end_ns = self.last_call_end_ns.max(span.end_ns());
         if !self.is_profile() {
             let start_ns = span.start_ns.max(self.setting.start_ns);
             (span.start_ns, span.duration_ns) = (start_ns, span.end_ns() - start_ns);
@@ -339,7 +343,8 @@ impl Recording {
 
     /// Ends the window, and says what is missing.
     pub fn conclude(&mut self, now: Duration) {
-        self.setting.end_ns = self.setting.end_ns.min(self.unix_ns(now)).max(self.setting.start_ns);
+        let now_ns = self.unix_ns(now).max(self.last_call_end_ns);
+        self.setting.end_ns = self.setting.end_ns.min(now_ns).max(self.setting.start_ns);
         let missed = self.spilled + self.bursts.left_out + self.undecided.len() as u64;
         for (applies, caveat) in [
             (

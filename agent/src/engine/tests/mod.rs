@@ -5,6 +5,7 @@ mod driver;
 mod faults;
 mod gpus;
 mod kernels;
+mod profiles;
 mod properties;
 mod recorded;
 

@@ -1,0 +1,31 @@
+//! Where a profile's window ends.
+
+use super::*;
+use crate::engine::recorder::{Ending, Opening, Plan, ProfilePlan, Scope};
+use crate::probes::Returns;
+
+/// The engine's clock is set before the ring is read, so the ring can hold later calls.
+#[test]
+fn a_profile_keeps_calls_that_are_later_than_the_engines_clock() {
+    for (max_events, ending, kept) in [(100, Ending::Now, 5), (3, Ending::IfDue, 3)] {
+        let (mut replay, job) = (Replay::new(), process(1, 900));
+        replay.start(job, "job", None);
+        let plan =
+            ProfilePlan { duration: None, max_events, memory: false, devices: false, cpu: false };
+        let scope = Scope { selector: Default::default(), root: None };
+        let (id, correlation_id, plan) = ("1".into(), "1".into(), Plan::Profile(plan));
+        replay.engine.open_recording(Opening { id, correlation_id, scope, plan }).unwrap();
+        replay.engine.recorder.begin_waiting_ones(Some(Returns::Ready), replay.now);
+        replay.pass_seconds(1);
+
+        for later_ns in 1..=5 {
+            let mut call = replay.success(job, "cuLaunchKernel", 0, &[]);
+            call.time_ns += later_ns;
+            replay.engine.observe(Event::Call(&call));
+        }
+        let mut capture = replay.engine.read_profile("1", ending, &Vec::new).unwrap();
+        crate::profile::prepare(&mut capture);
+        assert!(capture.is_over);
+        assert_eq!(capture.spans.len(), kept);
+    }
+}
