@@ -15,6 +15,7 @@ use std::time::Duration;
 use agent_common::event::{Call, Comm, Event, Lifecycle, Origin, kind};
 use sim::Page;
 
+use super::recorder::{Opening, Plan, ProfilePlan, Scope};
 use super::{Engine, Input, Limits, ProcessId};
 use crate::config::Results;
 use crate::cuda::Api;
@@ -66,6 +67,12 @@ fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
 fn device(index: u32, uuid: &str, residents: Vec<Resident>) -> Device {
     let identity = Identity { index, uuid: Some(uuid.to_owned()), ..Identity::default() };
     Device { processes: Some(residents), ..Device::silent(identity, Condition::Up) }
+}
+
+fn profile_of(max_events: u64) -> Plan {
+    let plan =
+        ProfilePlan { duration: None, max_events, memory: false, devices: false, cpu: false };
+    Plan::Profile(plan)
 }
 
 struct Replay {
@@ -179,6 +186,13 @@ impl Replay {
 
     fn read(&mut self, source: Source, devices: Vec<Device>) {
         self.engine.apply(Input::Devices { source, devices, poll_time: Duration::from_millis(4) });
+    }
+
+    /// Opens a recording of every process, with the id "1".
+    fn record(&mut self, plan: Plan) {
+        let scope = Scope { selector: Default::default(), root: None };
+        let opening = Opening { id: "1".into(), correlation_id: "1".into(), scope, plan };
+        self.engine.open_recording(opening).unwrap();
     }
 
     fn page_now(&mut self) -> Page {

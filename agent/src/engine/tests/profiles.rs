@@ -1,7 +1,7 @@
 //! Where a profile's window ends.
 
 use super::*;
-use crate::engine::recorder::{Ending, Opening, Plan, ProfilePlan, Scope};
+use crate::engine::recorder::Ending;
 use crate::probes::Returns;
 
 /// The engine's clock is set before the ring is read, so the ring can hold later calls.
@@ -10,11 +10,7 @@ fn a_profile_keeps_calls_that_are_later_than_the_engines_clock() {
     for (max_events, ending, kept) in [(100, Ending::Now, 5), (3, Ending::IfDue, 3)] {
         let (mut replay, job) = (Replay::new(), process(1, 900));
         replay.start(job, "job", None);
-        let plan =
-            ProfilePlan { duration: None, max_events, memory: false, devices: false, cpu: false };
-        let scope = Scope { selector: Default::default(), root: None };
-        let (id, correlation_id, plan) = ("1".into(), "1".into(), Plan::Profile(plan));
-        replay.engine.open_recording(Opening { id, correlation_id, scope, plan }).unwrap();
+        replay.record(profile_of(max_events));
         replay.engine.recorder.begin_waiting_ones(Some(Returns::Ready), replay.now);
         replay.pass_seconds(1);
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::*;
 use crate::devices::{Figure, Figures, Instance, Witness, Xid};
 use crate::engine::Export;
-use crate::engine::recorder::{Ending, Opening, Plan, ProfilePlan, Scope};
+use crate::engine::recorder::Ending;
 use crate::export::device_families::{FAMILIES, Series};
 use crate::export::event_log::Line;
 use crate::host::pod_resources::Assignment;
@@ -142,13 +142,8 @@ fn add_records_and_recordings(replay: &mut Replay) {
         .engine
         .take_records(&records::Sender { id, comm: String::new(), workload, user: 0 }, all.into());
 
-    let profile =
-        ProfilePlan { duration: None, max_events: 1, memory: false, devices: false, cpu: false };
-    for plan in [Plan::Profile(profile), Plan::Trace(Default::default())] {
-        let scope = Scope { selector: Default::default(), root: None };
-        let opening = Opening { id: "1".into(), correlation_id: "1".into(), scope, plan };
-        replay.engine.open_recording(opening).unwrap();
-    }
+    replay.record(profile_of(1));
+    replay.record(Plan::Trace(Default::default()));
     replay.engine.recorder.begin_waiting_ones(None, replay.now);
     replay.engine.read_profile("1", Ending::Now, &Vec::new).unwrap();
     replay.pass(Duration::from_nanos(1));
