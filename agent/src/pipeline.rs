@@ -206,11 +206,13 @@ impl Pipeline {
         let mut drain: Option<Box<Drain>> = None;
         let (mut waiting, mut visits, mut returns_needed_at) = (Vec::new(), Vec::new(), None);
         loop {
+            // The clock is read after this, or a record could seem to start after it arrived.
+            let messages: Vec<_> = self.messages.try_iter().take(INBOX_CAPACITY).collect();
             engine.set_time(
                 sys::monotonic_now(),
                 SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             );
-            for message in self.messages.try_iter().take(INBOX_CAPACITY) {
+            for message in messages {
                 match message {
                     Message::Input(input) => engine.apply(input),
                     Message::Drain(new) => {
