@@ -86,14 +86,19 @@ fn a_pid_that_is_used_again_is_another_process() -> Result<()> {
 fn a_process_killed_inside_a_call_has_made_that_call() -> Result<()> {
     isolated(|rig| {
         let library = rig.host_libcuda()?;
-        let agent = rig.agent(&[])?;
+        let agent = rig.agent(&["--log-level", "debug"])?;
         let mut caller = Caller::with_library(&library)?;
         caller.call(1, "simDelayNextCall 600000000000")?;
         caller.tell(&format!("call 1 {}", Caller::LAUNCH))?;
         // The start event comes with the call's entry.
         agent.await_sum("warpwatch_events_total", 1.0)?;
         caller.process.signal(Signal::KILL)?;
-        agent.await_sum(LAUNCHES, 1.0)?.expect("gpu_workload_call_duration_seconds_count", None)
+        agent.await_sum(LAUNCHES, 1.0)?.expect("gpu_workload_call_duration_seconds_count", None)?;
+        // The probes say so themselves, through aya-log.
+        sim::eventually(|| {
+            ensure!(agent.log().contains("ended inside a driver call"), "{}", agent.log());
+            Ok(())
+        })
     })
 }
 
