@@ -152,6 +152,41 @@ fn several_run_at_once_and_each_ends_in_its_own_way() -> Result<()> {
     })
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_pod_a_container_and_a_unit_each_select_their_own_processes() -> Result<()> {
+    isolated(|rig| {
+        let (library, cgroups) = (rig.host_libcuda()?, Cgroups::of_our_own(rig.path("cgroups"))?);
+        let agent = rig.agent(&[])?;
+        let mut profiles = [
+            (rig.profile("pod", &["--pod", "team-a/trainer"])?, 1 + 2),
+            (rig.profile("container", &["--container", "shipper"])?, 2),
+            (rig.profile("unit", &["--unit", "serve"])?, 4),
+        ];
+        let pod = |n: u32| format!("kubepods/pod0f0f0f0f-1111-2222-3333-44444444444{n}");
+        let [main, shipper, namesake] = ["a", "b", "c"].map(|digit| digit.repeat(64));
+        for (name, id) in [("a_main", &main), ("a_shipper", &shipper), ("b_main", &namesake)] {
+            rig.write(&format!("host/var/log/containers/trainer_team-{name}-{id}.log"), "")?;
+        }
+        let mut jobs = Vec::new();
+        for (path, launches) in [
+            (format!("{}/{main}", pod(1)), 1),
+            (format!("{}/{shipper}", pod(1)), 2),
+            ("system.slice/serve.service".into(), 4),
+            (format!("{}/{namesake}", pod(2)), 8),
+            ("system.slice/other.service".into(), 16),
+        ] {
+            let mut job = cgroups.put(&path, Caller::with_library(&library)?)?;
+            job.launch(launches)?;
+            jobs.push(job);
+        }
+        agent.await_sum(LAUNCHES, 31.0)?;
+        profiles.iter_mut().try_for_each(|(profile, events)| {
+            expect_fields(&profile.stop()?.1, &json!({ "events": events }))
+        })
+    })
+}
+
 /// Some of each kind of call, on two streams, and a wait that has not returned.
 fn varied_profile(rig: &Rig) -> Result<(Profile, serde_json::Value, serde_json::Value)> {
     let gpus = four_gpus(rig)?;
