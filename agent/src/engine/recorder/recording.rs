@@ -345,12 +345,18 @@ impl Recording {
     pub fn conclude(&mut self, now: Duration) {
         let now_ns = self.unix_ns(now).max(self.last_call_end_ns);
         self.setting.end_ns = self.setting.end_ns.min(now_ns).max(self.setting.start_ns);
-        let missed = self.spilled + self.bursts.left_out + self.undecided.len() as u64;
+        let (missed, undecided) = (self.spilled + self.bursts.left_out, self.undecided.len());
         for (applies, caveat) in [
             (
                 missed > 0,
                 &*format!(
                     "{missed} calls came too fast to be recorded; a larger --ring-size may help"
+                ),
+            ),
+            (
+                undecided > 0,
+                &format!(
+                    "{undecided} calls are left out, since their processes' labels were not known yet"
                 ),
             ),
             (self.names.has_overflowed, Names::OVERFLOW_CAVEAT),

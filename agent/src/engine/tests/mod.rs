@@ -17,6 +17,7 @@ use sim::Page;
 
 use super::recorder::{Opening, Plan, ProfilePlan, Scope};
 use super::{Engine, Input, Limits, ProcessId};
+use crate::capture::Selector;
 use crate::config::Results;
 use crate::cuda::Api;
 use crate::devices::{Condition, Device, Identity, Placement, Resident};
@@ -190,7 +191,11 @@ impl Replay {
 
     /// Opens a recording of every process, with the id "1".
     fn record(&mut self, plan: Plan) {
-        let scope = Scope { selector: Default::default(), root: None };
+        self.record_selected(Selector::default(), plan);
+    }
+
+    fn record_selected(&mut self, selector: Selector, plan: Plan) {
+        let scope = Scope { selector, root: None };
         let opening = Opening { id: "1".into(), correlation_id: "1".into(), scope, plan };
         self.engine.open_recording(opening).unwrap();
     }

@@ -25,3 +25,20 @@ fn a_profile_keeps_calls_that_are_later_than_the_engines_clock() {
         assert_eq!(capture.spans.len(), kept);
     }
 }
+
+#[test]
+fn a_profile_that_ends_before_a_process_is_identified_names_that_cause() {
+    let (mut replay, job) = (Replay::new(), process(1, 900));
+    let selector = Selector { container: Some("trainer".into()), ..Selector::default() };
+    replay.record_selected(selector, profile_of(100));
+    replay.engine.recorder.begin_waiting_ones(Some(Returns::Ready), replay.now);
+    replay.pass_seconds(1);
+
+    replay.lifecycle(kind::START, job, "job");
+    (0..2).for_each(|_| replay.succeed(job, "cuLaunchKernel", 0, &[]));
+    let capture = replay.engine.read_profile("1", Ending::Now, &Vec::new).unwrap();
+    assert_eq!(
+        Vec::from_iter(capture.setting.caveats),
+        ["2 calls are left out, since their processes' labels were not known yet"]
+    );
+}
