@@ -18,6 +18,8 @@ use crate::host::{ListedId, Lookup, ProcessInfo, Visibility, Workload};
 
 /// Short enough that a call which returned 250 ms ago is in every scrape.
 const LONGEST_HOLD: Duration = Duration::from_millis(150);
+/// A process that has ended makes no later call, so a name that came too late would go unused.
+const LONGEST_HOLD_WHEN_ENDED: Duration = Duration::from_secs(2);
 /// Over all processes.
 const MAX_HELD_WORK: usize = 65_536;
 /// A dying thread's last call and spilled counts can arrive after the exit event.
@@ -251,7 +253,7 @@ impl Tracker {
         self.devices.expire(now);
         self.release_holds(|process, hold, devices| {
             (process.stage == Stage::Identified && !awaits_poll(process, hold.poll_after, devices))
-                || now.saturating_sub(hold.since) >= LONGEST_HOLD
+                || now.saturating_sub(hold.since) >= longest_hold(process)
         });
         if now.saturating_sub(self.swept_at) >= SWEEP_INTERVAL {
             self.sweep(now);
@@ -294,6 +296,11 @@ impl Tracker {
     pub fn has_gpu_work(&self) -> bool {
         self.devices.lists_any_process() || self.processes.values().any(|process| process.uses_cuda)
     }
+}
+
+fn longest_hold(process: &Process) -> Duration {
+    let awaits_name = process.has_workload && process.stage == Stage::Unidentified;
+    if awaits_name && process.exited_at.is_some() { LONGEST_HOLD_WHEN_ENDED } else { LONGEST_HOLD }
 }
 
 fn awaits_poll(process: &Process, poll_after: Duration, devices: &Devices) -> bool {

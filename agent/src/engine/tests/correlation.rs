@@ -110,6 +110,24 @@ fn an_exited_process_lingers_and_its_workload_outlasts_it() -> Result<()> {
 }
 
 #[test]
+fn an_ended_process_waits_for_a_slow_name_but_not_for_ever() -> Result<()> {
+    let (mut replay, named, nameless) = (Replay::new(), process(1, 900), process(2, 900));
+    for (job, launches) in [(named, 3), (nameless, 4)] {
+        replay.lifecycle(kind::START, job, "brief");
+        replay.launch(job, launches);
+        let about = Lifecycle { origin: origin(job), ..Lifecycle::default() };
+        replay.engine.observe(Event::Cgroups(&about, b""));
+        replay.exit(job);
+        replay.engine.apply(Input::Identified(job, None));
+    }
+    replay.pass_seconds(1);
+    replay.engine.apply(Input::Workload(named, info(named, Some("trainer")).workload));
+    replay.page().expect(&format!("{WORKLOAD_LAUNCHES} container=trainer"), 3.0)?;
+    replay.pass_seconds(1);
+    replay.page().expect(WORKLOAD_LAUNCHES, 7.0)
+}
+
+#[test]
 fn the_overflow_buckets_keep_sums_right_and_give_way_when_there_is_room() -> Result<()> {
     let mut replay = Replay::new();
     for pid in 1..=10 {
