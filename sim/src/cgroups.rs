@@ -41,7 +41,8 @@ impl Cgroups {
 /// A hierarchy that still has cgroups would outlive its mount.
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        let remove = ["-mindepth", "1", "-type", "d", "-delete"];
+        // A guest's find has no -delete.
+        let remove = ["-mindepth", "1", "-depth", "-type", "d", "-exec", "rmdir", "{}", "+"];
         let _ = Command::new("find").arg(&self.0).args(remove).status();
         // Removed cgroups linger for a moment, and would keep it too.
         std::thread::sleep(std::time::Duration::from_millis(500));
