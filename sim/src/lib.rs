@@ -24,8 +24,9 @@ pub use page::{Page, Sample};
 pub use process::Process;
 pub use prometheus::{Prometheus, free_address};
 
-/// Far longer than anything should take: reaching it is a failure, not a measurement.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Far longer than anything should take: reaching it is a failure, not a measurement. In a guest
+/// on a slow host, an agent can take a minute to start.
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 fn built(name: &str) -> PathBuf {
     Path::new(env!("OUT_DIR")).join(name)

@@ -204,7 +204,8 @@ fn a_node_with_a_training_job_on_eight_gpus_has_under_2000_series() -> Result<()
         }
         let page = sim::eventually(|| {
             for (rank, kernels) in &mut ranks {
-                kernels.iter().try_for_each(|kernel| rank.launch_on(1, *kernel, 0))?;
+                // Enough at once to earn a place, however slowly this loop goes round.
+                kernels.iter().try_for_each(|kernel| rank.launch_on(10, *kernel, 0))?;
             }
             let page = agent.scrape()?;
             let names = page.select("gpu_kernel_launches_total").len();

@@ -279,7 +279,14 @@ fn an_agent_that_starts_before_the_driver_recovers_and_logs_each_change_once() -
         agent.await_sum(ATTACHED, 1.0)?;
         Caller::with_library(&library)?.launch(1)?;
         agent.await_sum(LAUNCHES, 1.0)?;
-        assert_eq!(agent.log().matches("] nvml ").count(), 3, "{}", agent.log());
+        // On a starved machine the poller can also pass for hung, which is a change too.
+        let log = agent.log();
+        let mut states: Vec<_> =
+            log.lines().filter_map(|line| Some(line.split_once("] nvml ")?.1)).collect();
+        assert!(states.windows(2).all(|pair| pair[0] != pair[1]), "{log}");
+        states.retain(|state| !state.contains("has not returned"));
+        states.dedup();
+        assert_eq!(states.len(), 3, "{log}");
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 //! Whose a process is. The cgroups are real, in a v1 hierarchy of the test's own or in a guest.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use rustix::process::Signal;
 use sim::{Caller, Cgroups, Process};
 
@@ -107,6 +107,12 @@ fn a_name_that_is_written_late_is_picked_up_and_a_finished_pods_gauges_go() -> R
         let (agent, job) = rig.traced_caller(FAST)?;
         let mut job = cgroups.put(&format!("kubepods/pod{POD}/{container}"), job)?;
         gpus.set(&format!("{ONE_GPU}\nprocess gpu=0 pid={} memory=9", job.pid()))?;
+        // On a starved machine the first calls can be counted before the process is looked up.
+        sim::eventually(|| {
+            job.call(1, "cuStreamSynchronize 0")?;
+            let page = agent.scrape()?;
+            page.sum("gpu_process_calls_total container=aaaaaaaaaaaa").context("not looked up yet")
+        })?;
         job.launch(1)?;
         agent.await_sum(&format!("{LAUNCHES} container=aaaaaaaaaaaa"), 1.0)?;
         rig.write(&format!("host/var/log/containers/late_team-a_main-{container}.log"), "")?;

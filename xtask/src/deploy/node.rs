@@ -15,7 +15,7 @@ use crate::{image, package, system, tools};
 
 const PACKAGES: &str = "systemd,systemd-sysv,udev,dbus,kmod,iproute2,iptables,curl,containerd,runc";
 /// An emulated machine on a busy host is slow.
-const TIME_LIMIT: Duration = Duration::from_secs(420);
+const TIME_LIMIT: Duration = Duration::from_secs(900);
 const JOB: &str = "[Unit]
 After=multi-user.target
 [Service]
