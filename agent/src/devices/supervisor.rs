@@ -20,6 +20,8 @@ use crate::sys::{self, Bell};
 /// processes, are limited to a burst of this many and then one in each period.
 const LOCATE_BURST: u32 = 8;
 const LOCATE_PERIOD: Duration = Duration::from_secs(1);
+/// After a poll that failed. NVML can be slow to start, which should not cost a long interval.
+const LONGEST_WAIT_TO_RETRY: Duration = Duration::from_secs(5);
 
 /// After this a device counts as stalled. With the default interval that shows within 10 s.
 pub fn patience(interval: Duration) -> Duration {
@@ -101,7 +103,12 @@ impl Supervisor {
         gate.confirm_working();
         // After a slow poll the driver gets some rest before the next.
         let rested_at = Instant::now() + began.elapsed();
-        let mut next_poll = (began + self.interval).max(Instant::now() + self.interval / 2);
+        let interval = if self.is_answering {
+            self.interval
+        } else {
+            self.interval.min(LONGEST_WAIT_TO_RETRY)
+        };
+        let mut next_poll = (began + interval).max(Instant::now() + interval / 2);
         while let Some(wait) = next_poll.checked_duration_since(Instant::now()) {
             sys::wait_readable([locate.as_fd(), poll.as_fd(), gate.as_fd()], wait);
             if gate.is_closed() {

@@ -218,3 +218,13 @@ fn a_node_with_a_training_job_on_eight_gpus_has_under_2000_series() -> Result<()
         Ok(())
     })
 }
+
+#[test]
+fn a_poll_that_fails_is_tried_again_long_before_a_long_interval_ends() -> Result<()> {
+    let rig = Rig::new()?;
+    let gpus = rig.gpus("driver init=!9")?;
+    let agent = rig.agent(&["--probes", "off", "--device-interval", "1h"])?;
+    agent.await_sum("warpwatch_source_up source=nvml", 0.0)?;
+    gpus.set(crate::rig::ONE_GPU)?;
+    agent.await_sum("gpu_temperature_celsius", 61.0).map(drop)
+}
