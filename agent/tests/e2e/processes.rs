@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use sim::Caller;
 
-use crate::rig::{LAUNCHES, ONE_GPU, Rig, isolated};
+use crate::rig::{LAUNCHES, ONE_GPU, Rig, await_log, isolated};
 
 const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
 
@@ -95,10 +95,7 @@ fn a_process_killed_inside_a_call_has_made_that_call() -> Result<()> {
         caller.process.signal(Signal::KILL)?;
         agent.await_sum(LAUNCHES, 1.0)?.expect("gpu_workload_call_duration_seconds_count", None)?;
         // The probes say so themselves, through aya-log.
-        sim::eventually(|| {
-            ensure!(agent.log().contains("ended inside a driver call"), "{}", agent.log());
-            Ok(())
-        })
+        await_log(&agent, "ended inside a driver call")
     })
 }
 

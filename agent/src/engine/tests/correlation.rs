@@ -115,8 +115,7 @@ fn an_ended_process_waits_for_a_slow_name_but_not_for_ever() -> Result<()> {
     for (job, launches) in [(named, 3), (nameless, 4)] {
         replay.lifecycle(kind::START, job, "brief");
         replay.launch(job, launches);
-        let about = Lifecycle { origin: origin(job), ..Lifecycle::default() };
-        replay.engine.observe(Event::Cgroups(&about, b""));
+        replay.lifecycle(kind::CGROUPS, job, "");
         replay.exit(job);
         replay.engine.apply(Input::Identified(job, None));
     }

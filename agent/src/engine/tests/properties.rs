@@ -76,7 +76,7 @@ proptest! {
                     replay.succeed(id, row.get(&rows).symbol, context.into(), &operands.map(u64::from));
                 }
                 Step::EndedIn(id, container) => {
-                    replay.engine.observe(Event::Cgroups(&Lifecycle { origin: origin(id), ..Lifecycle::default() }, b""));
+                    replay.lifecycle(kind::CGROUPS, id, "");
                     replay.engine.apply(Input::Workload(id, info(id, Some(container)).workload));
                 }
                 Step::Pause => replay.engine.apply(Input::ProbesGone),
