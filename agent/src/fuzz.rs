@@ -6,10 +6,15 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use agent_common::event::{Call, Event, kind};
+use warpwatch_model::{cuda, text};
 
-use crate::engine::{Engine, Limits};
+use crate::devices::KernelLogParser;
+use crate::engine::{Engine, EngineConfig, Limits};
 use crate::host::Cgroup;
-use crate::{cuda, devices, export, probes, text};
+use crate::{export, probes};
+use warpwatch_model::records;
+
+use crate::devices;
 
 fn assert_is_label(label: &str) {
     assert!(label.len() <= text::MAX_LABEL_BYTES && !label.contains(char::is_control), "{label:?}");
@@ -30,7 +35,10 @@ pub fn events(data: &[u8]) {
         custom_metrics: &[],
         record_metrics: &[],
     };
-    let mut engine = Engine::new(String::new(), limits, Duration::ZERO);
+    let mut engine = Engine::new(
+        EngineConfig { hostname: String::new(), sources: Vec::new(), limits },
+        Duration::ZERO,
+    );
     let mut now = Duration::ZERO;
     for record in data.chunks_exact(size_of::<Call>()).take(256) {
         let mut call: Call = bytemuck::pod_read_unaligned(record);
@@ -55,7 +63,7 @@ pub fn events(data: &[u8]) {
     }
     engine.set_time(now + second, now + second);
     engine.tick();
-    let page = export::prometheus_text(&engine.snapshot(&[])).unwrap();
+    let page = export::prometheus_text(&engine.snapshot()).unwrap();
     let mut seen = HashSet::new();
     for line in page.lines().filter(|line| !line.starts_with('#')) {
         let (series, value) = line.rsplit_once(' ').unwrap();
@@ -75,7 +83,7 @@ pub fn kernel_name(data: &[u8]) {
 }
 
 pub fn text_parsers(data: &[u8]) {
-    let _ = crate::records::parse(data, &[]).map(|record| record.label());
+    let _ = records::parse(data, &[]).map(|record| record.label());
     for Cgroup { pod_uid, container_id, container_name, slurm_job, unit } in
         [Cgroup::from_proc(data), Cgroup::from_probes(data)]
     {
@@ -85,11 +93,11 @@ pub fn text_parsers(data: &[u8]) {
             .flatten()
             .for_each(|name| assert_is_label(name));
     }
-    let mut log = devices::kernel_log::Parser::default();
+    let mut log = KernelLogParser::default();
     for xid in String::from_utf8_lossy(data).lines().filter_map(|line| log.read(line)) {
         [xid.uuid, xid.pci_address].iter().flatten().for_each(|name| assert_is_label(name));
     }
-    for npu in devices::npu::rebellions_json::parse(data).into_iter().flatten() {
+    for npu in devices::parse_rbln_smi(data).into_iter().flatten() {
         [npu.identity.uuid, npu.identity.pci_address, npu.status]
             .iter()
             .flatten()
@@ -119,7 +127,7 @@ mod tests {
 
     /// Whether the parser got something out of the input, and so ran past its first checks.
     fn is_understood(parser: &str, data: &[u8]) -> bool {
-        let mut log = devices::kernel_log::Parser::default();
+        let mut log = KernelLogParser::default();
         match parser {
             "events" => data.get(..size_of::<Call>()).is_some_and(|first| {
                 Event::decode(bytemuck::bytes_of(&bytemuck::pod_read_unaligned::<Call>(first)))
@@ -128,15 +136,13 @@ mod tests {
             "elf" => probes::elf::find(data, &["cuLaunchKernel"].into())
                 .is_ok_and(|found| !found.sites.is_empty()),
             "kernel name" => cuda::short_kernel_name(data) != text::label(data),
-            "record" => crate::records::parse(data, &[]).is_ok(),
+            "record" => records::parse(data, &[]).is_ok(),
             "cgroups in /proc" => Cgroup::from_proc(data).container_id.is_some(),
             "cgroups from the probes" => Cgroup::from_probes(data).container_id.is_some(),
             "kernel log" => {
                 String::from_utf8_lossy(data).lines().any(|line| log.read(line).is_some())
             }
-            "NPU report" => {
-                devices::npu::rebellions_json::parse(data).is_some_and(|all| !all.is_empty())
-            }
+            "NPU report" => devices::parse_rbln_smi(data).is_some_and(|all| !all.is_empty()),
             _ => panic!("there is no parser {parser}"),
         }
     }
@@ -183,7 +189,7 @@ mod tests {
         for seeds in sim::seeds::all().unwrap() {
             let understood = std::cell::Cell::new(0);
             let cases = (any::<Index>(), prop::collection::vec(mutation(), 1..3));
-            let mut runner = TestRunner::new(ProptestConfig { cases: CASES, ..crate::seeded() });
+            let mut runner = TestRunner::new(ProptestConfig { cases: CASES, ..sim::seeded() });
             let outcome = runner.run(&cases, |(seed, mutations)| {
                 let data = mutations.into_iter().fold(seed.get(&seeds.inputs).clone(), mutate);
                 run(seeds.target, &data);
@@ -196,7 +202,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 64, ..sim::seeded() })]
 
         /// Mostly small numbers, so that handles and addresses meet again.
         #[test]

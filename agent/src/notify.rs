@@ -6,7 +6,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::time::sleep;
 
-use crate::pipeline::Inbox;
+use crate::engine_handle::EngineHandle;
 
 /// Without systemd, this does nothing.
 fn tell(state: NotifyState) {
@@ -15,14 +15,14 @@ fn tell(state: NotifyState) {
     }
 }
 
-pub async fn keep_informed(inbox: Inbox) -> Infallible {
-    while !inbox.is_ready() {
+pub async fn keep_informed(engine: EngineHandle) -> Infallible {
+    while !engine.is_ready() {
         sleep(Duration::from_millis(50)).await;
     }
     tell(NotifyState::Ready);
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
-        if inbox.is_making_progress() {
+        if engine.is_making_progress() {
             tell(NotifyState::Watchdog);
         }
         sleep(limit / 4).await;

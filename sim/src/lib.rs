@@ -118,3 +118,10 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> anyhow::Result<T>) -> anyhow::
         }
     }
 }
+
+/// Makes a property test try the same cases on every run.
+#[cfg(feature = "proptest")]
+pub fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

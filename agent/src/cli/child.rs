@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use rustix::process::{Pid, Signal};
+use warpwatch_runtime::sys;
 
 /// The Python package puts it in its records.
 pub const CORRELATION_VARIABLE: &str = "WARPWATCH_CORRELATION_ID";
@@ -33,7 +34,7 @@ impl Interrupts {
 
     /// One that is ignored, as under nohup, stays so, since the child has to inherit that.
     pub fn catch_for_a_child() -> Result<Self> {
-        let is_heeded = |signal: &Signal| !crate::host::ignores_signal(signal.as_raw());
+        let is_heeded = |signal: &Signal| !sys::ignores_signal(signal.as_raw());
         Self::catch(&STOPS.into_iter().chain(OTHERS).filter(is_heeded).collect::<Vec<_>>())
     }
 

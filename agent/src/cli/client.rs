@@ -1,6 +1,5 @@
 //! How a command reaches a running agent.
 
-use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -12,10 +11,12 @@ use hyper::{Method, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, UnixStream};
+use warpwatch_model::control::{CONTROL_SOCKET, SETTLE_LIMIT};
+use warpwatch_model::text;
+use warpwatch_runtime::http_client::{self, Reply};
 
-use crate::client::{self, Reply};
-use crate::server::control::{self, SETTLE_LIMIT};
-use crate::{config, text};
+use super::config_file::{self, DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
+use super::flag_values;
 
 const MAX_REPLY_BYTES: usize = 1 << 30;
 const READ_LIMIT: Duration = Duration::from_secs(10);
@@ -50,19 +51,24 @@ pub enum Agent {
 }
 
 impl Connection {
-    fn options(&self) -> Result<config::Options> {
-        let flags = self.config.iter().flat_map(|file| [OsString::from("--config"), file.into()]);
-        config::resolve(&flags.collect::<Vec<_>>(), |name| std::env::var_os(name))
+    pub fn socket(&self, name: &str) -> Result<PathBuf> {
+        let folder = match &self.runtime_dir {
+            Some(folder) => folder.clone(),
+            None => config_file::setting("runtime-dir", self.config.as_deref())?
+                .unwrap_or(DEFAULT_RUNTIME_DIR.into())
+                .into(),
+        };
+        Ok(folder.join(name))
     }
 
-    pub fn socket(&self, name: &str) -> Result<PathBuf> {
-        let folder =
-            self.runtime_dir.clone().map_or_else(|| self.options().map(|all| all.runtime_dir), Ok);
-        Ok(folder?.join(name))
+    fn listen(&self) -> Result<SocketAddr> {
+        let value = config_file::setting("listen", self.config.as_deref())?
+            .unwrap_or(DEFAULT_LISTEN.into());
+        flag_values::address(&value.to_string_lossy()).map_err(|why| anyhow!("listen: {why}"))
     }
 
     pub fn control(&self) -> Result<Agent> {
-        self.socket(control::SOCKET).map(Agent::Socket)
+        self.socket(CONTROL_SOCKET).map(Agent::Socket)
     }
 }
 
@@ -73,13 +79,13 @@ impl Viewer {
                 address.trim_start_matches("http://").trim_end_matches('/').to_owned(),
             ));
         }
-        let socket = self.agent.socket(control::SOCKET)?;
+        let socket = self.agent.socket(CONTROL_SOCKET)?;
         let is_denied = rustix::fs::access(&socket, rustix::fs::Access::WRITE_OK)
             == Err(rustix::io::Errno::ACCESS);
         if !is_denied || self.agent.runtime_dir.is_some() {
             return Ok(Agent::Socket(socket));
         }
-        let listen = self.agent.options()?.listen;
+        let listen = self.agent.listen()?;
         let host =
             if listen.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listen.ip() };
         Ok(Agent::Port(SocketAddr::new(host, listen.port()).to_string()))
@@ -106,7 +112,7 @@ impl Agent {
                         };
                         anyhow!("cannot connect to {}: {error}; {hint}", path.display())
                     })?;
-                    client::exchange(stream, request, MAX_REPLY_BYTES)
+                    http_client::exchange(stream, request, MAX_REPLY_BYTES)
                         .await
                         .context("the agent stopped before it answered")
                 }
@@ -114,7 +120,7 @@ impl Agent {
                     let stream = TcpStream::connect(address).await.map_err(|error| {
                         anyhow!("cannot connect to {address}: {error}; is the agent running there? {HOW_TO_START}")
                     })?;
-                    let reply = client::exchange(stream, request, MAX_REPLY_BYTES).await;
+                    let reply = http_client::exchange(stream, request, MAX_REPLY_BYTES).await;
                     reply.with_context(|| format!("{address} gave no plain HTTP answer; with TLS, run this as root on that host"))
                 }
             };

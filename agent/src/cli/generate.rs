@@ -4,9 +4,8 @@ use std::io::{self, Write};
 
 use clap::{Arg, Command};
 use clap_complete::Shell;
-
-use crate::config::Results;
-use crate::cuda::Api;
+use warpwatch_model::cuda::Api;
+use warpwatch_model::probes::ResultsMode;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Product {
@@ -33,7 +32,7 @@ pub fn write(product: Product, mut command: Command, out: &mut dyn Write) -> io:
 }
 
 fn symbols(out: &mut dyn Write) -> io::Result<()> {
-    Api::exports(Results::All).try_for_each(|(symbol, _)| writeln!(out, "{symbol}"))
+    Api::exports(ResultsMode::All).try_for_each(|(symbol, _)| writeln!(out, "{symbol}"))
 }
 
 /// Each with its words, such as `trace start`.

@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use hyper::{Method, StatusCode};
 use serde_json::Value;
+use warpwatch_model::control::{RECORDS_ROUTE, RECORDS_SOCKET, RecordsReceipt};
 
 use super::child::{self, Interrupts};
 use super::client::{Agent, Connection};
 use super::profile::{Files, present};
 use super::progress::{self, say};
 use crate::profile::Imported;
-use crate::server::records::{ROUTE, Receipt, SOCKET};
 
 const BATCH_BYTES: usize = 1 << 20;
 const MAX_TRIES: u32 = 30;
@@ -58,8 +58,9 @@ pub fn run(options: &Options) -> Result<()> {
     let is_input =
         |output: &PathBuf| output.canonicalize().ok() == options.file.canonicalize().ok();
     ensure!(!options.output.as_ref().is_some_and(is_input), "--output would replace {name}");
-    let agent =
-        (!options.no_send).then(|| options.agent.socket(SOCKET).map(Agent::Socket)).transpose()?;
+    let agent = (!options.no_send)
+        .then(|| options.agent.socket(RECORDS_SOCKET).map(Agent::Socket))
+        .transpose()?;
     if let Some(agent) = &agent {
         send(agent, &[]).context("to analyse the file without an agent, add --no-send")?;
     }
@@ -97,8 +98,8 @@ fn send_all(agent: &Agent, imported: &Imported, correlation_id: Option<&str>) ->
 /// Waits for as long as the agent asks it to slow down.
 fn send(agent: &Agent, mut lines: &[String]) -> Result<()> {
     for _ in 0..MAX_TRIES {
-        let reply = agent.exchange(Method::POST, ROUTE, lines.join("\n").into_bytes())?;
-        let receipt: Receipt = serde_json::from_slice(&reply.body)?;
+        let reply = agent.exchange(Method::POST, RECORDS_ROUTE, lines.join("\n").into_bytes())?;
+        let receipt: RecordsReceipt = serde_json::from_slice(&reply.body)?;
         match (reply.status, receipt.errors.into_iter().next()) {
             (_, Some(refusal)) => bail!("the agent refused a record: {}", refusal.error),
             (StatusCode::OK, _) => return Ok(()),

@@ -1,9 +1,11 @@
 //! The command line: one file for each subcommand.
 
 mod child;
-mod client;
+pub mod client;
+pub mod config_file;
 mod doctor;
 mod export;
+pub mod flag_values;
 mod generate;
 mod import;
 mod output;
@@ -11,6 +13,7 @@ mod pause;
 mod profile;
 mod progress;
 mod run;
+mod selector;
 mod status;
 mod top;
 mod trace;
@@ -78,7 +81,7 @@ pub fn main() -> ExitCode {
             let flags: Vec<_> =
                 std::env::args_os().skip(2).filter(|flag| flag != "--json").collect();
             match (config::resolve(&flags, |name| std::env::var_os(name)), command) {
-                (options, Command::Doctor(flags)) => doctor::run(options, flags.json),
+                (options, Command::Doctor(flags)) => doctor::run(options, &flags),
                 (Ok(options), _) => run::run(options),
                 (Err(error), _) => return fail(format!("{error:#}"), USAGE_ERROR),
             }

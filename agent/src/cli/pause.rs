@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use warpwatch_model::control::PauseRequest;
 
 use super::client::Connection;
-use crate::config;
-use crate::server::control::PauseOrder;
+use super::flag_values;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Resume after this long, such as 10m [default: wait for `warpwatch resume`]
-    #[arg(long, alias = "for", value_name = "TIME", value_parser = config::interval)]
+    #[arg(long, alias = "for", value_name = "TIME", value_parser = flag_values::interval)]
     duration: Option<Duration>,
 
     #[command(flatten)]
@@ -20,7 +20,7 @@ pub struct Options {
 
 pub fn pause(options: &Options) -> Result<()> {
     let seconds = options.duration.map(|length| length.as_secs_f64());
-    options.agent.control()?.post("/v1/pause", &PauseOrder { seconds })?;
+    options.agent.control()?.post("/v1/pause", &PauseRequest { seconds })?;
     let end = options.duration.map_or("until `warpwatch resume`".to_owned(), |length| {
         format!("for {}", humantime::format_duration(length))
     });

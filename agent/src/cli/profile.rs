@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
+use warpwatch_model::capture::{Capture, Selector};
+use warpwatch_model::control::{ProfileRequest, RecordingOpened};
 
 use super::child::{self, CORRELATION_VARIABLE, Child, Interrupts};
 use super::client::{Agent, Connection};
+use super::flag_values;
 use super::output::Output;
 use super::progress::{self, say};
-use crate::capture::{Capture, Selector};
-use crate::config;
-use crate::profile::{self, Analysis};
-use crate::server::control::{Opened, ProfileOrder};
+use super::selector::SelectorFlags;
+use crate::profile::{self, ProfileAnalysis};
 
 const READ_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -31,10 +32,10 @@ enum Extra {
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    select: Selector,
+    select: SelectorFlags,
 
     /// Stop after this long [default: at Ctrl-C, or when the process or the command ends]
-    #[arg(long, value_name = "TIME", value_parser = config::interval)]
+    #[arg(long, value_name = "TIME", value_parser = flag_values::interval)]
     duration: Option<Duration>,
 
     /// Also takes in the records that carry this id [default: a new one]
@@ -82,7 +83,7 @@ impl Files {
     }
 
     /// Each is tried, whatever became of the others, and the largest last.
-    fn write(&self, capture: &Capture, analysis: &Analysis) -> Result<()> {
+    fn write(&self, capture: &Capture, analysis: &ProfileAnalysis) -> Result<()> {
         let mut outcomes = Vec::new();
         if let Some([json, html]) = &self.1 {
             outcomes
@@ -103,12 +104,12 @@ impl Files {
 /// Writes the files first, since the terminal may have gone.
 pub fn present(mut capture: Capture, files: Option<&Files>, json: bool) -> Result<()> {
     profile::prepare(&mut capture);
-    let analysis = Analysis::of(&capture);
+    let analysis = ProfileAnalysis::of(&capture);
     let written = files.map_or(Ok(()), |files| files.write(&capture, &analysis));
     let text = if json {
         serde_json::to_string_pretty(&analysis)? + "\n"
     } else {
-        profile::text(&analysis)
+        profile::text_report(&analysis)
     };
     written.and(std::io::stdout().write_all(text.as_bytes()).map_err(Into::into))
 }
@@ -116,7 +117,7 @@ pub fn present(mut capture: Capture, files: Option<&Files>, json: bool) -> Resul
 /// Returns the command's exit status, or 0.
 pub fn run(options: &Options) -> Result<u8> {
     let has_command = !options.command.is_empty();
-    let select = Selector { caller: has_command, ..options.select.clone() };
+    let select = Selector { caller: has_command, ..options.select.selector() };
     ensure!(
         select != Selector::default(),
         "say what to profile: --pid, --pod, --container, --job, --unit or -- COMMAND"
@@ -132,7 +133,7 @@ pub fn run(options: &Options) -> Result<u8> {
     } else {
         Interrupts::catch(&child::STOPS)
     }?;
-    let order = ProfileOrder {
+    let order = ProfileRequest {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         select,
         correlation_id: options.correlation_id.clone().or_else(child::inherited_correlation_id),
@@ -142,7 +143,7 @@ pub fn run(options: &Options) -> Result<u8> {
         devices: options.detail.contains(&Extra::Devices),
         cpu: options.detail.contains(&Extra::Cpu),
     };
-    let opened: Opened = agent.call("/v1/profiles", &order)?;
+    let opened: RecordingOpened = agent.call("/v1/profiles", &order)?;
     announce(&opened, has_command, "profiling; Ctrl-C stops it and keeps what was captured");
 
     let spawn = || {
@@ -165,7 +166,7 @@ pub fn run(options: &Options) -> Result<u8> {
     child.wait(&interrupts).map(child::exit_code)
 }
 
-pub fn announce(opened: &Opened, has_command: bool, what: &str) {
+pub fn announce(opened: &RecordingOpened, has_command: bool, what: &str) {
     opened.caveats.iter().for_each(|caveat| say(format_args!("warning: {caveat}")));
     if opened.processes == 0 && !has_command {
         say("note: no process that matches has called the driver yet");
@@ -196,7 +197,7 @@ fn collect(
             Ok(part) => capture.append(part),
             Err(error) => {
                 (capture.is_over, capture.cut_short) = (true, Some(format!("{error:#}")));
-                capture.setting.end_ns = capture.setting.start_ns + heard_ns;
+                capture.info.end_ns = capture.info.start_ns + heard_ns;
             }
         }
         heard_ns = began.elapsed().as_nanos() as u64;

@@ -6,15 +6,23 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use warpwatch_model::text;
+use warpwatch_runtime::collector::{Collector, CollectorSpec};
+use warpwatch_runtime::supervisor::Supervisor;
+use warpwatch_runtime::sys;
 
+use crate::collectors::HostCollectors;
 use crate::config::{self, Options};
-use crate::engine::{Engine, Limits};
-use crate::export::{EventLog, otlp, textfile};
-use crate::host::Tenants;
-use crate::pause::Pause;
-use crate::pipeline::{self, Helpers};
-use crate::source::Source;
-use crate::{devices, host, notify, probes, server, sys, text};
+use crate::engine::{Engine, EngineConfig, ExpectedSource};
+use crate::engine_handle::EngineHandle;
+use crate::engine_loop::EngineLoop;
+use crate::event_log::EventLog;
+use crate::export::otlp;
+use crate::export::textfile::TextfileExporter;
+use crate::notify;
+use crate::push::PushLoop;
+use crate::server::{self, Access, WebConfig, WebConfigReloader};
+use crate::trace_export::TraceSender;
 
 /// After this the agent exits anyway, and the kernel detaches whatever is left.
 const DETACH_LIMIT: Duration = Duration::from_millis(1500);
@@ -43,79 +51,81 @@ pub fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-async fn serve(options: Options) -> Result<probes::Handle> {
+async fn serve(options: Options) -> Result<Arc<Supervisor>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let listener = tokio::net::TcpListener::bind(options.listen)
         .await
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let event_log = options.event_log.as_deref().map(EventLog::open).transpose()?;
-    let otlp = otlp::Settings::from_environment(otlp::METRICS)?;
-    let otlp_traces = otlp::Settings::from_environment(otlp::TRACES)?;
-    let (inbox, pipeline) = pipeline::new()?;
-    let access = server::Access::start(options.web_config.clone(), &inbox)?;
+
+    let (engine, queues) = EngineHandle::new()?;
+    let HostCollectors { list: mut collectors, probe_reader, tenants } =
+        HostCollectors::new(&options)?;
+    if let Some(path) = options.textfile.clone() {
+        let exporter = TextfileExporter { path, interval: options.textfile_interval };
+        collectors.push(Box::new(PushLoop { exporter, engine: engine.clone() }));
+    }
+    if let Some(settings) = otlp::Settings::from_environment(otlp::METRICS)? {
+        let exporter = otlp::OtlpExporter::new(settings)?;
+        collectors.push(Box::new(PushLoop { exporter, engine: engine.clone() }));
+    }
+    let mut traces = None;
+    if let Some(settings) = otlp::Settings::from_environment(otlp::TRACES)? {
+        let sender = TraceSender::new(settings)?;
+        traces = Some(sender.queue.clone());
+        collectors.push(Box::new(sender));
+    }
+    let mut access = Arc::<Access>::default();
+    if let Some(path) = options.web_config.clone() {
+        access = Arc::new(Access::new(WebConfig::read(&path)?));
+        collectors.push(Box::new(WebConfigReloader { path, access: access.clone() }));
+    }
+
     let scheme = if access.config().tls.is_some() { "https" } else { "http" };
     let endpoint = format!("{scheme}://{}/metrics", listener.local_addr()?);
     log::info!("warpwatch {} is serving {endpoint}", env!("CARGO_PKG_VERSION"));
-
     let variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     for name in config::unknown_variables(variables) {
         log::warn!("the variable {name:?} is no option, and is ignored");
     }
 
-    let hostname = (options.hostname.clone())
-        .unwrap_or_else(|| text::label(rustix::system::uname().nodename().to_bytes()));
-    let limits = Limits {
-        processes: options.max_processes,
-        live_processes: options.map_sizes.process_map_size,
-        workloads: options.max_workloads,
-        kernels: options.max_kernels,
-        custom_metrics: options.custom_metrics,
-        record_metrics: options.record_metrics,
-        process_retention: options.process_retention,
-        device_interval: options.device_interval,
-    };
-    let (pause, tenants) = (Pause::default(), Arc::new(Tenants::new(options.host_root.clone())));
-    let probes = probes::start(options.clone(), inbox.clone(), pause.gate(Source::Probes)?)?;
-    devices::kernel_log::start(&options, inbox.clone())?;
-    host::pod_resources::start(&options, inbox.clone())?;
-    host::start_watching_load(inbox.clone())?;
-    let traces = otlp_traces
-        .map(|settings| otlp::TraceExporter::start(settings, inbox.clone()))
-        .transpose()?;
-    let helpers = Helpers {
-        gpu_work: probes.gpu_work.clone(),
-        returns: probes.returns.clone(),
-        traces: traces.clone(),
-        nvml: devices::start(&options, &inbox, &tenants, &pause)?,
-        lookups: host::start_lookups(tenants.clone(), inbox.clone(), limits.live_processes)?,
-    };
-    pipeline.start(Engine::new(hostname, limits, sys::monotonic_now()), helpers, event_log)?;
+    let config = engine_config(&options, &collectors);
+    let supervisor = Arc::new(Supervisor::start(collectors, &engine.sink)?);
+    let state = Engine::new(config, sys::monotonic_now());
+    EngineLoop::start(state, event_log, probe_reader, queues, supervisor.clone())?;
 
-    options
-        .textfile
-        .map(|path| textfile::start(path, options.textfile_interval, inbox.clone()))
-        .transpose()?;
-    otlp.map(|settings| otlp::start(settings, inbox.clone())).transpose()?;
-
-    let pages = server::Pages::start(inbox.clone(), endpoint);
+    let pages = server::Pages::start(engine.clone(), endpoint);
     let records =
-        server::records::Records::new(inbox.clone(), tenants.clone(), options.record_metrics);
+        server::records::Records::new(engine.clone(), tenants.clone(), options.record_metrics);
     let control = server::control::Control {
-        inbox: inbox.clone(),
+        engine: engine.clone(),
         pages: pages.clone(),
-        pause,
+        pause: supervisor.pause(),
         tenants,
         traces,
     };
     tokio::select! {
-        never = notify::keep_informed(inbox.clone()) => match never {},
-        never = server::serve(listener, inbox, pages, access) => match never {},
+        never = notify::keep_informed(engine.clone()) => match never {},
+        never = server::serve(listener, engine, pages, access) => match never {},
         never = server::sockets::serve(options.runtime_dir, options.records_dir, control, records) => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     log::info!("stopping");
     notify::stopping();
-    Ok(probes)
+    Ok(supervisor)
+}
+
+fn engine_config(options: &Options, collectors: &[Box<dyn Collector>]) -> EngineConfig {
+    let own_hostname = || text::label(rustix::system::uname().nodename().to_bytes());
+    let sources = collectors.iter().flat_map(|collector| {
+        let CollectorSpec { sources, delays_readiness, .. } = collector.spec();
+        sources.into_iter().map(move |source| ExpectedSource { source, delays_readiness })
+    });
+    EngineConfig {
+        hostname: options.hostname.clone().unwrap_or_else(own_hostname),
+        sources: sources.collect(),
+        limits: options.engine_limits(),
+    }
 }

@@ -4,9 +4,9 @@ use std::io::Write as _;
 
 use anyhow::Result;
 use serde_json::Value;
+use warpwatch_model::units::{self, known};
 
 use super::client::Viewer;
-use crate::units::{self, known};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
-
 use rustix::process::Signal;
 
 use super::child::Interrupts;
 use super::client::{Agent, Viewer};
-use crate::config;
+use super::flag_values;
 use crate::export::overview::Overview;
 use crate::top::{self, Model, Screen};
 
@@ -20,7 +19,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub struct Options {
     /// How often to look
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = config::interval)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = flag_values::interval)]
     interval: Duration,
 
     /// Print one overview as JSON, with each process's rates over one interval

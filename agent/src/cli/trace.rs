@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use warpwatch_model::capture::{Selector, TraceStatus};
+use warpwatch_model::control::{FinishRequest, RecordingOpened, TraceRequest};
 
 use super::child::{self, CORRELATION_VARIABLE, Child, Interrupts};
 use super::client::{Agent, Connection};
+use super::flag_values;
 use super::output::Output;
 use super::profile::announce;
 use super::progress::say;
-use crate::capture::Selector;
-use crate::config;
+use super::selector::SelectorFlags;
 use crate::export::otlp;
 use crate::profile::Table;
-use crate::server::control::{FinishOrder, Opened, TraceOrder};
-use crate::trace::{Status, Trace, ids};
+use crate::trace::{Trace, ids};
 
 const TRACEPARENT: &str = "TRACEPARENT";
 /// A trace around a command also ends when the command that started it has gone.
@@ -32,10 +33,10 @@ pub enum Command {
         about: About,
 
         #[command(flatten)]
-        select: Selector,
+        select: SelectorFlags,
 
         /// A trace that is not finished after this long expires
-        #[arg(long, value_name = "TIME", default_value = "1h", value_parser = config::interval)]
+        #[arg(long, value_name = "TIME", default_value = "1h", value_parser = flag_values::interval)]
         timeout: Duration,
 
         /// Print its ids and its traceparent as JSON
@@ -51,8 +52,8 @@ pub enum Command {
         id: String,
 
         /// How the operation ended
-        #[arg(long, value_enum, default_value = "ok")]
-        status: Status,
+        #[arg(long, value_parser = flag_values::one_of(TraceStatus::CHOICES), default_value = "ok")]
+        status: TraceStatus,
 
         #[command(flatten)]
         delivery: Delivery,
@@ -114,7 +115,7 @@ fn tag(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl About {
-    fn start(&self, agent: &Agent, select: Selector, timeout: Duration) -> Result<Opened> {
+    fn start(&self, agent: &Agent, select: Selector, timeout: Duration) -> Result<RecordingOpened> {
         let mut traceparent = std::env::var(TRACEPARENT).ok().filter(|header| !header.is_empty());
         if traceparent.take_if(|header| ids::parse_traceparent(header).is_none()).is_some() {
             say(format_args!(
@@ -122,7 +123,7 @@ impl About {
             ));
         }
         let has_command = select.caller;
-        let order = TraceOrder {
+        let order = TraceRequest {
             name: self.name.clone(),
             select,
             correlation_id: self.correlation_id.clone().or_else(child::inherited_correlation_id),
@@ -130,7 +131,7 @@ impl About {
             tags: self.tag.iter().cloned().collect(),
             timeout_seconds: Some(timeout.as_secs_f64()),
         };
-        let opened: Opened = agent.call("/v1/traces", &order)?;
+        let opened: RecordingOpened = agent.call("/v1/traces", &order)?;
         announce(
             &opened,
             has_command,
@@ -160,10 +161,11 @@ impl Finisher {
         })
     }
 
-    fn finish(mut self, id: &str, status: Status) -> Result<()> {
+    fn finish(mut self, id: &str, status: TraceStatus) -> Result<()> {
         let path = format!("/v1/traces/{}/finish", utf8_percent_encode(id, NON_ALPHANUMERIC));
-        let mut trace: Trace =
-            self.agent.call(&path, &FinishOrder { status, skip_export: self.sender.is_some() })?;
+        let mut trace: Trace = self
+            .agent
+            .call(&path, &FinishRequest { status, skip_export: self.sender.is_some() })?;
         if let Some(sender) = &mut self.sender {
             otlp::send_trace(sender, &mut trace);
         }
@@ -182,7 +184,7 @@ impl Finisher {
 pub fn run(command: &Command) -> Result<u8> {
     match command {
         Command::Start { about, select, timeout, json, agent } => {
-            let opened = about.start(&agent.control()?, select.clone(), *timeout)?;
+            let opened = about.start(&agent.control()?, select.selector(), *timeout)?;
             writeln!(
                 std::io::stdout(),
                 "{}",
@@ -233,9 +235,9 @@ fn trace_command(about: &About, delivery: &Delivery, words: &[OsString]) -> Resu
     let ended = Child::spawn(words, &variables, delivery.json)
         .and_then(|mut child| Ok((child.wait(&interrupts)?, child.was_interrupted)));
     let status = match &ended {
-        Ok((_, true)) => Status::Cancelled,
-        Ok((status, _)) if status.success() => Status::Ok,
-        _ => Status::Error,
+        Ok((_, true)) => TraceStatus::Cancelled,
+        Ok((status, _)) if status.success() => TraceStatus::Ok,
+        _ => TraceStatus::Error,
     };
     // A job that did its work has not failed because its trace could not be delivered.
     if let Err(error) = finisher.finish(&opened.id, status) {

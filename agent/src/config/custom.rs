@@ -1,13 +1,11 @@
 //! Custom metrics: `[[custom-metric]]` tables in the configuration file.
 
 use std::ops::Range;
-use std::path::Path;
 
-use agent_common::cookie::integer;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
+use warpwatch_model::custom_metric::{CustomKind, CustomMetric, RecordMetric};
 
 pub const MAX_CUSTOM_METRICS: usize = 32;
 const MAX_BUCKETS: usize = 32;
@@ -17,81 +15,11 @@ const OWN_PREFIXES: [&str; 3] = ["gpu_", "npu_", "warpwatch_"];
 const HISTOGRAM_SUFFIXES: [&str; 3] = ["_bucket", "_count", "_sum"];
 const DEFAULT_SECONDS: [f64; 7] = [1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0];
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CustomKind {
-    Calls,
-    Duration,
-    Sum,
-    Histogram,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[repr(u8)]
-pub enum IntegerType {
-    #[default]
-    U64 = integer::U64,
-    U32 = integer::U32,
-    I64 = integer::I64,
-    I32 = integer::I32,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct CustomMetric {
-    pub name: String,
-    pub help: String,
-    /// An absolute path, or a file name that any process may map.
-    pub library: String,
-    pub symbol: String,
-    pub kind: CustomKind,
-    /// Counted from 0.
-    pub argument: Option<u8>,
-    #[serde(default, alias = "argument_type")]
-    pub argument_type: IntegerType,
-    buckets: Option<Vec<f64>>,
-    #[serde(default, alias = "allow_return_probe")]
-    allow_return_probe: bool,
-    /// The buckets in nanoseconds, or in the argument's own unit.
-    #[serde(skip)]
-    pub bounds: Vec<u64>,
-}
-
 /// Where in the file, and what is wrong there.
-pub type Refusal = (Range<usize>, String);
+pub type Mistake = (Range<usize>, String);
 
 /// The key at fault, and why.
 type Fault = (&'static str, String);
-
-/// One whose values applications give in their records.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RecordMetric {
-    pub name: String,
-    pub help: String,
-    kind: RecordKind,
-    source: Source,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum RecordKind {
-    Sum,
-    Gauge,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Source {
-    Records,
-}
-
-impl RecordMetric {
-    pub fn is_sum(&self) -> bool {
-        self.kind == RecordKind::Sum
-    }
-}
 
 #[derive(Default)]
 pub struct Definitions {
@@ -99,12 +27,12 @@ pub struct Definitions {
     pub recorded: Vec<RecordMetric>,
 }
 
-fn read<T: DeserializeOwned>(table: &Spanned<DeValue>) -> Result<T, Refusal> {
+fn read<T: DeserializeOwned>(table: &Spanned<DeValue>) -> Result<T, Mistake> {
     T::deserialize(ValueDeserializer::from(table.clone()))
         .map_err(|error| (error.span().unwrap_or(table.span()), error.message().to_owned()))
 }
 
-pub fn parse(tables: &Spanned<DeValue>) -> Result<Definitions, Refusal> {
+pub fn parse(tables: &Spanned<DeValue>) -> Result<Definitions, Mistake> {
     let DeValue::Array(tables) = tables.get_ref() else {
         return Err((
             tables.span(),
@@ -117,8 +45,8 @@ pub fn parse(tables: &Spanned<DeValue>) -> Result<Definitions, Refusal> {
             let metric = all.recorded.push_mut(read(table)?);
             (check_heading(&metric.name, &metric.help, metric.is_sum(), &names), &metric.name)
         } else {
-            let metric = all.probed.push_mut(read(table)?);
-            (metric.check(&names), &metric.name)
+            let metric: &mut CustomMetric = all.probed.push_mut(read(table)?);
+            (check_probed(metric, &names), &metric.name)
         };
         checked.map_err(|(key, why)| {
             (
@@ -160,83 +88,67 @@ fn check_heading(
     require(!help.trim().is_empty(), "help", "its help is empty")
 }
 
-impl CustomMetric {
-    pub fn is_histogram(&self) -> bool {
-        matches!(self.kind, CustomKind::Duration | CustomKind::Histogram)
-    }
+/// Fills in `bounds`.
+fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Fault> {
+    check_heading(&metric.name, &metric.help, !metric.is_histogram(), earlier)?;
+    let kind = metric.kind;
+    let is_library =
+        metric.path().is_some() || (!metric.library.is_empty() && !metric.library.contains('/'));
+    require(
+        is_library,
+        "library",
+        "a library is an absolute path or a file name, such as libnccl.so",
+    )?;
+    require(!metric.symbol.is_empty(), "symbol", "its symbol is empty")?;
 
-    pub fn path(&self) -> Option<&Path> {
-        Some(Path::new(&self.library)).filter(|path| path.is_absolute())
-    }
-
-    /// Whether a mapped file has the library's name, with or without a version after it.
-    pub fn matches_file_name(&self, name: &[u8]) -> bool {
-        let rest = name.strip_prefix(self.library.as_bytes());
-        rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'.' | b' ')))
-    }
-
-    /// Fills in `bounds`.
-    fn check(&mut self, earlier: &[String]) -> Result<(), Fault> {
-        check_heading(&self.name, &self.help, !self.is_histogram(), earlier)?;
-        let kind = self.kind;
-        let is_library =
-            self.path().is_some() || (!self.library.is_empty() && !self.library.contains('/'));
+    let takes_argument = matches!(kind, CustomKind::Sum | CustomKind::Histogram);
+    require(
+        metric.argument.is_some() == takes_argument,
+        "argument",
+        "a sum or a histogram needs an argument, and no other kind takes one",
+    )?;
+    require(
+        metric.argument <= Some(LAST_ARGUMENT),
+        "argument",
+        "arguments are numbered from 0 to 8",
+    )?;
+    if kind == CustomKind::Duration {
         require(
-            is_library,
-            "library",
-            "a library is an absolute path or a file name, such as libnccl.so",
-        )?;
-        require(!self.symbol.is_empty(), "symbol", "its symbol is empty")?;
-
-        let takes_argument = matches!(kind, CustomKind::Sum | CustomKind::Histogram);
-        require(
-            self.argument.is_some() == takes_argument,
-            "argument",
-            "a sum or a histogram needs an argument, and no other kind takes one",
-        )?;
-        require(
-            self.argument <= Some(LAST_ARGUMENT),
-            "argument",
-            "arguments are numbered from 0 to 8",
-        )?;
-        if kind == CustomKind::Duration {
-            require(
-                self.allow_return_probe,
-                "kind",
-                "a duration needs a return probe, which kills a process that unwinds through it; \
-                 set allow-return-probe = true if this function never throws",
-            )?;
-            require(
-                !self.symbol.starts_with("_Z"),
-                "symbol",
-                "a C++ function may throw, which its return probe would make fatal",
-            )?;
-        }
-        require(
-            self.buckets.is_none() || self.is_histogram(),
-            "buckets",
-            "only a duration or a histogram has buckets",
-        )?;
-        require(
-            self.buckets.is_some() || kind != CustomKind::Histogram,
+            metric.allow_return_probe,
             "kind",
-            "a histogram needs buckets",
+            "a duration needs a return probe, which kills a process that unwinds through it; \
+                 set allow-return-probe = true if this function never throws",
         )?;
-        if self.is_histogram() {
-            let buckets = self.buckets.as_deref().unwrap_or(&DEFAULT_SECONDS);
-            let scale = if kind == CustomKind::Duration { 1e9 } else { 1.0 };
-            self.bounds = buckets.iter().map(|bound| (bound * scale).round() as u64).collect();
-            let is_bound = |bound: &f64| {
-                (0.0..1e19 / scale).contains(bound) && (scale > 1.0 || bound.fract() == 0.0)
-            };
-            let rises = self.bounds.is_sorted_by(|a, b| a < b)
-                && (1..=MAX_BUCKETS).contains(&buckets.len());
-            require(
-                rises && buckets.iter().all(is_bound),
-                "buckets",
-                "buckets are 1 to 32 rising numbers from 0, and whole for an argument",
-            )?;
-        }
-        crate::probes::check_custom_library(self).map_err(|why| ("symbol", why))
+        require(
+            !metric.symbol.starts_with("_Z"),
+            "symbol",
+            "a C++ function may throw, which its return probe would make fatal",
+        )?;
     }
+    require(
+        metric.buckets.is_none() || metric.is_histogram(),
+        "buckets",
+        "only a duration or a histogram has buckets",
+    )?;
+    require(
+        metric.buckets.is_some() || kind != CustomKind::Histogram,
+        "kind",
+        "a histogram needs buckets",
+    )?;
+    if metric.is_histogram() {
+        let buckets = metric.buckets.as_deref().unwrap_or(&DEFAULT_SECONDS);
+        let scale = if kind == CustomKind::Duration { 1e9 } else { 1.0 };
+        metric.bounds = buckets.iter().map(|bound| (bound * scale).round() as u64).collect();
+        let is_bound = |bound: &f64| {
+            (0.0..1e19 / scale).contains(bound) && (scale > 1.0 || bound.fract() == 0.0)
+        };
+        let rises =
+            metric.bounds.is_sorted_by(|a, b| a < b) && (1..=MAX_BUCKETS).contains(&buckets.len());
+        require(
+            rises && buckets.iter().all(is_bound),
+            "buckets",
+            "buckets are 1 to 32 rising numbers from 0, and whole for an argument",
+        )?;
+    }
+    crate::probes::check_custom_library(metric).map_err(|why| ("symbol", why))
 }

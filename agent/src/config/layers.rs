@@ -2,18 +2,17 @@
 //! flags' defaults, so one definition parses all three.
 
 use std::ffi::OsString;
-use std::io::Read as _;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use clap::error::ContextKind;
 use clap::{Arg, ArgAction, Args as _, Command, FromArgMatches as _};
 use toml::de::{DeTable, DeValue};
 
-use super::{Options, custom};
+use super::custom;
+use super::options::Options;
+use crate::cli::config_file;
 
-const DEFAULT_FILE: &str = "/etc/warpwatch/config.toml";
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const FORMAT_VERSION: &str = "1";
 
 /// An option's id, and the values that a layer gives it.
@@ -38,7 +37,7 @@ pub fn resolve(flags: &[OsString], variable: impl Fn(&str) -> Option<OsString>) 
         parse(settings.iter().fold(command(), defaults), flags)
     };
     let path = with(&from_environment)?.config;
-    let path = path.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()));
+    let path = path.or_else(config_file::default_file);
     let (from_file, custom_metrics) = path.as_deref().map(file).transpose()?.unwrap_or_default();
     // They are read once, and last as long as the agent.
     Ok(Options {
@@ -114,17 +113,9 @@ fn environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Settin
     Ok(settings)
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 fn file(path: &Path) -> Result<(Vec<Setting>, custom::Definitions)> {
-    let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text =
+        config_file::read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
     let place = |offset: usize| {
         let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
         format!("{}, line {line}", path.display())
@@ -201,7 +192,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::config::{ProbeMode, Results};
+    use crate::probes::ProbeMode;
+    use warpwatch_model::probes::ResultsMode;
 
     fn resolve_with(file: &[u8], variables: &[(&str, &str)], flags: &[&str]) -> Result<Options> {
         let config = tempfile::NamedTempFile::new()?;
@@ -230,7 +222,7 @@ mod tests {
         )
         .unwrap();
         assert_eq!(options.hostname.as_deref(), Some("flag"));
-        assert_eq!((options.results, options.probes), (Results::Off, ProbeMode::Off));
+        assert_eq!((options.results, options.probes), (ResultsMode::Off, ProbeMode::Off));
         assert_eq!(options.libcuda, [Path::new("/a"), Path::new("/b")]);
         assert_eq!(options.device_interval, Duration::from_secs(5));
     }

@@ -7,7 +7,7 @@ use super::values;
 /// The kernel allocates each map whole when the probes load.
 #[derive(clap::Args, Clone, Copy, Debug, PartialEq)]
 #[command(about = None, long_about = None)]
-pub struct MapSizes {
+pub struct MapSizeFlags {
     /// Traced processes that can be alive at once; the calls of any more are lost
     #[arg(long, value_name = "COUNT", default_value_t = MAX_PROCESSES, value_parser = values::map_size)]
     pub process_map_size: usize,
@@ -23,16 +23,4 @@ pub struct MapSizes {
     /// Calls of custom duration metrics that can be in flight at once
     #[arg(long, value_name = "COUNT", default_value_t = 8192, value_parser = values::map_size)]
     pub duration_map_size: usize,
-}
-
-impl MapSizes {
-    /// Each map's name in the probe objects, with its number of entries.
-    pub fn by_map_name(self) -> [(&'static str, usize); 4] {
-        [
-            ("PROCESSES", self.process_map_size),
-            ("THREADS", self.thread_map_size),
-            ("SPILLS", self.spill_map_size),
-            ("SPANS", self.duration_map_size),
-        ]
-    }
 }

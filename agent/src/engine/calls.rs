@@ -1,164 +1,206 @@
-//! Takes a call from its event to its counters.
+//! Takes a call from its event to its counters, and to the recordings that want it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Call;
 use agent_common::maps::{SpillKey, SpillTotals};
+use warpwatch_model::cuda::{Api, Effect, Operation};
+use warpwatch_model::ledger::ProbeHits;
+use warpwatch_model::losses::Loss;
+use warpwatch_model::probes::ProbeCosts;
+use warpwatch_model::process::ProcessId;
 
-use super::charge::{Activity, Charge, Hits};
-use super::process::{Process, Stage, Work};
-use super::tracker::Tracker;
-use super::{Engine, Loss, ProcessId};
-use crate::cuda::{Api, Effect, Operation};
-use crate::probes::Costs;
+use super::classified_call::{CallKind, ClassifiedCall};
+use super::error_rate::ErrorRate;
+use super::launch_batches::LaunchBatches;
+use super::processes::pending::ProcessUpdate;
+use super::processes::process::TracedProcess;
+use super::processes::table::{OVERFLOW_PROCESS, ProcessTable};
+use super::processes::tracker::ProcessTracker;
+use super::recorder::Recorder;
+use super::shared::SharedState;
 
-impl Engine {
-    /// The hot path.
+/// Where a call goes.
+pub struct CallTargets<'a> {
+    pub tracker: &'a mut ProcessTracker,
+    pub shared: &'a mut SharedState,
+    pub recorder: &'a mut Recorder,
+}
+
+pub struct CallHandler {
+    batches: LaunchBatches,
+    pub costs: ProbeCosts,
+    pub error_rate: ErrorRate,
+}
+
+impl CallHandler {
+    pub fn new(now: Duration) -> Self {
+        Self {
+            batches: LaunchBatches::default(),
+            costs: ProbeCosts::default(),
+            error_rate: ErrorRate::new(now),
+        }
+    }
+
+    /// This is the hot path. A launch is only added to its batch, unless a recording wants it.
     #[inline(always)]
-    pub(super) fn take_call(&mut self, call: &Call) {
+    pub fn take_call(&mut self, call: &Call, to: &mut CallTargets) {
         let api = Api::get(call.api);
         if api.is_some_and(|api| api.operation == Operation::Launch) {
-            if self.recorder.is_active()
-                && self.recorder.may_want(call.origin.into(), &self.tracker)
+            if to.recorder.is_active()
+                && to.recorder.may_want(call.origin.into(), &to.tracker.table)
             {
-                return self.charge(call, None, None);
-            }
-            if !self.runs.add(call) {
-                self.end_runs();
+                self.count(call, None, None, to);
+            } else if !self.batches.add(call) {
+                self.flush_batches(to);
             }
             return;
         }
-        if api.is_some_and(|api| self.may_change_launches(api.effect, call)) {
-            self.end_runs();
+        if api.is_some_and(|api| may_change_launches(api.effect, call, &to.tracker.table)) {
+            self.flush_batches(to);
         }
-        self.charge(call, None, None);
+        self.count(call, None, None, to);
     }
 
-    /// Whether earlier launches would count differently after this call.
-    fn may_change_launches(&self, effect: Effect, call: &Call) -> bool {
-        match effect {
-            Effect::None | Effect::RecordEvent => false,
-            Effect::WaitForEvent => (self.tracker.processes.get(&call.origin.into()))
-                .is_some_and(|process| process.driver.has_capture()),
-            _ => true,
-        }
+    /// Takes a call that names a kernel or a program.
+    pub fn take_named_call(&mut self, call: &Call, name: &[u8], to: &mut CallTargets) {
+        self.count(call, Some(name), None, to);
     }
 
+    /// Counts the batched launches. This has to come before anything that changes where they count.
     #[inline(never)]
-    pub(super) fn end_runs(&mut self) {
-        if self.runs.is_empty() {
+    pub fn flush_batches(&mut self, to: &mut CallTargets) {
+        if self.batches.is_empty() {
             return;
         }
-        let mut runs = std::mem::take(&mut self.runs);
-        runs.drain().for_each(|run| self.charge(&run.like, None, Some(run.totals)));
-        self.runs = runs;
+        let mut batches = std::mem::take(&mut self.batches);
+        for batch in batches.drain() {
+            self.count(&batch.call, None, Some(batch.totals), to);
+        }
+        self.batches = batches;
     }
 
-    /// Charges one call, or with `totals` several that are like it.
+    /// Counts one call, or with `totals` several that are like it.
     #[inline(never)]
-    pub(super) fn charge(&mut self, call: &Call, name: Option<&[u8]>, totals: Option<SpillTotals>) {
-        let count = totals.map_or(1, |totals| totals.calls);
-        let tracker = &mut self.tracker;
+    fn count(
+        &mut self,
+        call: &Call,
+        name: Option<&[u8]>,
+        totals: Option<SpillTotals>,
+        CallTargets { tracker, shared, recorder }: &mut CallTargets,
+    ) {
         let mut id = ProcessId::from(call.origin);
-        let process = match tracker.processes.get_mut(&id) {
-            Some(process) if process.stage != Stage::Dormant => process,
+        let process = match tracker.table.get_mut(id) {
+            Some(process) if process.has_called() => process,
             _ => {
-                id = tracker.admit(id, None);
-                if id == Tracker::NAMELESS {
-                    tracker.commons.losses.add(Loss::ProcessTableFull, count);
+                id = tracker.admit(id, None, shared);
+                if id == OVERFLOW_PROCESS {
+                    let calls = totals.map_or(1, |totals| totals.calls);
+                    shared.losses.add(Loss::ProcessTableFull, calls);
                 }
-                let Some(process) = tracker.processes.get_mut(&id) else { return };
+                let Some(process) = tracker.table.get_mut(id) else { return };
                 process
             }
         };
-        let Some(mut charge) = process.driver.classify(call) else {
-            return tracker.commons.losses.add(Loss::Malformed, 1);
+        let Some(mut classified) = process.driver.classify(call) else {
+            shared.losses.add(Loss::Malformed, 1);
+            return;
         };
         if let Some(totals) = &totals {
-            charge.repeat(totals);
+            classified.set_totals(totals);
         }
-        if call.flags & Call::INCOMPLETE != 0 {
-            tracker.commons.losses.add(Loss::ArgumentsUnreadable, count);
-        }
-        note(
-            process,
-            &charge,
-            call.flags,
-            &self.costs,
-            self.unix_offset + Duration::from_nanos(call.time_ns),
-        );
-
-        if let Some(result) = charge.result.filter(|_| charge.api.is_some()) {
-            self.error_rate.add(result, count);
-        }
+        let made_at = Duration::from_nanos(call.time_ns);
+        self.note_at_once(process, &classified, call.flags, made_at, shared);
 
         let effect = Api::get(call.api).map_or(Effect::None, |api| api.effect);
-        let is_recorded = self.recorder.is_active() && totals.is_none();
-        if effect == Effect::None && process.hold.is_none() && !is_recorded {
-            return process.count(&charge, None, &mut tracker.books, &tracker.devices);
+        let is_recorded = recorder.is_active() && totals.is_none();
+        if effect == Effect::None && process.pending.is_none() && !is_recorded {
+            process.count(&classified, None, shared);
+            return;
         }
-        // The nameless entry mixes processes, so it can have no state.
-        if effect != Effect::None && id != Tracker::NAMELESS {
-            let contexts = process.driver.contexts.widened_at;
-            process.driver.apply(effect, call, name, &mut charge, &mut tracker.commons);
-            let widened_at = process.driver.contexts.widened_at;
-            if effect == Effect::Uuid || widened_at != contexts {
-                tracker.reconsider(id, widened_at);
+        // The overflow entry mixes processes, so it can have no driver state.
+        if effect != Effect::None && id != OVERFLOW_PROCESS {
+            let before = process.driver.contexts.newest_device_at;
+            let SharedState { driver_tables, losses, .. } = shared;
+            process.driver.apply(
+                effect,
+                call,
+                name,
+                &mut classified,
+                &mut driver_tables.with(losses),
+            );
+            let newest_device_at = process.driver.contexts.newest_device_at;
+            if effect == Effect::Uuid || newest_device_at != before {
+                tracker.resolve_gpus(id, newest_device_at, shared);
             }
         }
-        if let Some(process) = is_recorded.then(|| tracker.processes.get(&id)).flatten() {
-            self.recorder.take_call(call, &charge, process);
+        if is_recorded && let Some(process) = tracker.table.get(id) {
+            recorder.take_call(call, &classified, process);
         }
-        tracker.submit(id, Work::Charge(charge, None));
+        tracker.submit(id, ProcessUpdate::Count(classified, None), shared);
     }
 
-    pub(super) fn take_spill(&mut self, key: &SpillKey, totals: &SpillTotals) {
-        let tracker = &mut self.tracker;
+    /// Takes calls that the kernel has counted because the ring was full.
+    pub fn take_spill(
+        &mut self,
+        key: &SpillKey,
+        totals: &SpillTotals,
+        CallTargets { tracker, shared, recorder }: &mut CallTargets,
+    ) {
         // The calls may date from before an exec, so they bring their own name.
         let comm = Some(key.process.comm).filter(|_| key.process.has_called != 0);
-        let id = tracker.admit(key.process.into(), comm);
-        let Some(process) = tracker.processes.get_mut(&id) else { return };
-
+        let id = tracker.admit(key.process.into(), comm, shared);
+        let Some(process) = tracker.table.get_mut(id) else { return };
         let SpillKey { api, flags, direction, result, context, stream, .. } = *key;
-        let like = Call { api, flags, direction, result, context, stream, ..Call::default() };
-        let Some(mut charge) = process.driver.classify_spilled(&like) else {
-            return tracker.commons.losses.add(Loss::Malformed, totals.calls);
+        let call = Call { api, flags, direction, result, context, stream, ..Call::default() };
+        let Some(mut classified) = process.driver.classify_spilled(&call) else {
+            shared.losses.add(Loss::Malformed, totals.calls);
+            return;
         };
-        charge.repeat(totals);
-        charge.was_spilled = true;
-        self.recorder.note_spill(process, totals.calls);
-        if let Some(result) = charge.result.filter(|_| charge.api.is_some()) {
-            self.error_rate.add(result, totals.calls);
+        classified.set_totals(totals);
+        classified.was_spilled = true;
+        recorder.note_spill(process, totals.calls);
+        let has_changed_state = flags & Call::STATEFUL != 0 && classified.error().is_none();
+        if has_changed_state && let Some(api) = Api::get(api) {
+            process.driver.forget_affected_state(api.effect);
+            shared.losses.add(Loss::OperandsSpilled, totals.calls);
         }
+        self.note_at_once(process, &classified, flags, shared.clock.now, shared);
+        tracker.submit(id, ProcessUpdate::Count(classified, comm), shared);
+    }
+
+    /// Updates what has no labels of the process's, and so need not wait until those are known.
+    #[inline(always)]
+    fn note_at_once(
+        &mut self,
+        process: &mut TracedProcess,
+        call: &ClassifiedCall,
+        flags: u8,
+        made_at: Duration,
+        shared: &mut SharedState,
+    ) {
         if flags & Call::INCOMPLETE != 0 {
-            tracker.commons.losses.add(Loss::ArgumentsUnreadable, totals.calls);
+            shared.losses.add(Loss::ArgumentsUnreadable, call.count);
         }
-        if let Some(row) =
-            Api::get(api).filter(|_| flags & Call::STATEFUL != 0 && charge.error().is_none())
+        if call.api.is_some()
+            && let Some(result) = call.result
         {
-            process.driver.lose_track(row.effect);
-            tracker.commons.losses.add(Loss::OperandsSpilled, totals.calls);
+            self.error_rate.add(result, call.count);
         }
-        note(process, &charge, flags, &self.costs, self.unix_offset + tracker.books.now);
-        tracker.submit(id, Work::Charge(charge, comm));
+        if !matches!(call.kind, CallKind::Ioctl(_)) {
+            process.series.uncounted_hits.add(ProbeHits::of(flags, call.count, &self.costs));
+        }
+        process.activity.note(call, shared.clock.to_unix(made_at));
     }
 }
 
-/// Updates what is no counter, and so need not wait for labels.
-#[inline(always)]
-fn note(process: &mut Process, charge: &Charge, flags: u8, costs: &Costs, unix_time: Duration) {
-    if !matches!(charge.activity, Activity::Ioctl(_)) {
-        process.uncounted_hits.add(Hits::of(flags, charge.count, costs));
-    }
-    process.uses_cuda |= charge.api.is_some();
-    if let Activity::Launch(name) = &charge.activity {
-        Arc::make_mut(&mut process.launched).add(name.as_ref(), charge.count);
-    }
-    if matches!(
-        charge.activity,
-        Activity::Launch(_) | Activity::GraphLaunch | Activity::Copy { .. }
-    ) {
-        process.note_submission(charge.device, unix_time);
+/// Whether the launches before this call would count differently after it.
+fn may_change_launches(effect: Effect, call: &Call, processes: &ProcessTable) -> bool {
+    match effect {
+        Effect::None | Effect::RecordEvent => false,
+        Effect::WaitForEvent => {
+            processes.get(call.origin.into()).is_some_and(|process| process.driver.has_capture())
+        }
+        _ => true,
     }
 }

@@ -3,15 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use warpwatch_model::snapshot::RecentErrors;
+
 const STEP: Duration = Duration::from_secs(5);
 const STEPS: usize = 12;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RecentErrors {
-    pub period: Duration,
-    pub results_seen: u64,
-    pub errors: u64,
-}
 
 pub struct ErrorRate {
     /// Each with the time that it began, the newest first.

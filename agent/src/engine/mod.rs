@@ -1,292 +1,423 @@
-//! A state machine from events and a clock to snapshots. It does no I/O, so it is tested by
-//! replay, without root. What it needs looked up, it asks for with a [`Request`].
+//! The engine: a state machine from events, inputs and the time to outputs and snapshots. It does
+//! no I/O, so it is tested by replay, without root.
+//!
+//! Its owner drives it in turns:
+//!
+//! 1. [`Engine::set_time`], then [`Engine::apply`] for each input and [`Engine::observe`] for each
+//!    event in the ring.
+//! 2. If [`Engine::needs_survey`], a survey of the probes' maps, and then the ring once more.
+//! 3. [`Engine::set_time`] again, so that no event is later than the clock, and [`Engine::tick`].
+//! 4. [`Engine::answer`] for each query, and [`Engine::end_turn`].
 
-mod assignments;
 mod calls;
-mod charge;
-mod counters;
+mod classified_call;
+mod clock;
+mod config;
 mod devices;
 mod driver;
 mod error_rate;
-mod exports;
-mod faults;
 mod gauges;
-mod gpu_map;
-mod histogram;
-mod input;
-mod kernels;
-mod launched;
-mod losses;
-mod process;
-mod readings;
-pub mod recorder;
-mod reported;
-mod runs;
-mod series;
-mod snapshot;
+mod in_flight;
+mod launch_batches;
+mod processes;
+mod record_gpus;
+mod recorder;
+mod shared;
 mod sources;
+mod store;
 #[cfg(test)]
 mod tests;
-mod totals;
-mod tracker;
-mod workloads;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_common::event::{Call, Event};
-pub use assignments::Holding;
-pub use charge::Activity;
-pub use counters::{Copies, Counters, Tally};
-pub use exports::{Delivered, Export, ExportStatistics};
-pub use faults::XidCount;
-pub use gauges::{Allocated, Gauges};
-pub use histogram::Histogram;
-pub use input::{Input, Interruption, ProcessId, Request};
-pub use losses::Loss;
-pub use reported::Work;
-pub use series::ProcessLabels;
-pub use snapshot::Snapshot;
-pub use totals::Totals;
+use agent_common::event::{Event, Origin};
+use warpwatch_model::capture::{ProfileEnding, RecordingError};
+use warpwatch_model::device::DeviceClass;
+use warpwatch_model::host::HostLoad;
+use warpwatch_model::losses::Loss;
+use warpwatch_model::messages::{Answer, Input, Output, Query};
+use warpwatch_model::probes::ProbePlan;
+use warpwatch_model::process::ProcessId;
+use warpwatch_model::snapshot::{AgentStatistics, Snapshot};
+use warpwatch_model::source::Source;
+use warpwatch_model::workload::DeviceAssignment;
 
-use self::error_rate::ErrorRate;
-use self::faults::Faults;
-use self::readings::Readings;
-use self::recorder::Recorder;
-use self::runs::Runs;
-use self::sources::Sources;
-use self::tracker::Tracker;
-use crate::config::{CustomMetric, RecordMetric};
-use crate::devices::Device;
-use crate::host::HostLoad;
-use crate::host::pod_resources::Assignment;
-use crate::probes::Costs;
-use crate::source::Source;
+use self::calls::{CallHandler, CallTargets};
+use self::clock::Clock;
+use self::devices::assignments::assigned_devices;
+use self::devices::table::DeviceTable;
+use self::devices::xids::XidCounter;
+use self::gauges::GaugeTable;
+use self::in_flight::CallsInFlight;
+use self::processes::tracker::ProcessTracker;
+use self::recorder::{Closing, Recorder};
+use self::shared::SharedState;
+use self::sources::SourceTable;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Processes with series of their own.
-    pub processes: usize,
-    /// Processes that the probes can follow at once.
-    pub live_processes: usize,
-    pub workloads: usize,
-    /// Named kernels in each workload.
-    pub kernels: usize,
-    pub process_retention: Duration,
-    pub device_interval: Duration,
-    pub custom_metrics: &'static [CustomMetric],
-    pub record_metrics: &'static [RecordMetric],
-}
+pub use config::{EngineConfig, ExpectedSource, Limits};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     hostname: Arc<str>,
-    /// From the probes' clock to Unix time.
-    unix_offset: Duration,
-    costs: Costs,
-    runs: Runs,
-    tracker: Tracker,
-    /// From Rebellions' tool, and from the accel class.
-    npus: [Readings; 2],
-    faults: Faults,
-    assignments: Vec<Assignment>,
-    sources: Sources,
-    agent: snapshot::Agent,
+    shared: SharedState,
+    calls: CallHandler,
+    tracker: ProcessTracker,
+    recorder: Recorder,
+    /// This is there from a survey to the end of its turn.
+    in_flight: Option<CallsInFlight>,
+    devices: DeviceTable,
+    xids: XidCounter,
+    assignments: Vec<DeviceAssignment>,
+    sources: SourceTable,
+    statistics: AgentStatistics,
     host: HostLoad,
-    error_rate: ErrorRate,
-    pub recorder: Recorder,
+    plan: ProbePlan,
+    swept_at: Duration,
 }
 
 impl Engine {
-    pub fn new(hostname: String, limits: Limits, now: Duration) -> Self {
+    pub fn new(EngineConfig { hostname, sources, limits }: EngineConfig, now: Duration) -> Self {
         Self {
             hostname: hostname.into(),
-            unix_offset: Duration::ZERO,
-            costs: Costs::default(),
-            runs: Runs::default(),
-            tracker: Tracker::new(limits, now),
-            npus: [(); 2].map(|()| Readings::new(limits.device_interval)),
-            faults: Faults::default(),
-            assignments: Vec::new(),
-            sources: Sources::new(now),
-            agent: snapshot::Agent::default(),
-            host: HostLoad::default(),
-            error_rate: ErrorRate::new(now),
+            shared: SharedState::new(limits, now),
+            calls: CallHandler::new(now),
+            tracker: ProcessTracker::new(limits.live_processes),
             recorder: Recorder::default(),
+            in_flight: None,
+            devices: DeviceTable::new(limits.device_interval),
+            xids: XidCounter::default(),
+            assignments: Vec::new(),
+            sources: SourceTable::new(sources, now),
+            statistics: AgentStatistics::default(),
+            host: HostLoad::default(),
+            plan: ProbePlan::default(),
+            swept_at: now,
         }
     }
 
-    /// Sets the time at which the next inputs arrive, on the probes' clock and in Unix time.
-    pub fn set_time(&mut self, now: Duration, unix_now: Duration) {
-        self.end_runs();
-        self.tracker.books.now = now;
-        self.unix_offset = unix_now.saturating_sub(now);
-        self.agent.started_at.get_or_insert(unix_now);
+    #[inline(always)]
+    fn call_path(&mut self) -> (&mut CallHandler, CallTargets<'_>) {
+        let Self { calls, tracker, shared, recorder, .. } = self;
+        (calls, CallTargets { tracker, shared, recorder })
     }
 
-    /// Takes one event from the ring.
+    fn flush_batches(&mut self) {
+        let (calls, mut targets) = self.call_path();
+        calls.flush_batches(&mut targets);
+    }
+
+    /// `now` is on the monotonic clock, which the probes stamp events with.
+    pub fn set_time(&mut self, now: Duration, unix_now: Duration) {
+        self.flush_batches();
+        self.shared.clock = Clock { now, unix_offset: unix_now.saturating_sub(now) };
+        if self.statistics.started_at.is_none() {
+            self.statistics.started_at = Some(unix_now);
+            self.shared.store.workloads.set_start_time(unix_now);
+        }
+    }
+
+    /// Takes one event from the ring. This is the hot path, so it is a direct call and no input.
     #[inline(always)]
     pub fn observe(&mut self, event: Event) {
-        self.agent.events += 1;
-        if let Event::Call(call) = event {
-            return self.take_call(call);
+        self.statistics.events += 1;
+        if let Some(in_flight) = &mut self.in_flight
+            && let Event::Call(call) | Event::Named(call, _) = event
+        {
+            in_flight.note_return(call);
         }
-        self.end_runs();
+        if let Event::Call(call) = event {
+            let (calls, mut targets) = self.call_path();
+            calls.take_call(call, &mut targets);
+        } else {
+            self.observe_rare(event);
+        }
+    }
+
+    #[inline(never)]
+    fn observe_rare(&mut self, event: Event) {
+        let (calls, mut targets) = self.call_path();
+        calls.flush_batches(&mut targets);
+        if let Event::Named(call, name) = event {
+            calls.take_named_call(call, name, &mut targets);
+        }
+        let CallTargets { tracker, shared, recorder } = targets;
+        let procfs_id = |origin: Origin| ProcessId::from(origin).procfs_id();
         match event {
-            Event::Call(_) => {}
-            Event::Named(call, name) => self.charge(call, Some(name), None),
-            Event::Start(start) => self.tracker.start(start.origin.into(), start.comm),
-            Event::Fork(fork) => self.tracker.fork(fork.parent.into(), fork.origin.into()),
-            Event::Exec(exec) => self.tracker.exec(exec.origin.into(), exec.comm),
-            Event::Cgroups(about, names) => self.tracker.left_cgroups(about.origin.into(), names),
-            Event::Exit(exit) => self.tracker.exit(exit.origin.into()),
-            Event::WatchedFork(fork) => self.recorder.note_fork(fork),
+            Event::Call(_) | Event::Named(..) => {}
+            Event::Start(start) => {
+                tracker.admit(start.origin.into(), Some(start.comm), shared);
+            }
+            Event::Fork(fork) => tracker.table.fork(fork.parent.into(), fork.origin.into()),
+            Event::Exec(exec) => tracker.exec(exec.origin.into(), exec.comm, shared),
+            Event::Cgroups(exit, names) => {
+                tracker.note_exit_cgroups(exit.origin.into(), names, shared)
+            }
+            Event::Exit(exit) => tracker.exit(exit.origin.into(), shared),
+            Event::WatchedFork(fork) => {
+                recorder.note_fork(procfs_id(fork.parent), procfs_id(fork.origin))
+            }
             Event::WatchedExit(exit) => {
-                self.recorder.note_exit(exit.origin.into(), self.tracker.books.now)
+                recorder.note_exit(procfs_id(exit.origin), shared.clock.now)
             }
         }
     }
 
     pub fn apply(&mut self, input: Input) {
-        self.end_runs();
-        let (now, tracker) = (self.tracker.books.now, &mut self.tracker);
+        self.flush_batches();
+        let Self { tracker, shared, recorder, statistics, .. } = self;
+        let clock = shared.clock;
         match input {
-            Input::Status(source, status) => {
-                if source == Source::Nvml {
-                    tracker.devices.set_answering(status.state.is_up());
+            Input::SourceStatus(source, status) => {
+                if source == Source::NVML {
+                    shared.gpus.set_answering(status.state.is_up());
                 }
-                self.sources.set(source, status, now);
-            }
-            Input::Spill(key, totals) => {
-                self.agent.spilled += totals.calls;
-                self.take_spill(&key, &totals);
+                self.sources.set(&source, status, clock.now);
             }
             Input::Lost(loss, count) => {
-                tracker.commons.losses.add(loss, count);
+                shared.losses.add(loss, count);
                 if count > 0 && !matches!(loss, Loss::KernelLogOverrun | Loss::LookupQueueFull) {
-                    self.recorder
-                        .warn(&format!("the agent lost events meanwhile: {}", loss.name()));
+                    let caveat = format!("the agent lost events meanwhile: {}", loss.name());
+                    recorder.recordings().for_each(|recording| recording.add_caveat(&caveat));
                 }
             }
+
+            Input::ProbesLoaded => {}
+            Input::ProbesUnloaded => {
+                recorder
+                    .recordings()
+                    .for_each(|recording| recording.note_probes_unloaded(clock.now));
+                tracker.forget_all(shared);
+            }
+            Input::ProbeState(probes) => {
+                let known =
+                    statistics.probes.as_ref().map_or(Duration::ZERO, |known| known.since_boot);
+                if probes.since_boot > known {
+                    tracker.table.tracing_since_ns = probes.since_boot.as_nanos() as u64;
+                }
+                self.calls.costs = probes.costs;
+                statistics.probes = Some(probes);
+            }
+            Input::ProbesChanged(users, change) => tracker.table.note_probe_change(users, change),
+            Input::PlanApplied(returns) => {
+                recorder
+                    .recordings()
+                    .for_each(|recording| recording.begin_if_ready(returns, clock.now));
+            }
+            Input::Spill(key, totals) => {
+                statistics.spilled += totals.calls;
+                self.calls.take_spill(
+                    &key,
+                    &totals,
+                    &mut CallTargets { tracker, shared, recorder },
+                );
+            }
+            Input::LiveProcesses(live) => tracker.reconcile(live, shared),
+            Input::MapSurvey(survey) => {
+                self.in_flight =
+                    Some(CallsInFlight::new(survey.calls_in_flight.iter().map(|call| call.0)));
+                statistics.map_entries = survey.map_entries;
+            }
+
+            Input::Identified(process, found) => tracker.identify(process, found, shared),
+            Input::Workload(process, workload, instance) => {
+                tracker.identify_exited(process, workload, instance, shared);
+            }
+            Input::RootExited(process) => recorder.note_exit(process, clock.now),
             Input::Host(load) => self.host = load,
-            Input::Census(live) => tracker.reconcile(&live),
-            Input::Identified(process, found) => tracker.identify(process, found),
-            Input::Workload(process, workload) => tracker.identify_ended(process, workload),
-            Input::Devices { source: Source::Nvml, devices, poll_time } => {
-                self.faults
-                    .note_poll(devices.iter().map(|gpu| (gpu.identity.clone(), gpu.is_watched)));
-                self.recorder.take_readings(&devices, now);
-                tracker.devices.set_readings(devices, poll_time, now);
-            }
-            Input::Devices { source, devices, poll_time } => {
-                self.npus[usize::from(source == Source::Accel)].set(devices, poll_time, now);
-            }
-            Input::Xids(xids) => {
-                xids.into_iter().for_each(|xid| self.faults.add(xid, self.unix_offset))
-            }
             Input::Assignments(assignments) => self.assignments = assignments,
-            Input::Exporter(name, endpoint) => {
-                self.agent.exports.announce(name, endpoint);
-            }
-            Input::Export(export) => self.agent.exports.note(export, now + self.unix_offset),
-            Input::ProbesGone => {
-                self.recorder.lose_probes(now);
-                tracker.forget_processes();
+
+            Input::Devices { source, devices, poll_time } => {
+                if source == Source::NVML {
+                    self.xids.note_poll(
+                        devices.iter().map(|gpu| (gpu.identity.clone(), gpu.is_watched)),
+                    );
+                    recorder
+                        .recordings()
+                        .for_each(|recording| recording.take_readings(&devices, clock.now));
+                    shared.gpus.set_installed(&devices);
+                    statistics.nvml_poll_time = (!devices.is_empty()).then_some(poll_time);
+                }
+                self.devices.set(&source, devices, poll_time, clock.now);
             }
             Input::Placements { polled_at, placements, unlisted } => {
-                tracker.devices.set_placements(placements, &unlisted, polled_at);
-                tracker.reconsider_all();
+                shared.gpus.set_placements(placements, &unlisted, polled_at);
+                tracker.table.iter_mut().for_each(|process| process.update_gpus(&mut shared.gpus));
             }
-            Input::Interrupted(processes, gap) => tracker.interrupt(processes, gap),
-            Input::Attachments(attachments) => {
-                if attachments.since_boot
-                    > self.agent.attachments.as_ref().map_or(Duration::ZERO, |last| last.since_boot)
+            Input::Xids(xids) => {
+                xids.into_iter().for_each(|xid| self.xids.add(xid, clock.unix_offset))
+            }
+
+            Input::ExporterStarted { exporter, endpoint } => {
+                statistics.exports.announce(exporter, endpoint);
+            }
+            Input::Export(attempt) => {
+                if let Some(taken_at) =
+                    attempt.snapshot_taken_at.filter(|_| attempt.delivered.is_some())
                 {
-                    tracker.tracing_since_ns = attachments.since_boot.as_nanos() as u64;
+                    // A step of the wall clock must not make later counts seem exported.
+                    let taken_at = taken_at.saturating_sub(clock.unix_offset).min(clock.now);
+                    shared.store.workloads.note_export(taken_at);
                 }
-                self.costs = attachments.costs;
-                self.agent.attachments = Some(attachments);
+                statistics.exports.note(attempt, clock.unix_now());
             }
+            Input::EventLogDropped(events) => statistics.event_log_dropped = Some(events),
         }
     }
 
     /// Does what has become due.
     pub fn tick(&mut self) {
-        self.end_runs();
-        self.tracker.tick();
-        self.error_rate.tick(self.tracker.books.now);
-        self.recorder.tick(&mut self.tracker);
-        self.npus.iter_mut().for_each(|readings| readings.expire(self.tracker.books.now));
+        self.flush_batches();
+        let Self { tracker, shared, .. } = self;
+        let clock = shared.clock;
+        self.devices.expire(clock.now);
+        shared.gpus.expire(clock.now);
+        tracker.apply_due_updates(shared);
+        if clock.since(self.swept_at) >= SWEEP_INTERVAL {
+            self.swept_at = clock.now;
+            tracker.sweep(shared);
+            shared.store.processes.expire(clock.now);
+            shared.store.workloads.sweep(clock);
+            shared
+                .driver_tables
+                .sweep(tracker.table.iter().map(|process| process.driver.entries()).sum());
+        }
+        self.calls.error_rate.tick(clock.now);
+        self.recorder.tick(&tracker.table, shared);
     }
 
-    pub fn take_requests(&mut self) -> Vec<Request> {
-        std::mem::take(&mut self.tracker.requests)
-    }
-
-    pub fn is_ready(&mut self) -> bool {
-        self.sources.all_tried(self.tracker.books.now)
-    }
-
-    pub fn is_idle(&mut self) -> bool {
-        self.tracker.processes.is_empty() && !self.recorder.is_active() && self.is_ready()
-    }
-
-    pub fn has_gpu_work(&self) -> bool {
-        self.tracker.has_gpu_work()
-    }
-
-    /// A device that both readers find is shown as the vendor's tool has it.
-    fn npus(&self) -> Vec<Device> {
-        let [tools, kernels] = &self.npus;
-        let is_new = |npu: &&Device| {
-            let address = &npu.identity.pci_address;
-            address.is_none() || tools.iter().all(|known| known.identity.pci_address != *address)
-        };
-        tools.iter().chain(kernels.iter().filter(is_new)).cloned().collect()
-    }
-
-    /// `in_flight` is the calls that have not returned.
-    pub fn snapshot(&self, in_flight: &[Call]) -> Snapshot {
-        let books = &self.tracker.books;
-        let workloads = books.workloads.totals();
-        let own = books.series.iter().map(|(labels, counters)| (labels.clone(), counters.clone()));
-        let unlisted = workloads.iter().flat_map(|totals| {
-            totals.by_gpu.iter().filter_map(|on_gpu| {
-                let labels = ProcessLabels::overflow(totals.labels.clone(), on_gpu.uuid.clone());
-                Some((labels, on_gpu.unlisted.as_deref()?.clone()))
+    /// Whether this turn has to know the calls in flight, for these queries or for a recording
+    /// that expires. A survey is costly, so most turns go without.
+    pub fn needs_survey<'a>(&self, mut queries: impl Iterator<Item = &'a Query>) -> bool {
+        let now = self.shared.clock.now;
+        self.recorder.has_abandoned(now)
+            || queries.any(|query| match query {
+                Query::Snapshot | Query::FinishTrace { .. } => true,
+                Query::ReadProfile { id, ending } => {
+                    *ending == ProfileEnding::Now || self.recorder.is_profile_over(id, now)
+                }
+                _ => false,
             })
+    }
+
+    pub fn answer(&mut self, query: Query) -> Answer {
+        self.try_answer(query).unwrap_or_else(Answer::Refused)
+    }
+
+    fn try_answer(&mut self, query: Query) -> Result<Answer, RecordingError> {
+        let Self { tracker, shared, recorder, statistics, .. } = self;
+        let (processes, clock) = (&tracker.table, shared.clock);
+        let closing = self.in_flight.as_ref().map(|in_flight| Closing {
+            processes,
+            in_flight,
+            now: clock.now,
         });
-        let mut processes: Vec<_> = own.chain(unlisted).collect();
-        processes.sort_by(|a, b| a.0.cmp(&b.0));
-        let (devices, npus) = (&self.tracker.devices, self.npus());
+        Ok(match query {
+            Query::Snapshot => Answer::Snapshot(Box::new(self.snapshot())),
+            Query::AddRecords { sender, mut records } => {
+                record_gpus::resolve_gpus(&mut records, &sender, processes, &shared.gpus);
+                recorder
+                    .recordings()
+                    .for_each(|recording| recording.take_records(&sender, &records, clock));
+                statistics.records.taken += records.len() as u64;
+                statistics.records.values_left_out +=
+                    shared.store.workloads.add_records(&sender.workload, &records, clock);
+                Answer::Done
+            }
+            Query::CountRefusedRecords(count) => {
+                statistics.records.refused += count;
+                Answer::Done
+            }
+            Query::OpenRecording(request) => {
+                recorder.open(*request, &self.hostname, clock)?;
+                recorder.tick(processes, shared);
+                Answer::Done
+            }
+            Query::RecordingStart { id } => Answer::RecordingStart(recorder.info_once_begun(&id)?),
+            Query::ReadProfile { id, ending } => {
+                recorder.read_profile(&id, ending, closing, clock.now)?
+            }
+            Query::FinishTrace { id } => {
+                let none = CallsInFlight::default();
+                let closing =
+                    closing.unwrap_or(Closing { processes, in_flight: &none, now: clock.now });
+                Answer::FinishedTrace(Box::new(recorder.finish_trace(&id, closing)?))
+            }
+            Query::ListTraces => Answer::OpenTraces(recorder.open_traces()),
+        })
+    }
+
+    /// Returns what the turn has for the collectors.
+    pub fn end_turn(&mut self) -> Vec<Output> {
+        let Self { tracker, shared, recorder, .. } = self;
+        let mut outputs = std::mem::take(&mut shared.outputs);
+        if let Some(in_flight) = &self.in_flight.take() {
+            let expired = recorder.expire(Closing {
+                processes: &tracker.table,
+                in_flight,
+                now: shared.clock.now,
+            });
+            outputs.extend(expired.into_iter().map(|trace| Output::TraceExpired(Box::new(trace))));
+        }
+        let ended = shared.store.workloads.take_ended();
+        outputs.extend(ended.into_iter().map(|workload| Output::WorkloadEnded(Box::new(workload))));
+
+        let has_gpu_work = shared.gpus.lists_any_process()
+            || tracker.table.iter().any(|process| process.activity.uses_cuda);
+        let mut plan = ProbePlan { has_gpu_work, ..ProbePlan::default() };
+        recorder.add_to_plan(&mut plan);
+        if plan != self.plan {
+            self.plan = plan.clone();
+            outputs.push(Output::ProbePlan(plan));
+        }
+        outputs
+    }
+
+    /// Whether every source has had its first try.
+    pub fn is_ready(&mut self) -> bool {
+        self.sources.all_tried(self.shared.clock)
+    }
+
+    /// Whether nothing can become due soon, so that turns may be far apart.
+    pub fn is_idle(&mut self) -> bool {
+        self.tracker.table.is_empty() && !self.recorder.is_active() && self.is_ready()
+    }
+
+    /// The calls in flight are those of this turn's survey, and none if there was no survey.
+    pub fn snapshot(&self) -> Snapshot {
+        let Self { shared, statistics, .. } = self;
+        let devices = self.devices.devices();
+        let none = CallsInFlight::default();
+        let in_flight = statistics.sees_returns().then(|| self.in_flight.as_ref().unwrap_or(&none));
+        let gauges_of = |class| {
+            let mut table = GaugeTable::new(&self.tracker.table, shared);
+            table.add_device_readings(devices.iter().filter(|device| device.kind.class == class));
+            table
+        };
+        let mut gpu_gauges = gauges_of(DeviceClass::Gpu);
+        gpu_gauges.add_traced_processes(in_flight);
         Snapshot {
             hostname: self.hostname.clone(),
-            taken_at: books.now + self.unix_offset,
+            taken_at: shared.clock.unix_now(),
             sources: self.sources.statuses(),
-            gpus: devices.readings.iter().cloned().collect(),
-            xids: self.faults.counts(self.sources.is_up(Source::KernelLog)),
-            holdings: assignments::holdings(&self.assignments, devices),
-            npu_gauges: gauges::collect_npus(&self.tracker, &npus),
-            npus,
-            gauges: gauges::collect(
-                &self.tracker,
-                self.agent.sees_returns().then_some(in_flight),
-                self.unix_offset,
-            ),
-            processes,
-            workloads,
-            custom_metrics: books.limits.custom_metrics,
-            record_metrics: books.limits.record_metrics,
+            xids: self.xids.counts(self.sources.is_up(&Source::KERNEL_LOG)),
+            assigned_devices: assigned_devices(&self.assignments, &shared.gpus),
+            gauges: gpu_gauges.into_rows(),
+            npu_gauges: gauges_of(DeviceClass::Npu).into_rows(),
+            devices,
+            ledger: shared.store.ledger(),
+            custom_metrics: shared.store.limits.custom_metrics,
+            record_metrics: shared.store.limits.record_metrics,
             host: self.host,
-            calls_in_flight: (self.agent.sees_returns() && self.sources.is_up(Source::Probes))
-                .then_some(in_flight.len()),
-            recent_errors: self.error_rate.recent(books.now),
+            calls_in_flight: in_flight
+                .filter(|_| self.sources.is_up(&Source::PROBES))
+                .map(|calls| calls.iter().len()),
+            recent_errors: self.calls.error_rate.recent(shared.clock.now),
             profiles: self.recorder.profiles.clone(),
             traces: self.recorder.traces.clone(),
-            agent: snapshot::Agent {
-                nvml_poll_time: devices.readings.poll_time,
-                ..self.agent.clone()
-            },
-            losses: self.tracker.commons.losses.clone(),
+            agent: statistics.clone(),
+            losses: shared.losses.clone(),
         }
     }
 }

@@ -1,69 +1,94 @@
-//! The state of each source, and whether all have had their first try.
+//! The status of each source, and whether all have had their first try.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::source::{Source, State, Status};
+use warpwatch_model::source::{Source, SourceState, SourceStatus};
 
-/// A starting source that has been silent for this long no longer holds up readiness.
-const PATIENCE: Duration = Duration::from_millis(1750);
+use super::clock::Clock;
+use super::config::ExpectedSource;
 
-pub struct Sources {
-    /// Each with the time that it last reported.
-    statuses: BTreeMap<Source, (Status, Duration)>,
+/// A starting source that has been silent for this long no longer delays readiness.
+const STARTING_SILENCE_LIMIT: Duration = Duration::from_millis(1750);
+
+struct Entry {
+    expected: ExpectedSource,
+    /// A source that does not delay readiness has none, and is not shown, until it first reports.
+    status: Option<SourceStatus>,
+    reported_at: Duration,
+}
+
+pub struct SourceTable {
+    entries: Vec<Entry>,
     all_tried: bool,
 }
 
-impl Sources {
-    pub fn new(now: Duration) -> Self {
-        let statuses = Source::ALL.map(|source| (source, (Status::starting(), now)));
-        Self { statuses: statuses.into(), all_tried: false }
+impl SourceTable {
+    pub fn new(sources: Vec<ExpectedSource>, now: Duration) -> Self {
+        let entry = |expected: ExpectedSource| Entry {
+            status: expected.delays_readiness.then(SourceStatus::starting),
+            expected,
+            reported_at: now,
+        };
+        Self { entries: sources.into_iter().map(entry).collect(), all_tried: false }
     }
 
-    pub fn set(&mut self, source: Source, status: Status, now: Duration) {
-        self.statuses.insert(source, (status, now));
+    pub fn set(&mut self, source: &Source, status: SourceStatus, now: Duration) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.expected.source == *source)
+        {
+            entry.status = Some(status);
+            entry.reported_at = now;
+        }
     }
 
-    /// Once true, always true.
-    pub fn all_tried(&mut self, now: Duration) -> bool {
-        self.all_tried |= self.statuses.values().all(|(status, heard)| {
-            status.state != State::Starting || now.saturating_sub(*heard) >= PATIENCE
-        });
+    /// Once this is true, it stays true.
+    pub fn all_tried(&mut self, clock: Clock) -> bool {
+        let is_starting = |entry: &Entry| {
+            entry.status.as_ref().is_some_and(|status| status.state == SourceState::Starting)
+                && clock.since(entry.reported_at) < STARTING_SILENCE_LIMIT
+        };
+        self.all_tried |= !self.entries.iter().any(is_starting);
         self.all_tried
     }
 
-    pub fn is_up(&self, source: Source) -> bool {
-        self.statuses.get(&source).is_some_and(|(status, _)| status.state.is_up())
+    fn reported(&self) -> impl Iterator<Item = (&Source, &SourceStatus)> {
+        self.entries
+            .iter()
+            .filter_map(|entry| Some((&entry.expected.source, entry.status.as_ref()?)))
     }
 
-    /// One for each name.
-    pub fn statuses(&self) -> Vec<(Source, Status)> {
-        let all: Vec<_> =
-            self.statuses.iter().map(|(source, (status, _))| (*source, status.clone())).collect();
-        let named_alike = all.chunk_by(|a, b| a.0.name() == b.0.name());
-        named_alike
-            .filter_map(|parts| parts.iter().cloned().reduce(|a, b| (a.0, merge(a.1, b.1))))
-            .collect()
+    pub fn is_up(&self, wanted: &Source) -> bool {
+        self.reported().any(|(source, status)| source == wanted && status.state.is_up())
+    }
+
+    /// Sources that share a name get one status.
+    pub fn statuses(&self) -> Vec<(Source, SourceStatus)> {
+        let mut merged: Vec<(Source, SourceStatus)> = Vec::new();
+        for (source, status) in self.reported() {
+            match merged.iter_mut().find(|(whole, _)| whole.name() == source.name()) {
+                Some((_, so_far)) => *so_far = merge(so_far, status),
+                None => merged.push((source.whole(), status.clone())),
+            }
+        }
+        merged
     }
 }
 
 /// A part that this host has no use for does not count. Otherwise the worse one speaks for both.
-fn merge(a: Status, b: Status) -> Status {
-    use State as S;
-    let rank = |status: &Status| {
-        let order = [S::Unsupported, S::Disabled, S::Starting, S::Healthy, S::Degraded, S::Failed];
+fn merge(a: &SourceStatus, b: &SourceStatus) -> SourceStatus {
+    use SourceState::{Degraded, Disabled, Failed, Healthy, Starting, Unsupported};
+    let rank = |status: &SourceStatus| {
+        let order = [Unsupported, Disabled, Starting, Healthy, Degraded, Failed];
         order.iter().position(|state| *state == status.state)
     };
-    let (better, worse) = if rank(&a) <= rank(&b) { (a, b) } else { (b, a) };
-    let is_partly_up = better.state.is_up() && worse.state == S::Failed;
-    let has_both = better.state.is_up() || better.state == worse.state;
-    Status {
-        state: if is_partly_up { S::Degraded } else { worse.state },
-        detail: if has_both && better != worse {
-            format!("{}; {}", worse.detail, better.detail)
-        } else {
-            worse.detail
-        },
-        reason: worse.reason,
+    let (better, worse) = if rank(a) <= rank(b) { (a, b) } else { (b, a) };
+    let mut merged = worse.clone();
+    if better.state.is_up() && worse.state == Failed {
+        merged.state = Degraded;
     }
+    let both_matter = better.state.is_up() || better.state == worse.state;
+    if both_matter && better != worse {
+        merged.detail = format!("{}; {}", worse.message(), better.message());
+        merged.remedy = None;
+    }
+    merged
 }

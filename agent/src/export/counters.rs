@@ -1,11 +1,9 @@
 //! The counters that processes and workloads share.
 
-use std::collections::BTreeMap;
+use warpwatch_model::cuda::{self, MemoryKind, direction_name};
+use warpwatch_model::ledger::{CallCounters, CopyCounters, Counters};
 
 use super::family::{Labels, NANOSECONDS, Page};
-use super::metrics::direction_name;
-use crate::cuda::{self, MemoryKind};
-use crate::engine::{Copies, Counters, Tally};
 
 /// `sees_returns` says whether waits and allocations have return probes.
 pub fn add(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)], sees_returns: bool) {
@@ -49,7 +47,7 @@ pub fn add(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)], sees_ret
         &|all| (all.hits.overhead_ns > 0).then_some(all.hits.overhead_ns as f64 / NANOSECONDS),
     );
 
-    let mut by_direction = |name, help, read: fn(&Copies) -> Option<f64>| {
+    let mut by_direction = |name, help, read: fn(&CopyCounters) -> Option<f64>| {
         let samples = rows.iter().flat_map(|(labels, counters)| {
             let seen = (0..).zip(&counters.copies).filter(|(_, copies)| copies.calls > 0);
             seen.filter_map(|(code, copies)| {
@@ -73,7 +71,7 @@ pub fn add(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)], sees_ret
         (copies.timed_ns > 0).then_some(copies.timed_ns as f64 / NANOSECONDS)
     });
 
-    let mut by_kind = |name, help, read: &dyn Fn(&Tally) -> Option<u64>| {
+    let mut by_kind = |name, help, read: &dyn Fn(&CallCounters) -> Option<u64>| {
         let samples = rows.iter().flat_map(|(labels, counters)| {
             let seen = MemoryKind::ALL
                 .iter()
@@ -96,20 +94,17 @@ pub fn add(page: &mut Page, prefix: &str, rows: &[(Labels, &Counters)], sees_ret
     page.counter(&named("api_errors_total"), "Driver calls seen to return an error.", samples);
 }
 
-/// Versions of one call share its name, so their counts are merged.
 fn errors(labels: &Labels, counters: &Counters) -> impl Iterator<Item = (Labels, f64)> {
-    let mut merged: BTreeMap<_, u64> = BTreeMap::new();
-    for errors in &counters.errors {
-        *merged.entry((errors.api.name(), errors.code)).or_default() += errors.count;
-    }
-    merged.into_iter().map(|((api, code), count)| {
-        let error = code.map_or_else(|| "other".to_owned(), cuda::error_name);
-        (labels.clone().with("api", api).with("error", error), count as f64)
+    let mut sorted: Vec<_> = counters.errors.iter().collect();
+    sorted.sort_by_key(|errors| (&errors.api, errors.code));
+    sorted.into_iter().map(|errors| {
+        let error = errors.code.map_or_else(|| "other".to_owned(), cuda::error_name);
+        (labels.clone().with("api", &errors.api).with("error", error), errors.count as f64)
     })
 }
 
-pub fn add_ioctls(page: &mut Page, prefix: &str, rows: &[(Labels, &Tally)]) {
-    let mut counter = |name, help, read: fn(&Tally) -> f64| {
+pub fn add_ioctls(page: &mut Page, prefix: &str, rows: &[(Labels, &CallCounters)]) {
+    let mut counter = |name, help, read: fn(&CallCounters) -> f64| {
         let seen = rows.iter().filter(|(_, tally)| tally.calls > 0);
         page.counter(
             &format!("{prefix}_{name}"),

@@ -1,6 +1,6 @@
 //! Which metric each of a device's figures is. A name follows `gpu_`, `gpu_mig_` or `npu_`.
 
-use crate::devices::Figure as F;
+use warpwatch_model::device::Figure as F;
 
 pub struct Family {
     /// A counter's ends in `_total`.

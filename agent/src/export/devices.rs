@@ -1,16 +1,19 @@
 //! The metrics of GPUs, their MIG devices and faults, and NPUs.
 
+use warpwatch_model::device::{
+    Device, DeviceClass, DeviceCondition, DeviceProcess, Figure, Figures,
+};
+use warpwatch_model::snapshot::{Snapshot, XidCount};
+
 use super::device_families::{FAMILIES, Family, Series};
 use super::family::{Labels, Page};
 use super::metrics::UNKNOWN;
 use super::workloads;
-use crate::devices::{Condition, Device, Figure, Figures, Resident};
-use crate::engine::{Snapshot, XidCount};
 
 type Rows<'a> = [(Labels, &'a Device)];
 
 pub fn add(page: &mut Page, snapshot: &Snapshot) {
-    let (gpus, npus) = (rows(snapshot, &snapshot.gpus), rows(snapshot, &snapshot.npus));
+    let (gpus, npus) = (rows(snapshot, DeviceClass::Gpu), rows(snapshot, DeviceClass::Npu));
     add_devices(page, "gpu", &gpus);
     add_owners(page, &gpus);
     add_instances(page, &gpus);
@@ -34,11 +37,11 @@ fn labels(snapshot: &Snapshot, uuid: Option<&str>, index: Option<u32>) -> Labels
         .with_known("index", index)
 }
 
-fn rows<'a>(snapshot: &Snapshot, devices: &'a [Device]) -> Vec<(Labels, &'a Device)> {
+fn rows(snapshot: &Snapshot, class: DeviceClass) -> Vec<(Labels, &Device)> {
     let labels = |device: &Device| {
         labels(snapshot, device.identity.uuid.as_deref(), Some(device.identity.index))
     };
-    devices.iter().map(|device| (labels(device), device)).collect()
+    snapshot.devices_of(class).map(|device| (labels(device), device)).collect()
 }
 
 fn add_devices(page: &mut Page, kind: &str, rows: &Rows) {
@@ -53,7 +56,7 @@ fn add_devices(page: &mut Page, kind: &str, rows: &Rows) {
     page.gauge(&format!("{kind}_info"), "Always 1; the labels describe the device.", info);
     let up = rows
         .iter()
-        .map(|(labels, device)| (labels.clone(), (device.condition == Condition::Up).into()));
+        .map(|(labels, device)| (labels.clone(), (device.condition == DeviceCondition::Up).into()));
     page.gauge(&format!("{kind}_up"), "Whether the device answered the last poll and is well.", up);
     let counts = rows.iter().filter_map(|(labels, device)| {
         let mut pids: Vec<_> =
@@ -133,7 +136,7 @@ fn add_instances(page: &mut Page, gpus: &Rows) {
                 .with_known("compute_instance", instance.compute_instance)
                 .with_known("profile", instance.profile.as_ref());
             info.push((described, 1.0));
-            let is_on_it = |process: &&Resident| process.instance == Some(place);
+            let is_on_it = |process: &&DeviceProcess| process.instance == Some(place);
             let count = gpu.processes.iter().flatten().filter(is_on_it).count() as f64;
             counts.extend(instance.has_process_list.then(|| (labels.clone(), count)));
             figures.push((labels, &instance.figures));
@@ -158,7 +161,7 @@ fn add_faults(page: &mut Page, snapshot: &Snapshot) {
 }
 
 fn add_holdings(page: &mut Page, snapshot: &Snapshot) {
-    let samples = snapshot.holdings.iter().map(|(holding, count)| {
+    let samples = snapshot.assigned_devices.iter().map(|(holding, count)| {
         let labels = workloads::with_labels(Labels::default(), &holding.workload)
             .with("uuid", holding.uuid.as_deref().unwrap_or(UNKNOWN))
             .with_known("mig_uuid", holding.mig_uuid.as_ref())

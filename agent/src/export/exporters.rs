@@ -1,7 +1,9 @@
 //! The exporters' own statistics.
 
+use warpwatch_model::exports::ExportStatistics;
+use warpwatch_model::snapshot::Snapshot;
+
 use super::family::{Labels, Page};
-use crate::engine::{ExportStatistics, Snapshot};
 
 pub fn add(page: &mut Page, snapshot: &Snapshot) {
     let rows = || {

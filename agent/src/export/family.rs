@@ -1,8 +1,7 @@
 //! Builds the prometheus crate's metric families from values that already exist.
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-
-use crate::engine::Histogram;
+use warpwatch_model::histogram::Histogram;
 
 pub const NANOSECONDS: f64 = 1e9;
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use warpwatch_model::device::{DeviceClass, DeviceCondition, Figure};
+use warpwatch_model::snapshot::Snapshot;
+use warpwatch_model::source::{Source, SourceState, reason};
+use warpwatch_model::units;
 
 use super::overview::{self, ProcessState};
-use crate::devices::{Condition, Figure};
-use crate::engine::Snapshot;
-use crate::source::{Source, State};
-use crate::units;
 
 /// The same as in the alert GpuFatalXid.
 const FATAL_XIDS: [u32; 10] = [48, 62, 64, 74, 79, 95, 109, 119, 120, 140];
@@ -22,14 +22,14 @@ const LONG_STUCK_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum HealthVerdict {
     #[default]
     Healthy,
     Degraded,
     Failing,
 }
 
-impl Verdict {
+impl HealthVerdict {
     pub fn name(self) -> &'static str {
         match self {
             Self::Healthy => "healthy",
@@ -39,48 +39,55 @@ impl Verdict {
     }
 }
 
-fn source_findings(snapshot: &Snapshot) -> Vec<(Verdict, String)> {
+fn source_findings(snapshot: &Snapshot) -> Vec<(HealthVerdict, String)> {
     if snapshot.is_paused() {
-        return vec![(Verdict::Degraded, "the agent is paused".to_owned())];
+        return vec![(HealthVerdict::Degraded, "the agent is paused".to_owned())];
     }
-    let has_libcuda = snapshot.agent.attachments.as_ref().is_some_and(|all| all.libraries > 0);
-    let has_only_npus = !snapshot.npus.is_empty() && snapshot.gpus.is_empty() && !has_libcuda;
+    let has_libcuda = snapshot.agent.probes.as_ref().is_some_and(|all| all.libraries > 0);
+    let has = |class| snapshot.devices_of(class).next().is_some();
+    let has_only_npus = has(DeviceClass::Npu) && !has(DeviceClass::Gpu) && !has_libcuda;
     let faults = snapshot.sources.iter().filter_map(|(source, status)| {
-        let verdict = match (source, status.state) {
-            _ if status.reason == "panic" => Verdict::Failing,
-            (_, State::Starting | State::Healthy | State::Disabled) => return None,
-            (Source::Nvml | Source::Ioctls | Source::KernelLog, _) if has_only_npus => return None,
-            (Source::Probes | Source::Nvml, _) | (_, State::Degraded | State::Failed) => {
-                Verdict::Degraded
+        let verdict = match status.state {
+            _ if status.reason == reason::PANIC => HealthVerdict::Failing,
+            SourceState::Starting | SourceState::Healthy | SourceState::Disabled => return None,
+            _ if has_only_npus
+                && [Source::NVML, Source::IOCTLS, Source::KERNEL_LOG].contains(source) =>
+            {
+                return None;
             }
-            (_, State::Unsupported) => return None,
+            SourceState::Unsupported if ![Source::PROBES, Source::NVML].contains(source) => {
+                return None;
+            }
+            SourceState::Degraded | SourceState::Failed | SourceState::Unsupported => {
+                HealthVerdict::Degraded
+            }
         };
-        Some((verdict, format!("{}: {}", source.name(), status.detail)))
+        Some((verdict, format!("{}: {}", source.name(), status.message())))
     });
-    let is_starting = snapshot.sources.iter().any(|(_, status)| status.state == State::Starting);
+    let is_starting =
+        snapshot.sources.iter().any(|(_, status)| status.state == SourceState::Starting);
     let sees_nothing = !is_starting
-        && ![Source::Probes, Source::Nvml, Source::Accel].iter().any(|one| snapshot.is_up(*one));
-    let blindness = sees_nothing
-        .then(|| (Verdict::Failing, "neither the probes nor any device can be read".to_owned()));
+        && ![Source::PROBES, Source::NVML, Source::NPU].iter().any(|one| snapshot.is_up(one));
+    let blindness = sees_nothing.then(|| {
+        (HealthVerdict::Failing, "neither the probes nor any device can be read".to_owned())
+    });
     faults.chain(blindness).collect()
 }
 
 /// The worst reason comes first.
-pub fn judge(snapshot: &Snapshot, processes: &[overview::Process]) -> (Verdict, Vec<String>) {
+pub fn judge(
+    snapshot: &Snapshot,
+    processes: &[overview::ProcessRow],
+) -> (HealthVerdict, Vec<String>) {
     let mut found = source_findings(snapshot);
-    for (kind, devices) in [("GPU", &snapshot.gpus), ("NPU", &snapshot.npus)] {
-        let down = devices.iter().filter(|device| device.condition != Condition::Up);
-        found.extend(
-            down.map(|device| {
-                (Verdict::Failing, format!("{kind} {} is down", device.identity.index))
-            }),
-        );
+    for device in snapshot.devices.iter().filter(|device| device.condition != DeviceCondition::Up) {
+        found.push((HealthVerdict::Failing, format!("{} is down", device.title())));
     }
-    for gpu in &snapshot.gpus {
+    for gpu in snapshot.devices_of(DeviceClass::Gpu) {
         let causes = [Figure::SoftwareThermal, Figure::HardwareThermal, Figure::PowerBrake];
         if causes.iter().any(|cause| gpu.figures.get(*cause) == Some(1.0)) {
             found.push((
-                Verdict::Degraded,
+                HealthVerdict::Degraded,
                 format!("GPU {} is slowed by heat or the power brake", gpu.identity.index),
             ));
         }
@@ -93,7 +100,7 @@ pub fn judge(snapshot: &Snapshot, processes: &[overview::Process]) -> (Verdict, 
         let gpu = xid.index.map_or("a GPU".to_owned(), |index| format!("GPU {index}"));
         let code = xid.code.filter(|code| FATAL_XIDS.contains(code));
         found.extend(code.map(|code| {
-            (Verdict::Failing, format!("{gpu} had Xid {code} in the last 15 minutes"))
+            (HealthVerdict::Failing, format!("{gpu} had Xid {code} in the last 15 minutes"))
         }));
     }
     let memory = snapshot.host.memory_used_bytes.zip(snapshot.host.memory_total_bytes);
@@ -101,7 +108,7 @@ pub fn judge(snapshot: &Snapshot, processes: &[overview::Process]) -> (Verdict, 
         memory.map(|(used, all)| used as f64 / all as f64).filter(|ratio| *ratio >= FULL_MEMORY)
     {
         found.push((
-            Verdict::Degraded,
+            HealthVerdict::Degraded,
             format!("the host's memory is {} full", units::percent(ratio)),
         ));
     }
@@ -113,9 +120,9 @@ pub fn judge(snapshot: &Snapshot, processes: &[overview::Process]) -> (Verdict, 
             "{} of the last minute's {} driver calls with a result failed",
             recent.errors, recent.results_seen
         );
-        found.push((Verdict::Degraded, why));
+        found.push((HealthVerdict::Degraded, why));
     }
-    let is_stuck = |one: &&overview::Process| {
+    let is_stuck = |one: &&overview::ProcessRow| {
         one.state == ProcessState::Stuck && one.blocked_seconds >= Some(LONG_STUCK_SECONDS)
     };
     let stuck: Vec<_> = processes.iter().filter(is_stuck).collect();
@@ -126,12 +133,12 @@ pub fn judge(snapshot: &Snapshot, processes: &[overview::Process]) -> (Verdict, 
             String::new()
         };
         found.push((
-            Verdict::Degraded,
+            HealthVerdict::Degraded,
             format!("process {} has been in one driver call for over a minute{others}", first.pid),
         ));
     }
     found.sort_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));
-    let verdict = found.first().map_or(Verdict::Healthy, |(verdict, _)| *verdict);
+    let verdict = found.first().map_or(HealthVerdict::Healthy, |(verdict, _)| *verdict);
     (verdict, found.into_iter().map(|(_, reason)| reason).collect())
 }
 
@@ -142,7 +149,7 @@ pub fn summary(snapshot: &Snapshot) -> Value {
             "up": status.state.is_up(),
             "state": status.state.name(),
             "reason": Some(&status.reason).filter(|reason| !reason.is_empty()),
-            "detail": status.detail,
+            "detail": status.message(),
         })
     });
     let exporters = snapshot.agent.exports.0.iter().map(|(name, all)| {
@@ -159,11 +166,11 @@ pub fn summary(snapshot: &Snapshot) -> Value {
     });
     let (processes, recent) = (overview::processes(snapshot), snapshot.recent_errors);
     let (verdict, reasons) = judge(snapshot, &processes);
-    let is_active = |one: &&overview::Process| {
+    let is_active = |one: &&overview::ProcessRow| {
         matches!(one.state, ProcessState::Running | ProcessState::Waiting)
     };
-    let (is_probed, figures) = (snapshot.is_up(Source::Probes), |figure| {
-        snapshot.gpus.iter().filter_map(move |gpu| gpu.figures.get(figure))
+    let (is_probed, figures) = (snapshot.is_up(&Source::PROBES), |figure| {
+        snapshot.devices_of(DeviceClass::Gpu).filter_map(move |gpu| gpu.figures.get(figure))
     });
     let sum = |figure| figures(figure).reduce(|sum, value| sum + value);
     json!({
@@ -171,12 +178,12 @@ pub fn summary(snapshot: &Snapshot) -> Value {
         "reasons": reasons,
         "host": snapshot.host,
         "gpus": {
-            "count": (snapshot.is_up(Source::Nvml) || !snapshot.gpus.is_empty()).then_some(snapshot.gpus.len()),
+            "count": Some(snapshot.devices_of(DeviceClass::Gpu).count()).filter(|count| *count > 0 || snapshot.is_up(&Source::NVML)),
             "utilization_ratio": sum(Figure::Utilization).map(|sum| sum / figures(Figure::Utilization).count() as f64),
             "memory_used_bytes": sum(Figure::MemoryUsed).map(|bytes| bytes as u64),
             "memory_total_bytes": sum(Figure::MemoryTotal).map(|bytes| bytes as u64),
         },
-        "processes": (is_probed || snapshot.is_up(Source::Nvml) || !processes.is_empty()).then_some(processes.len()),
+        "processes": (is_probed || snapshot.is_up(&Source::NVML) || !processes.is_empty()).then_some(processes.len()),
         "active_processes": is_probed.then(|| processes.iter().filter(is_active).count()),
         "calls_in_flight": snapshot.calls_in_flight,
         "errors_per_second": snapshot.calls_in_flight.map(|_| recent.errors as f64 / recent.period.as_secs_f64().max(1.0)),

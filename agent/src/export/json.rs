@@ -5,13 +5,14 @@ use std::io::Write as _;
 use anyhow::Result;
 use prometheus::proto::{Metric, MetricType};
 use serde_json::{Value, json};
+use warpwatch_model::exports::ExportSize;
+use warpwatch_model::snapshot::Snapshot;
 
 use super::{families, health};
-use crate::engine::{Delivered, Snapshot};
 
 const FORMAT_VERSION: u32 = 1;
 
-pub fn write(snapshot: &Snapshot, out: &mut Vec<u8>) -> Result<Delivered> {
+pub fn write(snapshot: &Snapshot, out: &mut Vec<u8>) -> Result<ExportSize> {
     let (hostname, health) = (json!(snapshot.hostname), health::summary(snapshot));
     write!(
         out,

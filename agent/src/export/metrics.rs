@@ -1,11 +1,11 @@
 //! Every family, and the agent's own. docs/reference/metrics.md is generated from them.
 
-use agent_common::event::direction;
+use warpwatch_model::losses::Loss;
+use warpwatch_model::probes::ProbeCosts;
+use warpwatch_model::snapshot::Snapshot;
 
 use super::family::{Labels, Page};
 use super::{devices, exporters, processes, recordings, workloads};
-use crate::engine::{Loss, Snapshot};
-use crate::probes::Costs;
 
 pub const UNKNOWN: &str = "unknown";
 
@@ -16,17 +16,6 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
     agent(page, snapshot);
     exporters::add(page, snapshot);
     recordings::add(page, snapshot);
-}
-
-pub fn direction_name(code: u8) -> &'static str {
-    match code {
-        direction::HOST_TO_DEVICE => "host_to_device",
-        direction::DEVICE_TO_HOST => "device_to_host",
-        direction::DEVICE_TO_DEVICE => "device_to_device",
-        direction::HOST_TO_HOST => "host_to_host",
-        direction::PEER => "peer",
-        _ => UNKNOWN,
-    }
 }
 
 fn agent(page: &mut Page, snapshot: &Snapshot) {
@@ -79,7 +68,7 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
         [plain(agent.spilled)],
     );
     let losses = |partial| {
-        let kinds = Loss::ALL.into_iter().filter(move |loss| loss.is_partial() == partial);
+        let kinds = Loss::ALL.iter().copied().filter(move |loss| loss.is_partial() == partial);
         kinds.map(|loss| by_reason(loss.name(), snapshot.losses.get(loss)))
     };
     page.counter("warpwatch_events_lost_total", "Events that were not counted.", losses(false));
@@ -94,17 +83,17 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
         agent.event_log_dropped.map(plain),
     );
 
-    let Some(attachments) = &agent.attachments else { return };
+    let Some(probes) = &agent.probes else { return };
     let mode = Labels::default()
-        .with("links", attachments.links)
-        .with("results", attachments.results.name())
-        .with_known("ioctls", attachments.ioctls);
+        .with("links", probes.links)
+        .with("results", probes.results.name())
+        .with_known("ioctls", probes.ioctls);
     page.gauge(
         "warpwatch_probes_info",
         "Always 1; the labels say how the probes are attached.",
         [(mode, 1.0)],
     );
-    let Costs { entry, stepped_entry, at_return } = attachments.costs;
+    let ProbeCosts { entry, stepped_entry, at_return } = probes.costs;
     let costs =
         [("entry", Some(entry)), ("stepped_entry", Some(stepped_entry)), ("return", at_return)];
     page.gauge(
@@ -120,7 +109,7 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
     page.gauge(
         "warpwatch_probe_map_bytes",
         "Kernel memory in the ring and the other maps.",
-        attachments.map_bytes.map(plain),
+        probes.map_bytes.map(plain),
     );
     page.gauge(
         "warpwatch_probe_map_entries",
@@ -133,11 +122,11 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
     page.gauge(
         "warpwatch_libraries_attached",
         "Library files with probes on them.",
-        [plain(attachments.libraries)],
+        [plain(probes.libraries)],
     );
     page.counter(
         "warpwatch_libraries_skipped_total",
         "Tries to trace a library that came to nothing.",
-        attachments.skipped.iter().map(|(reason, count)| by_reason(reason, *count)),
+        probes.skipped.iter().map(|(reason, count)| by_reason(reason.name(), *count)),
     );
 }

@@ -4,6 +4,7 @@ mod counters;
 pub mod device_families;
 mod devices;
 pub mod event_log;
+pub mod exporter;
 mod exporters;
 mod family;
 pub mod health;
@@ -20,12 +21,10 @@ mod workloads;
 use std::time::Instant;
 
 use anyhow::Result;
-pub use event_log::EventLog;
-pub use metrics::direction_name;
 use prometheus::proto::{MetricFamily, MetricType};
 use prost::Message as _;
-
-use crate::engine::{Delivered, Snapshot};
+use warpwatch_model::exports::ExportSize;
+use warpwatch_model::snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -37,7 +36,7 @@ pub enum Format {
     OtlpProtobuf,
 }
 
-pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, Delivered)> {
+pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, ExportSize)> {
     let (began, mut bytes) = (Instant::now(), Vec::new());
     let size = match format {
         Format::Prometheus => {
@@ -49,11 +48,11 @@ pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, Delivered
         Format::Json => json::write(snapshot, &mut bytes)?,
         Format::Health => {
             bytes = format!("{:#}\n", health::summary(snapshot)).into_bytes();
-            Delivered::default()
+            ExportSize::default()
         }
         Format::Overview => {
             bytes = serde_json::to_vec(&overview::overview(snapshot))?;
-            Delivered::default()
+            ExportSize::default()
         }
         Format::OtlpJson | Format::OtlpProtobuf => {
             let (request, size) = otlp::request(snapshot)?;
@@ -62,10 +61,10 @@ pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, Delivered
             size
         }
     };
-    Ok((bytes, Delivered { took: began.elapsed(), ..size }))
+    Ok((bytes, ExportSize { took: began.elapsed(), ..size }))
 }
 
-#[cfg(any(test, feature = "fuzz"))]
+/// The page as text, for tests.
 pub fn prometheus_text(snapshot: &Snapshot) -> Result<String> {
     Ok(String::from_utf8(render(snapshot, Format::Prometheus)?.0)?)
 }
@@ -74,8 +73,8 @@ pub fn prometheus_text(snapshot: &Snapshot) -> Result<String> {
 fn families(
     snapshot: &Snapshot,
     mut take: impl FnMut(MetricFamily) -> Result<()>,
-) -> Result<Delivered> {
-    let (mut size, mut outcome) = (Delivered::default(), Ok(()));
+) -> Result<ExportSize> {
+    let (mut size, mut outcome) = (ExportSize::default(), Ok(()));
     metrics::add(
         &mut family::Page(&mut |family| {
             // A histogram has its last bucket, its sum and its count beside the others.

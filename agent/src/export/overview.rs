@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use warpwatch_model::cuda::{self, MemoryKind};
+use warpwatch_model::device::{Device, DeviceCondition, Figure};
+use warpwatch_model::host::HostLoad;
+use warpwatch_model::ledger::{Counters, ProcessLabels, ProcessSeries};
+use warpwatch_model::snapshot::{ProcessGauges, Snapshot};
+use warpwatch_model::units::seconds;
 
-use super::health::{self, Verdict};
-use crate::cuda::{self, MemoryKind};
-use crate::devices::{self, Condition, Figure};
-use crate::engine::{Counters, Gauges, ProcessLabels, Snapshot};
-use crate::host::HostLoad;
-use crate::units::seconds;
+use super::health::{self, HealthVerdict};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_KERNELS: usize = 32;
@@ -24,15 +25,15 @@ pub struct Overview {
     pub version: u32,
     pub hostname: String,
     pub timestamp_seconds: f64,
-    pub verdict: Verdict,
+    pub verdict: HealthVerdict,
     pub reasons: Vec<String>,
     pub host: HostLoad,
-    pub devices: Vec<Device>,
-    pub processes: Vec<Process>,
+    pub devices: Vec<DeviceRow>,
+    pub processes: Vec<ProcessRow>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Device {
+pub struct DeviceRow {
     /// Such as `GPU 0`.
     pub name: String,
     pub uuid: Option<String>,
@@ -70,13 +71,13 @@ impl ProcessState {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Process {
+pub struct ProcessRow {
     pub pid: u32,
     pub comm: String,
     /// Its pod, job, container or unit.
     pub workload: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// As in [`Device::name`].
+    /// As in [`DeviceRow::name`].
     pub devices: Vec<String>,
     pub state: ProcessState,
     pub blocked_seconds: Option<f64>,
@@ -89,18 +90,18 @@ pub struct Process {
     pub copied_bytes: Option<f64>,
     /// With the waits that have not returned.
     pub wait_seconds: Option<f64>,
-    pub kernels: Vec<Kernel>,
-    pub errors: Vec<Failure>,
+    pub kernels: Vec<KernelRow>,
+    pub errors: Vec<ErrorRow>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kernel {
+pub struct KernelRow {
     pub name: String,
     pub launches: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct ErrorRow {
     pub api: String,
     pub error: String,
     pub count: u64,
@@ -109,11 +110,11 @@ pub struct Failure {
 pub fn overview(snapshot: &Snapshot) -> Overview {
     let processes = processes(snapshot);
     let (verdict, reasons) = health::judge(snapshot, &processes);
-    let device = |(name, device): (String, &devices::Device)| Device {
+    let device = |(name, device): (String, &Device)| DeviceRow {
         name,
         uuid: device.identity.uuid.clone(),
         model: device.identity.model.clone(),
-        up: device.condition == Condition::Up,
+        up: device.condition == DeviceCondition::Up,
         utilization_ratio: device.figures.get(Figure::Utilization),
         memory_used_bytes: device.figures.get(Figure::MemoryUsed),
         memory_total_bytes: device.figures.get(Figure::MemoryTotal),
@@ -132,21 +133,18 @@ pub fn overview(snapshot: &Snapshot) -> Overview {
     }
 }
 
-fn named_devices(snapshot: &Snapshot) -> impl Iterator<Item = (String, &devices::Device)> {
-    let kinds = [("GPU", &snapshot.gpus), ("NPU", &snapshot.npus)].into_iter();
-    kinds.flat_map(|(kind, all)| {
-        all.iter().map(move |one| (format!("{kind} {}", one.identity.index), one))
-    })
+fn named_devices(snapshot: &Snapshot) -> impl Iterator<Item = (String, &Device)> {
+    snapshot.devices.iter().map(|device| (device.title(), device))
 }
 
 /// A process is live if it has gauges.
-pub fn processes(snapshot: &Snapshot) -> Vec<Process> {
+pub fn processes(snapshot: &Snapshot) -> Vec<ProcessRow> {
     let without_gpu = |labels: &ProcessLabels| ProcessLabels { uuid: None, ..labels.clone() };
     let mut parts = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
     for (labels, gauges) in snapshot.gauges.iter().chain(&snapshot.npu_gauges) {
         parts.entry(without_gpu(labels)).or_default().0.push((labels.uuid.as_deref(), gauges));
     }
-    for (labels, counters) in &snapshot.processes {
+    for ProcessSeries { labels, counters, .. } in &snapshot.ledger.processes {
         parts.entry(without_gpu(labels)).and_modify(|(_, all)| all.push(counters));
     }
     let names: BTreeMap<_, _> = named_devices(snapshot)
@@ -154,7 +152,7 @@ pub fn processes(snapshot: &Snapshot) -> Vec<Process> {
         .collect();
     let rows = parts.into_iter().filter_map(|(labels, (gauges, counters))| {
         let (uuids, gauges): (Vec<_>, Vec<_>) = gauges.into_iter().unzip();
-        Some(Process {
+        Some(ProcessRow {
             pid: labels.pid?,
             workload: labels.workload.title(),
             labels: labels
@@ -170,7 +168,7 @@ pub fn processes(snapshot: &Snapshot) -> Vec<Process> {
     rows.collect()
 }
 
-fn figures(gauges: &[&Gauges], counters: &[&Counters], now: Duration) -> Process {
+fn figures(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration) -> ProcessRow {
     let (blocked, blocked_in) =
         gauges.iter().map(|row| (row.blocked, row.blocked_in)).max().unwrap_or_default();
     let idle =
@@ -200,16 +198,16 @@ fn figures(gauges: &[&Gauges], counters: &[&Counters], now: Duration) -> Process
 
     let mut errors = BTreeMap::<_, u64>::new();
     for kind in counters.iter().flat_map(|row| &row.errors) {
-        *errors.entry((kind.api.name(), kind.code)).or_default() += kind.count;
+        *errors.entry((&*kind.api, kind.code)).or_default() += kind.count;
     }
-    let failure = |((api, code), count): ((&str, Option<i32>), u64)| Failure {
+    let failure = |((api, code), count): ((&str, Option<i32>), u64)| ErrorRow {
         api: api.to_owned(),
         error: code.map_or("other".to_owned(), cuda::error_name),
         count,
     };
     let kernels =
         gauges.iter().filter_map(|row| row.launched.as_ref()).flat_map(|all| all.top(MAX_KERNELS));
-    Process {
+    ProcessRow {
         state,
         blocked_seconds: blocked.map(|age| age.as_secs_f64()),
         blocked_in: blocked_in.map(str::to_owned),
@@ -232,9 +230,9 @@ fn figures(gauges: &[&Gauges], counters: &[&Counters], now: Duration) -> Process
             .filter(|_| has_counts)
             .map(|_| seconds(waited_ns) + waiting.as_secs_f64()),
         kernels: kernels
-            .map(|(name, launches)| Kernel { name: name.to_owned(), launches })
+            .map(|(name, launches)| KernelRow { name: name.to_owned(), launches })
             .collect(),
         errors: errors.into_iter().map(failure).collect(),
-        ..Process::default()
+        ..ProcessRow::default()
     }
 }

@@ -1,10 +1,12 @@
 //! The `gpu_process_` and `npu_process_` metrics.
 
+use warpwatch_model::cuda::MemoryKind;
+use warpwatch_model::ledger::ProcessLabels;
+use warpwatch_model::snapshot::{AllocatedBytes, ProcessGauges, Snapshot};
+
 use super::family::{Labels, Page};
 use super::metrics::UNKNOWN;
 use super::{counters, workloads};
-use crate::cuda::MemoryKind;
-use crate::engine::{Allocated, Gauges, ProcessLabels, Snapshot};
 
 fn labels(process: &ProcessLabels) -> Labels {
     let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
@@ -22,15 +24,19 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
     let rows: Vec<_> =
         snapshot.gauges.iter().map(|(process, gauges)| (labels(process), gauges)).collect();
     add_gauges(page, &rows);
-    let rows: Vec<_> =
-        snapshot.processes.iter().map(|(process, counters)| (labels(process), counters)).collect();
+    let rows: Vec<_> = snapshot
+        .ledger
+        .processes
+        .iter()
+        .map(|series| (labels(&series.labels), &series.counters))
+        .collect();
     counters::add(page, "gpu_process", &rows, snapshot.agent.sees_returns());
     let ioctls: Vec<_> =
         rows.into_iter().map(|(labels, counters)| (labels, &counters.ioctls)).collect();
     counters::add_ioctls(page, "gpu_process", &ioctls);
 }
 
-fn add_memory(page: &mut Page, name: &str, rows: &[(ProcessLabels, Gauges)]) {
+fn add_memory(page: &mut Page, name: &str, rows: &[(ProcessLabels, ProcessGauges)]) {
     let samples = rows.iter().flat_map(|(process, gauges)| {
         gauges.memory_used_bytes.iter().map(|((mig_uuid, gpu_instance), bytes)| {
             let labels = labels(process).with_known("mig_uuid", mig_uuid.as_ref());
@@ -40,8 +46,8 @@ fn add_memory(page: &mut Page, name: &str, rows: &[(ProcessLabels, Gauges)]) {
     page.gauge(name, "Device memory that the driver charges to the process.", samples);
 }
 
-fn add_gauges(page: &mut Page, rows: &[(Labels, &Gauges)]) {
-    let mut plain = |name, help, read: fn(&Gauges) -> Option<f64>| {
+fn add_gauges(page: &mut Page, rows: &[(Labels, &ProcessGauges)]) {
+    let mut plain = |name, help, read: fn(&ProcessGauges) -> Option<f64>| {
         page.gauge(
             name,
             help,
@@ -79,7 +85,7 @@ fn add_gauges(page: &mut Page, rows: &[(Labels, &Gauges)]) {
         |gauges| gauges.allocations_are_partial.map(f64::from),
     );
 
-    let mut by_kind = |name, help, read: fn(Allocated) -> u64| {
+    let mut by_kind = |name, help, read: fn(AllocatedBytes) -> u64| {
         let samples = rows.iter().flat_map(|(labels, gauges)| {
             let kinds = MemoryKind::ALL.into_iter().zip(gauges.allocated);
             kinds.filter_map(|(kind, allocated)| {

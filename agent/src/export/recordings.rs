@@ -1,7 +1,8 @@
 //! The agent's metrics about profiles, traces and records.
 
+use warpwatch_model::snapshot::Snapshot;
+
 use super::family::{Labels, NANOSECONDS, Page};
-use crate::engine::Snapshot;
 
 pub fn add(page: &mut Page, snapshot: &Snapshot) {
     let plain = |value: u64| [(Labels::default(), value as f64)];

@@ -1,25 +1,27 @@
 //! The metrics that come from records. They alone have device-side time.
 
+use warpwatch_model::ledger::{RecordLabels, WorkloadTotals};
+use warpwatch_model::records::{BUILT_IN, RecordMetricId};
+use warpwatch_model::snapshot::Snapshot;
+
 use super::family::{Labels, NANOSECONDS, Page};
 use super::metrics::UNKNOWN;
-use crate::engine::{Snapshot, Totals, Work};
-use crate::records::{BUILT_IN, Metric};
 
 fn with_gpu(labels: &Labels, uuid: &Option<std::sync::Arc<str>>) -> Labels {
     labels.clone().with("uuid", uuid.as_deref().unwrap_or(UNKNOWN))
 }
 
-fn with_work(labels: &Labels, label: &str, work: &Work) -> Labels {
+fn with_work(labels: &Labels, label: &str, work: &RecordLabels) -> Labels {
     with_gpu(labels, &work.uuid)
         .with(label, &work.name)
         .with("result", if work.failed { "failure" } else { "success" })
         .with("source", if work.is_from_profiler { "profiler" } else { "application" })
 }
 
-pub fn add(page: &mut Page, rows: &[(Labels, &Totals)], snapshot: &Snapshot) {
+pub fn add(page: &mut Page, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snapshot) {
     let kernels = rows.iter().flat_map(|(labels, totals)| {
         totals
-            .reported
+            .records
             .kernels
             .iter()
             .map(|(work, times)| (with_work(labels, "kernel", work), times))
@@ -33,7 +35,7 @@ pub fn add(page: &mut Page, rows: &[(Labels, &Totals)], snapshot: &Snapshot) {
     let memory = || {
         rows.iter().flat_map(|(labels, totals)| {
             totals
-                .reported
+                .records
                 .memory
                 .iter()
                 .map(|(work, sums)| (with_work(labels, "operation", work), sums))
@@ -52,7 +54,7 @@ pub fn add(page: &mut Page, rows: &[(Labels, &Totals)], snapshot: &Snapshot) {
     );
     let windows = || {
         rows.iter().flat_map(|(labels, totals)| {
-            totals.reported.windows.iter().map(|(uuid, sums)| (with_gpu(labels, uuid), sums))
+            totals.records.windows.iter().map(|(uuid, sums)| (with_gpu(labels, uuid), sums))
         })
     };
     page.counter(
@@ -68,26 +70,26 @@ pub fn add(page: &mut Page, rows: &[(Labels, &Totals)], snapshot: &Snapshot) {
     add_values(page, rows, snapshot);
 }
 
-fn add_values(page: &mut Page, rows: &[(Labels, &Totals)], snapshot: &Snapshot) {
-    let values = |wanted: Metric, label| {
+fn add_values(page: &mut Page, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snapshot) {
+    let values = |wanted: RecordMetricId, label| {
         rows.iter().flat_map(move |(labels, totals)| {
             let own =
-                totals.reported.values.iter().filter(move |((metric, ..), _)| *metric == wanted);
+                totals.records.values.iter().filter(move |((metric, ..), _)| *metric == wanted);
             own.map(move |((_, name, uuid), value)| {
                 (with_gpu(labels, uuid).with(label, name), value.get())
             })
         })
     };
     for (index, metric) in BUILT_IN.iter().enumerate() {
-        page.gauge(metric.name, metric.help, values(Metric::BuiltIn(index), "kernel"));
+        page.gauge(metric.name, metric.help, values(RecordMetricId::BuiltIn(index), "kernel"));
     }
     page.gauge(
         "gpu_memory_operation_bandwidth_bytes_per_second",
         "The bandwidth that memory operations had.",
-        values(Metric::OperationBandwidth, "operation"),
+        values(RecordMetricId::OperationBandwidth, "operation"),
     );
     for (index, metric) in snapshot.record_metrics.iter().enumerate() {
-        let values = values(Metric::Custom { index, is_sum: metric.is_sum() }, "kernel");
+        let values = values(RecordMetricId::Custom { index, is_sum: metric.is_sum() }, "kernel");
         match metric.is_sum() {
             true => page.counter(&metric.name, &metric.help, values),
             false => page.gauge(&metric.name, &metric.help, values),

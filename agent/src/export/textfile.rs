@@ -4,38 +4,56 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use warpwatch_model::exports::ExportSize;
+use warpwatch_model::snapshot::Snapshot;
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_model::text;
+
+use super::exporter::Exporter;
 use super::{Format, render};
-use crate::engine::{Delivered, Export, Input};
-use crate::pipeline::{Inbox, Reporter};
-use crate::source::{Source, Status};
-use crate::text;
 
-pub fn start(path: PathBuf, interval: Duration, inbox: Inbox) -> io::Result<()> {
-    let run = move || {
-        let mut reporter = Reporter::new(Source::Textfile, &inbox);
-        let endpoint = text::label(path.as_os_str().as_encoded_bytes());
-        inbox.wait_until_ready();
-        while let Some(snapshot) = inbox.blocking_snapshot() {
-            let began = Instant::now();
-            let outcome = render(&snapshot, Format::Prometheus).and_then(|(page, size)| {
-                replace(&path, &page)?;
-                Ok(Delivered { took: began.elapsed(), ..size })
-            });
-            drop(snapshot);
-            reporter.report(match &outcome {
-                Ok(_) => Status::healthy(format!("writing {endpoint}")),
-                Err(error) => {
-                    Status::failed("write_failed", format!("cannot write {endpoint}: {error}"))
-                }
-            });
-            let (endpoint, delivered) = (endpoint.clone(), outcome.ok());
-            inbox.send(Input::Export(Export { exporter: "textfile", endpoint, delivered }));
-            std::thread::sleep(interval);
-        }
-    };
-    std::thread::Builder::new().name("textfile".into()).spawn(run).map(drop)
+pub struct TextfileExporter {
+    pub path: PathBuf,
+    pub interval: Duration,
+}
+
+impl Exporter for TextfileExporter {
+    const SOURCE: Source = Source::new("textfile");
+
+    fn endpoint(&self) -> String {
+        text::label(self.path.as_os_str().as_encoded_bytes())
+    }
+
+    fn longest_delivery(&self) -> Duration {
+        Duration::from_secs(60)
+    }
+
+    fn deliver(
+        &mut self,
+        snapshot: Snapshot,
+        _: &dyn Fn(SourceStatus),
+    ) -> Result<ExportSize, SourceStatus> {
+        let written = render(&snapshot, Format::Prometheus).and_then(|(page, size)| {
+            replace(&self.path, &page)?;
+            Ok(size)
+        });
+        written.map_err(|error| {
+            SourceStatus::failed(
+                "write_failed",
+                format!("cannot write {}: {error}", self.endpoint()),
+            )
+        })
+    }
+
+    fn healthy(&self) -> SourceStatus {
+        SourceStatus::healthy(format!("writing {}", self.endpoint()))
+    }
+
+    fn wait_after(&self, _took: Duration) -> Duration {
+        self.interval
+    }
 }
 
 /// A reader sees the old file or the new one, whatever goes wrong.

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::family::{Labels, NANOSECONDS, Page};
-use super::metrics::{UNKNOWN, direction_name};
-use super::{counters, records};
-use crate::config::{CustomKind, CustomMetric};
-use crate::engine::{Activity, Histogram, Snapshot, Totals};
-use crate::host::Workload;
+use warpwatch_model::cuda::direction_name;
+use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
+use warpwatch_model::histogram::Histogram;
+use warpwatch_model::ledger::{TIMED_OPERATIONS, WorkloadTotals};
+use warpwatch_model::snapshot::Snapshot;
+use warpwatch_model::workload::Workload;
 
-type Rows<'a> = [(Labels, &'a Totals)];
+use super::family::{Labels, NANOSECONDS, Page};
+use super::metrics::UNKNOWN;
+use super::{counters, records};
+
+type Rows<'a> = [(Labels, &'a WorkloadTotals)];
 
 pub fn with_labels(labels: Labels, workload: &Workload) -> Labels {
     workload.labels().fold(labels, |labels, (name, value)| labels.with(name, value))
@@ -17,6 +21,7 @@ pub fn with_labels(labels: Labels, workload: &Workload) -> Labels {
 
 pub fn add(page: &mut Page, snapshot: &Snapshot) {
     let rows: Vec<_> = snapshot
+        .ledger
         .workloads
         .iter()
         .map(|totals| (with_labels(Labels::default(), &totals.labels), totals))
@@ -27,14 +32,10 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
         let mut by_kernel = BTreeMap::<_, u128>::new();
         for on_gpu in &totals.by_gpu {
             let labels = labels.clone().with("uuid", on_gpu.uuid.as_deref().unwrap_or(UNKNOWN));
-            let launched = totals
-                .kernel_names
-                .iter()
-                .zip(&on_gpu.kernels)
-                .filter(|(_, counts)| counts.launches > 0);
-            for (name, counts) in launched {
-                launches.push((labels.clone().with("kernel", name), counts.launches as f64));
-                *by_kernel.entry(name).or_default() += counts.threads;
+            for kernel in on_gpu.kernels.iter().flatten() {
+                launches
+                    .push((labels.clone().with("kernel", &kernel.name), kernel.launches as f64));
+                *by_kernel.entry(&kernel.name).or_default() += kernel.threads;
             }
             by_gpu.push((labels, &on_gpu.all));
         }
@@ -73,7 +74,7 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
 
 fn add_histograms(page: &mut Page, rows: &Rows) {
     let mut split =
-        |name, help, unit, label, values: &[&str], pick: fn(&Totals) -> &[Histogram]| {
+        |name, help, unit, label, values: &[&str], pick: fn(&WorkloadTotals) -> &[Histogram]| {
             let samples = rows.iter().flat_map(|(labels, totals)| {
                 values
                     .iter()
@@ -87,7 +88,7 @@ fn add_histograms(page: &mut Page, rows: &Rows) {
         "Host-side time inside driver calls; not GPU time.",
         NANOSECONDS,
         "operation",
-        &Activity::TIMED,
+        &TIMED_OPERATIONS,
         |totals| &totals.durations,
     );
     let directions: [_; agent_common::event::direction::COUNT] =

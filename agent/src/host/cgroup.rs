@@ -1,7 +1,7 @@
 //! What a process's cgroup paths say about its tenant. Runtimes nest and rename these, so every
 //! component is examined by rule, and no prefix is assumed.
 
-use crate::text;
+use warpwatch_model::text;
 
 /// Services that only hold other people's containers.
 const RUNTIMES: [&str; 5] = ["containerd", "crio", "docker", "kubelet", "snap.docker.dockerd"];
@@ -155,7 +155,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 24, ..sim::seeded() })]
 
         #[test]
         fn the_table_holds_under_any_prefix_in_any_order_and_from_the_probes(
@@ -180,7 +180,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sim::seeded())]
 
         #[test]
         fn any_path_gives_short_printable_names(

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Root;
+use super::root::Root;
 
 /// Roots of their own inside the host's: the host itself, and the GPU Operator's driver container.
 const DRIVER_ROOTS: [&str; 2] = ["/", "/run/nvidia/driver"];

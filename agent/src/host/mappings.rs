@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use procfs::FromBufRead as _;
 use procfs::process::{MMPermissions, MemoryMaps, Process};
+use warpwatch_model::process::ProcfsId;
 
-use super::ListedId;
+use super::process::procfs_id;
 
 /// A process may have a million mappings, each with a long path. The rest are not read.
 const MAX_MAPS_BYTES: u64 = 64 << 20;
@@ -43,11 +44,11 @@ pub fn all_pids() -> impl Iterator<Item = i32> {
 }
 
 /// The processes that have a file with this inode number mapped as code.
-pub fn users_of(inode: u64) -> Vec<ListedId> {
+pub fn users_of(inode: u64) -> Vec<ProcfsId> {
     let is_user = |pid: &i32| {
         executable_mappings(*pid, &|found, _| found == inode).is_ok_and(|found| !found.is_empty())
     };
-    all_pids().filter(is_user).filter_map(|pid| ListedId::of(&Process::new(pid).ok()?)).collect()
+    all_pids().filter(is_user).filter_map(|pid| procfs_id(&Process::new(pid).ok()?)).collect()
 }
 
 /// The code mappings of a process that `is_wanted` accepts by inode number and path.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use warpwatch_model::text;
 
-use super::{Cgroup, Root};
-use crate::text;
+use super::cgroup::Cgroup;
+use super::root::Root;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const DOCKER_FOLDERS: [&str; 2] = ["/var/lib/docker", "/var/snap/docker/common/var-lib-docker"];

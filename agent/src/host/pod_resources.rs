@@ -8,14 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use prost::Message as _;
+use warpwatch_model::messages::Input;
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_model::text;
+use warpwatch_model::workload::{DeviceAssignment, Workload};
+use warpwatch_runtime::collector::{Collector, CollectorSpec};
+use warpwatch_runtime::context::CollectorContext;
+use warpwatch_runtime::{http_client, sys};
 
-use super::{Root, Workload};
-use crate::config::Options;
-use crate::engine::Input;
-use crate::pipeline::{Inbox, Reporter};
-use crate::source::{Source, Status};
-use crate::{client, sys, text};
+use super::root::Root;
 
+const SOURCE: Source = Source::new("pod_resources");
 /// The usual place, then k0s's and MicroK8s's.
 const KUBELET_FOLDERS: [&str; 3] =
     ["/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"];
@@ -23,14 +26,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The kubelet limits the rate of all of its clients together.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_ASSIGNMENTS: usize = 4096;
-
-/// One GPU, or one share of a GPU, that a container holds.
-#[derive(Clone, Debug)]
-pub struct Assignment {
-    pub workload: Arc<Workload>,
-    pub resource: String,
-    pub device_id: String,
-}
 
 /// The fields of the kubelet's `v1` API that are needed here.
 mod api {
@@ -83,42 +78,67 @@ mod api {
     }
 }
 
-pub fn start(options: &Options, inbox: Inbox) -> io::Result<()> {
-    let (named, host_root) = (options.kubelet_socket.clone(), options.host_root.clone());
-    let interval = options.device_interval.max(SHORTEST_INTERVAL);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let poll = async move {
-        let mut reporter = Reporter::new(Source::PodResources, &inbox);
-        loop {
-            let (assignments, status) = match poll(named.as_ref(), &host_root).await {
-                Ok(found) => (found, Status::healthy("reading the kubelet's pod resources")),
-                Err(status) => (Vec::new(), status),
-            };
-            inbox.send(Input::Assignments(assignments));
-            reporter.report(status);
-            tokio::time::sleep(interval).await;
-        }
-    };
-    std::thread::Builder::new()
-        .name("pod-resources".into())
-        .spawn(move || -> () { runtime.block_on(poll) })
-        .map(drop)
+pub struct PodResourcesCollector {
+    /// The socket that `--kubelet-socket` names. Without one, it is looked for under the root.
+    named_socket: Option<PathBuf>,
+    host_root: PathBuf,
+    interval: Duration,
+    runtime: tokio::runtime::Runtime,
 }
 
-async fn poll(named: Option<&PathBuf>, host_root: &Path) -> Result<Vec<Assignment>, Status> {
+impl PodResourcesCollector {
+    pub fn new(
+        named_socket: Option<PathBuf>,
+        host_root: PathBuf,
+        interval: Duration,
+    ) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { named_socket, host_root, interval: interval.max(SHORTEST_INTERVAL), runtime })
+    }
+}
+
+impl Collector for PodResourcesCollector {
+    fn spec(&self) -> CollectorSpec {
+        CollectorSpec::new("pod-resources", [SOURCE])
+    }
+
+    fn run(&mut self, context: &CollectorContext) {
+        while context.should_run() {
+            let outcome = self.runtime.block_on(poll(self.named_socket.as_ref(), &self.host_root));
+            let (assignments, status) = match outcome {
+                Ok(found) => (found, SourceStatus::healthy("reading the kubelet's pod resources")),
+                Err(status) => (Vec::new(), status),
+            };
+            context.send(Input::Assignments(assignments));
+            context.report(&SOURCE, status);
+            context.sleep(self.interval);
+        }
+    }
+
+    fn release(&mut self, context: &CollectorContext) -> bool {
+        context.send(Input::Assignments(Vec::new()));
+        true
+    }
+}
+
+async fn poll(
+    named: Option<&PathBuf>,
+    host_root: &Path,
+) -> Result<Vec<DeviceAssignment>, SourceStatus> {
     let socket = match named {
         Some(path) => Root::open(Path::new("/"))
             .and_then(|own| own.resolve(&std::path::absolute(path).ok()?))
             .ok_or_else(|| {
-                Status::failed("socket_not_found", format!("waiting for {}", path.display()))
+                SourceStatus::failed("socket_not_found", format!("waiting for {}", path.display()))
             }),
-        None => find_socket(host_root)
-            .ok_or_else(|| Status::unsupported("no_kubelet", "no pod-resources socket was found")),
+        None => find_socket(host_root).ok_or_else(|| {
+            SourceStatus::unsupported("no_kubelet", "no pod-resources socket was found")
+        }),
     }?;
     let answer = tokio::time::timeout(TIME_LIMIT, list(&socket)).await;
     let answer = answer.unwrap_or_else(|_| Err(anyhow!("it did not answer within 3 s")));
     answer.map(assignments).map_err(|error| {
-        Status::failed(
+        SourceStatus::failed(
             "unreachable",
             format!("cannot ask the kubelet for pod resources: {error:#}"),
         )
@@ -134,19 +154,19 @@ fn find_socket(host_root: &Path) -> Option<OwnedFd> {
 async fn list(socket: &OwnedFd) -> Result<api::List> {
     // This path is short enough for a socket's address, wherever the socket is.
     let stream = tokio::net::UnixStream::connect(sys::descriptor_path(socket)).await?;
-    let request = client::grpc_request(hyper::Uri::from_static(
+    let request = http_client::grpc_request(hyper::Uri::from_static(
         "http://localhost/v1.PodResourcesLister/List",
     ));
-    let reply = client::exchange(
+    let reply = http_client::exchange(
         stream,
-        request.body(client::grpc_frame(&[], false).into())?,
-        client::MAX_REPLY_BYTES,
+        request.body(http_client::grpc_frame(&[], false).into())?,
+        http_client::MAX_REPLY_BYTES,
     )
     .await?;
     Ok(api::List::decode(reply.grpc_message()?)?)
 }
 
-fn assignments(list: api::List) -> Vec<Assignment> {
+fn assignments(list: api::List) -> Vec<DeviceAssignment> {
     let label = |name: &String| text::label(name.as_bytes());
     let mut found = Vec::new();
     for (pod, container) in
@@ -162,12 +182,13 @@ fn assignments(list: api::List) -> Vec<Assignment> {
             container.devices.iter().flat_map(|all| all.ids.iter().map(|id| (&all.resource, id)));
         let claimed = container.claims.iter().flat_map(|claim| &claim.devices);
         let all = plain.chain(claimed.map(|device| (&device.driver, &device.name)));
-        let gpus =
-            all.filter(|(resource, id)| is_gpu(resource, id)).map(|(resource, id)| Assignment {
+        let gpus = all.filter(|(resource, id)| is_gpu(resource, id)).map(|(resource, id)| {
+            DeviceAssignment {
                 workload: workload.clone(),
                 resource: label(resource),
                 device_id: label(id),
-            });
+            }
+        });
         found.extend(gpus.take(MAX_ASSIGNMENTS - found.len()));
     }
     found

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-
-use crate::sys;
+use warpwatch_runtime::sys;
 
 const MAX_NAMES: usize = 65_536;
 

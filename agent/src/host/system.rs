@@ -40,11 +40,6 @@ pub fn own_bpf_map_bytes() -> Option<u64> {
         .reduce(|sum, bytes| sum + bytes)
 }
 
-pub fn ignores_signal(signal: i32) -> bool {
-    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
-    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
-}
-
 pub fn has_kprobes() -> bool {
     fs::exists("/sys/bus/event_source/devices/kprobe").unwrap_or(false)
 }

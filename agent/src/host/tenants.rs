@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use warpwatch_model::source::SourceStatus;
+use warpwatch_model::workload::{Workload, WorkloadInstance};
 
-use super::{Cgroup, Root, names, system};
-use crate::source::Status;
+use super::cgroup::Cgroup;
+use super::root::Root;
+use super::{names, system};
 
 const SHOWN_ID_DIGITS: usize = 12;
 const MAX_REMEMBERED: usize = 4096;
@@ -18,44 +20,10 @@ const NAMED_FOR: Duration = Duration::from_secs(300);
 /// `PROC_PID_INIT_INO`.
 const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
-/// A field is `None` where it does not apply or is not known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Workload {
-    pub namespace: Option<String>,
-    pub pod: Option<String>,
-    pub container: Option<String>,
-    pub slurm_job: Option<String>,
-    pub unit: Option<String>,
-}
-
-impl Workload {
-    /// Its labels, without those that do not apply.
-    pub fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let Self { namespace, pod, container, slurm_job, unit } = self;
-        let names = ["namespace", "pod", "container", "slurm_job", "unit"].into_iter();
-        let values = [namespace, pod, container, slurm_job, unit];
-        names.zip(values).filter_map(|(name, value)| Some((name, value.as_deref()?)))
-    }
-
-    /// The one name that a person knows it by.
-    pub fn title(&self) -> Option<String> {
-        let pod = self
-            .pod
-            .as_ref()
-            .map(|pod| format!("{}/{pod}", self.namespace.as_deref().unwrap_or_default()));
-        let job = self.slurm_job.as_ref().map(|job| format!("job {job}"));
-        pod.or(job).or_else(|| self.container.clone()).or_else(|| self.unit.clone())
-    }
-
-    /// Whether processes are likely to appear under these labels again after the last has gone.
-    pub fn can_recur(&self) -> bool {
-        self.pod.is_none() && self.container.is_none() && self.slurm_job.is_none()
-    }
-}
-
 #[derive(Clone)]
 pub struct Named {
     pub workload: Arc<Workload>,
+    pub instance: Arc<WorkloadInstance>,
     /// Whether a later look may find more.
     pub lacks_names: bool,
     at: Instant,
@@ -87,18 +55,16 @@ impl Tenants {
         self.has_own_proc
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> SourceStatus {
         if !self.has_own_proc {
-            let detail = "/proc belongs to another pid namespace, so no process is looked up in it; \
-                          mount the agent's own";
-            Status::failed("foreign_proc", detail)
+            let detail = "/proc belongs to another pid namespace, so no process is looked up in it";
+            SourceStatus::failed("foreign_proc", detail).with_fix("mount the agent's own")
         } else if !self.is_in_root_namespace {
             let detail = "the agent is not in the host's pid namespace, so calls from outside its \
-                          own count as pid=\"other\", and their memory has no owner; set hostPID, \
-                          or --pid=host";
-            Status::degraded("pid_namespace", detail)
+                          own count as pid=\"other\", and their memory has no owner";
+            SourceStatus::degraded("pid_namespace", detail).with_fix("set hostPID, or --pid=host")
         } else {
-            Status::healthy("naming the processes of the whole host")
+            SourceStatus::healthy("naming the processes of the whole host")
         }
     }
 
@@ -134,6 +100,16 @@ impl Tenants {
             slurm_job: cgroup.slurm_job.clone(),
             unit: cgroup.unit.clone(),
         };
-        Named { workload: Arc::new(workload), lacks_names, at: Instant::now() }
+        let instance = WorkloadInstance {
+            pod_uid: cgroup.pod_uid.clone(),
+            container_id: cgroup.container_id.clone(),
+            job: cgroup.slurm_job.clone(),
+        };
+        Named {
+            workload: Arc::new(workload),
+            instance: Arc::new(instance),
+            lacks_names,
+            at: Instant::now(),
+        }
     }
 }

@@ -6,41 +6,30 @@ use std::path::Path;
 
 use agent_common::ioctl::{LAST_GPU_MINOR, NVIDIA_MAJOR};
 use procfs::process::Process;
+use warpwatch_model::process::GpuVisibility;
 
-use super::Root;
+use super::root::Root;
 
 /// With a larger environment or /dev, nothing is concluded.
 const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;
 const MAX_NODES: usize = 4096;
 const MAX_LIST_BYTES: usize = 1024;
 
-#[derive(Clone, Debug)]
-pub struct Visibility {
-    /// `CUDA_VISIBLE_DEVICES` when the program started.
-    pub visible_devices: Option<String>,
-    /// Whether `CUDA_DEVICE_ORDER` was `PCI_BUS_ID`.
-    pub pci_order: bool,
-    /// Of the GPU nodes in the process's /dev, if it has any.
-    pub minors: Option<Vec<u32>>,
-}
-
-impl Visibility {
-    pub fn read(pid: u32) -> Option<Self> {
-        let mut environment = Vec::new();
-        let file = Process::new(pid.try_into().ok()?).ok()?.open_relative("environ").ok()?;
-        let size = file.take(MAX_ENVIRONMENT_BYTES as u64).read_to_end(&mut environment).ok()?;
-        let variable = |name: &[u8]| {
-            environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name))
-        };
-        let list = variable(b"CUDA_VISIBLE_DEVICES=");
-        (size < MAX_ENVIRONMENT_BYTES && list.is_none_or(|list| list.len() <= MAX_LIST_BYTES)).then(
-            || Self {
-                visible_devices: list.map(|list| String::from_utf8_lossy(list).into_owned()),
-                pci_order: variable(b"CUDA_DEVICE_ORDER=") == Some(b"PCI_BUS_ID"),
-                minors: gpu_minors(pid),
-            },
-        )
-    }
+pub fn read_visibility(pid: u32) -> Option<GpuVisibility> {
+    let mut environment = Vec::new();
+    let file = Process::new(pid.try_into().ok()?).ok()?.open_relative("environ").ok()?;
+    let size = file.take(MAX_ENVIRONMENT_BYTES as u64).read_to_end(&mut environment).ok()?;
+    let variable = |name: &[u8]| {
+        environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name))
+    };
+    let list = variable(b"CUDA_VISIBLE_DEVICES=");
+    (size < MAX_ENVIRONMENT_BYTES && list.is_none_or(|list| list.len() <= MAX_LIST_BYTES)).then(
+        || GpuVisibility {
+            visible_devices: list.map(|list| String::from_utf8_lossy(list).into_owned()),
+            pci_order: variable(b"CUDA_DEVICE_ORDER=") == Some(b"PCI_BUS_ID"),
+            minors: gpu_minors(pid),
+        },
+    )
 }
 
 fn gpu_minors(pid: u32) -> Option<Vec<u32>> {

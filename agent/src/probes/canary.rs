@@ -17,10 +17,12 @@ use agent_common::event::{Call, Event};
 use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::DumpableBehavior;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use warpwatch_model::probes::ProbeCosts;
 
-use super::drain::Drain;
 use super::links::{AttachPoint, Linker};
-use crate::{host, sys};
+use super::raw;
+use super::ring::RingReader;
+use crate::host;
 
 pub const CANARY_COMMAND: &str = "canary";
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
@@ -30,23 +32,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// Each with its cookie's flags. Those that can kill the child come last.
 const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
-    (sys::starts_with_a_jump::<0>, 0),
-    (sys::starts_with_a_move::<1>, 0),
-    (sys::starts_with_a_jump::<2>, Cookie::AWAITS_RETURN),
-    (sys::starts_with_a_jump::<3>, Cookie::PACED),
+    (raw::starts_with_a_jump::<0>, 0),
+    (raw::starts_with_a_move::<1>, 0),
+    (raw::starts_with_a_jump::<2>, Cookie::AWAITS_RETURN),
+    (raw::starts_with_a_jump::<3>, Cookie::PACED),
 ];
 
-/// What one hit of a probe takes from the calling thread on this host.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Costs {
-    pub entry: Duration,
-    pub stepped_entry: Duration,
-    /// On top of the entry.
-    pub at_return: Option<Duration>,
-}
-
 pub struct Trial {
-    pub costs: Costs,
+    pub costs: ProbeCosts,
     /// How the child ended, if return probes killed it.
     pub harm: Option<String>,
 }
@@ -65,11 +58,15 @@ pub fn serve_as_canary() -> Result<()> {
     let mut functions = FUNCTIONS.iter().zip(0..);
     let unharmed =
         functions.all(|((function, _), answer)| (0..CALLS).all(|_| function() == answer));
-    sys::exit_at_once(if unharmed { 0 } else { 1 })
+    raw::exit_at_once(if unharmed { 0 } else { 1 })
 }
 
 /// An error means that the probes cannot be attached this way, or do not fire.
-pub fn try_probes(linker: &mut Linker, drain: &mut Drain, with_returns: bool) -> Result<Trial> {
+pub fn try_probes(
+    linker: &mut Linker,
+    drain: &mut RingReader,
+    with_returns: bool,
+) -> Result<Trial> {
     let mut child = Command::new(OWN_EXECUTABLE)
         .arg0("warpwatch")
         .arg(CANARY_COMMAND)
@@ -104,7 +101,7 @@ pub fn try_probes(linker: &mut Linker, drain: &mut Drain, with_returns: bool) ->
     let [entry, stepped_entry, both, _] = seen.map(|calls| usual_gap(&calls));
     let (entry, stepped_entry) = (entry.unwrap_or_default(), stepped_entry.unwrap_or_default());
     let costs =
-        Costs { entry, stepped_entry, at_return: both.map(|both| both.saturating_sub(entry)) };
+        ProbeCosts { entry, stepped_entry, at_return: both.map(|both| both.saturating_sub(entry)) };
     Ok(Trial { costs, harm })
 }
 

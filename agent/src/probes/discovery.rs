@@ -7,6 +7,11 @@ use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use warpwatch_model::probes::ResultsMode;
+use warpwatch_model::source::{SourceState, SourceStatus};
+use warpwatch_model::text;
+
+use super::config::ProbeConfig;
 use super::explain::explain;
 use super::libraries::{BUSY, Libraries, UNUSABLE};
 use super::library_file::open_regular;
@@ -14,9 +19,7 @@ use super::links::Linker;
 use super::mapping_events::MappingEvents;
 use super::same_file::Stamp;
 use super::targets::Targets;
-use crate::config::{Options, Results};
-use crate::source::{State, Status};
-use crate::{host, text};
+use crate::host;
 
 const HOST_LIBRARY: &str = "libcuda.so.1";
 /// A job that starts again at once is then seen from its first call.
@@ -34,19 +37,19 @@ pub struct Discovery {
     events: Option<MappingEvents>,
     scan_due: bool,
     /// Why a named or host library is not traced.
-    pub pin_failure: Option<Status>,
+    pub pin_failure: Option<SourceStatus>,
     /// Why mapping events cannot be had.
-    events_failure: Option<Status>,
+    events_failure: Option<SourceStatus>,
     /// Why a mapped copy is not traced, as of the last scan and since.
-    copy_failure: Option<Status>,
+    copy_failure: Option<SourceStatus>,
 }
 
 impl Discovery {
-    pub fn new(options: &Options, results: Results) -> Self {
-        for metric in options
+    pub fn new(config: &ProbeConfig, results: ResultsMode) -> Self {
+        for metric in config
             .custom_metrics
             .iter()
-            .filter(|metric| metric.path().is_none() && !options.libcuda.is_empty())
+            .filter(|metric| metric.path().is_none() && !config.named_libraries.is_empty())
         {
             log::warn!(
                 "with --libcuda nothing is discovered, so custom metric {} needs its library named too",
@@ -54,11 +57,11 @@ impl Discovery {
             );
         }
         Self {
-            named: options.libcuda.clone(),
-            host_root: options.host_root.clone(),
+            named: config.named_libraries.clone(),
+            host_root: config.host_root.clone(),
             found: Vec::new(),
             searched_at: Instant::now(),
-            libraries: Libraries::new(Targets::new(results, options.custom_metrics)),
+            libraries: Libraries::new(Targets::new(results, config.custom_metrics)),
             events: None,
             scan_due: false,
             pin_failure: None,
@@ -98,8 +101,8 @@ impl Discovery {
         if self.discovers() && !self.events.as_ref().is_some_and(MappingEvents::covers_every_cpu) {
             let opened = MappingEvents::open();
             self.events_failure = opened.as_ref().err().map(|error| {
-                let cause = explain(error, host::perf_event_paranoid()).detail;
-                Status::degraded(
+                let cause = explain(error, host::perf_event_paranoid()).message();
+                SourceStatus::degraded(
                     "scanning",
                     format!("reading all of /proc every second instead: {cause}"),
                 )
@@ -154,13 +157,14 @@ impl Discovery {
         }
     }
 
-    fn pin_one(&mut self, linker: &mut Linker, path: &Path) -> Result<(), Status> {
+    fn pin_one(&mut self, linker: &mut Linker, path: &Path) -> Result<(), SourceStatus> {
         let bytes = path.as_os_str().as_bytes();
         let file = open_regular(path).map_err(|error| {
-            Status::failed(
+            SourceStatus::failed(
                 "library_not_found",
-                format!("cannot open {}: {error}; waiting for it", text::label(bytes)),
+                format!("cannot open {}: {error}", text::label(bytes)),
             )
+            .waiting_for("it")
         })?;
         self.libraries.trace(linker, file, bytes, true).map(drop)
     }
@@ -194,7 +198,8 @@ impl Discovery {
                 Err(why) if why.reason == UNUSABLE => {}
                 Err(why) => {
                     self.scan_due |= why.reason == BUSY;
-                    self.copy_failure.get_or_insert(Status { state: State::Degraded, ..why });
+                    self.copy_failure
+                        .get_or_insert(SourceStatus { state: SourceState::Degraded, ..why });
                 }
             }
             progress();
@@ -207,21 +212,23 @@ impl Discovery {
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == ErrorKind::PermissionDenied)
         {
-            self.copy_failure = Some(Status::degraded(
-                "no_permission",
-                "cannot see which libcuda some processes use; that needs CAP_SYS_PTRACE, \
-                 CAP_DAC_READ_SEARCH and CAP_SYS_ADMIN",
-            ));
+            self.copy_failure = Some(
+                SourceStatus::degraded(
+                    "no_permission",
+                    "cannot see which libcuda some processes use",
+                )
+                .with_fix("that needs CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_SYS_ADMIN"),
+            );
         }
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> SourceStatus {
         match self.events_failure.as_ref().or(self.copy_failure.as_ref()) {
             _ if !self.discovers() => {
-                Status::disabled("libraries_named", "--libcuda names the files to trace")
+                SourceStatus::disabled("libraries_named", "--libcuda names the files to trace")
             }
             Some(why) => why.clone(),
-            None => Status::healthy("following new mappings of libcuda"),
+            None => SourceStatus::healthy("following new mappings of libcuda"),
         }
     }
 }

@@ -152,7 +152,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sim::seeded())]
 
         #[test]
         fn a_damaged_file_gives_no_point_outside_it(damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..200)) {

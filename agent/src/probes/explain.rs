@@ -3,9 +3,9 @@
 use std::io;
 
 use aya::programs::ProgramError;
+use warpwatch_model::source::SourceStatus;
 
 use super::kernel_layout::NoBtf;
-use crate::source::Status;
 
 const CAPABILITIES: &str = "run the agent as root, or with CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN, \
                             CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
@@ -13,7 +13,7 @@ const OLDEST_KERNEL: &str = "the probes need Linux 5.15 or later with CONFIG_UPR
                              CONFIG_BPF_EVENTS and CONFIG_DEBUG_INFO_BTF";
 
 /// `paranoid` is the value of the kernel.perf_event_paranoid sysctl.
-pub fn explain(error: &anyhow::Error, paranoid: Option<i32>) -> Status {
+pub fn explain(error: &anyhow::Error, paranoid: Option<i32>) -> SourceStatus {
     // The verifier's log runs to thousands of lines, and goes to the debug log.
     log::debug!("{error:#}");
     let os_error = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
@@ -30,17 +30,16 @@ pub fn explain(error: &anyhow::Error, paranoid: Option<i32>) -> Status {
 
     match paranoid {
         _ if error.is::<NoBtf>() => {
-            Status::unsupported("no_btf", format!("{summary}; {OLDEST_KERNEL}"))
+            SourceStatus::unsupported("no_btf", summary).with_fix(OLDEST_KERNEL)
         }
-        Some(level @ 3..) if is_denied => Status::failed(
-            "no_permission",
-            format!(
-                "{summary}; kernel.perf_event_paranoid is {level}, and above 2 Debian and Ubuntu \
+        Some(level @ 3..) if is_denied => {
+            SourceStatus::failed("no_permission", summary).with_fix(format!(
+                "kernel.perf_event_paranoid is {level}, and above 2 Debian and Ubuntu \
                  demand CAP_SYS_ADMIN: {CAPABILITIES}"
-            ),
-        ),
-        _ if is_denied => Status::failed("no_permission", format!("{summary}; {CAPABILITIES}")),
-        _ => Status::unsupported("kernel_feature", format!("{summary}; {OLDEST_KERNEL}")),
+            ))
+        }
+        _ if is_denied => SourceStatus::failed("no_permission", summary).with_fix(CAPABILITIES),
+        _ => SourceStatus::unsupported("kernel_feature", summary).with_fix(OLDEST_KERNEL),
     }
 }
 
@@ -48,7 +47,7 @@ pub fn explain(error: &anyhow::Error, paranoid: Option<i32>) -> Status {
 mod tests {
     use super::*;
 
-    fn explained(errno: i32, paranoid: i32) -> Status {
+    fn explained(errno: i32, paranoid: i32) -> SourceStatus {
         let error =
             anyhow::Error::from(io::Error::from_raw_os_error(errno)).context("cannot attach");
         explain(&error, Some(paranoid))
@@ -59,16 +58,16 @@ mod tests {
         let status = explained(libc::EACCES, 3);
         assert_eq!(status.reason, "no_permission");
         assert!(
-            status.detail.contains("perf_event_paranoid is 3")
-                && status.detail.contains("CAP_SYS_ADMIN")
+            status.message().contains("perf_event_paranoid is 3")
+                && status.message().contains("CAP_SYS_ADMIN")
         );
-        assert!(!explained(libc::EPERM, 2).detail.contains("perf_event_paranoid"));
+        assert!(!explained(libc::EPERM, 2).message().contains("perf_event_paranoid"));
     }
 
     #[test]
     fn a_missing_feature_is_not_blamed_on_privileges() {
         let status = explained(libc::EINVAL, 3);
         assert_eq!(status.reason, "kernel_feature");
-        assert!(status.detail.contains("Linux 5.15") && !status.detail.contains("CAP_"));
+        assert!(status.message().contains("Linux 5.15") && !status.message().contains("CAP_"));
     }
 }

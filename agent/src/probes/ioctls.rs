@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use aya::Ebpf;
 use aya::programs::{KProbe, RawTracePoint};
+use warpwatch_model::probes::IoctlMethod;
+use warpwatch_model::source::{SourceState, SourceStatus};
 
+use super::config::IoctlMode;
 use super::explain::explain;
 use super::links::Links;
-use crate::config::IoctlMode;
 use crate::host;
-use crate::source::{State, Status};
 
 /// Each module with its entry function. Drivers up to 535 have a front end before theirs.
 const MODULES: [(&str, &[&str]); 2] = [
@@ -26,27 +27,32 @@ const LINGER: Duration = Duration::from_secs(10);
 /// The kprobes on one load of a module.
 struct Hook {
     instance: u64,
-    links: Result<Links, Status>,
+    links: Result<Links, SourceStatus>,
 }
 
 pub struct Ioctls {
     mode: IoctlMode,
     hooks: [Option<Hook>; MODULES.len()],
-    tracepoints: Option<Result<Links, Status>>,
+    tracepoints: Option<Result<Links, SourceStatus>>,
     work_seen_at: Option<Instant>,
-    pub status: Status,
+    pub status: SourceStatus,
 }
 
 impl Ioctls {
     pub fn new(mode: IoctlMode) -> Self {
-        let status = Status::disabled("turned_off", "--ioctls is off");
+        let status = SourceStatus::disabled("turned_off", "--ioctls is off");
         Self { mode, hooks: Default::default(), tracepoints: None, work_seen_at: None, status }
     }
 
-    pub fn method(&self) -> Option<&'static str> {
+    pub fn method(&self) -> Option<IoctlMethod> {
         match &self.tracepoints {
-            Some(Ok(_)) => Some("tracepoint"),
-            _ => self.hooks.iter().flatten().any(|hook| hook.links.is_ok()).then_some("kprobe"),
+            Some(Ok(_)) => Some(IoctlMethod::Tracepoint),
+            _ => self
+                .hooks
+                .iter()
+                .flatten()
+                .any(|hook| hook.links.is_ok())
+                .then_some(IoctlMethod::Kprobe),
         }
     }
 
@@ -63,7 +69,7 @@ impl Ioctls {
         let obstacle = match self.mode {
             IoctlMode::Tracepoint => None,
             _ if !host::has_kprobes() => {
-                Some(Status::unsupported("no_kprobes", "this kernel has no kprobes"))
+                Some(SourceStatus::unsupported("no_kprobes", "this kernel has no kprobes"))
             }
             _ => match self.follow_modules(object) {
                 Ok(status) => return self.status = status,
@@ -76,7 +82,7 @@ impl Ioctls {
                 let is_wanted = self.work_seen_at.is_some_and(|seen| seen.elapsed() < LINGER);
                 let detail = format!(
                     "using system call tracepoints while there is GPU work, because {}",
-                    obstacle.detail
+                    obstacle.message()
                 );
                 self.use_tracepoints(object, is_wanted, detail)
             }
@@ -85,7 +91,7 @@ impl Ioctls {
     }
 
     /// An error means that kprobes cannot serve the driver that is loaded.
-    fn follow_modules(&mut self, object: &mut Ebpf) -> Result<Status, Status> {
+    fn follow_modules(&mut self, object: &mut Ebpf) -> Result<SourceStatus, SourceStatus> {
         let instances = MODULES.map(|(module, _)| host::module_instance(module));
         if instances[0] != self.hooks[0].as_ref().map(|hook| hook.instance) {
             // Both ways at once would count each call twice.
@@ -97,7 +103,7 @@ impl Ioctls {
                 self.hooks[index] = instances[index].map(|instance| {
                     let links = attach_kprobes(object, functions).map_err(|error| {
                         log::debug!("{error:#}");
-                        Status::failed(
+                        SourceStatus::failed(
                             "untraceable",
                             format!(
                                 "the module {module} has no entry function that takes a kprobe"
@@ -112,18 +118,23 @@ impl Ioctls {
             }
         }
         Ok(match &self.hooks {
-            [None, _] => Status::failed(
-                "driver_not_loaded",
-                "the module nvidia is not loaded; waiting for it",
-            ),
-            [_, Some(Hook { links: Err(why), .. })] => {
-                Status { state: State::Degraded, ..why.clone() }
+            [None, _] => {
+                SourceStatus::failed("driver_not_loaded", "the module nvidia is not loaded")
+                    .waiting_for("it")
             }
-            _ => Status::healthy("using kprobes"),
+            [_, Some(Hook { links: Err(why), .. })] => {
+                SourceStatus { state: SourceState::Degraded, ..why.clone() }
+            }
+            _ => SourceStatus::healthy("using kprobes"),
         })
     }
 
-    fn use_tracepoints(&mut self, object: &mut Ebpf, is_wanted: bool, detail: String) -> Status {
+    fn use_tracepoints(
+        &mut self,
+        object: &mut Ebpf,
+        is_wanted: bool,
+        detail: String,
+    ) -> SourceStatus {
         if !is_wanted {
             self.tracepoints.take_if(|attached| attached.is_ok());
             // Loaded ahead of need, so that a new job's ioctls do not wait for the verifier.
@@ -140,7 +151,7 @@ impl Ioctls {
         }
         match &self.tracepoints {
             Some(Err(why)) => why.clone(),
-            _ => Status::healthy(detail),
+            _ => SourceStatus::healthy(detail),
         }
     }
 }

@@ -7,15 +7,19 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use strum::VariantArray as _;
+use warpwatch_model::probes::{ProbeChange, SkipReason};
+use warpwatch_model::source::SourceStatus;
+use warpwatch_model::text;
+use warpwatch_runtime::sys;
+
 use super::explain::explain;
 use super::library_file::HeldFile;
 use super::links::{AttachPoint, Linker, Links};
+use super::raw;
 use super::same_file::{Stamp, is_same_file};
 use super::targets::{self, Targets};
-use crate::engine::Interruption;
 use crate::host::{self, Mapping};
-use crate::source::Status;
-use crate::{sys, text};
 
 /// Copies of libcuda, and as many other files, that processes brought with them. The host's own
 /// and named ones are always attached.
@@ -26,7 +30,6 @@ const MAX_REFUSALS: usize = 1024;
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 const LIMIT_REACHED: &str = "library_limit";
-const ATTACH_FAILED: &str = "attach_failed";
 pub const UNUSABLE: &str = "library_unusable";
 /// It will be tried again soon.
 pub const BUSY: &str = "library_busy";
@@ -84,10 +87,10 @@ pub struct Libraries {
     /// Detaching takes seconds with classic links, so each has a thread of its own.
     detaching: Vec<(Arc<File>, JoinHandle<()>)>,
     /// Why a file could not be traced, so that it is not parsed and logged again and again.
-    refusals: HashMap<Stamp, (Instant, Status)>,
-    pub skipped: BTreeMap<&'static str, u64>,
+    refusals: HashMap<Stamp, (Instant, SourceStatus)>,
+    pub skipped: BTreeMap<SkipReason, u64>,
     /// The inode of each libcuda that has just got or lost its probes.
-    pub interrupted: Vec<(u64, Interruption)>,
+    pub interrupted: Vec<(u64, ProbeChange)>,
     /// While a profile wants return probes, whether every library took them.
     has_returns: Option<bool>,
 }
@@ -99,7 +102,7 @@ impl Libraries {
             attached: Vec::new(),
             detaching: Vec::new(),
             refusals: HashMap::new(),
-            skipped: [LIMIT_REACHED, UNUSABLE, ATTACH_FAILED].map(|reason| (reason, 0)).into(),
+            skipped: SkipReason::VARIANTS.iter().map(|reason| (*reason, 0)).collect(),
             interrupted: Vec::new(),
             has_returns: None,
         }
@@ -116,14 +119,15 @@ impl Libraries {
         file: File,
         path: &[u8],
         pinned: bool,
-    ) -> Result<&mut Library, Status> {
+    ) -> Result<&mut Library, SourceStatus> {
         if let Some(index) = self.find(&file) {
             self.attached[index].pinned |= pinned;
             return Ok(&mut self.attached[index]);
         }
         let name = text::label(path);
-        let cannot =
-            |reason, cause: &str| Status::failed(reason, format!("cannot trace {name}: {cause}"));
+        let cannot = |reason, cause: &str| {
+            SourceStatus::failed(reason, format!("cannot trace {name}: {cause}"))
+        };
         let stamp = Stamp::of(&file).ok_or_else(|| cannot(UNUSABLE, "it cannot be read"))?;
         if let Some((_, why)) =
             self.refusals.get(&stamp).filter(|(at, _)| at.elapsed() < RETRY_AFTER)
@@ -151,7 +155,7 @@ impl Libraries {
         if !pinned && alike.count() >= MAX_DISCOVERED {
             return Err(self.refuse(
                 stamp,
-                LIMIT_REACHED,
+                SkipReason::LibraryLimit,
                 cannot(LIMIT_REACHED, "too many others are traced"),
             ));
         }
@@ -159,7 +163,7 @@ impl Libraries {
         let held = HeldFile::new(file).ok_or_else(|| cannot(BUSY, "it is open for writing"))?;
         let points = self.targets.attach_points(&held.file, path);
         let points = points.map_err(|error| {
-            self.refuse(stamp, UNUSABLE, cannot(UNUSABLE, &format!("{error:#}")))
+            self.refuse(stamp, SkipReason::LibraryUnusable, cannot(UNUSABLE, &format!("{error:#}")))
         })?;
         let began = sys::monotonic_now();
         let wants_returns = self.has_returns == Some(true);
@@ -171,12 +175,12 @@ impl Libraries {
                 &error.context(format!("cannot trace {name}")),
                 host::perf_event_paranoid(),
             );
-            self.refuse(stamp, ATTACH_FAILED, why)
+            self.refuse(stamp, SkipReason::AttachFailed, why)
         })?;
         let is_driver = is_driver(path)
             || (pinned && self.targets.named_paths().all(|own| own.as_os_str().as_bytes() != path));
         self.interrupted.extend(
-            is_driver.then_some((stamp.inode, Interruption { at: began, has_probes_now: true })),
+            is_driver.then_some((stamp.inode, ProbeChange { at: began, has_probes_now: true })),
         );
         log::info!("tracing {} functions in {name}", points.len());
         let (path, users, used_at) = (path.to_vec(), Vec::new(), Instant::now());
@@ -216,13 +220,13 @@ impl Libraries {
         }
     }
 
-    fn refuse(&mut self, stamp: Stamp, reason: &'static str, why: Status) -> Status {
+    fn refuse(&mut self, stamp: Stamp, reason: SkipReason, why: SourceStatus) -> SourceStatus {
         *self.skipped.entry(reason).or_default() += 1;
         if self.refusals.len() >= MAX_REFUSALS {
             self.refusals.clear();
         }
         if self.refusals.insert(stamp, (Instant::now(), why.clone())).is_none() {
-            log::warn!("{}", why.detail);
+            log::warn!("{}", why.message());
         }
         why
     }
@@ -235,7 +239,7 @@ impl Libraries {
             drivers.extend((is_changing && library.is_driver).then_some(library.stamp.inode));
             is_changing
         });
-        let gap = Interruption { at: sys::monotonic_now(), has_probes_now: false };
+        let gap = ProbeChange { at: sys::monotonic_now(), has_probes_now: false };
         self.interrupted.extend(drivers.into_iter().map(|inode| (inode, gap)));
         any
     }
@@ -256,7 +260,7 @@ impl Libraries {
             let leased = file.clone();
             let detach = move || {
                 drop((links, returns));
-                sys::give_up_lease(&leased);
+                raw::give_up_lease(&leased);
             };
             // If no thread can be had, the links are dropped here instead.
             let thread = std::thread::Builder::new().name("detach".into()).spawn(detach);

@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::OpenTreeFlags;
+use warpwatch_runtime::sys;
 
+use super::raw;
 use super::same_file::is_same_file;
-use crate::sys;
 
 /// Opens a path only if it is a regular file: opening a device or a FIFO can block, or worse.
 pub fn open_regular(path: &Path) -> Result<File> {
@@ -34,7 +35,7 @@ impl HeldFile {
     /// `None` if someone has the file open for writing.
     pub fn new(file: File) -> Option<Self> {
         let file = through_private_mount(&file).unwrap_or(file);
-        match sys::take_lease(&file) {
+        match raw::take_lease(&file) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 log::warn!(
@@ -47,13 +48,13 @@ impl HeldFile {
     }
 
     pub fn has_waiting_writer(&mut self) -> bool {
-        if !self.has_lease || sys::is_lease_unchallenged(&self.file) {
+        if !self.has_lease || raw::is_lease_unchallenged(&self.file) {
             return false;
         }
         // Some, like touch, challenge the lease and do not wait. Then it can be taken anew.
-        sys::take_lease(&self.file).is_err() || {
-            sys::give_up_lease(&self.file);
-            sys::take_lease(&self.file).is_err()
+        raw::take_lease(&self.file).is_err() || {
+            raw::give_up_lease(&self.file);
+            raw::take_lease(&self.file).is_err()
         }
     }
 }

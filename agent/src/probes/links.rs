@@ -9,8 +9,8 @@ use anyhow::{Context as _, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-
-use crate::sys;
+use warpwatch_model::probes::LinkKind;
+use warpwatch_runtime::sys;
 
 const ENTRY_PROGRAM: &str = "cuda_entry";
 const RETURN_PROGRAM: &str = "cuda_return";
@@ -57,8 +57,8 @@ impl Linker {
         &mut self.classic
     }
 
-    pub fn kind(&self) -> &'static str {
-        if self.multi.is_some() { "multi" } else { "classic" }
+    pub fn kind(&self) -> LinkKind {
+        if self.multi.is_some() { LinkKind::Multi } else { LinkKind::Classic }
     }
 
     /// Gives up the newest feature in use, and returns whether there was one.

@@ -9,7 +9,8 @@ use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Sampler};
 
-use crate::{host, sys};
+use super::raw;
+use crate::host;
 
 /// A CPU's buffer has room for the mappings of some fifty program starts, or on a host with
 /// hundreds of CPUs for a dozen.
@@ -54,7 +55,7 @@ impl MappingEvents {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.samplers.iter().map(sys::borrow_sampler)
+        self.samplers.iter().map(raw::borrow_sampler)
     }
 
     pub fn read(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> News {

@@ -8,9 +8,9 @@ use aya::maps::Map;
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 
+use super::config::MapSizes;
 use super::links::SESSION_PROGRAM;
-use crate::config::MapSizes;
-use crate::sys::MapValue;
+use super::raw::MapValue;
 
 static CLASSIC: &[u8] = include_bytes_aligned!("../../bpf/classic.o");
 static MULTI: &[u8] = include_bytes_aligned!("../../bpf/multi.o");

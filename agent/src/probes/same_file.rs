@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt as _;
 
 use procfs::process::{PageInfo, Process};
 
-use crate::sys::MappedPage;
+use super::raw::MappedPage;
 
 /// Changes when a file's contents do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,36 +3,39 @@
 use agent_common::maps::Settings;
 use agent_common::ring;
 use anyhow::{Context as _, Result};
+use warpwatch_model::probes::{ProbeCosts, ResultsMode};
+use warpwatch_model::source::SourceStatus;
 
-use super::canary::{self, Costs};
-use super::drain::Drain;
+use super::config::{LinkMode, ProbeConfig, ProbeMode};
 use super::explain::explain;
 use super::links::Linker;
-use super::{kernel_layout, objects};
-use crate::config::{LinkMode, Options, ProbeMode, Results};
+use super::ring::RingReader;
+use super::{canary, kernel_layout, objects};
 use crate::host;
-use crate::source::Status;
 
-pub struct Started {
+pub struct LoadedProbes {
     pub linker: Linker,
     pub diagnostics: objects::Diagnostics,
     /// As asked for, unless the kernel has no session probes, or return probes proved harmful.
-    pub results: Results,
-    pub costs: Costs,
+    pub results: ResultsMode,
+    pub costs: ProbeCosts,
     /// What is missing, if anything is.
-    pub caveat: Option<Status>,
+    pub caveat: Option<SourceStatus>,
 }
 
-pub fn start(options: &Options, progress: &dyn Fn()) -> Result<(Started, Drain), Status> {
-    permit(options.probes, &host::machine())?;
-    load(options, progress).map_err(|error| explain(&error, host::perf_event_paranoid()))
+pub fn start(
+    config: &ProbeConfig,
+    progress: &dyn Fn(),
+) -> Result<(LoadedProbes, RingReader), SourceStatus> {
+    permit(config.mode, &host::machine())?;
+    load(config, progress).map_err(|error| explain(&error, host::perf_event_paranoid()))
 }
 
 /// Loads the probes, makes them fire on a child, and unloads them.
-pub fn try_out(options: &Options) -> Status {
-    match start(options, &|| {}) {
-        Err(status) | Ok((Started { caveat: Some(status), .. }, _)) => status,
-        Ok((Started { linker, results, costs, .. }, _)) => Status::healthy(format!(
+pub fn try_out(config: &ProbeConfig) -> SourceStatus {
+    match start(config, &|| {}) {
+        Err(status) | Ok((LoadedProbes { caveat: Some(status), .. }, _)) => status,
+        Ok((LoadedProbes { linker, results, costs, .. }, _)) => SourceStatus::healthy(format!(
             "a probe fired on a test process, at {:.1?} a hit, with {} links and results {}",
             costs.entry,
             linker.kind(),
@@ -41,33 +44,36 @@ pub fn try_out(options: &Options) -> Status {
     }
 }
 
-fn permit(mode: ProbeMode, machine: &str) -> Result<(), Status> {
+fn permit(mode: ProbeMode, machine: &str) -> Result<(), SourceStatus> {
     match (mode, machine) {
-        (ProbeMode::Off, _) => Err(Status::disabled("turned_off", "--probes is off")),
+        (ProbeMode::Off, _) => Err(SourceStatus::disabled("turned_off", "--probes is off")),
         (_, "x86_64") | (ProbeMode::On, "aarch64") => Ok(()),
-        (ProbeMode::Auto, "aarch64") => Err(Status::disabled(
+        (ProbeMode::Auto, "aarch64") => Err(SourceStatus::disabled(
             "arm64",
-            "uprobes have been reported to crash GPU jobs on arm64, so they are off; \
-             --probes on accepts that risk",
+            "uprobes have been reported to crash GPU jobs on arm64, so they are off",
+        )
+        .with_fix("--probes on accepts that risk")),
+        _ => Err(SourceStatus::unsupported(
+            "architecture",
+            format!("there are no probes for {machine}"),
         )),
-        _ => Err(Status::unsupported("architecture", format!("there are no probes for {machine}"))),
     }
 }
 
-fn load(options: &Options, progress: &dyn Fn()) -> Result<(Started, Drain)> {
+fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, RingReader)> {
     let settings = Settings {
-        ring_bytes: ring::size_for(options.ring_size, rustix::param::page_size() as u32),
+        ring_bytes: ring::size_for(config.ring_size, rustix::param::page_size() as u32),
         arm64: cfg!(target_arch = "aarch64").into(),
         pid_namespace: host::pid_namespace().context("cannot read /proc/self/ns/pid")?,
         agent_pid: std::process::id(),
-        exact_times: options.event_log.is_some().into(),
+        exact_times: config.exact_times.into(),
         kernel: kernel_layout::read()?,
     };
     progress();
-    let mut classic = objects::load_classic(&settings, options.map_sizes)?;
+    let mut classic = objects::load_classic(&settings, config.map_sizes)?;
     progress();
-    let mut wants_sessions = options.results == Results::Adaptive;
-    let multi = match options.links {
+    let mut wants_sessions = config.results == ResultsMode::Adaptive;
+    let multi = match config.links {
         LinkMode::Auto => objects::load_multi(&classic, &settings, wants_sessions)
             .or_else(|error| match std::mem::take(&mut wants_sessions) {
                 true => objects::load_multi(&classic, &settings, false),
@@ -79,10 +85,10 @@ fn load(options: &Options, progress: &dyn Fn()) -> Result<(Started, Drain)> {
     };
     progress();
     let diagnostics = objects::Diagnostics::init(&mut classic)?;
-    let mut drain = Drain::new(&mut classic, options.map_sizes)?;
+    let mut drain = RingReader::new(&mut classic, config.map_sizes)?;
     let mut linker = Linker::new(classic, multi, wants_sessions);
 
-    let wants_returns = options.results != Results::None;
+    let wants_returns = config.results != ResultsMode::None;
     let trial = loop {
         match canary::try_probes(&mut linker, &mut drain, wants_returns) {
             Err(error) if linker.fall_back() => log::debug!("trying older links: {error:#}"),
@@ -93,18 +99,19 @@ fn load(options: &Options, progress: &dyn Fn()) -> Result<(Started, Drain)> {
     let caveat = trial.harm.map(|how| {
         let detail = format!(
             "a test process under seccomp did not survive return probes ({how}), so calls are \
-             counted without results; a newer kernel has the fix"
+             counted without results"
         );
-        Status::degraded("return_probes_unsafe", detail)
+        SourceStatus::degraded("return_probes_unsafe", detail)
+            .with_fix("a newer kernel has the fix")
     });
     progress();
     linker.uses_sessions &= caveat.is_none();
-    let results = match options.results {
-        _ if caveat.is_some() => Results::None,
-        Results::Adaptive if !linker.uses_sessions => Results::Off,
+    let results = match config.results {
+        _ if caveat.is_some() => ResultsMode::None,
+        ResultsMode::Adaptive if !linker.uses_sessions => ResultsMode::Off,
         asked => asked,
     };
-    Ok((Started { linker, diagnostics, results, costs: trial.costs, caveat }, drain))
+    Ok((LoadedProbes { linker, diagnostics, results, costs: trial.costs, caveat }, drain))
 }
 
 #[cfg(test)]

@@ -8,12 +8,14 @@ use std::path::Path;
 
 use agent_common::cookie::{ABSENT, Cookie, shape};
 use anyhow::{Result, ensure};
+use warpwatch_model::cuda::{Api, FIRST_CUSTOM_API};
+use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
+use warpwatch_model::probes::ResultsMode;
+use warpwatch_model::text;
 
 use super::elf::{self, Exports};
 use super::library_file::open_regular;
 use super::links::AttachPoint;
-use crate::config::{CustomKind, CustomMetric, Results};
-use crate::cuda::{Api, FIRST_CUSTOM_API};
 
 pub const DRIVER: &str = "libcuda";
 const COMPILERS: [&str; 2] = ["libnvrtc", "libnvJitLink"];
@@ -33,19 +35,19 @@ pub fn is_of_family(path: &[u8], family: &str) -> bool {
 
 pub struct Targets {
     table: Vec<(String, Cookie)>,
-    results: Results,
+    results: ResultsMode,
     custom: &'static [CustomMetric],
 }
 
 impl Targets {
-    pub fn new(results: Results, custom: &'static [CustomMetric]) -> Self {
+    pub fn new(results: ResultsMode, custom: &'static [CustomMetric]) -> Self {
         Self { table: Api::exports(results).collect(), results, custom }
     }
 
     /// Whether a file that a process maps is worth a look.
     pub fn has_wanted_name(&self, path: &[u8]) -> bool {
         // Compilations are of no use without their results.
-        let compilers = COMPILERS.iter().filter(|_| self.results != Results::None);
+        let compilers = COMPILERS.iter().filter(|_| self.results != ResultsMode::None);
         compilers.chain([&DRIVER]).any(|family| is_of_family(path, family))
             || self.custom.iter().any(|metric| metric.matches_file_name(file_name(path)))
     }
@@ -91,14 +93,14 @@ impl Targets {
         let mut points: Vec<_> = table.filter(|point| taken.insert(point.file_offset)).collect();
         for (metric, api) in custom {
             let refusal = check(metric, &exports).err().or_else(|| {
-                (metric.kind == CustomKind::Duration && self.results == Results::None)
+                (metric.kind == CustomKind::Duration && self.results == ResultsMode::None)
                     .then(|| "return probes are off".to_owned())
             });
             match refusal {
                 Some(why) => log::warn!(
                     "custom metric {} is not taken in {}: {why}",
                     metric.name,
-                    crate::text::label(path)
+                    text::label(path)
                 ),
                 None => points.extend(point(&metric.symbol, cookie(metric, api))),
             }
@@ -110,7 +112,7 @@ impl Targets {
 
 pub fn describe_library(path: &Path) -> Result<String> {
     let points = open_regular(path)
-        .and_then(|file| Targets::new(Results::All, &[]).attach_points(&file, b""));
+        .and_then(|file| Targets::new(ResultsMode::All, &[]).attach_points(&file, b""));
     let points =
         points.map_err(|error| error.context(format!("cannot trace {}", path.display())))?;
     Ok(format!("{} has {} functions to trace", path.display(), points.len()))
@@ -157,10 +159,10 @@ mod tests {
 
     fn first_bytes(library: &Path) -> Vec<u8> {
         let file = File::open(library).unwrap();
-        let points = Targets::new(Results::All, &[]).attach_points(&file, b"").unwrap();
+        let points = Targets::new(ResultsMode::All, &[]).attach_points(&file, b"").unwrap();
         assert_eq!(
             points.len(),
-            Api::exports(Results::All).filter(|(name, _)| name.starts_with("cu")).count()
+            Api::exports(ResultsMode::All).filter(|(name, _)| name.starts_with("cu")).count()
         );
         let byte_at = |point: &AttachPoint| {
             let mut byte = [0];
@@ -179,15 +181,15 @@ mod tests {
 
     #[test]
     fn another_library_is_refused_with_the_reason() {
-        let refusal =
-            Targets::new(Results::All, &[]).attach_points(&File::open(sim::nvml()).unwrap(), b"");
+        let refusal = Targets::new(ResultsMode::All, &[])
+            .attach_points(&File::open(sim::nvml()).unwrap(), b"");
         assert!(refusal.unwrap_err().to_string().contains("exports none"));
     }
 
     #[test]
     fn libraries_are_told_from_their_namesakes() {
         let is_wanted =
-            |path: &str| Targets::new(Results::All, &[]).has_wanted_name(path.as_bytes());
+            |path: &str| Targets::new(ResultsMode::All, &[]).has_wanted_name(path.as_bytes());
         for path in [
             "/a b/libcuda.so.1",
             "/libcuda.so.595.45.04 (deleted)",

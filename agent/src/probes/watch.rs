@@ -1,14 +1,10 @@
-//! Tells the probes which processes to watch closely, and arranges for their calls' return probes.
+//! The maps that tell the probes which processes to watch closely.
 
 use std::collections::HashMap;
-use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use agent_common::maps::{MAX_WATCHED, watch};
 use anyhow::Result;
 use aya::maps::{self, Map, MapData};
-
-use crate::sys::Bell;
 
 pub struct WatchList {
     levels: maps::HashMap<MapData, u32, u32>,
@@ -43,51 +39,5 @@ impl WatchList {
             let _ = self.levels.insert(pid, level, 0);
         }
         self.told_levels = levels;
-    }
-}
-
-/// Whether launches and async copies can await their returns.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Returns {
-    #[default]
-    NotYet,
-    Ready,
-    Impossible,
-}
-
-/// Without session probes, the probes' thread attaches return probes while the engine wants them.
-pub struct ReturnDemand {
-    state: Mutex<(bool, Returns)>,
-    pub(super) changed: Bell,
-}
-
-impl ReturnDemand {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { state: Mutex::default(), changed: Bell::new()? })
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (bool, Returns)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn want(&self, is_wanted: bool) -> Returns {
-        let mut state = self.lock();
-        if std::mem::replace(&mut state.0, is_wanted) != is_wanted {
-            self.changed.ring();
-        }
-        state.1
-    }
-
-    pub(super) fn answer(&self, returns: Returns) {
-        self.lock().1 = returns;
-    }
-
-    /// If they are not wanted, they stop being ready in the same step, and so may be removed.
-    pub(super) fn is_still_wanted(&self) -> bool {
-        let mut state = self.lock();
-        if !state.0 {
-            state.1 = Returns::NotYet;
-        }
-        state.0
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use warpwatch_model::capture::{Capture, Span, SpanDetail, SpanKind};
+use warpwatch_model::units::seconds;
 
 use super::analysis::{Class, size_classes};
-use crate::capture::{Capture, Detail, Kind, Span};
-use crate::units::seconds;
 
 const MAX_LISTED: usize = 10;
 /// Fewer are no pattern.
@@ -43,26 +43,26 @@ impl Allocations {
             .spans
             .iter()
             .filter(|span| {
-                span.kind == Kind::Allocate
-                    || matches!(span.detail, Detail::Memory { .. } | Detail::Emptied { .. })
+                span.kind == SpanKind::Allocate
+                    || matches!(span.detail, SpanDetail::Memory { .. } | SpanDetail::Emptied { .. })
             })
             .collect();
         // An address can be given out again as soon as its free has begun.
         calls.sort_by_key(
-            |span| if span.kind == Kind::Free { span.start_ns } else { span.end_ns() },
+            |span| if span.kind == SpanKind::Free { span.start_ns } else { span.end_ns() },
         );
         let (mut this, mut live, mut sizes) =
             (Self::default(), HashMap::<_, (&Span, u64)>::new(), Vec::new());
         for span in calls {
-            this.failures += u64::from(span.kind == Kind::Allocate && span.error().is_some());
-            if let Detail::Emptied { context: gone, .. } = span.detail {
-                let is_gone = |made: &Span| matches!(made.detail, Detail::Memory { context, .. } if context == gone);
+            this.failures += u64::from(span.kind == SpanKind::Allocate && span.error().is_some());
+            if let SpanDetail::Emptied { context: gone, .. } = span.detail {
+                let is_gone = |made: &Span| matches!(made.detail, SpanDetail::Memory { context, .. } if context == gone);
                 this.frees += live
                     .extract_if(|_, (made, _)| made.pid == span.pid && is_gone(made))
                     .count() as u64;
             }
-            let Detail::Memory { address, bytes, .. } = span.detail else { continue };
-            if span.kind == Kind::Free {
+            let SpanDetail::Memory { address, bytes, .. } = span.detail else { continue };
+            if span.kind == SpanKind::Free {
                 this.frees += 1;
                 live.remove(&(span.pid, address));
             } else {
@@ -72,7 +72,7 @@ impl Allocations {
         }
         let mut kept: Vec<_> = live.into_iter().collect();
         kept.sort_by_key(|(_, (span, bytes))| (std::cmp::Reverse(*bytes), span.start_ns));
-        let (start_ns, end_ns) = (capture.setting.start_ns, capture.setting.end_ns);
+        let (start_ns, end_ns) = (capture.info.start_ns, capture.info.end_ns);
         // A job that is only starting allocates in the first quarters, and a leak in all.
         let is_kept_in = |quarter: u64| {
             kept.iter().any(|(_, (span, _))| {

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use warpwatch_model::capture::{
+    Capture, Outcome, SampleKind, SampleSubject, Span, SpanDetail, SpanKind,
+};
+use warpwatch_model::cuda::{Api, Effect, direction_name};
+use warpwatch_model::units::seconds;
 
 use super::allocations::Allocations;
 use super::series;
 use super::time_use::{Shares, TimeUse};
-use super::verdict::{Case, Verdict};
-use crate::capture::{Capture, Detail, Kind, Outcome, Reading, Span, Subject};
-use crate::cuda::{Api, Effect};
-use crate::export::direction_name;
-use crate::units::seconds;
+use super::verdict::{Case, ProfileVerdict};
 
 const FORMAT_VERSION: u32 = 1;
 const SIZES: [(u64, &str); 5] = [
@@ -59,7 +60,7 @@ pub struct Process {
     pub comm: String,
     pub workload: Option<String>,
     pub gpus: BTreeSet<String>,
-    pub verdict: Verdict,
+    pub verdict: ProfileVerdict,
     pub evidence: Vec<String>,
     pub events: usize,
     pub launches: u64,
@@ -74,7 +75,7 @@ pub struct Usage {
     pub average: f64,
     pub peak: f64,
     #[serde(skip)]
-    pub kind: Reading,
+    pub kind: SampleKind,
 }
 
 #[derive(Debug, Serialize)]
@@ -93,7 +94,7 @@ pub struct Failure {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Analysis {
+pub struct ProfileAnalysis {
     pub version: u32,
     pub correlation_id: String,
     pub hostname: String,
@@ -102,7 +103,7 @@ pub struct Analysis {
     pub events: usize,
     pub cut_short: Option<String>,
     pub caveats: Vec<String>,
-    pub verdict: Verdict,
+    pub verdict: ProfileVerdict,
     pub evidence: Vec<String>,
     pub processes: Vec<Process>,
     pub kernels: Vec<Group>,
@@ -162,7 +163,7 @@ fn groups<'a>(
     members.into_iter().map(group).collect()
 }
 
-fn by_name(capture: &Capture, kinds: &[Kind], weight: fn(&Group) -> Option<f64>) -> Vec<Group> {
+fn by_name(capture: &Capture, kinds: &[SpanKind], weight: fn(&Group) -> Option<f64>) -> Vec<Group> {
     let name = |span: &Span| capture.name(if span.name == 0 { span.api } else { span.name });
     let mut all = groups(capture, |span| kinds.contains(&span.kind).then(|| (name(span), None)));
     all.sort_by(|a, b| weight(b).unwrap_or(0.0).total_cmp(&weight(a).unwrap_or(0.0)));
@@ -185,7 +186,7 @@ fn gaps(mut lengths_ns: Vec<u64>) -> Option<Gaps> {
 fn errors(capture: &Capture) -> Vec<Failure> {
     let mut counts = BTreeMap::<_, u64>::new();
     for (span, error) in capture.spans.iter().filter_map(|span| Some((span, span.error()?))) {
-        let what = if span.api == 0 || span.kind == Kind::Ioctl { span.name } else { span.api };
+        let what = if span.api == 0 || span.kind == SpanKind::Ioctl { span.name } else { span.api };
         *counts.entry((capture.name(what), capture.name(error))).or_default() += 1;
     }
     let mut all: Vec<_> = counts
@@ -210,27 +211,27 @@ fn caveats(capture: &Capture) -> Vec<String> {
     let has_unknown = capture
         .spans
         .iter()
-        .any(|span| span.kind == Kind::Launch && capture.name(span.name) == "unknown");
+        .any(|span| span.kind == SpanKind::Launch && capture.name(span.name) == "unknown");
     let own = [
         (unseen > 0).then(|| format!("{unseen} calls have no result and no duration")),
         has_unknown.then(|| "some kernels are `unknown`: their names were looked up unseen, as before the agent started".to_owned()),
     ];
-    capture.setting.caveats.iter().cloned().chain(own.into_iter().flatten()).collect()
+    capture.info.caveats.iter().cloned().chain(own.into_iter().flatten()).collect()
 }
 
 /// With all the gaps between their submissions.
 fn processes(capture: &Capture, usage: &[Usage]) -> (Vec<Process>, Vec<u64>) {
     let mut by_pid: BTreeMap<_, Vec<&Span>> =
-        capture.setting.processes.keys().map(|pid| (*pid, Vec::new())).collect();
+        capture.info.processes.keys().map(|pid| (*pid, Vec::new())).collect();
     capture.spans.iter().for_each(|span| by_pid.entry(span.pid).or_default().push(span));
     let mut gaps_ns = Vec::new();
     let process = |(pid, spans): (u32, Vec<&Span>)| {
-        let about = capture.setting.processes.get(&pid).cloned().unwrap_or_default();
-        let time = TimeUse::of(&spans, (capture.setting.start_ns, capture.setting.end_ns));
+        let about = capture.info.processes.get(&pid).cloned().unwrap_or_default();
+        let time = TimeUse::of(&spans, (capture.info.start_ns, capture.info.end_ns));
         let gpus: BTreeSet<_> = spans.iter().filter_map(|span| capture.gpu(span)).collect();
         let own = usage
             .iter()
-            .filter(|row| row.kind == Reading::Utilization && gpus.contains(&*row.subject));
+            .filter(|row| row.kind == SampleKind::Utilization && gpus.contains(&*row.subject));
         let utilization = own.map(|row| row.average).reduce(f64::max);
         let (verdict, evidence) =
             Case { capture, spans: &spans, time: &time, has_exited: about.has_exited, utilization }
@@ -256,28 +257,31 @@ fn processes(capture: &Capture, usage: &[Usage]) -> (Vec<Process>, Vec<u64>) {
 /// active only briefly does not speak for the job.
 fn leading(processes: &[Process]) -> Option<&Process> {
     let longest = processes.iter().map(|one| one.active_seconds).fold(0.0, f64::max);
-    let counts =
-        |one: &&Process| one.verdict == Verdict::Stuck || one.active_seconds * 2.0 >= longest;
+    let counts = |one: &&Process| {
+        one.verdict == ProfileVerdict::Stuck || one.active_seconds * 2.0 >= longest
+    };
     processes.iter().filter(counts).min_by_key(|one| (one.verdict, std::cmp::Reverse(one.events)))
 }
 
-impl Analysis {
+impl ProfileAnalysis {
     /// The capture has been prepared.
     pub fn of(capture: &Capture) -> Self {
-        let setting = &capture.setting;
-        let usage = |((kind, subject), points): ((Reading, Subject), series::Points)| Usage {
-            subject: series::subject_name(&subject),
-            reading: series::presentation(kind).key,
-            average: series::average(kind, &points, setting.end_ns),
-            peak: points.iter().map(|(_, value)| *value).fold(f64::MIN, f64::max),
-            kind,
-        };
+        let info = &capture.info;
+        let usage =
+            |((kind, subject), points): ((SampleKind, SampleSubject), series::Points)| Usage {
+                subject: series::subject_name(&subject),
+                reading: series::presentation(kind).key,
+                average: series::average(kind, &points, info.end_ns),
+                peak: points.iter().map(|(_, value)| *value).fold(f64::MIN, f64::max),
+                kind,
+            };
         let usage: Vec<_> = series::all(capture).into_iter().map(usage).collect();
         let (processes, gaps_ns) = processes(capture, &usage);
         let (verdict, evidence) = match leading(&processes) {
-            None => {
-                (Verdict::Unclear, vec!["no process that matches called the driver".to_owned()])
-            }
+            None => (
+                ProfileVerdict::Unclear,
+                vec!["no process that matches called the driver".to_owned()],
+            ),
             Some(only) if processes.len() == 1 => (only.verdict, only.evidence.clone()),
             Some(one) => (
                 one.verdict,
@@ -285,30 +289,32 @@ impl Analysis {
             ),
         };
         let copy_class = |span: &Span| match (span.kind, span.detail) {
-            (Kind::Copy, Detail::Transfer { direction, bytes, .. }) => {
+            (SpanKind::Copy, SpanDetail::Transfer { direction, bytes, .. }) => {
                 Some((direction_name(direction), bytes.map(|bytes| class_of(&SIZES, bytes))))
             }
             _ => None,
         };
         Self {
             version: FORMAT_VERSION,
-            correlation_id: setting.correlation_id.clone(),
-            hostname: setting.hostname.clone(),
-            start_timestamp_seconds: seconds(setting.start_ns),
-            duration_seconds: seconds(setting.end_ns - setting.start_ns),
+            correlation_id: info.correlation_id.clone(),
+            hostname: info.hostname.clone(),
+            start_timestamp_seconds: seconds(info.start_ns),
+            duration_seconds: seconds(info.end_ns - info.start_ns),
             events: capture.spans.len(),
             cut_short: capture.cut_short.clone(),
             caveats: caveats(capture),
             verdict,
             evidence,
             processes,
-            kernels: by_name(capture, &[Kind::Launch, Kind::GraphLaunch], |group| {
+            kernels: by_name(capture, &[SpanKind::Launch, SpanKind::GraphLaunch], |group| {
                 Some(group.count as f64)
             }),
-            gpu_kernels: by_name(capture, &[Kind::GpuKernel], |group| group.gpu_seconds),
+            gpu_kernels: by_name(capture, &[SpanKind::GpuKernel], |group| group.gpu_seconds),
             copies: groups(capture, copy_class),
-            gpu_memory_operations: by_name(capture, &[Kind::GpuMemory], |group| group.gpu_seconds),
-            compilations: by_name(capture, &[Kind::Compile, Kind::Load], |group| {
+            gpu_memory_operations: by_name(capture, &[SpanKind::GpuMemory], |group| {
+                group.gpu_seconds
+            }),
+            compilations: by_name(capture, &[SpanKind::Compile, SpanKind::Load], |group| {
                 group.host_seconds
             }),
             usage,

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use warpwatch_model::capture::{Capture, SpanKind};
+use warpwatch_model::units;
+
+use super::analysis::ProfileAnalysis;
+use super::report;
 use super::series::{self, Points};
-use super::{Analysis, Table, report};
-use crate::capture::{Capture, Kind};
-use crate::units;
+use super::table::Table;
 
 const ROWS: usize = 40;
 const COLUMNS: u64 = 120;
@@ -92,7 +95,7 @@ impl Axis {
         )
     }
 
-    fn rate(&self, capture: &Capture, kinds: &[Kind]) -> Option<Points> {
+    fn rate(&self, capture: &Capture, kinds: &[SpanKind]) -> Option<Points> {
         let mut counts = [0u64; COLUMNS as usize];
         for span in capture.spans.iter().filter(|span| kinds.contains(&span.kind)) {
             counts[self.column(span.start_ns) as usize] += 1;
@@ -113,12 +116,12 @@ impl Axis {
 
 fn plots(capture: &Capture) -> String {
     let axis = Axis {
-        start_ns: capture.setting.start_ns,
-        length_ns: (capture.setting.end_ns - capture.setting.start_ns).max(1),
+        start_ns: capture.info.start_ns,
+        length_ns: (capture.info.end_ns - capture.info.start_ns).max(1),
     };
     let rates = [
-        ("Launches a second", &[Kind::Launch, Kind::GraphLaunch][..]),
-        ("Copies a second", &[Kind::Copy]),
+        ("Launches a second", &[SpanKind::Launch, SpanKind::GraphLaunch][..]),
+        ("Copies a second", &[SpanKind::Copy]),
     ];
     let rates = rates.iter().filter_map(|(title, kinds)| {
         Some(axis.plot(
@@ -138,7 +141,7 @@ fn plots(capture: &Capture) -> String {
     rates.chain(readings).collect()
 }
 
-pub fn html(capture: &Capture, analysis: &Analysis) -> String {
+pub fn html(capture: &Capture, analysis: &ProfileAnalysis) -> String {
     let notes: String = report::notes(analysis)
         .map(|note| format!("<p class=\"warning\">{}</p>", escape(&note)))
         .collect();

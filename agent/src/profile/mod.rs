@@ -11,19 +11,19 @@ mod time_use;
 mod timeline;
 mod verdict;
 
-pub use analysis::Analysis;
+use warpwatch_model::capture::Capture;
+use warpwatch_model::text::{self, MAX_NAME_BYTES};
+
+pub use analysis::ProfileAnalysis;
 pub use html::html;
 pub use pytorch::Imported;
-pub use report::text;
+pub use report::text_report;
 pub use table::Table;
 pub use timeline::write_timeline;
 
-use crate::capture::Capture;
-use crate::text::{self, MAX_NAME_BYTES};
-
 /// Sorts the spans, each before those inside it, and demangles the names.
 pub fn prepare(capture: &mut Capture) {
-    let end_ns = capture.setting.end_ns;
+    let end_ns = capture.info.end_ns;
     // A profile that is cut short ends before some calls that were reported earlier.
     capture.spans.retain(|span| span.start_ns <= end_ns || span.tid == 0);
     capture.spans.sort_by_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));

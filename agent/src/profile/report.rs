@@ -1,12 +1,14 @@
 //! An analysis as tables, and as text.
 
-use super::analysis::{Analysis, Class, Group};
-use super::{Table, series};
-use crate::units::{self, known, percent};
+use warpwatch_model::units::{self, known, percent};
+
+use super::analysis::{Class, Group, ProfileAnalysis};
+use super::series;
+use super::table::Table;
 
 const TEXT_ROWS: usize = 10;
 
-pub fn headline(analysis: &Analysis) -> String {
+pub fn headline(analysis: &ProfileAnalysis) -> String {
     let place = if analysis.hostname.is_empty() {
         String::new()
     } else {
@@ -21,7 +23,7 @@ pub fn headline(analysis: &Analysis) -> String {
     )
 }
 
-pub fn notes(analysis: &Analysis) -> impl Iterator<Item = String> {
+pub fn notes(analysis: &ProfileAnalysis) -> impl Iterator<Item = String> {
     let cut = analysis.cut_short.iter().map(|why| format!("The profile was cut short: {why}"));
     cut.chain(analysis.caveats.iter().map(|caveat| format!("Note: {caveat}")))
 }
@@ -66,7 +68,7 @@ fn class_table(
         .with_bars(classes.iter().map(|one| one.sum))
 }
 
-fn process_table(analysis: &Analysis) -> Table {
+fn process_table(analysis: &ProfileAnalysis) -> Table {
     let rows = analysis.processes.iter().map(|one| {
         let share = |pick: fn(super::time_use::Shares<f64>) -> f64| {
             known(one.time_ratios.map(pick), percent)
@@ -92,7 +94,7 @@ fn process_table(analysis: &Analysis) -> Table {
     )
 }
 
-fn allocation_tables(analysis: &Analysis) -> Vec<Table> {
+fn allocation_tables(analysis: &ProfileAnalysis) -> Vec<Table> {
     let Some(all) = &analysis.allocations else { return Vec::new() };
     let title = format!(
         "Allocations ({}): {} made, {} freed, {} failed",
@@ -119,7 +121,7 @@ fn allocation_tables(analysis: &Analysis) -> Vec<Table> {
 }
 
 /// Those that have rows, each cut to this many.
-pub fn tables(analysis: &Analysis, limit: usize) -> Vec<Table> {
+pub fn tables(analysis: &ProfileAnalysis, limit: usize) -> Vec<Table> {
     let transfers = |title, name, time, groups: &[Group]| {
         let row = |one: &Group| {
             let name = one.size.map_or(one.name.clone(), |size| format!("{}, {size}", one.name));
@@ -182,7 +184,7 @@ pub fn tables(analysis: &Analysis, limit: usize) -> Vec<Table> {
     all
 }
 
-pub fn text(analysis: &Analysis) -> String {
+pub fn text_report(analysis: &ProfileAnalysis) -> String {
     let mut text = format!("{}\n", headline(analysis));
     text.extend(notes(analysis).map(|note| note + "\n"));
     text += &format!("\nVerdict: {}\n", analysis.verdict.name());

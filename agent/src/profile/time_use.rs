@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use agent_common::event::direction;
 use serde::Serialize;
-
-use crate::capture::{Detail, Kind, Outcome, Span};
+use warpwatch_model::capture::{Outcome, Span, SpanDetail, SpanKind};
 
 /// Between two launches, a framework takes tens of microseconds. This is something else.
 const LONG_GAP_NS: u64 = 1_000_000;
@@ -57,8 +56,8 @@ impl TimeUse {
         // A helper thread that only waits says nothing about what holds the job back.
         let counts = |span: &&&Span| {
             span.tid != 0
-                && span.kind != Kind::Ioctl
-                && (span.kind != Kind::Wait
+                && span.kind != SpanKind::Ioctl
+                && (span.kind != SpanKind::Wait
                     || submitters.is_empty()
                     || submitters.contains(&span.tid))
         };
@@ -73,7 +72,7 @@ impl TimeUse {
             this.end_ns += gap_ns + own_ns;
             *(if gap_ns >= LONG_GAP_NS { &mut unexplained_ns } else { &mut this.ns.launching }) +=
                 gap_ns;
-            if span.kind.is_submission() || span.kind == Kind::Load {
+            if span.kind.is_submission() || span.kind == SpanKind::Load {
                 this.explain_gap(std::mem::take(&mut unexplained_ns), span);
             }
             if span.kind.is_submission() {
@@ -83,7 +82,7 @@ impl TimeUse {
                 this.untimed += u64::from(span.outcome == Outcome::Unseen);
             }
             // A kernel's first launch may load it.
-            let is_first = span.kind == Kind::Launch && launched.insert(span.name);
+            let is_first = span.kind == SpanKind::Launch && launched.insert(span.name);
             this.add_call(span, own_ns, is_first, &mut queued);
         }
         this.ns.elsewhere += unexplained_ns;
@@ -92,12 +91,15 @@ impl TimeUse {
 
     fn explain_gap(&mut self, gap_ns: u64, next: &Span) {
         if gap_ns > 0
-            && matches!(next.detail, Detail::Transfer { direction: direction::HOST_TO_DEVICE, .. })
+            && matches!(
+                next.detail,
+                SpanDetail::Transfer { direction: direction::HOST_TO_DEVICE, .. }
+            )
         {
             self.input_gaps += 1;
             return self.ns.before_input += gap_ns;
         }
-        if gap_ns >= COMPILER_GAP_NS && next.kind == Kind::Load {
+        if gap_ns >= COMPILER_GAP_NS && next.kind == SpanKind::Load {
             (self.compiler_gaps, self.compiler_gap_ns) =
                 (self.compiler_gaps + 1, self.compiler_gap_ns + gap_ns);
         }
@@ -107,10 +109,10 @@ impl TimeUse {
     fn add_call(&mut self, span: &Span, own_ns: u64, is_first: bool, queued: &mut Queued) {
         let ns = &mut self.ns;
         match (span.kind, span.detail) {
-            (Kind::Launch | Kind::GraphLaunch | Kind::Memset, _) => {
-                self.launches += u64::from(span.kind != Kind::Memset);
+            (SpanKind::Launch | SpanKind::GraphLaunch | SpanKind::Memset, _) => {
+                self.launches += u64::from(span.kind != SpanKind::Memset);
                 let is_slow =
-                    span.duration_ns >= BLOCKED_LAUNCH_NS && span.kind != Kind::GraphLaunch;
+                    span.duration_ns >= BLOCKED_LAUNCH_NS && span.kind != SpanKind::GraphLaunch;
                 *match (is_slow, is_first) {
                     (true, true) => &mut ns.other_calls,
                     (true, false) => &mut ns.waiting,
@@ -118,14 +120,14 @@ impl TimeUse {
                 } += own_ns;
                 *queued = Queued::Kernels(0);
             }
-            (Kind::Copy, Detail::Transfer { bytes, blocks_until_done, .. }) => {
+            (SpanKind::Copy, SpanDetail::Transfer { bytes, blocks_until_done, .. }) => {
                 *queued = queued.and_copy(
                     COPY_SETUP_NS.saturating_add(bytes.unwrap_or(0) / SLOWEST_BYTES_PER_NS),
                 );
                 queued.split(own_ns, ns);
                 *queued = if blocks_until_done { Queued::Nothing } else { *queued };
             }
-            (Kind::Wait, _) => {
+            (SpanKind::Wait, _) => {
                 // With kernels in the queue, nothing shows how much of this was for copies.
                 *(if matches!(*queued, Queued::OnlyCopies) {
                     &mut ns.copying
@@ -134,7 +136,7 @@ impl TimeUse {
                 }) += own_ns;
                 *queued = Queued::Nothing;
             }
-            (Kind::Load | Kind::Compile, _) => ns.compiling += own_ns,
+            (SpanKind::Load | SpanKind::Compile, _) => ns.compiling += own_ns,
             _ => ns.other_calls += own_ns,
         }
     }

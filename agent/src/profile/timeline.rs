@@ -5,10 +5,10 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
+use warpwatch_model::capture::{Capture, Outcome, SampleSubject, Span, SpanDetail, SpanKind};
+use warpwatch_model::cuda::direction_name;
 
 use super::series;
-use crate::capture::{Capture, Detail, Kind, Outcome, Span, Subject};
-use crate::export::direction_name;
 
 const FORMAT_VERSION: u32 = 1;
 /// Above any pid, for what is no process or thread.
@@ -88,7 +88,7 @@ impl<'a> Writer<'a> {
 
     fn span(&mut self, span: &'a Span) -> Result<()> {
         let (capture, tid) = (self.capture, self.row(span)?);
-        let is_named = span.name != 0 && span.kind != Kind::Allocate;
+        let is_named = span.name != 0 && span.kind != SpanKind::Allocate;
         self.event(&json!({
             "ph": "X",
             "cat": span.kind.name(),
@@ -105,9 +105,9 @@ impl<'a> Writer<'a> {
         let mut gpus = HashMap::new();
         for ((reading, subject), points) in series::all(self.capture) {
             let pid = match subject {
-                Subject::Process(pid) => pid,
-                Subject::Gpu(uuid) if gpus.contains_key(&uuid) => gpus[&uuid],
-                Subject::Gpu(uuid) => {
+                SampleSubject::Process(pid) => pid,
+                SampleSubject::Gpu(uuid) if gpus.contains_key(&uuid) => gpus[&uuid],
+                SampleSubject::Gpu(uuid) => {
                     let id = self.new_id();
                     self.name("process_name", id, 0, &uuid)?;
                     *gpus.entry(uuid).or_insert(id)
@@ -125,18 +125,18 @@ impl<'a> Writer<'a> {
 
 fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
     let mut all = match span.detail {
-        Detail::None | Detail::Emptied { .. } => json!({}),
-        Detail::Geometry { grid, block, shared_bytes } => {
+        SpanDetail::None | SpanDetail::Emptied { .. } => json!({}),
+        SpanDetail::Geometry { grid, block, shared_bytes } => {
             json!({ "grid": grid, "block": block, "shared_bytes": shared_bytes })
         }
-        Detail::Transfer { bytes, .. } if span.kind.is_on_device() => json!({ "bytes": bytes }),
-        Detail::Transfer { direction, bytes, .. } => {
+        SpanDetail::Transfer { bytes, .. } if span.kind.is_on_device() => json!({ "bytes": bytes }),
+        SpanDetail::Transfer { direction, bytes, .. } => {
             json!({ "direction": direction_name(direction), "bytes": bytes })
         }
-        Detail::Memory { address, .. } if span.kind == Kind::Free => {
+        SpanDetail::Memory { address, .. } if span.kind == SpanKind::Free => {
             json!({ "address": format!("{address:#x}") })
         }
-        Detail::Memory { address, bytes, .. } => {
+        SpanDetail::Memory { address, bytes, .. } => {
             json!({ "address": format!("{address:#x}"), "bytes": bytes, "kind": capture.name(span.name) })
         }
     };
@@ -156,24 +156,22 @@ fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
 
 /// The capture has been prepared.
 pub fn write_timeline(capture: &Capture, out: &mut dyn Write) -> Result<()> {
-    let setting = &capture.setting;
-    let origin_ns = capture
-        .spans
-        .first()
-        .map_or(setting.start_ns, |first| first.start_ns.min(setting.start_ns));
+    let info = &capture.info;
+    let origin_ns =
+        capture.spans.first().map_or(info.start_ns, |first| first.start_ns.min(info.start_ns));
     let about = json!({
         "version": FORMAT_VERSION,
-        "correlation_id": setting.correlation_id,
-        "hostname": setting.hostname,
+        "correlation_id": info.correlation_id,
+        "hostname": info.hostname,
         "cut_short": capture.cut_short,
-        "caveats": setting.caveats,
+        "caveats": info.caveats,
         "origin_unix_ns": origin_ns,
     });
-    let start = json!({ "ph": "i", "s": "g", "name": "profile begins", "ts": microseconds(setting.start_ns - origin_ns) });
+    let start = json!({ "ph": "i", "s": "g", "name": "profile begins", "ts": microseconds(info.start_ns - origin_ns) });
     write!(out, r#"{{"traceEvents":[{start}"#)?;
     let mut writer =
         Writer { capture, out, origin_ns, tracks: HashMap::new(), next_id: FIRST_OWN_ID };
-    for (pid, process) in &setting.processes {
+    for (pid, process) in &info.processes {
         let workload = process.workload.title().map(|title| format!(" in {title}"));
         writer.name(
             "process_name",

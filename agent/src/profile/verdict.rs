@@ -1,11 +1,11 @@
 //! What holds one process back, and the evidence for that. docs/profiles.md has the rules.
 
 use serde::Serialize;
+use warpwatch_model::capture::{Capture, Outcome, Span, SpanKind};
+use warpwatch_model::units::{self, percent, seconds};
 
 use super::time_use::{Shares, TimeUse};
-use crate::capture::{Capture, Kind, Outcome, Span};
 use crate::export::overview::STUCK_AFTER;
-use crate::units::{self, percent, seconds};
 
 const COMPILING_SHARE: f64 = 0.3;
 const COPYING_SHARE: f64 = 0.4;
@@ -21,7 +21,7 @@ const SHORTEST_SILENCE_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum ProfileVerdict {
     Stuck,
     Compiling,
     CopyBound,
@@ -31,7 +31,7 @@ pub enum Verdict {
     Unclear,
 }
 
-impl Verdict {
+impl ProfileVerdict {
     pub fn name(self) -> &'static str {
         match self {
             Self::Stuck => "stuck",
@@ -76,15 +76,15 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
-    pub fn judge(&self) -> (Verdict, Vec<String>) {
+    pub fn judge(&self) -> (ProfileVerdict, Vec<String>) {
         let (verdict, reason) =
             self.stuck().or_else(|| self.too_little()).unwrap_or_else(|| self.weigh());
         let utilization = self
             .utilization
             .map(|ratio| format!("its GPU was busy {} of the time", percent(ratio)));
-        let on_device = self.device_ns(Kind::GpuKernel).map(|kernels| {
+        let on_device = self.device_ns(SpanKind::GpuKernel).map(|kernels| {
             let memory = self
-                .device_ns(Kind::GpuMemory)
+                .device_ns(SpanKind::GpuMemory)
                 .map(|ns| format!(", and {} in memory operations", units::time(seconds(ns))));
             format!(
                 "its records have {} of GPU time in kernels{}",
@@ -95,7 +95,7 @@ impl Case<'_> {
         (verdict, [Some(reason), utilization, on_device].into_iter().flatten().collect())
     }
 
-    fn device_ns(&self, kind: Kind) -> Option<u64> {
+    fn device_ns(&self, kind: SpanKind) -> Option<u64> {
         self.spans
             .iter()
             .filter(|span| span.kind == kind)
@@ -103,7 +103,7 @@ impl Case<'_> {
             .reduce(u64::saturating_add)
     }
 
-    fn stuck(&self) -> Option<(Verdict, String)> {
+    fn stuck(&self) -> Option<(ProfileVerdict, String)> {
         let unfinished = self.spans.iter().filter(|span| span.outcome == Outcome::Unfinished);
         let call = unfinished.max_by_key(|span| span.duration_ns)?;
         let is_silent = self
@@ -113,14 +113,14 @@ impl Case<'_> {
         let (api, age) = (self.capture.name(call.api), units::time(seconds(call.duration_ns)));
         (is_silent && u128::from(call.duration_ns) >= STUCK_AFTER.as_nanos()).then(|| {
             (
-                Verdict::Stuck,
+                ProfileVerdict::Stuck,
                 format!("{api} had not returned after {age}, and nothing was submitted meanwhile"),
             )
         })
     }
 
-    fn too_little(&self) -> Option<(Verdict, String)> {
-        let silence_ns = self.capture.setting.end_ns.saturating_sub(self.time.end_ns);
+    fn too_little(&self) -> Option<(ProfileVerdict, String)> {
+        let silence_ns = self.capture.info.end_ns.saturating_sub(self.time.end_ns);
         let submissions = || self.spans.iter().filter(|span| span.kind.is_submission());
         let (all, failed) =
             (submissions().count(), submissions().filter_map(|span| span.error()).count());
@@ -135,10 +135,10 @@ impl Case<'_> {
         } else {
             return None;
         };
-        Some((Verdict::Unclear, why))
+        Some((ProfileVerdict::Unclear, why))
     }
 
-    fn weigh(&self) -> (Verdict, String) {
+    fn weigh(&self) -> (ProfileVerdict, String) {
         let (time, active) = (self.time, seconds(self.time.active_ns()));
         let Shares { launching, copying, waiting, compiling, before_input, elsewhere, other_calls } =
             time.shares().unwrap_or_default();
@@ -148,7 +148,7 @@ impl Case<'_> {
         } else {
             0.0
         };
-        let kernel_share = self.device_ns(Kind::GpuKernel).map(|ns| seconds(ns) / active);
+        let kernel_share = self.device_ns(SpanKind::GpuKernel).map(|ns| seconds(ns) / active);
         let is_busy = kernel_share >= Some(BUSY_GPU) || self.utilization >= Some(BUSY_GPU);
         let rate = time.launches as f64 / active;
         if compiling + before_loads >= COMPILING_SHARE {
@@ -158,7 +158,7 @@ impl Case<'_> {
                 String::new()
             };
             (
-                Verdict::Compiling,
+                ProfileVerdict::Compiling,
                 format!(
                     "it spent {} in compilations and module loads{outside}",
                     of_its_time(compiling + before_loads)
@@ -166,17 +166,17 @@ impl Case<'_> {
             )
         } else if copying >= COPYING_SHARE && copying >= waiting {
             (
-                Verdict::CopyBound,
+                ProfileVerdict::CopyBound,
                 format!("it spent {} in copies, or waiting for nothing else", of_its_time(copying)),
             )
         } else if waiting >= WAITING_SHARE {
             (
-                Verdict::WaitingOnGpu,
+                ProfileVerdict::WaitingOnGpu,
                 format!("it spent {} waiting for queued work", of_its_time(waiting)),
             )
         } else if is_busy && time.launches > 0 {
             (
-                Verdict::WaitingOnGpu,
+                ProfileVerdict::WaitingOnGpu,
                 format!(
                     "its GPU had work nearly all the time, though it spent only {} in waits",
                     of_its_time(waiting)
@@ -184,7 +184,7 @@ impl Case<'_> {
             )
         } else if before_input >= INPUT_SHARE && time.input_gaps >= REPEATS {
             (
-                Verdict::StarvedOfInput,
+                ProfileVerdict::StarvedOfInput,
                 format!(
                     "it spent {} in {} gaps that ended with a copy to the GPU",
                     of_its_time(before_input),
@@ -196,7 +196,7 @@ impl Case<'_> {
             && time.launches >= 100
         {
             (
-                Verdict::LaunchBound,
+                ProfileVerdict::LaunchBound,
                 format!(
                     "it made {} launches a second, and spent {} in or between them",
                     units::count(rate),
@@ -217,7 +217,7 @@ impl Case<'_> {
             });
             let longest = longest.unwrap_or_default();
             (
-                Verdict::Unclear,
+                ProfileVerdict::Unclear,
                 format!(
                     "no rule fits: {gaps} went to long gaps, {launching} to launching, {copying} to copies, {waiting} to waits and {other} to other calls{longest}"
                 ),
@@ -228,23 +228,24 @@ impl Case<'_> {
 
 #[cfg(test)]
 mod tests {
+    use warpwatch_model::capture::SpanDetail;
+
     use agent_common::event::direction;
 
     use super::*;
-    use crate::capture::Detail;
 
     /// Each step is a kind, the microseconds before it, and its own.
-    fn judge(step: &[(Kind, u64, u64)], utilization: Option<f64>) -> Verdict {
+    fn judge(step: &[(SpanKind, u64, u64)], utilization: Option<f64>) -> ProfileVerdict {
         let (mut capture, mut now) = (Capture::default(), 0);
         for (kind, gap, length) in step.repeat(200) {
-            let copy = Detail::Transfer {
+            let copy = SpanDetail::Transfer {
                 direction: direction::HOST_TO_DEVICE,
                 bytes: Some(4),
                 blocks_until_done: true,
                 ends: [None; 2],
             };
             let (start_ns, detail) =
-                (now + gap * 1000, if kind == Kind::Copy { copy } else { Detail::None });
+                (now + gap * 1000, if kind == SpanKind::Copy { copy } else { SpanDetail::None });
             let span = Span {
                 kind,
                 tid: 1,
@@ -256,7 +257,7 @@ mod tests {
             };
             now = capture.spans.push_mut(span).end_ns();
         }
-        capture.setting.end_ns = now;
+        capture.info.end_ns = now;
         let spans: Vec<_> = capture.spans.iter().collect();
         Case {
             capture: &capture,
@@ -271,15 +272,18 @@ mod tests {
 
     #[test]
     fn what_only_looks_like_another_verdict_is_told_from_it() {
-        use Kind::{Copy, Launch, Load};
-        assert_eq!(judge(&[(Launch, 20, 5)], Some(0.3)), Verdict::LaunchBound);
+        use SpanKind::{Copy, Launch, Load};
+        assert_eq!(judge(&[(Launch, 20, 5)], Some(0.3)), ProfileVerdict::LaunchBound);
         // It may be waiting by polling, which is not probed.
-        assert_eq!(judge(&[(Launch, 20, 5)], Some(0.98)), Verdict::WaitingOnGpu);
+        assert_eq!(judge(&[(Launch, 20, 5)], Some(0.98)), ProfileVerdict::WaitingOnGpu);
         // A full queue.
-        assert_eq!(judge(&[(Launch, 20, 3000)], None), Verdict::WaitingOnGpu);
+        assert_eq!(judge(&[(Launch, 20, 3000)], None), ProfileVerdict::WaitingOnGpu);
         // Copying four bytes takes that long only behind a kernel.
-        assert_eq!(judge(&[(Launch, 20, 5), (Copy, 20, 9000)], None), Verdict::WaitingOnGpu);
-        assert_eq!(judge(&[(Load, 200_000, 300), (Launch, 20, 5)], None), Verdict::Compiling);
-        assert_eq!(judge(&[(Launch, 30_000, 5)], None), Verdict::Unclear);
+        assert_eq!(judge(&[(Launch, 20, 5), (Copy, 20, 9000)], None), ProfileVerdict::WaitingOnGpu);
+        assert_eq!(
+            judge(&[(Load, 200_000, 300), (Launch, 20, 5)], None),
+            ProfileVerdict::Compiling
+        );
+        assert_eq!(judge(&[(Launch, 30_000, 5)], None), ProfileVerdict::Unclear);
     }
 }

@@ -2,18 +2,21 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use base64::Engine as _;
 use hyper::header::HeaderValue;
 use sha2::{Digest as _, Sha256};
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_runtime::collector::{Collector, CollectorSpec};
+use warpwatch_runtime::context::CollectorContext;
+use warpwatch_runtime::sys::lock;
 
 use super::web_config::WebConfig;
-use crate::pipeline::{Inbox, Reporter};
-use crate::source::{Source, Status};
 
+const SOURCE: Source = Source::new("web_config");
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_REMEMBERED: usize = 256;
 
@@ -26,43 +29,52 @@ pub struct Access {
     checking: tokio::sync::Mutex<()>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// Follows the web configuration and the files that it names. The last good one stays in use while
+/// they are broken.
+pub struct WebConfigReloader {
+    pub path: PathBuf,
+    pub access: Arc<Access>,
+}
+
+impl WebConfigReloader {
+    fn reload(&self) -> Result<()> {
+        let (old, new) = (self.access.config(), WebConfig::read(&self.path)?);
+        // An editor may have emptied the file for a moment.
+        let opens_up = new.tls.is_some() != old.tls.is_some()
+            || (old.needs_certificates && !new.needs_certificates)
+            || (new.users.is_empty() && !old.users.is_empty());
+        anyhow::ensure!(
+            !opens_up,
+            "switching TLS, or passwords or client certificates off, needs a restart"
+        );
+        *lock(&self.access.config) = Arc::new(new);
+        Ok(())
+    }
+}
+
+impl Collector for WebConfigReloader {
+    fn spec(&self) -> CollectorSpec {
+        CollectorSpec { delays_readiness: false, ..CollectorSpec::new("web-config", [SOURCE]) }
+    }
+
+    fn run(&mut self, context: &CollectorContext) {
+        while context.should_run() {
+            context.sleep(RELOAD_INTERVAL);
+            let status = match self.reload() {
+                Ok(()) => SourceStatus::healthy(format!("following {}", self.path.display())),
+                Err(error) => SourceStatus::degraded(
+                    "reload_failed",
+                    format!("{error:#}; keeping the last good one"),
+                ),
+            };
+            context.report(&SOURCE, status);
+        }
+    }
 }
 
 impl Access {
-    /// Follows the file and those that it names. The last good state stays while they are broken.
-    pub fn start(path: Option<PathBuf>, inbox: &Inbox) -> Result<Arc<Self>> {
-        let Some(path) = path else { return Ok(Arc::default()) };
-        let access =
-            Arc::new(Self { config: Arc::new(WebConfig::read(&path)?).into(), ..Self::default() });
-        let (shared, mut reporter) = (access.clone(), Reporter::new(Source::WebConfig, inbox));
-        std::thread::Builder::new().name("web-config".into()).spawn(move || {
-            loop {
-                std::thread::sleep(RELOAD_INTERVAL);
-                let outcome = WebConfig::read(&path).and_then(|new| {
-                    // An editor may have emptied the file for a moment.
-                    let old = shared.config();
-                    let opens_up = new.tls.is_some() != old.tls.is_some()
-                        || (old.needs_certificates && !new.needs_certificates)
-                        || (new.users.is_empty() && !old.users.is_empty());
-                    anyhow::ensure!(
-                        !opens_up,
-                        "switching TLS, or passwords or client certificates off, needs a restart"
-                    );
-                    *lock(&shared.config) = Arc::new(new);
-                    Ok(())
-                });
-                reporter.report(match outcome {
-                    Ok(()) => Status::healthy(format!("following {}", path.display())),
-                    Err(error) => Status::degraded(
-                        "reload_failed",
-                        format!("{error:#}; keeping the last good one"),
-                    ),
-                });
-            }
-        })?;
-        Ok(access)
+    pub fn new(config: WebConfig) -> Self {
+        Self { config: Arc::new(config).into(), ..Self::default() }
     }
 
     pub fn config(&self) -> Arc<WebConfig> {

@@ -22,10 +22,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::access::Access;
+use crate::engine_handle::EngineHandle;
+
+pub use self::access::{Access, WebConfigReloader};
 pub use self::pages::Pages;
 pub use self::web_config::WebConfig;
-use crate::pipeline::Inbox;
 
 /// With this many, the oldest makes way once it has had its chance.
 const MAX_CONNECTIONS: usize = 256;
@@ -39,7 +40,7 @@ const LAST_REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
 /// What a connection's requests need.
 struct Client {
-    inbox: Inbox,
+    engine: EngineHandle,
     pages: Pages,
     access: Arc<Access>,
     hang_up: Arc<Notify>,
@@ -47,7 +48,7 @@ struct Client {
 
 pub async fn serve(
     listener: TcpListener,
-    inbox: Inbox,
+    engine: EngineHandle,
     pages: Pages,
     access: Arc<Access>,
 ) -> Infallible {
@@ -73,7 +74,7 @@ pub async fn serve(
             }
         }
         let client = Arc::new(Client {
-            inbox: inbox.clone(),
+            engine: engine.clone(),
             pages: pages.clone(),
             access: access.clone(),
             hang_up: Arc::default(),

@@ -9,11 +9,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use hyper::body::Bytes;
 use tokio::sync::{Notify, mpsc, oneshot};
+use warpwatch_model::exports::ExportAttempt;
+use warpwatch_model::messages::Input;
+use warpwatch_model::snapshot::Snapshot;
 
 use super::MAX_CONNECTIONS;
-use crate::engine::{Export, Input, Snapshot};
+use crate::engine_handle::EngineHandle;
 use crate::export::{self, Format};
-use crate::pipeline::Inbox;
 
 const SCRAPES: &str = "prometheus";
 /// In pages that are still being sent, beside the newest two.
@@ -49,10 +51,13 @@ impl AsRef<[u8]> for Body {
 pub struct Pages(mpsc::Sender<Order>);
 
 impl Pages {
-    pub fn start(inbox: Inbox, endpoint: String) -> Self {
-        inbox.send(Input::Exporter(SCRAPES, endpoint.clone()));
+    pub fn start(engine: EngineHandle, endpoint: String) -> Self {
+        engine.sink.send(Input::ExporterStarted {
+            exporter: SCRAPES.to_owned(),
+            endpoint: endpoint.clone(),
+        });
         let (orders, queue) = mpsc::channel(MAX_CONNECTIONS);
-        tokio::spawn(serve(queue, inbox, endpoint));
+        tokio::spawn(serve(queue, engine, endpoint));
         Self(orders)
     }
 
@@ -64,16 +69,16 @@ impl Pages {
     }
 }
 
-async fn serve(mut queue: mpsc::Receiver<Order>, inbox: Inbox, endpoint: String) {
+async fn serve(mut queue: mpsc::Receiver<Order>, engine: EngineHandle, endpoint: String) {
     let (mut orders, mut unsent) = (Vec::new(), VecDeque::new());
     while queue.recv_many(&mut orders, MAX_CONNECTIONS).await > 0 {
-        let snapshot = inbox.snapshot().await;
+        let snapshot = engine.snapshot().await.map(Arc::new);
         while let Some((form, snapshot)) =
             orders.first().map(|order| order.form).zip(snapshot.clone())
         {
-            let (inbox, endpoint) = (inbox.clone(), endpoint.clone());
+            let (engine, endpoint) = (engine.clone(), endpoint.clone());
             let page =
-                tokio::task::spawn_blocking(move || render(&snapshot, form, &inbox, endpoint))
+                tokio::task::spawn_blocking(move || render(&snapshot, form, &engine, endpoint))
                     .await;
             let alike: Vec<_> = orders.extract_if(.., |order| order.form == form).collect();
             let Ok(Ok(page)) = page else { continue };
@@ -104,12 +109,17 @@ fn cut_off_oldest(unsent: &mut VecDeque<(usize, Vec<Weak<Delivery>>)>) {
 fn render(
     snapshot: &Snapshot,
     form: Form,
-    inbox: &Inbox,
+    engine: &EngineHandle,
     endpoint: String,
 ) -> anyhow::Result<Bytes> {
     let (mut page, size) = export::render(snapshot, form.format)?;
     if form.format == Format::Prometheus {
-        inbox.send(Input::Export(Export { exporter: SCRAPES, endpoint, delivered: Some(size) }));
+        engine.sink.send(Input::Export(ExportAttempt {
+            exporter: SCRAPES.to_owned(),
+            endpoint,
+            delivered: Some(size),
+            snapshot_taken_at: Some(snapshot.taken_at),
+        }));
     }
     if form.gzip {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());

@@ -66,8 +66,8 @@ async fn route(request: &Request<Incoming>, client: &Client) -> Response {
                     .to_string(),
             ))
         }),
-        "/healthz" => Some(check(client.inbox.is_making_progress(), STUCK)),
-        "/readyz" => Some(check(client.inbox.is_ready(), "the sources are still starting")),
+        "/healthz" => Some(check(client.engine.is_making_progress(), STUCK)),
+        "/readyz" => Some(check(client.engine.is_ready(), "the sources are still starting")),
         "/" => Some(with(
             with_type("text/html; charset=utf-8", LIVE_PAGE),
             header::CONTENT_SECURITY_POLICY,

@@ -15,9 +15,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
+use warpwatch_model::control::{CONTROL_SOCKET, RECORDS_SOCKET};
 
-use super::control::{self, Control};
-use super::records::{self, Records};
+use super::control::Control;
+use super::records::Records;
 use super::response::Response;
 
 const HEAD_LIMIT: Duration = Duration::from_secs(5);
@@ -79,14 +80,14 @@ impl Sockets {
         options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
         let lock = options.open(folder.join("control.lock"))?;
         ensure!(lock.try_lock().is_ok(), "another agent is using it");
-        let for_records = |folder: &Path| Socket::bind(folder, records::SOCKET, 0o666);
+        let for_records = |folder: &Path| Socket::bind(folder, RECORDS_SOCKET, 0o666);
         let shared = shared.filter(|shared| *shared != folder).and_then(|folder| {
             let socket = for_records(folder)
                 .with_context(|| format!("no socket in --records-dir {}", folder.display()));
             socket.inspect_err(|error| log::warn!("{error:#}")).ok()
         });
         Ok(Self {
-            control: Socket::bind(folder, control::SOCKET, 0o600)?,
+            control: Socket::bind(folder, CONTROL_SOCKET, 0o600)?,
             records: for_records(folder)?,
             shared,
             _lock: lock,

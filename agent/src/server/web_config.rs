@@ -14,7 +14,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, version};
 use serde::Deserialize;
 
-use crate::config::read_text;
+use crate::cli::config_file::read_text;
 
 const HEADERS: [&str; 5] = [
     "content-security-policy",
@@ -144,7 +144,7 @@ impl Tls {
             .collect();
         ensure!(!versions.is_empty(), "min_version is above max_version");
 
-        let provider = crate::tls::provider();
+        let provider = warpwatch_runtime::tls::provider();
         let verifier = if self.client_auth_type == ClientAuth::NoClientCert {
             ensure!(
                 self.client_ca.is_none() && self.client_ca_file.is_none(),

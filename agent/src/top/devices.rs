@@ -5,9 +5,11 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize as _};
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, RenderDirection, Row, Sparkline, Table};
+use warpwatch_model::units::{self, known};
 
-use super::{Model, Screen, sparkline};
-use crate::units::{self, known};
+use super::model::Model;
+use super::screen::Screen;
+use super::sparkline;
 
 const TALLEST_GRAPH: u16 = 4;
 const FIGURES: [u16; 5] = [6, 4, 15, 6, 6];

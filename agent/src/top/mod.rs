@@ -5,15 +5,16 @@ mod model;
 mod processes;
 mod screen;
 
-pub use model::Model;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Stylize as _};
 use ratatui::text::Line;
-pub use screen::Screen;
+use warpwatch_model::units::{self, known};
 
-use crate::export::health::Verdict;
-use crate::units::{self, known};
+use crate::export::health::HealthVerdict;
+
+pub use model::Model;
+pub use screen::Screen;
 
 pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
     let overview = &model.overview;
@@ -35,9 +36,9 @@ pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
 
     let colour = match overview.verdict {
         _ if model.failure.is_some() => Color::Red,
-        Verdict::Healthy => Color::Green,
-        Verdict::Degraded => Color::Yellow,
-        Verdict::Failing => Color::Red,
+        HealthVerdict::Healthy => Color::Green,
+        HealthVerdict::Degraded => Color::Yellow,
+        HealthVerdict::Failing => Color::Red,
     };
     let [used, total] = [overview.host.memory_used_bytes, overview.host.memory_total_bytes]
         .map(|bytes| known(bytes.map(|bytes| bytes as f64), units::bytes));

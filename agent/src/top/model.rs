@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::export::overview::{Overview, Process};
+use crate::export::overview::{Overview, ProcessRow};
 
 const HISTORY: usize = 300;
 
@@ -52,7 +52,7 @@ impl Model {
         let mut old_rates = std::mem::take(&mut self.rates);
         for process in &now.processes {
             let Some(before) = earlier.get(&(process.pid, &process.comm)) else { continue };
-            let launches = |one: &Process| one.launches.map(|count| count as f64);
+            let launches = |one: &ProcessRow| one.launches.map(|count| count as f64);
             let kernels = process.kernels.iter().filter_map(|kernel| {
                 let before = before.kernels.iter().find(|before| before.name == kernel.name)?;
                 Some((
@@ -86,7 +86,7 @@ impl Model {
         self.overview = now;
     }
 
-    pub fn rates(&self, process: &Process) -> &Rates {
+    pub fn rates(&self, process: &ProcessRow) -> &Rates {
         self.rates.get(&process.pid).unwrap_or(&self.no_rates)
     }
 

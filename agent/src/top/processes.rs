@@ -5,11 +5,12 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize as _};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Cell, Row, Table};
+use warpwatch_model::units::{self, known};
 
-use super::screen::{self, COLUMNS};
-use super::{Model, Screen, sparkline};
-use crate::export::overview::{Process, ProcessState};
-use crate::units::{self, known};
+use super::model::Model;
+use super::screen::{self, COLUMNS, Screen};
+use super::sparkline;
+use crate::export::overview::{ProcessRow, ProcessState};
 
 fn colour(state: ProcessState) -> Color {
     match state {
@@ -26,7 +27,7 @@ fn right<'a>(text: String) -> Cell<'a> {
 }
 
 /// Launches, copied bytes, waiting and memory.
-fn figures(model: &Model, process: &Process) -> [String; 4] {
+fn figures(model: &Model, process: &ProcessRow) -> [String; 4] {
     let rates = model.rates(process);
     [
         known(rates.launches_per_second, units::count),

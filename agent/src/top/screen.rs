@@ -3,8 +3,8 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
 
-use super::Model;
-use crate::export::overview::Process;
+use super::model::Model;
+use crate::export::overview::ProcessRow;
 
 const PAGE: isize = 10;
 
@@ -29,7 +29,7 @@ pub struct Screen {
 }
 
 /// The driver's figure, or else the probes'.
-pub fn memory(process: &Process) -> Option<f64> {
+pub fn memory(process: &ProcessRow) -> Option<f64> {
     process.memory_used_bytes.or(process.allocated_bytes).map(|bytes| bytes as f64)
 }
 
@@ -39,9 +39,9 @@ impl Screen {
     }
 
     /// Filtered and sorted, and the place of the selected one.
-    pub fn rows<'a>(&self, model: &'a Model) -> (Vec<&'a Process>, usize) {
+    pub fn rows<'a>(&self, model: &'a Model) -> (Vec<&'a ProcessRow>, usize) {
         let filter = self.filter.to_lowercase();
-        let matches = |one: &&Process| {
+        let matches = |one: &&ProcessRow| {
             let own = [
                 one.pid.to_string(),
                 one.comm.clone(),
@@ -55,7 +55,7 @@ impl Screen {
         };
         let mut rows: Vec<_> = model.overview.processes.iter().filter(matches).collect();
         rows.sort_by(|a, b| {
-            let down = |pick: &dyn Fn(&Process) -> Option<f64>| {
+            let down = |pick: &dyn Fn(&ProcessRow) -> Option<f64>| {
                 pick(b).unwrap_or(-1.0).total_cmp(&pick(a).unwrap_or(-1.0))
             };
             let order = match self.sort_column() {

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use agent_common::event::direction;
 use serde::{Deserialize, Serialize};
+use warpwatch_model::capture::{Burst, FinishedTrace, GpuRef, SpanKind};
+use warpwatch_model::units::seconds;
 
 use super::spans::total;
-use crate::capture::{Kind, Place};
-use crate::engine::recorder::{Burst, TraceEnd};
-use crate::units::seconds;
 
 const UNKNOWN: &str = "unknown";
 
-type Kinds = BTreeMap<Kind, Burst>;
+type Kinds = BTreeMap<SpanKind, Burst>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceTime {
@@ -48,7 +47,7 @@ pub struct Rank {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct TraceError {
     pub pid: u32,
     /// The call, or a record's name.
     pub api: String,
@@ -57,40 +56,46 @@ pub struct Failure {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Analysis {
+pub struct TraceAnalysis {
     pub devices: Vec<DeviceTime>,
     pub transfers: Vec<Transfer>,
     /// The busiest first.
     pub ranks: Vec<Rank>,
     /// The one that the others wait for. It takes two to have one.
     pub slowest_rank: Option<Rank>,
-    pub errors: Vec<Failure>,
+    pub errors: Vec<TraceError>,
 }
 
 /// The sums of each kind of burst, by the key that `group` gives.
-fn sums<K: Ord>(end: &TraceEnd, group: impl Fn(u32, Place) -> K) -> BTreeMap<K, Kinds> {
+fn sums<K: Ord>(end: &FinishedTrace, group: impl Fn(u32, GpuRef) -> K) -> BTreeMap<K, Kinds> {
     let mut all = BTreeMap::<K, Kinds>::new();
-    for ((pid, place, kind), lane) in &end.bursts.lanes {
-        all.entry(group(*pid, *place)).or_default().entry(*kind).or_default().absorb(&total(lane));
+    for ((pid, gpu_ref, kind), lane) in &end.bursts.lanes {
+        all.entry(group(*pid, *gpu_ref))
+            .or_default()
+            .entry(*kind)
+            .or_default()
+            .absorb(&total(lane));
     }
     all
 }
 
 /// `None` if there are only records.
-fn calls(kinds: &Kinds, kind: Kind) -> Option<Burst> {
-    let is_probed = [Kind::Launch, Kind::Copy, Kind::Wait, Kind::Load]
+fn calls(kinds: &Kinds, kind: SpanKind) -> Option<Burst> {
+    let is_probed = [SpanKind::Launch, SpanKind::Copy, SpanKind::Wait, SpanKind::Load]
         .iter()
         .any(|kind| kinds.contains_key(kind));
     is_probed.then(|| kinds.get(&kind).cloned().unwrap_or_default())
 }
 
 fn waited_ns(kinds: &Kinds) -> Option<u64> {
-    calls(kinds, Kind::Wait).filter(|waits| waits.timed == waits.count).map(|waits| waits.busy_ns)
+    calls(kinds, SpanKind::Wait)
+        .filter(|waits| waits.timed == waits.count)
+        .map(|waits| waits.busy_ns)
 }
 
-impl Analysis {
-    pub(super) fn of(end: &TraceEnd) -> Self {
-        let gpu = |pid, place| end.setting.gpu(pid, place, &end.names).unwrap_or(UNKNOWN);
+impl TraceAnalysis {
+    pub(super) fn of(end: &FinishedTrace) -> Self {
+        let gpu = |pid, gpu_ref| end.info.gpu(pid, gpu_ref, &end.names).unwrap_or(UNKNOWN);
         let devices = sums(end, gpu).into_iter().map(|(uuid, kinds)| {
             let (all, count) =
                 (total(kinds.values()), |kind| calls(&kinds, kind).map(|sum| sum.count));
@@ -99,26 +104,26 @@ impl Analysis {
             DeviceTime {
                 uuid: uuid.to_owned(),
                 active_seconds: seconds(all.end_ns - all.start_ns),
-                launches: count(Kind::Launch),
-                copies: count(Kind::Copy),
+                launches: count(SpanKind::Launch),
+                copies: count(SpanKind::Copy),
                 wait_seconds: waited_ns(&kinds).map(seconds),
                 gpu_seconds: (on_device.count > 0).then(|| seconds(on_device.busy_ns)),
             }
         });
 
         let mut transfers = BTreeMap::<_, (u64, u64)>::new();
-        for (trade, (calls, bytes)) in &end.bursts.trades {
-            let own = gpu(trade.pid, trade.place);
+        for (route, (calls, bytes)) in &end.bursts.copies {
+            let own = gpu(route.pid, route.gpu_ref);
             let end = |ordinal: Option<u8>| {
-                ordinal.map_or(UNKNOWN, |_| gpu(trade.pid, Place::Ordinal(ordinal)))
+                ordinal.map_or(UNKNOWN, |_| gpu(route.pid, GpuRef::Ordinal(ordinal)))
             };
             let sum = transfers
-                .entry(match trade.direction {
+                .entry(match route.direction {
                     direction::HOST_TO_DEVICE => ["host", own],
                     direction::DEVICE_TO_HOST => [own, "host"],
                     direction::DEVICE_TO_DEVICE => [own, own],
                     direction::HOST_TO_HOST => ["host", "host"],
-                    _ => trade.ends.map(end),
+                    _ => route.ends.map(end),
                 })
                 .or_default();
             *sum = (sum.0 + calls, sum.1.saturating_add(*bytes));
@@ -130,7 +135,7 @@ impl Analysis {
             bytes,
         });
 
-        let errors = end.bursts.errors.iter().map(|((pid, api, error), count)| Failure {
+        let errors = end.bursts.errors.iter().map(|((pid, api, error), count)| TraceError {
             pid: *pid,
             api: end.names[*api as usize].to_string(),
             error: end.names[*error as usize].to_string(),
@@ -151,7 +156,7 @@ impl Analysis {
 }
 
 /// Threads wait at the same time, and one that only waits holds nothing up.
-fn longest_wait_ns(end: &TraceEnd, pid: u32) -> u64 {
+fn longest_wait_ns(end: &FinishedTrace, pid: u32) -> u64 {
     let threads = end
         .bursts
         .threads
@@ -161,7 +166,7 @@ fn longest_wait_ns(end: &TraceEnd, pid: u32) -> u64 {
 }
 
 /// A process that was active only briefly is no rank of the job.
-fn ranks(end: &TraceEnd) -> Vec<Rank> {
+fn ranks(end: &FinishedTrace) -> Vec<Rank> {
     let mut processes = sums(end, |pid, _| pid);
     let active_ns = |kinds: &Kinds| total(kinds.values()).end_ns - total(kinds.values()).start_ns;
     let longest_ns = processes.values().map(active_ns).max().unwrap_or(0);
@@ -169,7 +174,7 @@ fn ranks(end: &TraceEnd) -> Vec<Rank> {
     let start_ns = total(processes.values().flat_map(BTreeMap::values)).start_ns;
     let rank = |(pid, kinds): (u32, Kinds)| {
         let (process, all) =
-            (end.setting.processes.get(&pid).cloned().unwrap_or_default(), total(kinds.values()));
+            (end.info.processes.get(&pid).cloned().unwrap_or_default(), total(kinds.values()));
         let wait_ns = waited_ns(&kinds).map(|_| longest_wait_ns(end, pid));
         Rank {
             pid,

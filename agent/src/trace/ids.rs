@@ -11,13 +11,6 @@ pub fn unhex(text: &str) -> Vec<u8> {
     text.as_bytes().chunks(2).filter_map(pair).collect()
 }
 
-/// Fit for a span.
-pub fn random_id() -> std::io::Result<String> {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(hex(&bytes))
-}
-
 /// Every host works out the same one.
 pub fn trace_id_of(correlation_id: &str) -> String {
     hex(&Sha256::digest(correlation_id)[..16])

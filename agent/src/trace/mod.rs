@@ -6,54 +6,18 @@ mod report;
 mod spans;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-pub use analysis::Analysis;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use warpwatch_model::capture::{FinishedTrace, TraceStatus};
+use warpwatch_model::units;
 
-use crate::engine::recorder::TraceEnd;
+pub use analysis::TraceAnalysis;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// What is known about a trace from its start.
-#[derive(Clone, Debug, Default)]
-pub struct Header {
-    /// That of its root span.
-    pub id: String,
-    pub trace_id: String,
-    pub parent_span_id: Option<String>,
-    /// W3C's, which are handed on as they came.
-    pub flags: String,
-    pub name: String,
-    pub tags: BTreeMap<String, String>,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    #[default]
-    Ok,
-    Error,
-    Cancelled,
-    #[value(skip)]
-    Expired,
-}
-
-impl Status {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Error => "error",
-            Self::Cancelled => "cancelled",
-            Self::Expired => "expired",
-        }
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Span {
+pub struct TraceSpan {
     pub span_id: String,
     pub parent_span_id: Option<String>,
     pub name: String,
@@ -71,33 +35,33 @@ pub struct Trace {
     pub correlation_id: String,
     pub name: String,
     pub hostname: String,
-    pub status: Status,
+    pub status: TraceStatus,
     pub tags: BTreeMap<String, String>,
     pub duration_seconds: f64,
     pub caveats: BTreeSet<String>,
-    pub analysis: Analysis,
+    pub analysis: TraceAnalysis,
     /// Where it was sent over OTLP, or else why that failed.
     pub exported_to: Option<String>,
     pub export_error: Option<String>,
     /// The root comes first, and each parent before its children.
-    pub spans: Vec<Span>,
+    pub spans: Vec<TraceSpan>,
 }
 
 impl Trace {
-    pub fn new(end: TraceEnd, status: Status) -> Self {
-        let (spans, analysis) = (spans::build(&end, status), Analysis::of(&end));
-        let TraceEnd { header, setting, .. } = end;
+    pub fn new(end: FinishedTrace, status: TraceStatus) -> Self {
+        let (spans, analysis) = (spans::build(&end, status), TraceAnalysis::of(&end));
+        let FinishedTrace { header, info, .. } = end;
         Self {
             version: FORMAT_VERSION,
             id: header.id,
             trace_id: header.trace_id,
-            correlation_id: setting.correlation_id,
+            correlation_id: info.correlation_id,
             name: header.name,
-            hostname: setting.hostname,
+            hostname: info.hostname,
             status,
             tags: header.tags,
-            duration_seconds: crate::units::seconds(setting.end_ns - setting.start_ns),
-            caveats: setting.caveats,
+            duration_seconds: units::seconds(info.end_ns - info.start_ns),
+            caveats: info.caveats,
             analysis,
             exported_to: None,
             export_error: None,

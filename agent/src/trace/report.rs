@@ -1,8 +1,9 @@
 //! A trace's analysis as text.
 
+use warpwatch_model::units::{self, known};
+
 use super::Trace;
 use crate::profile::Table;
-use crate::units::{self, known};
 
 impl Trace {
     pub fn text(&self) -> String {

@@ -3,25 +3,24 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use warpwatch_model::capture::{Burst, FinishedTrace, SpanKind, TraceStatus};
+use warpwatch_model::units::seconds;
 
-use super::{Span, Status, ids};
-use crate::capture::Kind;
-use crate::engine::recorder::{Burst, TraceEnd};
-use crate::units::seconds;
+use super::{TraceSpan, ids};
 
 type Attributes = BTreeMap<String, Value>;
 
 struct Tree<'a> {
-    end: &'a TraceEnd,
-    spans: Vec<Span>,
+    end: &'a FinishedTrace,
+    spans: Vec<TraceSpan>,
 }
 
 impl Tree<'_> {
     /// Returns its id. A call that began before the trace did is cut at its start.
     fn add(&mut self, parent: &str, name: String, sum: &Burst, attributes: Attributes) -> String {
         let span_id = ids::child_id(&self.end.header.id, self.spans.len());
-        let within = |time: u64| time.clamp(self.end.setting.start_ns, self.end.setting.end_ns);
-        self.spans.push(Span {
+        let within = |time: u64| time.clamp(self.end.info.start_ns, self.end.info.end_ns);
+        self.spans.push(TraceSpan {
             span_id: span_id.clone(),
             parent_span_id: Some(parent.to_owned()),
             name,
@@ -33,14 +32,14 @@ impl Tree<'_> {
         span_id
     }
 
-    fn add_burst(&mut self, parent: &str, kind: Kind, burst: &Burst) {
+    fn add_burst(&mut self, parent: &str, kind: SpanKind, burst: &Burst) {
         let name = match kind {
-            Kind::Launch => "launches",
-            Kind::Copy => "copies",
-            Kind::Wait => "waits",
-            Kind::Load => "loads",
-            Kind::Compile => "compilations",
-            Kind::GpuKernel => "gpu kernels",
+            SpanKind::Launch => "launches",
+            SpanKind::Copy => "copies",
+            SpanKind::Wait => "waits",
+            SpanKind::Load => "loads",
+            SpanKind::Compile => "compilations",
+            SpanKind::GpuKernel => "gpu kernels",
             _ => "gpu memory operations",
         };
         let names: Vec<_> = burst.names.iter().map(|id| &self.end.names[*id as usize]).collect();
@@ -54,7 +53,7 @@ impl Tree<'_> {
             (time, (burst.timed == burst.count).then(|| json!(seconds(burst.busy_ns)))),
             (
                 "warpwatch.bytes",
-                matches!(kind, Kind::Copy | Kind::GpuMemory).then(|| json!(burst.bytes)),
+                matches!(kind, SpanKind::Copy | SpanKind::GpuMemory).then(|| json!(burst.bytes)),
             ),
             ("warpwatch.unfinished", burst.is_unfinished.then_some(json!(true))),
         ];
@@ -70,31 +69,30 @@ pub(super) fn total<'a>(bursts: impl IntoIterator<Item = &'a Burst>) -> Burst {
     sum
 }
 
-pub(super) fn build(end: &TraceEnd, status: Status) -> Vec<Span> {
-    let TraceEnd { header, setting, names, bursts } = end;
+pub(super) fn build(end: &FinishedTrace, status: TraceStatus) -> Vec<TraceSpan> {
+    let FinishedTrace { header, info, names, bursts } = end;
     let tags = header.tags.iter().map(|(key, value)| (key.clone(), json!(value)));
-    let own = [
-        ("warpwatch.correlation_id", &*setting.correlation_id),
-        ("warpwatch.status", status.name()),
-    ];
-    let root = Span {
+    let own =
+        [("warpwatch.correlation_id", &*info.correlation_id), ("warpwatch.status", status.name())];
+    let root = TraceSpan {
         span_id: header.id.clone(),
         parent_span_id: header.parent_span_id.clone(),
         name: header.name.clone(),
-        start_unix_ns: setting.start_ns,
-        end_unix_ns: setting.end_ns,
-        error: matches!(status, Status::Error | Status::Expired).then(|| status.name().to_owned()),
+        start_unix_ns: info.start_ns,
+        end_unix_ns: info.end_ns,
+        error: matches!(status, TraceStatus::Error | TraceStatus::Expired)
+            .then(|| status.name().to_owned()),
         attributes: tags.chain(own.map(|(key, value)| (key.to_owned(), json!(value)))).collect(),
     };
 
-    let mut processes = BTreeMap::<u32, BTreeMap<Option<&str>, Vec<(Kind, &Burst)>>>::new();
-    for ((pid, place, kind), lane) in &bursts.lanes {
-        let on_gpu = processes.entry(*pid).or_default().entry(setting.gpu(*pid, *place, names));
+    let mut processes = BTreeMap::<u32, BTreeMap<Option<&str>, Vec<(SpanKind, &Burst)>>>::new();
+    for ((pid, gpu_ref, kind), lane) in &bursts.lanes {
+        let on_gpu = processes.entry(*pid).or_default().entry(info.gpu(*pid, *gpu_ref, names));
         on_gpu.or_default().extend(lane.iter().map(|burst| (*kind, burst)));
     }
     let mut tree = Tree { end, spans: vec![root] };
     for (pid, gpus) in processes {
-        let process = setting.processes.get(&pid).cloned().unwrap_or_default();
+        let process = info.processes.get(&pid).cloned().unwrap_or_default();
         let mut attributes: Attributes = (process.workload.labels())
             .map(|(label, value)| (attribute_of(label).to_owned(), json!(value)))
             .collect();

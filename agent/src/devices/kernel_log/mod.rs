@@ -10,13 +10,17 @@ use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _, OpenOptionsExt as _}
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use self::parse::Parser;
-use super::{Witness, Xid};
-use crate::config::Options;
-use crate::engine::{Input, Loss};
-use crate::pipeline::{Inbox, Reporter};
-use crate::source::{Source, Status};
-use crate::sys;
+use warpwatch_model::device::{Xid, XidSource};
+use warpwatch_model::losses::Loss;
+use warpwatch_model::messages::Input;
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_runtime::collector::{Collector, CollectorSpec};
+use warpwatch_runtime::context::CollectorContext;
+use warpwatch_runtime::sys;
+
+use super::config::DeviceConfig;
+
+pub use self::parse::KernelLogParser;
 
 /// /dev/kmsg gives one record for each read, and refuses a buffer that is too small for it.
 const MAX_RECORD_BYTES: usize = 16 * 1024;
@@ -25,33 +29,46 @@ const RETRY: Duration = Duration::from_secs(1);
 const REST: Duration = Duration::from_millis(100);
 const BATCH: usize = 256;
 
-pub fn start(options: &Options, inbox: Inbox) -> io::Result<()> {
-    let hosts = Some(options.host_root.join("dev/kmsg")).filter(|path| path.exists());
-    let path = options.kernel_log.clone().or(hosts).unwrap_or_else(|| PathBuf::from("/dev/kmsg"));
-    let thread = std::thread::Builder::new().name("kernel-log".into());
-    thread.spawn(move || run(&path, &inbox)).map(drop)
+pub struct KernelLogCollector {
+    named_path: Option<PathBuf>,
+    host_root: PathBuf,
 }
 
-fn run(path: &Path, inbox: &Inbox) {
-    let mut reporter = Reporter::new(Source::KernelLog, inbox);
-    let mut log = Log { inbox, parser: Parser::default(), is_history: true, line: Vec::new() };
-    loop {
-        let Err(error) = log.follow(path, &mut reporter) else { continue };
-        let (reason, fix) = match error.kind() {
-            ErrorKind::PermissionDenied => ("no_permission", "it needs root or CAP_SYSLOG"),
-            _ => ("unreadable", "waiting for it"),
-        };
-        // A file that appears later is all news, but the kernel's log goes back to boot.
-        log.is_history = error.kind() != ErrorKind::NotFound || path.ends_with("kmsg");
-        let path = path.display();
-        reporter.report(Status::failed(reason, format!("cannot read {path}: {error}; {fix}")));
-        std::thread::sleep(RETRY);
+impl KernelLogCollector {
+    pub fn new(config: &DeviceConfig) -> Self {
+        Self { named_path: config.kernel_log.clone(), host_root: config.host_root.clone() }
+    }
+}
+
+impl Collector for KernelLogCollector {
+    fn spec(&self) -> CollectorSpec {
+        CollectorSpec::new("kernel-log", [Source::KERNEL_LOG])
+    }
+
+    fn run(&mut self, context: &CollectorContext) {
+        let hosts = Some(self.host_root.join("dev/kmsg")).filter(|path| path.exists());
+        let path = self.named_path.clone().or(hosts).unwrap_or_else(|| PathBuf::from("/dev/kmsg"));
+        let mut log =
+            Log { context, parser: KernelLogParser::default(), is_history: true, line: Vec::new() };
+        while context.should_run() {
+            let Err(error) = log.follow(&path) else { continue };
+            let detail = format!("cannot read {}: {error}", path.display());
+            let status = match error.kind() {
+                ErrorKind::PermissionDenied => SourceStatus::failed("no_permission", detail)
+                    .with_fix("it needs root or CAP_SYSLOG"),
+                _ => SourceStatus::failed("unreadable", detail).waiting_for("it"),
+            };
+            // A file that appears later is all news, but the kernel's log goes back to boot.
+            log.is_history = error.kind() != ErrorKind::NotFound || path.ends_with("kmsg");
+            context.report(&Source::KERNEL_LOG, status);
+            context.sleep(RETRY);
+        }
     }
 }
 
 struct Log<'a> {
-    inbox: &'a Inbox,
-    parser: Parser,
+    context: &'a CollectorContext,
+    parser: KernelLogParser,
     /// Until the end of what was there at start.
     is_history: bool,
     line: Vec<u8>,
@@ -59,7 +76,7 @@ struct Log<'a> {
 
 impl Log<'_> {
     /// Returns when a file has been rotated.
-    fn follow(&mut self, path: &Path, reporter: &mut Reporter) -> io::Result<()> {
+    fn follow(&mut self, path: &Path) -> io::Result<()> {
         let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         let opened = file.metadata()?;
         // Nothing in a pipe is old.
@@ -72,13 +89,16 @@ impl Log<'_> {
                 });
             let can_wait = self.read_to_end(&file)?;
             self.is_history = false;
-            reporter.report(Status::healthy(format!("following {}", path.display())));
+            self.context.report(
+                &Source::KERNEL_LOG,
+                SourceStatus::healthy(format!("following {}", path.display())),
+            );
             if is_rotated {
                 return Ok(());
             }
-            std::thread::sleep(REST);
+            self.context.sleep(REST);
             if can_wait {
-                sys::wait_readable([file.as_fd()], Duration::from_secs(60));
+                self.context.wait_readable([file.as_fd()], Duration::from_secs(60));
             }
         }
     }
@@ -89,23 +109,26 @@ impl Log<'_> {
         let outcome = loop {
             match file.read(&mut buffer) {
                 Ok(0) => break Ok(false),
-                Ok(length) => self.take(&buffer[..length], &mut xids),
+                Ok(length) => {
+                    self.context.beat();
+                    self.take(&buffer[..length], &mut xids);
+                }
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock => break Ok(true),
                     ErrorKind::Interrupted => {}
                     // The kernel has overwritten records that were not read yet.
                     ErrorKind::BrokenPipe => {
-                        self.inbox.send(Input::Lost(Loss::KernelLogOverrun, 1))
+                        self.context.send(Input::Lost(Loss::KernelLogOverrun, 1))
                     }
                     _ => break Err(error),
                 },
             }
             if xids.len() >= BATCH {
-                self.inbox.send(Input::Xids(std::mem::take(&mut xids)));
+                self.context.send(Input::Xids(std::mem::take(&mut xids)));
             }
         };
         if !xids.is_empty() {
-            self.inbox.send(Input::Xids(xids));
+            self.context.send(Input::Xids(xids));
         }
         outcome
     }
@@ -122,7 +145,7 @@ impl Log<'_> {
             // The log's clock drifts, so it dates only what nothing else can.
             xids.extend(found.and_then(|xid| match self.is_history {
                 true if xid.at.is_zero() || xid.at > now => None,
-                true => Some(Xid { witness: Witness::History, ..xid }),
+                true => Some(Xid { source: XidSource::LogBeforeStart, ..xid }),
                 false => Some(Xid { at: now, ..xid }),
             }));
         }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::devices::{Witness, Xid};
+use warpwatch_model::device::{Xid, XidSource};
 
 const FALLEN_OFF_THE_BUS: u32 = 79;
 const MAX_GPUS: usize = 256;
@@ -12,14 +12,14 @@ const MAX_GPUS: usize = 256;
 const MAX_PARAGRAPH_LINES: u32 = 3;
 
 #[derive(Default)]
-pub struct Parser {
+pub struct KernelLogParser {
     /// By PCI address. The driver says this once, ahead of a GPU's first Xid.
     uuids: HashMap<String, String>,
     /// The GPU that a message of several lines is about, and the lines that it has left.
     paragraph: Option<(String, u32)>,
 }
 
-impl Parser {
+impl KernelLogParser {
     /// Takes a record of /dev/kmsg, or a line as dmesg or syslog writes it. The result's time is
     /// since boot, or zero if the line has none.
     pub fn read(&mut self, line: &str) -> Option<Xid> {
@@ -27,26 +27,26 @@ impl Parser {
         // /dev/kmsg escapes the line ends within one message.
         let mut lines = message.split("\\x0a").map(str::trim_start);
         let first = self.read_line(lines.next()?.strip_prefix("NVRM: ")?);
-        let (address, code, witness) = first.or_else(|| {
+        let (address, code, source) = first.or_else(|| {
             self.paragraph.as_ref()?;
             lines.find_map(|line| self.go_on(line))
         })?;
         let uuid = self.uuids.get(&address).cloned();
-        Some(Xid { code, uuid, pci_address: Some(address), at, witness })
+        Some(Xid { code, uuid, pci_address: Some(address), at, source })
     }
 
-    fn read_line(&mut self, text: &str) -> Option<(String, u32, Witness)> {
+    fn read_line(&mut self, text: &str) -> Option<(String, u32, XidSource)> {
         if let Some(rest) = text.strip_prefix("Xid (") {
             let (place, rest) = rest.split_once("): ")?;
             let code = rest.split([',', ' ']).next()?.parse().ok()?;
-            return Some((pci_address(place)?, code, Witness::Log));
+            return Some((pci_address(place)?, code, XidSource::Log));
         } else if let Some(rest) = text.strip_prefix("The NVIDIA GPU ") {
             self.paragraph = Some((pci_address(rest)?, MAX_PARAGRAPH_LINES));
         } else if let Some(rest) = text.strip_prefix("GPU ") {
             let (place, news) = rest.strip_prefix("at ").unwrap_or(rest).split_once(' ')?;
             let address = pci_address(place)?;
             if news.trim_start_matches("GPU ").starts_with("has fallen off the bus") {
-                return Some((address, FALLEN_OFF_THE_BUS, Witness::LogRemark));
+                return Some((address, FALLEN_OFF_THE_BUS, XidSource::LogWithoutCode));
             }
             let is_id =
                 |id: &str| id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
@@ -58,10 +58,10 @@ impl Parser {
         self.go_on(text)
     }
 
-    fn go_on(&mut self, text: &str) -> Option<(String, u32, Witness)> {
+    fn go_on(&mut self, text: &str) -> Option<(String, u32, XidSource)> {
         let (address, lines_left) = self.paragraph.take()?;
         if text.contains("fallen off the bus") {
-            return Some((address, FALLEN_OFF_THE_BUS, Witness::Log));
+            return Some((address, FALLEN_OFF_THE_BUS, XidSource::Log));
         }
         self.paragraph = lines_left.checked_sub(1).map(|left| (address, left));
         None
@@ -102,12 +102,12 @@ mod tests {
 
     use super::*;
 
-    fn read(log: &str) -> Vec<(u32, Witness)> {
-        let mut parser = Parser::default();
+    fn read(log: &str) -> Vec<(u32, XidSource)> {
+        let mut parser = KernelLogParser::default();
         let found = log.lines().filter_map(|line| parser.read(line.trim()));
         let at_3b =
             found.inspect(|xid| assert_eq!(xid.pci_address.as_deref(), Some("0000:3b:00.0")));
-        at_3b.map(|xid| (xid.code, xid.witness)).collect()
+        at_3b.map(|xid| (xid.code, xid.source)).collect()
     }
 
     #[test]
@@ -119,13 +119,13 @@ mod tests {
             r"4,9,5000,-,caller=T1;NVRM: The NVIDIA GPU 0000:3b:00.0\x0aNVRM: (PCI ID: 10de:2330) installed in this system has\x0aNVRM: fallen off the bus and is not responding to commands.",
             "NVRM: The NVIDIA GPU 0000:3b:00.0\nNVRM: (PCI ID: 10de:2330) installed in this system has\nNVRM: fallen off the bus and is not responding to commands.",
         ] {
-            assert_eq!(read(line), [(79, Witness::Log)], "{line}");
+            assert_eq!(read(line), [(79, XidSource::Log)], "{line}");
         }
         for line in [
             "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
             "NVRM: GPU at 0000:3b:00.0 has fallen off the bus.",
         ] {
-            assert_eq!(read(line), [(79, Witness::LogRemark)], "{line}");
+            assert_eq!(read(line), [(79, XidSource::LogWithoutCode)], "{line}");
         }
         assert_eq!(
             read("NVRM: The NVIDIA GPU 0000:3b:00.0 (PCI ID: 10de:1180)\nNVRM: is not supported"),
@@ -135,7 +135,8 @@ mod tests {
 
     #[test]
     fn the_log_can_name_a_gpu() {
-        let (mut parser, uuid) = (Parser::default(), "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0");
+        let (mut parser, uuid) =
+            (KernelLogParser::default(), "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0");
         parser.read(&format!("NVRM: GPU at PCI:000f:01:00: {uuid}"));
         let xid = parser.read("6,1,2500000,-;NVRM: Xid (PCI:000f:01:00): 31, pid=7").unwrap();
         assert_eq!((xid.uuid.as_deref(), xid.at), (Some(uuid), Duration::from_millis(2500)));
@@ -144,11 +145,11 @@ mod tests {
     const FORGERY: &str = "(NVRM: Xid \\(PCI:0:0:0\\): 79,|kernel: |\\\\x0a|; ?|1,2,3,-|\\[1\\] |fallen off the bus|.){0,6}";
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sim::seeded())]
 
         #[test]
         fn a_processes_name_changes_nothing(code: u32, bus: u8, name in FORGERY, micros: u64) {
-            let mut parser = Parser::default();
+            let mut parser = KernelLogParser::default();
             let xid = parser.read(&format!("4,1,{micros},-;NVRM: Xid (PCI:0000:{bus:02X}:00): {code}, name={name}"));
             let expected = (code, Some(format!("0000:{bus:02x}:00.0")));
             prop_assert_eq!(xid.map(|xid| (xid.code, xid.pci_address)), Some(expected));
@@ -159,7 +160,7 @@ mod tests {
 
         #[test]
         fn any_line_gives_at_most_a_well_formed_address(line in "(NVRM: |Xid \\(|GPU |at |PCI:|[0-9a-f]{1,9}[:.]?|\\): |.){0,14}") {
-            let address = Parser::default().read(&line).and_then(|xid| xid.pci_address);
+            let address = KernelLogParser::default().read(&line).and_then(|xid| xid.pci_address);
             prop_assert!(address.is_none_or(|address| address.len() <= 28 && address.ends_with(".0")));
         }
     }

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
-use super::no_devices;
-use crate::config::Options;
-use crate::devices::supervisor::{Reader, Scope, patience};
-use crate::devices::{Condition, Device, Figure, Figures, Identity};
-use crate::source::Status;
-use crate::text;
+use warpwatch_model::device::{
+    Device, DeviceClass, DeviceCondition, DeviceIdentity, DeviceKind, Figure, Figures, PollScope,
+    Vendor,
+};
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_model::text;
+
+use crate::devices::config::DeviceConfig;
+use crate::devices::reader::{DeviceReader, no_devices, patience};
 
 const CLASS: &str = "/sys/class/accel";
 const MAX_ENTRIES: usize = 256;
@@ -19,16 +22,16 @@ const MAX_ENTRIES: usize = 256;
 /// A device's reading, and its busy time so far in microseconds.
 type Found = (Device, Option<(Instant, u64)>);
 
-pub struct Accel {
+pub struct AccelReader {
     patience: Duration,
     /// Reading a sensor calls its driver, so each read has a thread. One that is stuck stays here.
     reads: HashMap<u32, Receiver<Found>>,
     busy_times: HashMap<u32, (Instant, u64)>,
 }
 
-impl Accel {
-    pub fn new(options: &Options) -> Self {
-        let patience = patience(options.device_interval);
+impl AccelReader {
+    pub fn new(config: &DeviceConfig) -> Self {
+        let patience = patience(config.interval);
         Self { patience, reads: HashMap::new(), busy_times: HashMap::new() }
     }
 
@@ -58,8 +61,11 @@ impl Accel {
     }
 }
 
-impl Reader for Accel {
-    fn read(&mut self, _: Scope) -> Result<Vec<Device>, Status> {
+impl DeviceReader for AccelReader {
+    const SOURCE: Source = Source::npu_reader("accel");
+    const KIND: DeviceKind = DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Unknown };
+
+    fn read(&mut self, _: PollScope) -> Result<Vec<Device>, SourceStatus> {
         self.forget_finished_reads();
         let found = numbered(Path::new(CLASS), "accel", "");
         if found.is_empty() {
@@ -78,9 +84,9 @@ impl Reader for Accel {
             }
         }
         let deadline = Instant::now() + self.patience;
-        let finish = |(identity, is_stuck): (Identity, bool)| {
+        let finish = |(identity, is_stuck): (DeviceIdentity, bool)| {
             let device = if is_stuck { None } else { self.finish_read(identity.index, deadline) };
-            device.unwrap_or_else(|| Device::silent(identity, Condition::Stalled))
+            device.unwrap_or_else(|| Device::silent(identity, DeviceCondition::Stalled))
         };
         Ok(started.into_iter().map(finish).collect())
     }
@@ -105,17 +111,17 @@ fn numbered(folder: &Path, prefix: &str, suffix: &str) -> Vec<(u32, PathBuf)> {
     entries
 }
 
-fn identify(index: u32, device: &Path) -> Identity {
+fn identify(index: u32, device: &Path) -> DeviceIdentity {
     let target =
         |link: &Path| Some(text::label(fs::read_link(link).ok()?.file_name()?.as_encoded_bytes()));
     let address = target(device);
-    Identity {
+    DeviceIdentity {
         index,
         // These devices have no UUID, and their place on the bus is what lasts.
         uuid: address.clone().or_else(|| Some(format!("accel{index}"))),
         model: target(&device.join("driver")),
         pci_address: address.filter(|address| address.split([':', '.']).count() == 4),
-        ..Identity::default()
+        ..DeviceIdentity::default()
     }
 }
 
@@ -123,7 +129,7 @@ fn number<T: std::str::FromStr>(file: &Path) -> Option<T> {
     fs::read_to_string(file).ok()?.trim().parse().ok()
 }
 
-fn read_device(identity: Identity, device: &Path) -> Found {
+fn read_device(identity: DeviceIdentity, device: &Path) -> Found {
     let monitors = numbered(&device.join("hwmon"), "hwmon", "");
     let sensors = |prefix, suffix| {
         let files = monitors.iter().flat_map(move |(_, folder)| numbered(folder, prefix, suffix));
@@ -149,7 +155,7 @@ fn read_device(identity: Identity, device: &Path) -> Found {
 
     let has_sensors = !thermometers.is_empty() || !meters.is_empty();
     let is_silent = has_sensors && millidegrees.is_empty() && microwatts.is_none();
-    let condition = if is_silent { Condition::Lost } else { Condition::Up };
+    let condition = if is_silent { DeviceCondition::Lost } else { DeviceCondition::Up };
     (Device { figures, ..Device::silent(identity, condition) }, busy)
 }
 
@@ -160,7 +166,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sim::seeded())]
 
         #[test]
         fn the_hottest_believable_sensor_counts(
@@ -173,7 +179,7 @@ mod tests {
             for (place, text) in believable.iter().map(i32::to_string).chain(noise).enumerate() {
                 fs::write(monitor.join(format!("temp{place}_input")), text + "\n").unwrap();
             }
-            let (found, _) = read_device(Identity::default(), device.path());
+            let (found, _) = read_device(DeviceIdentity::default(), device.path());
             let hottest = believable.iter().max().map(|reading| f64::from(*reading) / 1e3);
             prop_assert_eq!(found.figures.get(Figure::Temperature), hottest);
         }

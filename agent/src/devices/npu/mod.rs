@@ -2,13 +2,8 @@
 
 mod accel;
 mod rebellions;
-pub mod rebellions_json;
+mod rebellions_json;
 
-pub use accel::Accel;
-pub use rebellions::Rebellions;
-
-use crate::source::Status;
-
-fn no_devices(detail: impl Into<String>) -> Status {
-    Status::unsupported("no_devices", detail)
-}
+pub use accel::AccelReader;
+pub use rebellions::RebellionsReader;
+pub use rebellions_json::parse_rbln_smi;

@@ -8,46 +8,45 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use warpwatch_model::device::{Device, DeviceClass, DeviceKind, PollScope, Vendor};
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_runtime::killed_children::KilledChildren;
+use warpwatch_runtime::sys;
 
-use super::{no_devices, rebellions_json};
-use crate::config::Options;
-use crate::devices::Device;
-use crate::devices::graveyard::Graveyard;
-use crate::devices::supervisor::{Reader, Scope};
-use crate::source::Status;
-use crate::{host, sys};
+use super::rebellions_json::parse_rbln_smi;
+use crate::devices::config::DeviceConfig;
+use crate::devices::reader::{DeviceReader, no_devices};
+use crate::host;
 
 /// The second is its name in older releases.
 const NAMES: [&str; 2] = ["rbln-smi", "rbln-stat"];
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 
-pub struct Rebellions {
+pub struct RebellionsReader {
     tool: Option<PathBuf>,
     host_root: PathBuf,
-    killed: Graveyard,
+    killed: KilledChildren,
 }
 
-impl Rebellions {
-    pub fn new(options: &Options) -> Self {
-        let (tool, host_root) = (options.rbln_smi.clone(), options.host_root.clone());
-        Self { tool, host_root, killed: Graveyard::default() }
+impl RebellionsReader {
+    pub fn new(config: &DeviceConfig) -> Self {
+        let (tool, host_root) = (config.rbln_smi.clone(), config.host_root.clone());
+        Self { tool, host_root, killed: KilledChildren::default() }
     }
 
-    fn find_tool(&self) -> Result<PathBuf, Status> {
+    fn find_tool(&self) -> Result<PathBuf, SourceStatus> {
         match &self.tool {
             Some(path) => path.canonicalize().map_err(|error| {
-                Status::failed(
-                    "tool_not_found",
-                    format!("{}: {error}; waiting for it", path.display()),
-                )
+                SourceStatus::failed("tool_not_found", format!("{}: {error}", path.display()))
+                    .waiting_for("it")
             }),
             None => (NAMES.iter().find_map(|name| host::find_program(&self.host_root, name)))
                 .ok_or_else(|| no_devices("no rbln-smi was found")),
         }
     }
 
-    fn run(&mut self, tool: &Path) -> Result<Vec<u8>, Status> {
+    fn run(&mut self, tool: &Path) -> Result<Vec<u8>, SourceStatus> {
         if self.killed.is_full() {
             return Err(stalled());
         }
@@ -86,7 +85,7 @@ fn spawn(program: &Path, root: Option<OwnedFd>) -> std::io::Result<(Child, PipeR
 }
 
 /// Ends when the tool does, even if something that it started still has its output open.
-fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8>), Status> {
+fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8>), SourceStatus> {
     let (deadline, mut text) = (Instant::now() + TIME_LIMIT, Vec::new());
     loop {
         let ended = end_of(child);
@@ -96,7 +95,7 @@ fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8
         match ended {
             Some(status) if text.len() <= MAX_OUTPUT_BYTES => return Ok((status, text)),
             _ if text.len() > MAX_OUTPUT_BYTES => {
-                return Err(Status::failed("bad_output", "rbln-smi printed more than 4 MiB"));
+                return Err(SourceStatus::failed("bad_output", "rbln-smi printed more than 4 MiB"));
             }
             _ if Instant::now() >= deadline => return Err(stalled()),
             _ => sys::wait_readable(is_open.then(|| output.as_fd()), Duration::from_millis(10)),
@@ -112,20 +111,26 @@ fn end_of(child: &mut Child) -> Option<ExitStatus> {
     child.wait().ok()
 }
 
-fn stalled() -> Status {
-    Status::failed("stalled", "rbln-smi did not finish within 3 s; the driver may be hung")
+fn stalled() -> SourceStatus {
+    SourceStatus::failed("stalled", "rbln-smi did not finish within 3 s; the driver may be hung")
 }
 
-fn failed(detail: String) -> Status {
-    Status::failed("tool_failed", detail)
+fn failed(detail: String) -> SourceStatus {
+    SourceStatus::failed("tool_failed", detail)
 }
 
-impl Reader for Rebellions {
-    fn read(&mut self, _: Scope) -> Result<Vec<Device>, Status> {
+impl DeviceReader for RebellionsReader {
+    const SOURCE: Source = Source::npu_reader("rbln-smi");
+    const KIND: DeviceKind = DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Rebellions };
+
+    fn read(&mut self, _: PollScope) -> Result<Vec<Device>, SourceStatus> {
         self.killed.reap();
         let output = self.run(&self.find_tool()?)?;
-        let devices = rebellions_json::parse(&output).ok_or_else(|| {
-            Status::failed("bad_output", "rbln-smi --json did not print an object with devices")
+        let devices = parse_rbln_smi(&output).ok_or_else(|| {
+            SourceStatus::failed(
+                "bad_output",
+                "rbln-smi --json did not print an object with devices",
+            )
         })?;
         if devices.is_empty() { Err(no_devices("rbln-smi lists no NPU")) } else { Ok(devices) }
     }

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-
-use crate::devices::figures::MAX_MEMORY_BYTES;
-use crate::devices::{Condition, Device, Figure, Figures, Identity, Resident};
-use crate::text;
+use warpwatch_model::device::{
+    Device, DeviceCondition, DeviceIdentity, DeviceProcess, Figure, Figures, MAX_MEMORY_BYTES,
+};
+use warpwatch_model::text;
 
 const MAX_DEVICES: usize = 256;
 const MAX_CONTEXTS: usize = 8192;
@@ -29,7 +29,7 @@ const BYTES: &Units = &[
     ("TiB", 1_099_511_627_776.0, 1.0),
 ];
 
-pub fn parse(output: &[u8]) -> Option<Vec<Device>> {
+pub fn parse_rbln_smi(output: &[u8]) -> Option<Vec<Device>> {
     let report: Value = serde_json::from_slice(output).ok()?;
     let mut seen = BTreeSet::new();
     let entries = report["devices"].as_array()?.iter().take(MAX_DEVICES).zip(0..);
@@ -54,7 +54,7 @@ fn device(report: &Value, entry: &Value, position: u32) -> Device {
         None => figures != Figures::default(),
     };
     Device {
-        identity: Identity {
+        identity: DeviceIdentity {
             index,
             uuid: label(&entry["uuid"]),
             model: label(&entry["name"]),
@@ -62,7 +62,7 @@ fn device(report: &Value, entry: &Value, position: u32) -> Device {
             pci_address: label(&entry["pci"]["bus_id"]).map(|address| address.to_ascii_lowercase()),
             minor: None,
         },
-        condition: if is_well { Condition::Up } else { Condition::Faulty },
+        condition: if is_well { DeviceCondition::Up } else { DeviceCondition::Faulty },
         status,
         figures,
         processes: report["contexts"].as_array().map(|contexts| residents(contexts, index)),
@@ -71,13 +71,13 @@ fn device(report: &Value, entry: &Value, position: u32) -> Device {
 }
 
 /// A process has a context for each model that it has loaded.
-fn residents(contexts: &[Value], index: u32) -> Vec<Resident> {
+fn residents(contexts: &[Value], index: u32) -> Vec<DeviceProcess> {
     let mut by_pid = BTreeMap::new();
     for context in contexts.iter().take(MAX_CONTEXTS) {
         let is_here = whole(&context["npu"]) == Some(index);
         let Some(pid) = whole(&context["pid"]).filter(|pid| is_here && *pid > 0) else { continue };
         let name = label(&context["process"]).or_else(|| label(&context["cmd"]));
-        let blank = Resident { pid, name, memory_bytes: Some(0), ..Resident::default() };
+        let blank = DeviceProcess { pid, name, memory_bytes: Some(0), ..DeviceProcess::default() };
         let resident = by_pid.entry(pid).or_insert(blank);
         let more = bytes(&context["memalloc"]).or_else(|| bytes(&context["memory"]));
         resident.memory_bytes = resident.memory_bytes.zip(more).map(|(sum, more)| sum + more);
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
 
     fn first(report: &Value) -> Device {
-        parse(report.to_string().as_bytes()).unwrap().remove(0)
+        parse_rbln_smi(report.to_string().as_bytes()).unwrap().remove(0)
     }
 
     #[test]
@@ -171,7 +171,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sim::seeded())]
 
         #[test]
         fn figures_read_the_same_as_numbers_and_as_strings(
@@ -193,7 +193,7 @@ mod tests {
         ) {
             let report = json!({ "devices": devices, "contexts": contexts }).to_string();
             let mut indexes = BTreeSet::new();
-            for device in parse(report.as_bytes()).unwrap() {
+            for device in parse_rbln_smi(report.as_bytes()).unwrap() {
                 prop_assert!(indexes.insert(device.identity.index));
                 let utilization = device.figures.get(Figure::Utilization);
                 prop_assert!(utilization.is_none_or(|ratio| (0.0..=1.0).contains(&ratio)));

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::Device as Handle;
 use nvml_wrapper::enums::gpm::GpmMetricId as Metric;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
-
-use crate::devices::{Device, Figure as F, Figures};
+use warpwatch_model::device::{Device, Figure as F, Figures};
 
 /// NVML wants more than 100 ms between samples.
 const SHORTEST_SPAN: Duration = Duration::from_millis(120);

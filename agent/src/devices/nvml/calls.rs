@@ -1,40 +1,40 @@
 //! What NVML's errors say: about the library as a whole, and about one GPU.
 
 use nvml_wrapper::error::NvmlError;
+use warpwatch_model::device::DeviceCondition;
+use warpwatch_model::source::SourceStatus;
+use warpwatch_model::text;
 
 use super::worker::note_return;
-use crate::devices::Condition;
-use crate::source::Status;
-use crate::text;
 
 pub type Outcome<T> = Result<T, NvmlError>;
 
-pub fn explain(error: &NvmlError) -> Status {
+pub fn explain(error: &NvmlError) -> SourceStatus {
     match error {
         NvmlError::LibloadingError(cause) => {
             let cause = std::error::Error::source(cause).unwrap_or(cause);
-            Status::failed("library_unusable", format!("cannot load NVML: {cause}"))
+            SourceStatus::failed("library_unusable", format!("cannot load NVML: {cause}"))
         }
         NvmlError::FailedToLoadSymbol(cause) => {
-            Status::failed("library_unusable", format!("the library is not NVML: {cause}"))
+            SourceStatus::failed("library_unusable", format!("the library is not NVML: {cause}"))
         }
         NvmlError::DriverNotLoaded => {
-            Status::failed("driver_not_loaded", "the NVIDIA driver is not loaded; waiting for it")
+            SourceStatus::failed("driver_not_loaded", "the NVIDIA driver is not loaded")
+                .waiting_for("it")
         }
-        NvmlError::LibRmVersionMismatch => Status::failed(
-            "version_mismatch",
-            "NVML and the loaded driver differ in version; reload the driver or reboot",
-        ),
+        NvmlError::LibRmVersionMismatch => {
+            SourceStatus::failed("version_mismatch", "NVML and the loaded driver differ in version")
+                .with_fix("reload the driver or reboot")
+        }
         NvmlError::NoPermission => {
-            Status::failed("no_permission", "the agent may not open /dev/nvidia*; give it access")
+            SourceStatus::failed("no_permission", "the agent may not open /dev/nvidia*")
+                .with_fix("give it access")
         }
-        other => Status::failed(
+        other => SourceStatus::failed(
             "unreachable",
-            format!(
-                "the agent cannot reach NVML ({other}), which says nothing about the GPUs; in a \
-                 container, check that it can still open /dev/nvidia*"
-            ),
-        ),
+            format!("the agent cannot reach NVML ({other}), which says nothing about the GPUs"),
+        )
+        .with_fix("in a container, check that it can still open /dev/nvidia*"),
     }
 }
 
@@ -46,7 +46,7 @@ pub struct Calls {
     failed: bool,
     answered: bool,
     /// An error that is about the library or the agent.
-    refusal: Option<Status>,
+    refusal: Option<SourceStatus>,
 }
 
 impl Calls {
@@ -67,17 +67,17 @@ impl Calls {
         outcome.ok()
     }
 
-    pub fn refusal(&self) -> Option<Status> {
+    pub fn refusal(&self) -> Option<SourceStatus> {
         self.refusal.clone().filter(|_| !self.answered && !self.lost)
     }
 
-    pub fn condition(&self) -> Condition {
+    pub fn condition(&self) -> DeviceCondition {
         if self.lost || (!self.answered && (self.failed || self.refusal.is_some())) {
-            Condition::Lost
+            DeviceCondition::Lost
         } else if self.needs_reset {
-            Condition::Faulty
+            DeviceCondition::Faulty
         } else {
-            Condition::Up
+            DeviceCondition::Up
         }
     }
 }

@@ -11,9 +11,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use warpwatch_model::messages::Input;
+use warpwatch_runtime::sink::Sink;
+
 use super::poller::{Answer, Message, POLLER_COMMAND, Question};
-use crate::engine::Input;
-use crate::pipeline::Inbox;
 
 const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 
@@ -21,7 +22,7 @@ pub struct Poller {
     process: Child,
     socket: UnixStream,
     answers: Receiver<Answer>,
-    xids_to: Arc<OnceLock<Inbox>>,
+    xids_to: Arc<OnceLock<Sink>>,
     owes_answer: bool,
 }
 
@@ -31,9 +32,9 @@ impl Poller {
         let (socket, theirs) = UnixStream::pair()?;
         let (answered, answers) = sync_channel(1);
         let xids_to = Arc::new(OnceLock::new());
-        let (messages, inbox) = (socket.try_clone()?, xids_to.clone());
+        let (messages, sink) = (socket.try_clone()?, xids_to.clone());
         let listener = std::thread::Builder::new().name("nvml-messages".into());
-        listener.spawn(move || listen(&messages, &answered, &inbox))?;
+        listener.spawn(move || listen(&messages, &answered, &sink))?;
         // This path still works after an upgrade has replaced the file.
         let process = Command::new("/proc/self/exe")
             .arg0("warpwatch")
@@ -48,8 +49,10 @@ impl Poller {
     }
 
     /// Only one poller's may count at a time.
-    pub fn pass_on_xids(self, inbox: &Inbox) -> Self {
-        self.xids_to.get_or_init(|| inbox.clone());
+    pub fn pass_on_xids(self, sink: Option<&Sink>) -> Self {
+        if let Some(sink) = sink {
+            self.xids_to.get_or_init(|| sink.clone());
+        }
         self
     }
 
@@ -90,7 +93,7 @@ impl Poller {
 fn listen(
     socket: &UnixStream,
     answered: &SyncSender<Answer>,
-    xids_to: &OnceLock<Inbox>,
+    xids_to: &OnceLock<Sink>,
 ) -> io::Result<()> {
     let mut socket = BufReader::new(socket);
     loop {
@@ -100,8 +103,8 @@ fn listen(
             Message::Started => {}
             Message::Answer(answer) => drop(answered.try_send(answer)),
             Message::Xid(xid) => {
-                if let Some(inbox) = xids_to.get() {
-                    inbox.send(Input::Xids(vec![xid]));
+                if let Some(sink) = xids_to.get() {
+                    sink.send(Input::Xids(vec![xid]));
                 }
             }
         }

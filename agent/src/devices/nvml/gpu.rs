@@ -1,27 +1,26 @@
 //! One poll of one GPU.
 
 use nvml_wrapper::{Device as Handle, Nvml};
+use warpwatch_model::device::{Device, DeviceCondition, DeviceIdentity, Figure, PollScope};
+use warpwatch_model::source::SourceStatus;
 
 use super::activity::Activity;
 use super::calls::{Calls, as_label};
-use super::links::NvLinks;
+use super::links::{self, NvLinks};
 use super::residents::{self, Sampler};
 use super::xids::Watch;
-use super::{links, mig, sensors, worker};
-use crate::devices::supervisor::Scope;
-use crate::devices::{Condition, Device, Figure, Identity};
-use crate::source::Status;
+use super::{mig, sensors, worker};
 
 /// From this driver on, NVML gives pids in its caller's pid namespace.
 const FIRST_TRANSLATING_DRIVER: [u32; 2] = [535, 113];
 
 /// With what NVML refused the GPU for, if that is no fault of the GPU's.
-pub type Reading = (Device, Option<Status>);
+pub type Reading = (Device, Option<SourceStatus>);
 
 pub struct Gpu<'a, 'nvml> {
     nvml: &'a Nvml,
     watch: &'a Watch<'nvml>,
-    identity: Identity,
+    identity: DeviceIdentity,
     is_watched: bool,
     memory: Memory<'a>,
 }
@@ -36,11 +35,11 @@ struct Memory<'a> {
 
 impl<'a, 'nvml> Gpu<'a, 'nvml> {
     pub fn new(nvml: &'a Nvml, watch: &'a Watch<'nvml>, index: u32) -> Self {
-        let identity = Identity { index, ..Identity::default() };
+        let identity = DeviceIdentity { index, ..DeviceIdentity::default() };
         Self { nvml, watch, identity, is_watched: false, memory: Memory::default() }
     }
 
-    pub fn read(&mut self, scope: Scope) -> Reading {
+    pub fn read(&mut self, scope: PollScope) -> Reading {
         let found = self.nvml.device_by_index(self.identity.index);
         let calls = &mut Calls::default();
         let found =
@@ -55,7 +54,7 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
 
         // Lists and modes come from the driver's own books, so only the sensors speak for the GPU.
         let (calls, lists) = (&mut Calls::default(), &mut Calls::default());
-        let mut gpu = Device::silent(self.identity.clone(), Condition::Up);
+        let mut gpu = Device::silent(self.identity.clone(), DeviceCondition::Up);
         let is_split = lists.value(handle.mig_mode()).map(|mode| mode.current == 1);
         let parts = if is_split == Some(true) { mig::find(&handle) } else { Vec::new() };
         let (handles, instances): (Vec<_>, _) = parts.into_iter().unzip();
@@ -67,7 +66,7 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
             .flatten()
             .for_each(|process| process.is_translated = is_translated);
 
-        if scope == Scope::Everything {
+        if scope == PollScope::Everything {
             let figures = &mut gpu.figures;
             figures.flag(Figure::MigEnabled, is_split);
             sensors::read(&handle, figures, calls);
@@ -82,19 +81,19 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
             links::pcie(&handle, &mut gpu.figures, calls);
         }
         match calls.condition() {
-            Condition::Lost => self.lost(calls),
+            DeviceCondition::Lost => self.lost(calls),
             _ if lists.lost => self.lost(lists),
             condition => (Device { condition, is_watched: self.is_watched, ..gpu }, None),
         }
     }
 
     fn lost(&self, calls: &Calls) -> Reading {
-        let lost = Device::silent(self.identity.clone(), Condition::Lost);
+        let lost = Device::silent(self.identity.clone(), DeviceCondition::Lost);
         (Device { is_watched: self.is_watched, ..lost }, calls.refusal())
     }
 
-    fn identify(&self, handle: &Handle, uuid: Option<String>) -> Identity {
-        Identity {
+    fn identify(&self, handle: &Handle, uuid: Option<String>) -> DeviceIdentity {
+        DeviceIdentity {
             index: self.identity.index,
             uuid,
             model: as_label(handle.name()),

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::PcieUtilCounter;
 use nvml_wrapper_sys::bindings::field_id;
+use warpwatch_model::device::{Figure as F, Figures};
 
 use super::calls::Calls;
 use super::raw;
-use crate::devices::{Figure as F, Figures};
 
 const KIB: f64 = 1024.0;
 const MAX_LINKS: u64 = 64;

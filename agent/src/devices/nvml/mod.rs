@@ -18,18 +18,24 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use poller::{POLLER_COMMAND, serve_as_poller};
+use warpwatch_model::device::{
+    Device, DeviceClass, DeviceCondition, DeviceIdentity, DeviceKind, PollScope, Vendor,
+};
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_runtime::check::{Check, CheckReport, CheckResult};
+use warpwatch_runtime::killed_children::KilledChildren;
+use warpwatch_runtime::sink::Sink;
 
 use self::child::Poller;
 use self::poller::Question;
-use super::graveyard::Graveyard;
-use super::supervisor::{Reader, Scope, patience};
-use super::{Condition, Device, Identity};
-use crate::config::Options;
+use super::config::DeviceConfig;
+use super::reader::{DeviceReader, patience, summarize};
 use crate::host;
-use crate::pipeline::Inbox;
-use crate::source::Status;
 
+pub use poller::{POLLER_COMMAND, serve_as_poller};
+
+/// `doctor` waits as long as the default interval allows, whatever the options say.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const LIBRARY: &str = "libnvidia-ml.so.1";
 /// What the poller gets on top of the time that it gives the GPUs.
 const MARGIN: Duration = Duration::from_secs(1);
@@ -38,33 +44,34 @@ const MARGIN: Duration = Duration::from_secs(1);
 const FIRST_GRACE: Duration = Duration::from_secs(10);
 const LONGEST_GRACE: Duration = Duration::from_secs(80);
 
-pub struct Nvml {
+pub struct NvmlReader {
     library: Option<PathBuf>,
     host_root: PathBuf,
     interval: Duration,
-    inbox: Inbox,
+    /// Xids are sent here as they come. `doctor` has none.
+    sink: Option<Sink>,
     poller: Option<Poller>,
     /// Tries a GPU that does not answer the poller, which goes on serving the others meanwhile.
     successor: Option<Poller>,
-    killed: Graveyard,
+    killed: KilledChildren,
     /// They outlive the poller, which cannot name a GPU that it never reached.
-    identities: Vec<Identity>,
+    identities: Vec<DeviceIdentity>,
     /// After a pause, a GPU that has gone was meant to.
     was_paused: bool,
     troubled_since: Option<Instant>,
     grace: Duration,
 }
 
-impl Nvml {
-    pub fn new(options: &Options, inbox: Inbox) -> Self {
+impl NvmlReader {
+    pub fn new(config: &DeviceConfig) -> Self {
         Self {
-            library: options.nvml.clone(),
-            host_root: options.host_root.clone(),
-            interval: options.device_interval,
-            inbox,
+            library: config.nvml.clone(),
+            host_root: config.host_root.clone(),
+            interval: config.interval,
+            sink: None,
             poller: None,
             successor: None,
-            killed: Graveyard::default(),
+            killed: KilledChildren::default(),
             identities: Vec::new(),
             was_paused: false,
             troubled_since: None,
@@ -72,18 +79,20 @@ impl Nvml {
         }
     }
 
-    fn question(&self, scope: Scope) -> Question {
+    fn question(&self, scope: PollScope) -> Question {
         let patience = patience(self.interval);
         Question { scope, wait: self.interval.min(patience), patience }
     }
 
     /// `None` if the poller has not answered in time.
-    fn ask(&mut self, question: Question) -> Result<Option<Vec<Device>>, Status> {
+    fn ask(&mut self, question: Question) -> Result<Option<Vec<Device>>, SourceStatus> {
         let poller = match &mut self.poller {
             Some(poller) => poller,
             None if self.killed.is_full() => return Ok(None),
             None => self.poller.insert(
-                Poller::spawn(&self.find_library()?).map_err(broken)?.pass_on_xids(&self.inbox),
+                Poller::spawn(&self.find_library()?)
+                    .map_err(broken)?
+                    .pass_on_xids(self.sink.as_ref()),
             ),
         };
         loop {
@@ -114,7 +123,7 @@ impl Nvml {
 
     /// A new process loads the library anew, which heals a replaced or reloaded driver.
     fn renew_if_needed(&mut self, gpus: &[Device]) {
-        let lost = gpus.iter().filter(|gpu| gpu.condition == Condition::Lost).count();
+        let lost = gpus.iter().filter(|gpu| gpu.condition == DeviceCondition::Lost).count();
         let up = count_answering(gpus);
         if up == gpus.len() {
             (self.troubled_since, self.grace) = (None, FIRST_GRACE);
@@ -129,7 +138,7 @@ impl Nvml {
             Ok(None) => self.successor = Some(successor),
             Ok(Some(Ok(theirs))) if count_answering(&theirs) > up => {
                 self.kill_pollers();
-                self.poller = Some(successor.pass_on_xids(&self.inbox));
+                self.poller = Some(successor.pass_on_xids(self.sink.as_ref()));
             }
             _ => self.killed.kill(successor.into_process()),
         }
@@ -139,7 +148,7 @@ impl Nvml {
         if let Some(slow) = self.successor.take() {
             self.killed.kill(slow.into_process());
         } else if self.killed.is_empty() {
-            let question = self.question(Scope::Everything);
+            let question = self.question(PollScope::Everything);
             self.successor = self.find_library().ok().and_then(|path| Poller::spawn(&path).ok());
             if let Some(successor) = &mut self.successor {
                 // A failure shows when the answer is read.
@@ -160,7 +169,7 @@ impl Nvml {
             }
         }
         if !std::mem::take(&mut self.was_paused) {
-            let is_missing = |known: &&Identity| {
+            let is_missing = |known: &&DeviceIdentity| {
                 known.uuid.is_some() && gpus.iter().all(|gpu| gpu.identity.uuid != known.uuid)
             };
             let missing = self
@@ -169,33 +178,58 @@ impl Nvml {
                 .filter(is_missing)
                 .take(self.identities.len().saturating_sub(gpus.len()));
             let missing: Vec<_> =
-                missing.map(|known| Device::silent(known.clone(), Condition::Lost)).collect();
+                missing.map(|known| Device::silent(known.clone(), DeviceCondition::Lost)).collect();
             gpus.extend(missing);
         }
         self.identities = gpus.iter().map(|gpu| gpu.identity.clone()).collect();
     }
 
-    fn find_library(&self) -> Result<PathBuf, Status> {
-        let (found, detail) = match &self.library {
-            Some(path) => (
-                path.exists().then(|| path.clone()),
-                format!("{} does not exist; waiting for it", path.display()),
-            ),
-            None => (
-                host::find_library(&self.host_root, LIBRARY).into_iter().next(),
-                format!(
-                    "no {LIBRARY} under {}; waiting for it. If the driver is elsewhere, set \
-                     --nvml or --host-root",
-                    self.host_root.display()
-                ),
-            ),
-        };
-        found.ok_or_else(|| Status::failed("library_not_found", detail))
+    fn find_library(&self) -> Result<PathBuf, SourceStatus> {
+        let not_found = |detail| SourceStatus::failed("library_not_found", detail);
+        match &self.library {
+            Some(path) if path.exists() => Ok(path.clone()),
+            Some(path) => {
+                Err(not_found(format!("{} does not exist", path.display())).waiting_for("it"))
+            }
+            None => {
+                host::find_library(&self.host_root, LIBRARY).into_iter().next().ok_or_else(|| {
+                    not_found(format!("no {LIBRARY} under {}", self.host_root.display()))
+                        .waiting_for("it. If the driver is elsewhere, set --nvml or --host-root")
+                })
+            }
+        }
     }
 }
 
-impl Reader for Nvml {
-    fn read(&mut self, scope: Scope) -> Result<Vec<Device>, Status> {
+impl DeviceReader for NvmlReader {
+    const SOURCE: Source = Source::NVML;
+    const KIND: DeviceKind = DeviceKind { class: DeviceClass::Gpu, vendor: Vendor::Nvidia };
+
+    fn connect(&mut self, sink: &Sink) {
+        self.sink = Some(sink.clone());
+    }
+
+    fn check(&mut self) -> CheckReport {
+        self.interval = CHECK_INTERVAL;
+        let status = match self.read(PollScope::Everything) {
+            Ok(gpus) => summarize(DeviceClass::Gpu, &gpus)
+                .unwrap_or_else(|| SourceStatus::degraded("slow", "the GPUs answer slowly")),
+            Err(status) => status,
+        };
+        self.release();
+        let fix = "install and load the NVIDIA driver, or set --nvml or --host-root";
+        CheckReport {
+            checks: vec![Check::of_status(
+                "driver",
+                &status,
+                CheckResult::FailUnlessAnythingIsWatched,
+                fix,
+            )],
+            has_something_to_watch: status.state.is_up(),
+        }
+    }
+
+    fn read(&mut self, scope: PollScope) -> Result<Vec<Device>, SourceStatus> {
         self.killed.reap();
         match self.ask(self.question(scope)) {
             Ok(Some(mut gpus)) => {
@@ -203,9 +237,11 @@ impl Reader for Nvml {
                 if gpus.is_empty() {
                     // NVML may count them only when it starts.
                     self.kill_pollers();
-                    return Err(Status::failed("no_devices", "NVML finds no GPU; waiting for one"));
+                    return Err(
+                        SourceStatus::failed("no_devices", "NVML finds no GPU").waiting_for("one")
+                    );
                 }
-                if scope == Scope::Everything {
+                if scope == PollScope::Everything {
                     self.renew_if_needed(&gpus);
                 }
                 Ok(gpus)
@@ -214,7 +250,7 @@ impl Reader for Nvml {
                 if self.is_out_of_grace() {
                     self.kill_pollers();
                 }
-                Err(Status::failed(
+                Err(SourceStatus::failed(
                     "stalled",
                     "an NVML call has not returned; the driver may be hung",
                 ))
@@ -238,11 +274,16 @@ impl Reader for Nvml {
 }
 
 fn count_answering(gpus: &[Device]) -> usize {
-    gpus.iter().filter(|gpu| !matches!(gpu.condition, Condition::Lost | Condition::Stalled)).count()
+    gpus.iter()
+        .filter(|gpu| !matches!(gpu.condition, DeviceCondition::Lost | DeviceCondition::Stalled))
+        .count()
 }
 
-fn broken(error: io::Error) -> Status {
+fn broken(error: io::Error) -> SourceStatus {
     // Which call finds the socket closed is chance, and the log should say it once.
     log::debug!("the process that polls NVML: {error}");
-    Status::failed("poller_failed", "the process that polls NVML died or could not be started")
+    SourceStatus::failed(
+        "poller_failed",
+        "the process that polls NVML died or could not be started",
+    )
 }

@@ -13,27 +13,27 @@ use anyhow::Result;
 use nvml_wrapper::Nvml;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use warpwatch_model::device::{Device, PollScope, Xid};
+use warpwatch_model::source::SourceStatus;
+use warpwatch_runtime::sys;
 
 use super::calls::explain;
 use super::worker::{self, Worker};
 use super::xids::Watch;
-use crate::devices::supervisor::Scope;
-use crate::devices::{Device, Xid};
-use crate::source::Status;
 
 pub const POLLER_COMMAND: &str = "nvml-poller";
 const MAX_GPUS: u32 = 256;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Question {
-    pub scope: Scope,
+    pub scope: PollScope,
     /// A GPU whose poll takes longer than this is late.
     pub wait: Duration,
     /// A GPU with one call that takes longer than this is stalled.
     pub patience: Duration,
 }
 
-pub type Answer = Result<Vec<Device>, Status>;
+pub type Answer = Result<Vec<Device>, SourceStatus>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -47,7 +47,7 @@ pub fn serve_as_poller(library: &Path) -> Result<()> {
     // A hung call would never notice the socket closing.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     rustix::thread::set_name(c"warpwatch-nvml")?;
-    crate::sys::keep_heap_small();
+    sys::keep_heap_small();
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let writer = Mutex::new(&socket);
     let send = |message: Message| {

@@ -5,11 +5,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
+use warpwatch_model::device::{DeviceProcess, MAX_MEMORY_BYTES, MigInstance};
 
 use super::calls::Calls;
 use super::raw::{self, List, Listed};
-use crate::devices::figures::MAX_MEMORY_BYTES;
-use crate::devices::{Instance, Resident};
 
 /// How far back the first poll looks for utilization samples, in microseconds.
 const FIRST_WINDOW_US: u64 = 1_000_000;
@@ -18,9 +17,9 @@ const FIRST_WINDOW_US: u64 = 1_000_000;
 pub fn list(
     gpu: &Device,
     handles: &[Device],
-    instances: &mut [Instance],
+    instances: &mut [MigInstance],
     calls: &mut Calls,
-) -> Option<Vec<Resident>> {
+) -> Option<Vec<DeviceProcess>> {
     let mut found = BTreeMap::new();
     // Only with privileges does the whole GPU's list cover its instances.
     let whole = lists(gpu, calls);
@@ -51,12 +50,12 @@ fn lists(device: &Device, calls: &mut Calls) -> Option<Vec<(List, Listed)>> {
 }
 
 fn add(
-    found: &mut BTreeMap<(u32, Option<usize>), Resident>,
+    found: &mut BTreeMap<(u32, Option<usize>), DeviceProcess>,
     list: List,
     process: &Listed,
     instance: Option<usize>,
 ) {
-    let blank = Resident { pid: process.pid, instance, ..Resident::default() };
+    let blank = DeviceProcess { pid: process.pid, instance, ..DeviceProcess::default() };
     let resident = found.entry((process.pid, instance)).or_insert(blank);
     let bytes = Some(process.memory_bytes).filter(|bytes| *bytes < MAX_MEMORY_BYTES);
     resident.memory_bytes = resident.memory_bytes.max(bytes);
@@ -70,7 +69,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn add_utilization(&mut self, gpu: &Device, residents: Option<&mut [Resident]>) {
+    pub fn add_utilization(&mut self, gpu: &Device, residents: Option<&mut [DeviceProcess]>) {
         let after = self.after_us.take();
         let Some(residents) = residents.filter(|list| !list.is_empty()) else { return };
         let now =

@@ -4,11 +4,12 @@ use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
     Clock, EccCounter, MemoryError, PerformancePolicy, TemperatureSensor, TemperatureThreshold,
 };
-use nvml_wrapper_sys::bindings::{self as c, field_id};
+use nvml_wrapper_sys::bindings as c;
+use nvml_wrapper_sys::bindings::field_id;
+use warpwatch_model::device::{Figure as F, Figures};
 
 use super::calls::{Calls, or_if_missing};
 use super::raw;
-use crate::devices::{Figure as F, Figures};
 
 /// NVML documents that a fan can run above 100%.
 const MAX_FAN_RATIO: f64 = 2.0;

@@ -8,16 +8,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nvml_wrapper::Nvml;
+use warpwatch_model::device::{Device, DeviceCondition, DeviceIdentity, PollScope};
 
 use super::gpu::{Gpu, Reading};
 use super::poller::{Answer, Question};
 use super::xids::Watch;
-use crate::devices::supervisor::Scope;
-use crate::devices::{Condition, Device, Identity};
 
 /// What can be known about a poll that has not ended.
 struct Progress {
-    identity: Identity,
+    identity: DeviceIdentity,
     last_return: Instant,
     longest_call: Duration,
 }
@@ -42,7 +41,7 @@ pub fn note_return() {
     });
 }
 
-pub fn note_identity(identity: &Identity) {
+pub fn note_identity(identity: &DeviceIdentity) {
     update_own(|own| own.identity.clone_from(identity));
 }
 
@@ -59,10 +58,10 @@ pub fn poll(workers: &mut [Worker], question: Question) -> Answer {
 }
 
 pub struct Worker {
-    questions: SyncSender<Scope>,
+    questions: SyncSender<PollScope>,
     answers: Receiver<Reading>,
     progress: Shared,
-    asked: Option<(Instant, Scope)>,
+    asked: Option<(Instant, PollScope)>,
 }
 
 impl Worker {
@@ -73,7 +72,7 @@ impl Worker {
         index: u32,
     ) -> Self {
         let ((questions, asked), (answered, answers)) = (sync_channel(1), sync_channel(1));
-        let identity = Identity { index, ..Identity::default() };
+        let identity = DeviceIdentity { index, ..DeviceIdentity::default() };
         let progress =
             Progress { identity, last_return: Instant::now(), longest_call: Duration::ZERO };
         let progress = Arc::new(Mutex::new(progress));
@@ -94,7 +93,7 @@ impl Worker {
         let mut overdue = None;
         if let Some((_, scope)) = self.asked {
             // Only a full poll may use up a full answer.
-            let may_take = scope == Scope::Processes || question.scope == Scope::Everything;
+            let may_take = scope == PollScope::Processes || question.scope == PollScope::Everything;
             let answer = may_take.then(|| self.answers.try_recv().ok())??;
             let is_usable =
                 scope == question.scope && lock(&self.progress).longest_call < question.patience;
@@ -119,7 +118,7 @@ impl Worker {
         let progress = lock(&self.progress);
         let longest_call = progress.longest_call.max(progress.last_return.elapsed());
         let is_stalled = longest_call >= question.patience;
-        let condition = if is_stalled { Condition::Stalled } else { Condition::Late };
+        let condition = if is_stalled { DeviceCondition::Stalled } else { DeviceCondition::Late };
         let silent = || (Device::silent(progress.identity.clone(), condition), None);
         overdue.filter(|_| !is_stalled).unwrap_or_else(silent)
     }

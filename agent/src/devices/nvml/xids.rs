@@ -8,10 +8,10 @@ use std::thread::{Builder, Scope};
 use std::time::{Duration, Instant};
 
 use nvml_wrapper::{Device, Nvml};
+use warpwatch_model::device::{DeviceIdentity, Xid, XidSource};
+use warpwatch_runtime::sys;
 
 use super::raw::XidEvents;
-use crate::devices::{Identity, Witness, Xid};
-use crate::sys;
 
 /// Also how long shutting NVML down may have to wait.
 const WAIT: Duration = Duration::from_millis(400);
@@ -21,7 +21,7 @@ const UNKNOWN_XID: u32 = 999;
 pub struct Watch<'nvml> {
     events: Option<XidEvents<'nvml>>,
     /// Taken beforehand, since a GPU that has fallen off the bus no longer tells its name.
-    gpus: Mutex<HashMap<usize, Identity>>,
+    gpus: Mutex<HashMap<usize, DeviceIdentity>>,
 }
 
 impl<'nvml> Watch<'nvml> {
@@ -29,12 +29,12 @@ impl<'nvml> Watch<'nvml> {
         Self { events: XidEvents::new(nvml).ok(), gpus: Mutex::default() }
     }
 
-    fn gpus(&self) -> MutexGuard<'_, HashMap<usize, Identity>> {
+    fn gpus(&self) -> MutexGuard<'_, HashMap<usize, DeviceIdentity>> {
         self.gpus.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns whether the GPU's Xids will be reported.
-    pub fn add(&self, device: &Device, identity: &Identity) -> bool {
+    pub fn add(&self, device: &Device, identity: &DeviceIdentity) -> bool {
         let number = self.events.as_ref().and_then(|events| events.add(device).ok());
         number.map(|number| self.gpus().insert(number, identity.clone())).is_some()
     }
@@ -58,10 +58,10 @@ impl<'nvml> Watch<'nvml> {
                     rest = WAIT.saturating_sub(began.elapsed());
                     continue;
                 };
-                let Identity { uuid, pci_address, .. } =
+                let DeviceIdentity { uuid, pci_address, .. } =
                     self.gpus().get(&gpu).cloned().unwrap_or_default();
                 let (code, at) = (code.try_into().unwrap_or(UNKNOWN_XID), sys::monotonic_now());
-                report(Xid { code, uuid, pci_address, at, witness: Witness::Nvml });
+                report(Xid { code, uuid, pci_address, at, source: XidSource::Nvml });
                 rest = Duration::ZERO;
             }
         })?;

@@ -2,15 +2,16 @@
 //! that of all its calls, and it counts once: when it completes, or when a step fails.
 
 use rustc_hash::FxHashMap;
+use warpwatch_model::snapshot::InternedName;
 
-use crate::engine::charge::{Activity, Charge, Name};
+use crate::engine::classified_call::{CallKind, ClassifiedCall};
 
 /// Programs that are made and never compiled are not seen to go, so the table starts over.
 const MAX_UNDER_WAY: usize = 256;
 
 #[derive(Default)]
 struct UnderWay {
-    name: Option<Name>,
+    name: Option<InternedName>,
     duration_ns: u64,
 }
 
@@ -18,7 +19,7 @@ struct UnderWay {
 pub struct Compilations(FxHashMap<u64, UnderWay>);
 
 impl Compilations {
-    pub fn begin(&mut self, handle: u64, name: Option<Name>) {
+    pub fn begin(&mut self, handle: u64, name: Option<InternedName>) {
         self.keep(handle, UnderWay { name, duration_ns: 0 });
     }
 
@@ -29,11 +30,11 @@ impl Compilations {
         self.0.insert(handle, compilation);
     }
 
-    pub fn advance(&mut self, handle: u64, charge: &mut Charge) {
+    pub fn advance(&mut self, handle: u64, classified: &mut ClassifiedCall) {
         let UnderWay { name, duration_ns } = self.0.remove(&handle).unwrap_or_default();
-        let duration_ns = duration_ns.saturating_add(charge.duration_ns);
-        if matches!(charge.activity, Activity::Compile(_)) || charge.error().is_some() {
-            (charge.activity, charge.duration_ns) = (Activity::Compile(name), duration_ns);
+        let duration_ns = duration_ns.saturating_add(classified.duration_ns);
+        if matches!(classified.kind, CallKind::Compile(_)) || classified.error().is_some() {
+            (classified.kind, classified.duration_ns) = (CallKind::Compile(name), duration_ns);
         } else {
             self.keep(handle, UnderWay { name, duration_ns });
         }

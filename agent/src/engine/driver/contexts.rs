@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agent_common::event::Call;
 
-use crate::engine::charge::Ordinal;
+use crate::engine::classified_call::Ordinal;
 
 const MAX_ORDINAL: u8 = 63;
 const MAX_CONTEXTS: usize = 256;
@@ -24,7 +24,7 @@ pub struct Contexts {
     /// A context was made that is not in the table.
     pub missed_one: bool,
     /// When a device last got its first context.
-    pub widened_at: Duration,
+    pub newest_device_at: Duration,
     /// What the driver has said each device's UUID is, until the agent has taken it.
     pub uuids: Vec<(u8, [u8; 16])>,
 }
@@ -54,7 +54,8 @@ impl Contexts {
         self.insert(handle, ordinal(device), None);
         if let Some(device) = ordinal(device).filter(|device| self.used >> device & 1 == 0) {
             self.used |= 1 << device;
-            self.widened_at = Duration::from_nanos(call.time_ns.saturating_add(call.duration_ns));
+            self.newest_device_at =
+                Duration::from_nanos(call.time_ns.saturating_add(call.duration_ns));
         }
     }
 
@@ -76,21 +77,24 @@ impl Contexts {
         self.insert(handle, ordinal(device), Some(before.unwrap_or(0) + 1));
     }
 
-    pub(super) fn has_primary(&self, device: u64) -> bool {
-        let mut primaries = self.contexts.iter().filter(|context| context.retains.is_some());
-        primaries.any(|context| Some(context.device) == ordinal(device))
+    fn primary_index(&self, device: u64) -> Option<usize> {
+        let is_primary = |context: &Context| {
+            context.retains.is_some() && Some(context.device) == ordinal(device)
+        };
+        self.contexts.iter().rposition(is_primary)
+    }
+
+    /// The handle of the device's primary context.
+    pub(super) fn primary(&self, device: u64) -> Option<u64> {
+        self.primary_index(device).map(|index| self.contexts[index].handle)
     }
 
     /// Returns the context if this empties it. Its handle stays, and comes back at the next retain.
-    pub(super) fn let_go_of_primary(&mut self, device: u64, is_reset: bool) -> Option<u64> {
-        let is_primary = |context: &&mut Context| {
-            Some(context.device) == ordinal(device) && context.retains.is_some()
-        };
-        let context = self.contexts.iter_mut().rfind(is_primary)?;
-        if !is_reset {
-            context.retains = context.retains.map(|retains| retains.saturating_sub(1));
-        }
-        (is_reset || context.retains == Some(0)).then_some(context.handle)
+    pub(super) fn release_primary(&mut self, device: u64) -> Option<u64> {
+        let index = self.primary_index(device)?;
+        let context = &mut self.contexts[index];
+        context.retains = context.retains.map(|retains| retains.saturating_sub(1));
+        (context.retains == Some(0)).then_some(context.handle)
     }
 
     pub(super) fn alias(&mut self, handle: u64, original: u64) {

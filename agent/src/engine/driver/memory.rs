@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use agent_common::event::{Call, direction};
 use agent_common::layout::properties;
 use rustc_hash::FxHashMap;
+use warpwatch_model::cuda::{Effect, MemoryKind};
 
-use super::Commons;
 use super::contexts::ordinal;
-use crate::cuda::{Effect, MemoryKind};
-use crate::engine::charge::Ordinal;
+use super::tables::TableAccess;
+use crate::engine::classified_call::Ordinal;
 
 const MAX_POOLS: usize = 256;
 
@@ -85,68 +85,82 @@ impl Memory {
         self.allocations.len() + self.physical.len() + self.mappings.len()
     }
 
-    fn has_room(&mut self, commons: &mut Commons) -> bool {
-        let has_room = commons.claim(1, self.entries());
+    fn has_room(&mut self, tables: &mut TableAccess) -> bool {
+        let has_room = tables.try_reserve(1, self.entries());
         self.is_partial |= !has_room;
         has_room
     }
 
-    /// Applies a successful call, and returns where the memory that it made or freed is.
+    /// Applies a successful call, and returns where the memory that it made or freed is. An
+    /// allocation is at `default_location` unless the call's pool or properties say otherwise.
     pub(super) fn apply(
         &mut self,
         effect: Effect,
         call: &Call,
-        here: Location,
-        commons: &mut Commons,
+        default_location: Location,
+        tables: &mut TableAccess,
     ) -> Option<Location> {
-        let [first, second, third, fourth, _] = call.args;
         let made_at_ns = call.time_ns.saturating_add(call.duration_ns);
-        let allocation =
-            Allocation { bytes: second, location: here, context: call.context, made_at_ns };
-        let imported = Physical { bytes: 0, location: None, references: 1, made_at_ns };
+        let allocation = |bytes| Allocation {
+            bytes,
+            location: default_location,
+            context: call.context,
+            made_at_ns,
+        };
+        let physical = |bytes, location| Physical { bytes, location, references: 1, made_at_ns };
+        // The first operand is the address, handle or pool that the call makes, uses or frees.
+        let handle = call.args[0];
         match effect {
-            Effect::Allocate => return self.allocate(first, allocation, commons),
+            Effect::Allocate => {
+                let [address, bytes, ..] = call.args;
+                return self.allocate(address, allocation(bytes), tables);
+            }
             Effect::AllocatePitched => {
-                return self.allocate(
-                    first,
-                    Allocation { bytes: second.saturating_mul(third), ..allocation },
-                    commons,
-                );
+                let [address, pitch, height, ..] = call.args;
+                return self.allocate(address, allocation(pitch.saturating_mul(height)), tables);
             }
             Effect::AllocateFromPool => {
-                let location = self.pools.get(&third).copied().unwrap_or(here);
-                return self.allocate(
-                    first,
-                    Allocation { location, context: 0, ..allocation },
-                    commons,
-                );
+                let [address, bytes, pool, ..] = call.args;
+                let location = self.pools.get(&pool).copied().unwrap_or(default_location);
+                let pooled = Allocation { location, context: 0, ..allocation(bytes) };
+                return self.allocate(address, pooled, tables);
             }
-            Effect::Free => return self.free(first, call.time_ns),
+            Effect::Free => return self.free(handle, call.time_ns),
             Effect::CreatePhysical => {
-                let location = Some(Location::of(third, fourth));
-                self.create(first, Physical { bytes: second, location, ..imported }, commons);
+                let [_, bytes, location, allocation_type, _] = call.args;
+                let location = Some(Location::of(location, allocation_type));
+                self.create(handle, physical(bytes, location), tables);
                 return location;
             }
-            Effect::ImportPhysical if !self.physical.contains_key(&first) => {
-                self.create(first, imported, commons);
+            Effect::ImportPhysical if !self.physical.contains_key(&handle) => {
+                self.create(handle, physical(0, None), tables);
             }
-            Effect::ImportPhysical | Effect::RetainPhysical => self.retain(first),
-            Effect::ReleasePhysical => return self.release(first, call.time_ns),
-            Effect::Map if self.has_room(commons) => {
-                self.retain(third);
-                self.unmap(first, second, u64::MAX);
-                self.mappings.insert(first, Mapping { bytes: second, handle: third, made_at_ns });
+            Effect::ImportPhysical | Effect::RetainPhysical => self.retain(handle),
+            Effect::ReleasePhysical => return self.release(handle, call.time_ns),
+            Effect::Map if self.has_room(tables) => {
+                let [address, bytes, physical_handle, ..] = call.args;
+                self.retain(physical_handle);
+                self.unmap(address, bytes, u64::MAX);
+                self.mappings
+                    .insert(address, Mapping { bytes, handle: physical_handle, made_at_ns });
             }
-            Effect::Unmap => self.unmap(first, second, call.time_ns),
+            Effect::Unmap => {
+                let [address, bytes, ..] = call.args;
+                self.unmap(address, bytes, call.time_ns);
+            }
             Effect::OpenForeignMemory => self.has_foreign_memory = true,
-            Effect::CreatePool | Effect::FindPool if self.pools.len() < MAX_POOLS => {
-                let default = Location { kind: MemoryKind::Device, device: ordinal(second) };
-                self.pools.insert(
-                    first,
-                    if effect == Effect::FindPool { default } else { Location::of(third, fourth) },
-                );
+            Effect::CreatePool if self.pools.len() < MAX_POOLS => {
+                let [pool, _, location, allocation_type, _] = call.args;
+                self.pools.insert(pool, Location::of(location, allocation_type));
             }
-            Effect::DestroyPool => drop(self.pools.remove(&first)),
+            Effect::FindPool if self.pools.len() < MAX_POOLS => {
+                let [pool, device, ..] = call.args;
+                self.pools
+                    .insert(pool, Location { kind: MemoryKind::Device, device: ordinal(device) });
+            }
+            Effect::DestroyPool => {
+                self.pools.remove(&handle);
+            }
             _ => {}
         }
         None
@@ -156,12 +170,12 @@ impl Memory {
         &mut self,
         address: u64,
         allocation: Allocation,
-        commons: &mut Commons,
+        tables: &mut TableAccess,
     ) -> Option<Location> {
         // Another thread's free of this address can return, and so be reported, later.
         self.free_whatever_is_at(address);
         let location = allocation.location;
-        if address != 0 && self.has_room(commons) {
+        if address != 0 && self.has_room(tables) {
             self.add(location, allocation.bytes);
             self.allocations.insert(address, allocation);
         }
@@ -193,13 +207,13 @@ impl Memory {
         }
     }
 
-    fn create(&mut self, handle: u64, physical: Physical, commons: &mut Commons) {
+    fn create(&mut self, handle: u64, physical: Physical, tables: &mut TableAccess) {
         if let Some(Physical { location: Some(location), bytes, .. }) =
             self.physical.remove(&handle)
         {
             subtract(&mut self.usage, location, bytes);
         }
-        if self.has_room(commons) {
+        if self.has_room(tables) {
             physical.location.inspect(|location| self.add(*location, physical.bytes));
             self.physical.insert(handle, physical);
         }

@@ -2,8 +2,7 @@
 
 use agent_common::event::{Call, STREAM_PER_THREAD};
 use rustc_hash::FxHashMap;
-
-use crate::engine::losses::{Loss, Losses};
+use warpwatch_model::losses::{Loss, Losses};
 
 const MAX_STREAMS: usize = 4096;
 const MAX_CAPTURING: usize = 256;

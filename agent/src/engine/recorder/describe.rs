@@ -1,42 +1,55 @@
 //! Makes spans of calls and records.
 
 use agent_common::event::{Call, direction};
+use warpwatch_model::capture::{GpuRef, Outcome, Span, SpanDetail, SpanKind, StringTable};
+use warpwatch_model::cuda::{self, Api, Effect, MemoryKind};
+use warpwatch_model::records::{Record, RecordDevice, RecordKind};
 
-use crate::capture::{Detail, Kind, Names, Outcome, Place, Span};
-use crate::cuda::{self, Api, Effect, MemoryKind};
-use crate::engine::charge::{Activity, Charge};
-use crate::engine::process::Process;
-use crate::records::{self, Record};
+use crate::engine::classified_call::{CallKind, ClassifiedCall};
+use crate::engine::processes::process::TracedProcess;
+
+/// A profile has kernels' names as their processes gave them, and a trace has the short ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NameForm {
+    Full,
+    Short,
+}
 
 /// The call's effect has been applied. Its start is still on the probes' clock.
 pub fn call(
     call: &Call,
-    charge: &Charge,
-    process: &Process,
-    names: &mut Names,
-    in_full: bool,
+    classified: &ClassifiedCall,
+    process: &TracedProcess,
+    names: &mut StringTable,
+    name_form: NameForm,
 ) -> Span {
     let (api, driver) = (Api::get(call.api), &process.driver);
     let effect = api.map_or(Effect::None, |api| api.effect);
     let kernel = || {
         let kernel = driver.kernels.get(call.launch().handle)?;
-        Some(kernel.full.as_deref().filter(|_| in_full).unwrap_or(&kernel.short))
+        Some(
+            kernel
+                .full
+                .as_deref()
+                .filter(|_| name_form == NameForm::Full)
+                .unwrap_or(&kernel.short.text),
+        )
     };
-    let (kind, name) = match &charge.activity {
-        Activity::Launch(_) => (Kind::Launch, kernel().or(Some("unknown"))),
-        Activity::Captured => (Kind::Captured, kernel()),
-        Activity::GraphLaunch => (Kind::GraphLaunch, None),
-        Activity::Copy { .. } => (Kind::Copy, None),
-        Activity::Memset => (Kind::Memset, None),
-        Activity::Allocate(kind) => (Kind::Allocate, Some(kind.name())),
-        Activity::Free => (Kind::Free, None),
-        Activity::Wait => (Kind::Wait, None),
-        Activity::Load => (Kind::Load, None),
-        Activity::Compile(program) => (Kind::Compile, program.as_deref()),
-        Activity::Other if effect == Effect::AddToLink => (Kind::Compile, None),
-        Activity::Ioctl(command) => (Kind::Ioctl, Some(cuda::ioctl_name(*command))),
-        Activity::Custom(_) => (Kind::Other, Some("custom")),
-        Activity::Instantiate | Activity::Other => (Kind::Other, None),
+    let (kind, name) = match &classified.kind {
+        CallKind::Launch(_) => (SpanKind::Launch, kernel().or(Some("unknown"))),
+        CallKind::Captured => (SpanKind::Captured, kernel()),
+        CallKind::GraphLaunch => (SpanKind::GraphLaunch, None),
+        CallKind::Copy { .. } => (SpanKind::Copy, None),
+        CallKind::Memset => (SpanKind::Memset, None),
+        CallKind::Allocate(kind) => (SpanKind::Allocate, Some(kind.name())),
+        CallKind::Free => (SpanKind::Free, None),
+        CallKind::Wait => (SpanKind::Wait, None),
+        CallKind::Load => (SpanKind::Load, None),
+        CallKind::Compile(program) => (SpanKind::Compile, program.as_ref().map(|name| &*name.text)),
+        CallKind::Other if effect == Effect::AddToLink => (SpanKind::Compile, None),
+        CallKind::Ioctl(command) => (SpanKind::Ioctl, Some(cuda::ioctl_name(*command))),
+        CallKind::Custom(_) => (SpanKind::Other, Some("custom")),
+        CallKind::Instantiate | CallKind::Other => (SpanKind::Other, None),
     };
     Span {
         kind,
@@ -45,41 +58,48 @@ pub fn call(
         start_ns: call.time_ns,
         duration_ns: call.duration_ns,
         start_is_guessed: false,
-        outcome: match charge.result {
+        outcome: match classified.result {
             None => Outcome::Unseen,
             Some(0) => Outcome::Success,
-            Some(code) if charge.api.is_some() => Outcome::Error(names.id(&cuda::error_name(code))),
+            Some(code) if classified.api.is_some() => {
+                Outcome::Error(names.id(&cuda::error_name(code)))
+            }
             Some(code) => Outcome::Error(names.id(&code.to_string())),
         },
         name: name.map_or(0, |name| names.id(name)),
         api: names.id(api.map_or(kind.name(), Api::name)),
         stream: if api.is_some() { call.stream } else { 0 },
-        place: Place::Ordinal(charge.device),
-        detail: detail(call, charge, effect, process),
+        gpu_ref: GpuRef::Ordinal(classified.device),
+        detail: detail(call, classified, effect, process),
     }
 }
 
-fn detail(call: &Call, charge: &Charge, effect: Effect, process: &Process) -> Detail {
+fn detail(
+    call: &Call,
+    classified: &ClassifiedCall,
+    effect: Effect,
+    process: &TracedProcess,
+) -> SpanDetail {
     let (memory, [address, size, height, ..]) = (&process.driver.memory, call.args);
     let on_device =
         memory.usage.iter().filter(|usage| usage.location.kind != MemoryKind::PinnedHost);
     let live_bytes = || on_device.map(|usage| usage.live_bytes).fold(0, u64::saturating_add);
-    match charge.activity {
+    match classified.kind {
         _ if call.flags & Call::GEOMETRY != 0 => {
             let launch = call.launch();
-            Detail::Geometry {
+            SpanDetail::Geometry {
                 grid: launch.grid,
                 block: launch.block,
                 shared_bytes: launch.shared_bytes,
             }
         }
-        Activity::Copy { direction, blocks_until_done } => {
+        CallKind::Copy { direction, blocks_until_done } => {
             let device =
                 |address| memory.locate(address).filter(|_| direction == direction::PEER)?.device;
             let ends = [call.copy().source, call.copy().destination].map(device);
-            Detail::Transfer { direction, bytes: charge.amount, blocks_until_done, ends }
+            SpanDetail::Transfer { direction, bytes: classified.amount, blocks_until_done, ends }
         }
-        Activity::Allocate(_) if charge.result == Some(0) && charge.amount.is_some() => {
+        CallKind::Allocate(_) if classified.result == Some(0) && classified.amount.is_some() => {
             let bytes =
                 size.saturating_mul(if effect == Effect::AllocatePitched { height } else { 1 });
             let context = if matches!(effect, Effect::Allocate | Effect::AllocatePitched) {
@@ -87,45 +107,47 @@ fn detail(call: &Call, charge: &Charge, effect: Effect, process: &Process) -> De
             } else {
                 0
             };
-            Detail::Memory { address, bytes, live_bytes: live_bytes(), context }
+            SpanDetail::Memory { address, bytes, live_bytes: live_bytes(), context }
         }
-        Activity::Free if charge.result == Some(0) => {
-            Detail::Memory { address, bytes: 0, live_bytes: live_bytes(), context: 0 }
+        CallKind::Free if classified.result == Some(0) => {
+            SpanDetail::Memory { address, bytes: 0, live_bytes: live_bytes(), context: 0 }
         }
-        _ => (process.driver.emptied.filter(|_| effect != Effect::None))
-            .map_or(Detail::None, |context| Detail::Emptied { context, live_bytes: live_bytes() }),
+        _ => (process.driver.emptied.filter(|_| effect != Effect::None)).map_or(
+            SpanDetail::None,
+            |context| SpanDetail::Emptied { context, live_bytes: live_bytes() },
+        ),
     }
 }
 
 pub fn record(
     record: &Record,
     pid: u32,
-    arrived_ns: u64,
-    names: &mut Names,
-    in_full: bool,
+    start_ns: u64,
+    names: &mut StringTable,
+    name_form: NameForm,
 ) -> Option<Span> {
     let name = match record.kind {
-        records::Kind::Memory => record.operation.clone(),
-        _ if in_full => record.name.clone(),
+        RecordKind::Memory => record.operation.clone(),
+        _ if name_form == NameForm::Full => record.name.clone(),
         _ => record.label(),
     };
-    let transfer = Detail::Transfer {
+    let transfer = SpanDetail::Transfer {
         direction: direction::UNKNOWN,
         bytes: record.bytes,
         blocks_until_done: false,
         ends: [None; 2],
     };
     let (kind, detail) = match record.kind {
-        records::Kind::Kernel => (Kind::GpuKernel, Detail::None),
-        records::Kind::Memory => (Kind::GpuMemory, transfer),
-        records::Kind::Compilation => (Kind::Compile, Detail::None),
-        records::Kind::Window => return None,
+        RecordKind::Kernel => (SpanKind::GpuKernel, SpanDetail::None),
+        RecordKind::Memory => (SpanKind::GpuMemory, transfer),
+        RecordKind::Compilation => (SpanKind::Compile, SpanDetail::None),
+        RecordKind::Window => return None,
     };
     Some(Span {
         kind,
         pid,
         tid: 0,
-        start_ns: record.start_ns.unwrap_or(arrived_ns.saturating_sub(record.duration_ns)),
+        start_ns,
         duration_ns: record.duration_ns,
         start_is_guessed: record.start_ns.is_none(),
         outcome: record
@@ -135,9 +157,9 @@ pub fn record(
         name: names.id(&name),
         api: 0,
         stream: record.stream,
-        place: match &record.device {
-            records::Device::Uuid(uuid) => Place::Named(names.id(uuid)),
-            records::Device::Ordinal(ordinal) => Place::Ordinal(*ordinal),
+        gpu_ref: match &record.device {
+            RecordDevice::Uuid(uuid) => GpuRef::Named(names.id(uuid)),
+            RecordDevice::Ordinal(ordinal) => GpuRef::Ordinal(*ordinal),
         },
         detail,
     })

@@ -1,59 +1,58 @@
 //! The profiles and traces that are open. Each takes the calls and records of its own processes.
 
-mod bursts;
 mod describe;
-mod orders;
+mod members;
+mod profile_buffer;
 mod recording;
 mod selection;
+mod window;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use agent_common::event::{Call, Lifecycle};
-use agent_common::maps::watch;
-pub use bursts::{Burst, Bursts};
-pub use orders::{Ending, Opening, Plan, ProfilePlan, Refusal, TraceEnd};
+use agent_common::event::Call;
 use rustc_hash::FxHashMap;
-pub use selection::{MAX_FAMILY, Root};
+use warpwatch_model::capture::{
+    Capture, FinishedTrace, ProfileEnding, RecordingError, RecordingInfo, RecordingRequest,
+    TraceHeader,
+};
+use warpwatch_model::device::PollScope;
+use warpwatch_model::messages::{Answer, Output};
+use warpwatch_model::probes::{ProbePlan, WatchLevel};
+use warpwatch_model::process::{ProcessId, ProcfsId};
+use warpwatch_model::snapshot::RecordingStatistics;
 
-use self::recording::Recording;
-use super::charge::Charge;
-use super::process::Process;
-use super::tracker::Tracker;
-use super::{Histogram, ProcessId, Request};
-use crate::capture::Selector;
-use crate::devices::Device;
-use crate::probes::Returns;
-use crate::records::{Record, Sender};
+use self::recording::{Recording, RecordingKind};
+use super::classified_call::ClassifiedCall;
+use super::clock::Clock;
+use super::in_flight::CallsInFlight;
+use super::processes::process::TracedProcess;
+use super::processes::table::ProcessTable;
+use super::shared::SharedState;
 
-const DURATION_NS: &[u64] = &[1_000_000_000, 10_000_000_000, 60_000_000_000, 600_000_000_000];
+const MAX_PROFILES: u64 = 8;
+const MAX_TRACES: u64 = 32;
+const REMEMBERED_EXPIRIES: usize = 256;
 /// How often NVML is polled for a profile.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// About all profiles, or all traces.
-#[derive(Clone, Debug)]
-pub struct Statistics {
-    pub created: u64,
-    pub active: u64,
-    pub expired: u64,
-    pub durations: Histogram,
-}
-
-impl Default for Statistics {
-    fn default() -> Self {
-        Self { created: 0, active: 0, expired: 0, durations: Histogram::new(DURATION_NS) }
-    }
+/// What closing a recording needs, to add the calls that have not returned.
+#[derive(Clone, Copy)]
+pub struct Closing<'a> {
+    pub processes: &'a ProcessTable,
+    pub in_flight: &'a CallsInFlight,
+    pub now: Duration,
 }
 
 #[derive(Default)]
 pub struct Recorder {
     open: Vec<Recording>,
-    /// Whether any recording may want a process's calls. It is asked for each launch.
-    interest: FxHashMap<ProcessId, bool>,
-    /// The latest, with their correlation ids, to tell their owners what became of them.
-    expired: VecDeque<(String, String)>,
-    pub profiles: Statistics,
-    pub traces: Statistics,
+    /// Whether any recording may want a process's calls. This is asked for each launch.
+    is_wanted: FxHashMap<ProcessId, bool>,
+    /// The ids and correlation ids of the latest recordings to expire, to tell their owners so.
+    expired: VecDeque<[String; 2]>,
+    pub profiles: RecordingStatistics,
+    pub traces: RecordingStatistics,
     polled_at: Duration,
 }
 
@@ -63,87 +62,181 @@ impl Recorder {
         !self.open.is_empty()
     }
 
-    pub fn has_profile(&self) -> bool {
-        self.open.iter().any(Recording::wants_results)
+    /// Every open recording, for news that concerns them all.
+    pub fn recordings(&mut self) -> impl Iterator<Item = &mut Recording> {
+        self.open.iter_mut()
     }
 
-    pub(super) fn may_want(&mut self, id: ProcessId, tracker: &Tracker) -> bool {
+    pub fn may_want(&mut self, id: ProcessId, processes: &ProcessTable) -> bool {
         // A process that is not in the table yet is judged once it is.
-        let Some(process) = tracker.processes.get(&id) else { return true };
-        let may_want = |recording: &Recording| recording.selection.judge(process) != Some(false);
-        *self.interest.entry(id).or_insert_with(|| self.open.iter().any(may_want))
+        let Some(process) = processes.get(id) else { return true };
+        let may_want = |recording: &Recording| recording.members.may_include(process);
+        *self.is_wanted.entry(id).or_insert_with(|| self.open.iter().any(may_want))
     }
 
     #[inline(never)]
-    pub(super) fn take_call(&mut self, call: &Call, charge: &Charge, process: &Process) {
-        self.open.iter_mut().for_each(|recording| recording.take_call(call, charge, process));
+    pub fn take_call(&mut self, call: &Call, classified: &ClassifiedCall, process: &TracedProcess) {
+        self.recordings().for_each(|recording| recording.take_call(call, classified, process));
     }
 
-    pub(super) fn note_spill(&mut self, process: &Process, calls: u64) {
-        let own = self.open.iter_mut().filter(|one| one.selection.judge(process) != Some(false));
-        own.for_each(|recording| recording.spilled += calls);
+    pub fn note_spill(&mut self, process: &TracedProcess, calls: u64) {
+        for recording in self.recordings().filter(|one| one.members.may_include(process)) {
+            recording.missed_calls += calls;
+        }
     }
 
-    pub(super) fn take_records(&mut self, sender: &Sender, records: &[Record], now: Duration) {
-        self.open.iter_mut().for_each(|recording| recording.take_records(sender, records, now));
+    pub fn note_fork(&mut self, parent: ProcfsId, child: ProcfsId) {
+        self.recordings()
+            .for_each(|recording| recording.members.selection.add_child(parent, child));
     }
 
-    pub(super) fn take_readings(&mut self, gpus: &[Device], now: Duration) {
-        self.open.iter_mut().for_each(|recording| recording.take_readings(gpus, now));
+    pub fn note_exit(&mut self, process: ProcfsId, now: Duration) {
+        self.recordings().for_each(|recording| recording.members.selection.note_exit(process, now));
     }
 
-    pub(super) fn note_fork(&mut self, fork: &Lifecycle) {
-        let [parent, child] = [fork.parent, fork.origin].map(|one| ProcessId::from(one).listed());
-        self.open.iter_mut().for_each(|recording| recording.selection.add_child(parent, child));
-    }
-
-    pub(super) fn note_exit(&mut self, process: ProcessId, now: Duration) {
-        self.open
-            .iter_mut()
-            .for_each(|recording| recording.selection.note_exit(process.listed(), now));
-    }
-
-    pub(super) fn lose_probes(&mut self, now: Duration) {
-        self.open.iter_mut().for_each(|recording| recording.lose_probes(now));
-    }
-
-    pub(super) fn warn(&mut self, caveat: &str) {
-        self.open.iter_mut().for_each(|recording| recording.warn(caveat));
-    }
-
-    pub(super) fn tick(&mut self, tracker: &mut Tracker) {
-        let now = tracker.books.now;
-        self.interest.clear();
-        let profiles = self.profiles.active as usize;
-        self.open.iter_mut().for_each(|recording| recording.tick(tracker, profiles));
+    pub fn tick(&mut self, processes: &ProcessTable, shared: &mut SharedState) {
+        let now = shared.clock.now;
+        self.is_wanted.clear();
+        let open_profiles = self.profiles.active as usize;
+        self.recordings().for_each(|recording| recording.tick(processes, shared, open_profiles));
         if self.open.iter().any(Recording::wants_readings) && now >= self.polled_at + POLL_INTERVAL
         {
             self.polled_at = now;
-            tracker.requests.push(Request::Poll);
+            shared.outputs.push(Output::PollDevices(PollScope::Everything));
         }
     }
 
-    /// How closely the probes are to watch each pid.
-    pub fn watch_levels(&self) -> HashMap<u32, u32> {
-        let mut levels = HashMap::new();
+    /// Adds what the open recordings need of the probes.
+    pub fn add_to_plan(&self, plan: &mut ProbePlan) {
         for recording in &self.open {
-            let level = if recording.wants_results() { watch::RESULTS } else { watch::FAMILY };
-            for pid in recording.live_pids().filter(|pid| *pid != 0) {
-                let known = levels.entry(pid).or_default();
-                *known = level.max(*known);
+            plan.needs_return_probes |= recording.wants_results();
+            let level = if recording.wants_results() {
+                WatchLevel::Results
+            } else {
+                WatchLevel::Descendants
+            };
+            for pid in recording.members.live_pids().filter(|pid| *pid != 0) {
+                let highest = plan.watched.entry(pid).or_insert(level);
+                *highest = level.max(*highest);
             }
         }
-        levels
     }
 
-    /// The probes have been told what to watch. `returns` is `None` if there are no probes.
-    pub fn begin_waiting_ones(&mut self, returns: Option<Returns>, now: Duration) {
-        self.open.iter_mut().for_each(|recording| recording.begin(returns, now));
+    fn statistics(&mut self, kind: RecordingKind) -> &mut RecordingStatistics {
+        match kind {
+            RecordingKind::Profile => &mut self.profiles,
+            RecordingKind::Trace => &mut self.traces,
+        }
     }
-}
 
-/// What a recording is about.
-pub struct Scope {
-    pub selector: Selector,
-    pub root: Option<Root>,
+    pub fn open(
+        &mut self,
+        request: RecordingRequest,
+        hostname: &str,
+        clock: Clock,
+    ) -> Result<(), RecordingError> {
+        let recording = Recording::new(request, hostname, clock);
+        let limit = match recording.kind() {
+            RecordingKind::Profile => MAX_PROFILES,
+            RecordingKind::Trace => MAX_TRACES,
+        };
+        let statistics = self.statistics(recording.kind());
+        if statistics.active >= limit {
+            return Err(RecordingError::TooMany(limit));
+        }
+        statistics.created += 1;
+        statistics.active += 1;
+        self.open.push(recording);
+        Ok(())
+    }
+
+    /// `None` until the recording has begun.
+    pub fn info_once_begun(&self, id: &str) -> Result<Option<RecordingInfo>, RecordingError> {
+        let recording = self.open.iter().find(|one| one.id == id).ok_or(RecordingError::Expired)?;
+        Ok(recording.has_begun().then(|| recording.info()))
+    }
+
+    fn find(&self, id: &str, kind: RecordingKind) -> Result<usize, RecordingError> {
+        let is_match = |(_, one): &(usize, &Recording)| one.kind() == kind && one.is_known_as(id);
+        let mut found = self.open.iter().enumerate().filter(is_match);
+        match (found.next(), found.next()) {
+            (Some((index, _)), None) => Ok(index),
+            (Some(_), Some(_)) => Err(RecordingError::Ambiguous),
+            _ if self.expired.iter().flatten().any(|expired| expired == id) => {
+                Err(RecordingError::Expired)
+            }
+            _ => Err(RecordingError::Unknown),
+        }
+    }
+
+    fn close(&mut self, index: usize, closing: Closing) -> Recording {
+        let mut recording = self.open.remove(index);
+        for call in closing.in_flight.iter() {
+            if let Some(process) = closing.processes.get(call.origin.into()) {
+                recording.take_unfinished_call(call, process, closing.now);
+            }
+        }
+        let length_ns = recording.close(closing.now);
+        let statistics = self.statistics(recording.kind());
+        statistics.active -= 1;
+        statistics.durations.record(1, length_ns);
+        recording
+    }
+
+    pub fn is_profile_over(&self, id: &str, now: Duration) -> bool {
+        self.find(id, RecordingKind::Profile).is_ok_and(|index| self.open[index].is_over(now))
+    }
+
+    /// Hands over what the profile has gathered since the last read. It ends only with `closing`,
+    /// and without that a later read ends it.
+    pub fn read_profile(
+        &mut self,
+        id: &str,
+        ending: ProfileEnding,
+        closing: Option<Closing>,
+        now: Duration,
+    ) -> Result<Answer, RecordingError> {
+        let index = self.find(id, RecordingKind::Profile)?;
+        let recording = &mut self.open[index];
+        recording.heard_at = now;
+        let sampled_processes = recording.processes_to_sample();
+        let is_due = ending == ProfileEnding::Now || recording.is_over(now);
+        let part = match closing {
+            Some(closing) if is_due => {
+                Capture { is_over: true, ..self.close(index, closing).take_unread() }
+            }
+            _ => recording.take_unread(),
+        };
+        Ok(Answer::ProfilePart { part: Box::new(part), sampled_processes })
+    }
+
+    pub fn finish_trace(
+        &mut self,
+        id: &str,
+        closing: Closing,
+    ) -> Result<FinishedTrace, RecordingError> {
+        let index = self.find(id, RecordingKind::Trace)?;
+        self.close(index, closing).into_trace().ok_or(RecordingError::Unknown)
+    }
+
+    pub fn open_traces(&self) -> Vec<(TraceHeader, RecordingInfo)> {
+        self.open.iter().filter_map(|one| Some((one.trace_header()?.clone(), one.info()))).collect()
+    }
+
+    pub fn has_abandoned(&self, now: Duration) -> bool {
+        self.open.iter().any(|one| one.is_abandoned(now))
+    }
+
+    /// Closes the recordings that nobody will finish, and returns the traces among them.
+    pub fn expire(&mut self, closing: Closing) -> Vec<FinishedTrace> {
+        let mut traces = Vec::new();
+        while let Some(index) = self.open.iter().position(|one| one.is_abandoned(closing.now)) {
+            let recording = self.close(index, closing);
+            self.statistics(recording.kind()).expired += 1;
+            self.expired.truncate(REMEMBERED_EXPIRIES - 1);
+            self.expired.push_front([recording.id.clone(), recording.correlation_id.clone()]);
+            traces.extend(recording.into_trace());
+        }
+        traces
+    }
 }

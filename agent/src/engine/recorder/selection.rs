@@ -1,97 +1,102 @@
-//! Which processes belong to a recording.
+//! Decides whether a process matches what a recording was opened for.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use warpwatch_model::capture::{MAX_DESCENDANTS, RecordingScope, RootProcess, Selector};
+use warpwatch_model::process::ProcfsId;
+use warpwatch_model::records::RecordSender;
 
-use super::Scope;
-use crate::capture::Selector;
-use crate::engine::process::{Process, Stage};
-use crate::host::{ListedId, Workload};
-use crate::records::Sender;
+use crate::engine::processes::process::TracedProcess;
+use crate::engine::processes::tracker::LATE_EVENT_TIME;
 
-/// Live processes in one recording's family.
-pub const MAX_FAMILY: usize = 2048;
-/// A dying thread's last call can arrive after the exit event.
-const STRAGGLER_TIME: Duration = Duration::from_secs(2);
-
-/// The process that a recording names.
-pub struct Root {
-    /// It comes first, and its descendants after it.
-    pub family: Vec<ListedId>,
-    pub workload: Arc<Workload>,
-    pub user: Option<u32>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Membership {
+    Yes,
+    No,
+    /// It depends on labels that are still being looked up.
+    NotKnownYet,
 }
 
 pub struct Selection {
-    pub selector: Selector,
-    root: Option<Root>,
-    /// With the time that each exited.
-    family: FxHashMap<ListedId, Option<Duration>>,
+    selector: Selector,
+    root: Option<RootProcess>,
+    /// The root process and its descendants, each with the time of its exit if it has exited.
+    descendants: FxHashMap<ProcfsId, Option<Duration>>,
     pub has_overflowed: bool,
 }
 
 impl Selection {
-    pub fn new(Scope { selector, root }: Scope) -> Self {
-        let family = root.iter().flat_map(|root| &root.family).map(|id| (*id, None)).collect();
-        Self { selector, root, family, has_overflowed: false }
+    pub fn new(RecordingScope { selector, root }: RecordingScope) -> Self {
+        let descendants = root.iter().flat_map(|root| &root.family).map(|id| (*id, None)).collect();
+        Self { selector, root, descendants, has_overflowed: false }
     }
 
-    fn is_kin(&self, id: ListedId) -> bool {
-        self.root.is_none() || self.family.contains_key(&id)
+    /// Without a root process, every process passes.
+    fn descends_from_root(&self, id: ProcfsId) -> bool {
+        self.root.is_none() || self.descendants.contains_key(&id)
     }
 
-    /// `None` while that depends on labels which are being looked up.
-    pub fn judge(&self, process: &Process) -> Option<bool> {
-        if !self.is_kin(process.id.listed()) {
-            return Some(false);
+    pub fn membership(&self, process: &TracedProcess) -> Membership {
+        if !self.descends_from_root(process.id.procfs_id()) {
+            Membership::No
+        } else if self.selector.admits(&process.identity.workload) {
+            Membership::Yes
+        } else if process.is_identified() {
+            Membership::No
+        } else {
+            Membership::NotKnownYet
         }
-        let is_admitted = self.selector.admits(&process.labels);
-        (is_admitted || process.stage == Stage::Identified).then_some(is_admitted)
     }
 
-    pub fn includes(&self, sender: &Sender) -> bool {
-        self.is_kin(sender.id) && self.selector.admits(&sender.workload)
+    pub fn includes(&self, sender: &RecordSender) -> bool {
+        self.descends_from_root(sender.id) && self.selector.admits(&sender.workload)
     }
 
-    /// Whether the sender is the same tenant as the process that the recording names.
-    pub fn is_of_tenant(&self, sender: &Sender) -> bool {
-        let is_alike =
-            |root: &Root| root.workload == sender.workload && root.user == Some(sender.user);
-        sender.id.pid != 0 && self.root.as_ref().is_some_and(is_alike)
+    /// Whether the sender has the same workload and user as the root process.
+    pub fn is_same_tenant(&self, sender: &RecordSender) -> bool {
+        let is_same =
+            |root: &RootProcess| root.workload == sender.workload && root.user == Some(sender.user);
+        sender.id.pid != 0 && self.root.as_ref().is_some_and(is_same)
     }
 
-    pub fn add_child(&mut self, parent: ListedId, child: ListedId) {
-        if !self.family.contains_key(&parent) {
+    pub fn add_child(&mut self, parent: ProcfsId, child: ProcfsId) {
+        if !self.descendants.contains_key(&parent) {
             return;
         }
-        if self.family.len() >= MAX_FAMILY {
-            self.family.retain(|_, exited_at| exited_at.is_none());
+        if self.descendants.len() >= MAX_DESCENDANTS {
+            self.descendants.retain(|_, exited_at| exited_at.is_none());
         }
-        self.has_overflowed |= self.family.len() >= MAX_FAMILY;
-        self.family.extend((self.family.len() < MAX_FAMILY).then_some((child, None)));
+        if self.descendants.len() < MAX_DESCENDANTS {
+            self.descendants.insert(child, None);
+        } else {
+            self.has_overflowed = true;
+        }
     }
 
-    pub fn note_exit(&mut self, id: ListedId, now: Duration) {
-        self.family.entry(id).and_modify(|exited_at| *exited_at = Some(now));
+    pub fn note_exit(&mut self, id: ProcfsId, now: Duration) {
+        if let Some(exited_at) = self.descendants.get_mut(&id) {
+            exited_at.get_or_insert(now);
+        }
     }
 
-    pub fn forget_the_dead(&mut self, now: Duration) {
-        self.family.retain(|_, exited_at| exited_at.is_none_or(|at| now < at + STRAGGLER_TIME));
+    pub fn forget_exited(&mut self, now: Duration) {
+        self.descendants
+            .retain(|_, exited_at| exited_at.is_none_or(|at| now < at + LATE_EVENT_TIME));
     }
 
-    pub fn live_family(&self) -> impl Iterator<Item = ListedId> {
-        self.family.iter().filter(|(_, exited_at)| exited_at.is_none()).map(|(id, _)| *id)
+    pub fn live_descendants(&self) -> impl Iterator<Item = ProcfsId> {
+        self.descendants.iter().filter(|(_, exited_at)| exited_at.is_none()).map(|(id, _)| *id)
     }
 
-    pub fn has_died_out(&self) -> bool {
-        self.root.is_some() && self.live_family().next().is_none()
+    /// Whether the root process and all of its descendants have exited.
+    pub fn have_all_exited(&self) -> bool {
+        self.root.is_some() && self.live_descendants().next().is_none()
     }
 
-    /// Whether the command that opened the recording for its own children has gone.
-    pub fn has_lost_its_caller(&self) -> bool {
+    /// Whether the command that opened the recording for its own children has exited.
+    pub fn has_caller_exited(&self) -> bool {
         let caller = self.root.as_ref().and_then(|root| root.family.first());
-        self.selector.caller && caller.is_some_and(|id| self.family.get(id) != Some(&None))
+        self.selector.caller && caller.is_some_and(|id| self.descendants.get(id) != Some(&None))
     }
 }

@@ -1,10 +1,11 @@
 use agent_common::maps::{self, SpillKey, SpillTotals};
 use anyhow::Result;
+use warpwatch_model::device::PollScope;
+use warpwatch_model::messages::Output;
+use warpwatch_model::process::Lookup;
+use warpwatch_model::source::SourceStatus;
 
 use super::*;
-use crate::engine::Request;
-use crate::host::Lookup;
-use crate::source::Status;
 
 pub fn in_kernel(id: ProcessId, name: &str) -> maps::Process {
     maps::Process {
@@ -21,9 +22,10 @@ fn first_counts_wait_for_their_gpu() -> Result<()> {
     let (mut replay, job) = (Replay::new(), process(7, 1));
     replay.start(job, "train", None);
     replay.launch(job, 3);
-    assert_eq!(
-        replay.engine.take_requests(),
-        [Request::Identify(Lookup::Process(job)), Request::Locate]
+    let outputs = replay.engine.end_turn();
+    assert!(
+        matches!(&outputs[..], [Output::Lookup(Lookup::Process(id)), Output::PollDevices(PollScope::Processes), ..] if *id == job),
+        "{outputs:?}"
     );
     replay.page_now().expect(LAUNCHES, None)?;
 
@@ -120,7 +122,11 @@ fn an_ended_process_waits_for_a_slow_name_but_not_for_ever() -> Result<()> {
         replay.engine.apply(Input::Identified(job, None));
     }
     replay.pass_seconds(1);
-    replay.engine.apply(Input::Workload(named, info(named, Some("trainer")).workload));
+    replay.engine.apply(Input::Workload(
+        named,
+        info(named, Some("trainer")).workload,
+        Arc::default(),
+    ));
     replay.page().expect(&format!("{WORKLOAD_LAUNCHES} container=trainer"), 3.0)?;
     replay.pass_seconds(1);
     replay.page().expect(WORKLOAD_LAUNCHES, 7.0)
@@ -167,7 +173,8 @@ fn a_storm_of_short_processes_leaves_room_for_one_that_lasts() -> Result<()> {
 fn a_process_that_the_agent_cannot_see_is_counted_without_a_pid() -> Result<()> {
     let mut replay = Replay::new();
     replay.launch(process(0, 1), 3);
-    assert_eq!(replay.engine.take_requests(), []);
+    replay.engine.tick();
+assert!(matches!(replay.engine.end_turn()[..], [Output::ProbePlan(_)]), "nothing is looked up");
     replay.page().expect(&format!("{LAUNCHES} pid=other"), 3.0)
 }
 
@@ -183,7 +190,7 @@ fn spills_and_a_census_make_up_for_lost_events() -> Result<()> {
     replay.engine.apply(Input::Spill(key, SpillTotals { calls: 900, ..SpillTotals::default() }));
     replay.page().expect(&format!("{LAUNCHES} comm=unseen"), 900.0)?;
 
-    replay.engine.apply(Input::Census(vec![in_kernel(renamed, "after")]));
+    replay.engine.apply(Input::LiveProcesses(vec![(renamed, comm("after"))]));
     replay.launch(renamed, 1);
     replay.pass_seconds(92);
     replay.page().expect(LAUNCHES, 1.0)?;
@@ -219,11 +226,11 @@ fn readings_expire_after_three_polls() -> Result<()> {
 fn a_late_gpu_keeps_its_reading_only_until_that_expires() -> Result<()> {
     let mut replay = Replay::new();
     let [first, second] = [device(0, "GPU-a", vec![]), device(1, "GPU-b", vec![])];
-    let late = Device::silent(first.identity.clone(), Condition::Late);
-    replay.read(Source::Nvml, vec![first, second.clone()]);
+    let late = Device::silent(first.identity.clone(), DeviceCondition::Late);
+    replay.read(Source::NVML, vec![first, second.clone()]);
     for up in [2.0, 2.0, 1.0] {
         replay.pass_seconds(5);
-        replay.read(Source::Nvml, vec![late.clone(), second.clone()]);
+        replay.read(Source::NVML, vec![late.clone(), second.clone()]);
         replay.page().expect("gpu_up", up)?;
     }
     Ok(())
@@ -232,12 +239,12 @@ fn a_late_gpu_keeps_its_reading_only_until_that_expires() -> Result<()> {
 #[test]
 fn a_hung_source_holds_up_readiness_for_under_two_seconds_but_a_busy_one_does_longer() {
     let mut replay = Replay::new();
-    for source in Source::ALL.into_iter().filter(|source| *source != Source::Nvml) {
-        replay.engine.apply(Input::Status(source, Status::healthy("")));
+    for source in SOURCES.into_iter().filter(|source| *source != Source::NVML) {
+        replay.engine.apply(Input::SourceStatus(source, SourceStatus::healthy("")));
     }
     for _ in 0..5 {
         replay.pass_seconds(1);
-        replay.engine.apply(Input::Status(Source::Probes, Status::starting()));
+        replay.engine.apply(Input::SourceStatus(Source::PROBES, SourceStatus::starting()));
         assert!(!replay.engine.is_ready());
     }
     replay.pass(Duration::from_millis(1800));

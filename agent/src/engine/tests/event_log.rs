@@ -2,15 +2,16 @@
 
 use agent_common::event::direction;
 use agent_common::ioctl::{self, Command};
+use warpwatch_model::cuda::{self, direction_name};
 
 use super::*;
-use crate::export::event_log::Line;
+use crate::export::event_log::EventLogLine;
 
-pub fn parse(log: &str) -> Vec<Line> {
+pub fn parse(log: &str) -> Vec<EventLogLine> {
     log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-pub fn replay_line(replay: &mut Replay, line: &Line) {
+pub fn replay_line(replay: &mut Replay, line: &EventLogLine) {
     let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
     let text =
         |name: &str| line.details.get(name).and_then(|value| value.as_str()).unwrap_or_default();
@@ -27,7 +28,7 @@ pub fn replay_line(replay: &mut Replay, line: &Line) {
     }
 }
 
-pub fn call(line: &Line) -> Call {
+pub fn call(line: &EventLogLine) -> Call {
     let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
     let details = serde_json::Value::Object(line.details.clone());
     let number = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
@@ -35,7 +36,7 @@ pub fn call(line: &Line) -> Call {
     let mut call = Call {
         flags: details["result"].as_i64().map_or(0, |_| Call::RETURNED),
         direction: directions
-            .find(|code| export::direction_name(*code) == details["direction"])
+            .find(|code| direction_name(*code) == details["direction"])
             .unwrap_or(0),
         result: details["result"].as_i64().unwrap_or(0) as i32,
         time_ns: line.time_ns,
@@ -54,8 +55,7 @@ pub fn call(line: &Line) -> Call {
     }
     if details["api"] == "ioctl" {
         let mut commands = (0..256).map(|number| Command { minor: Some(255), number });
-        let command =
-            commands.find(|command| crate::cuda::ioctl_name(*command) == details["command"]);
+        let command = commands.find(|command| cuda::ioctl_name(*command) == details["command"]);
         return Call { api: ioctl::API, stream: command.unwrap().to_bits(), ..call };
     }
     Call { api: Api::index_of(details["api"].as_str().unwrap()), ..call }

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 use super::*;
-use crate::export::event_log::Line;
+use crate::export::event_log::EventLogLine;
 
 /// Names an unpacked evidence.zip, to replay in place of the rows that are kept as fixtures.
 const FOLDER_VARIABLE: &str = "GPU_CHECK_EVIDENCE";
@@ -25,7 +25,7 @@ const COUNTERS: [&str; 10] = [
 ];
 
 enum Moment<'a> {
-    Event(&'a Line),
+    Event(&'a EventLogLine),
     Reading(&'a Value),
     /// The agent gave this process this state, and gave it the same just before and after.
     State(u32, &'a Value),
@@ -33,7 +33,7 @@ enum Moment<'a> {
 
 /// A row's files. Their times are on one monotonic clock.
 struct Row {
-    lines: Vec<Line>,
+    lines: Vec<EventLogLine>,
     readings: Vec<Value>,
     overviews: Vec<Value>,
     workers: Vec<ProcessId>,
@@ -52,11 +52,11 @@ fn read_page(path: &Path) -> Result<Page> {
 }
 
 /// The log has a call when it has returned.
-fn logged_at_ns(line: &Line) -> u64 {
+fn logged_at_ns(line: &EventLogLine) -> u64 {
     line.time_ns + line.details.get("duration_ns").and_then(Value::as_u64).unwrap_or_default()
 }
 
-fn observe(replay: &mut Replay, line: &Line) {
+fn observe(replay: &mut Replay, line: &EventLogLine) {
     event_log::replay_line(replay, line);
     // The engine shows no process until its lookup is answered, and the log has no such answers.
     if matches!(line.event.as_str(), "start" | "exec") {
@@ -132,32 +132,35 @@ impl Row {
             let id = *self.workers.iter().find(|id| entry[0] == id.pid)?;
             let sample = entries("samples").find(|sample| sample[0] == id.pid);
             let percent = sample.and_then(|sample| sample[2].as_f64()).unwrap_or_default();
-            Some(Resident {
+            Some(DeviceProcess {
                 pid: id.pid,
                 memory_bytes: entry[1].as_u64(),
                 utilization: Some(percent / 100.0),
                 info: Some(info(id, None)),
-                ..Resident::default()
+                ..DeviceProcess::default()
             })
         };
         let uuid = reading["uuid"]["values"][0].as_str().unwrap_or_default();
         let residents: Vec<_> = entries("processes").filter_map(resident).collect();
         let listed = residents.iter().filter_map(|resident| resident.info.as_ref());
-        let placements = listed.map(|info| Placement { process: info.id, uuid: Some(uuid.into()) });
+        let placements =
+            listed.map(|info| ProcessPlacement { process: info.id, uuid: Some(uuid.into()) });
         replay.engine.apply(Input::Placements {
             polled_at: replay.now,
             placements: placements.collect(),
             unlisted: Vec::new(),
         });
-        replay.read(Source::Nvml, vec![device(0, uuid, residents)]);
+        replay.read(Source::NVML, vec![device(0, uuid, residents)]);
     }
 
     /// The state that the engine gives a process now, with the calls that were then in flight.
-    fn state_of(&self, replay: &Replay, pid: u32) -> Result<Value> {
+    fn state_of(&self, replay: &mut Replay, pid: u32) -> Result<Value> {
         let now_ns = replay.now.as_nanos() as u64;
         let in_flight =
             self.lines.iter().filter(|line| (line.time_ns..logged_at_ns(line)).contains(&now_ns));
-        let snapshot = replay.engine.snapshot(&in_flight.map(event_log::call).collect::<Vec<_>>());
+        replay.survey(in_flight.map(event_log::call));
+        let snapshot = replay.engine.snapshot();
+        replay.engine.end_turn();
         let process = export::overview::processes(&snapshot).into_iter().find(|row| row.pid == pid);
         Ok(serde_json::to_value(process.map(|process| process.state))?)
     }
@@ -173,7 +176,7 @@ impl Row {
                 Moment::Event(line) => observe(&mut replay, line),
                 Moment::Reading(reading) => self.poll(&mut replay, reading),
                 Moment::State(pid, served) => {
-                    let state = self.state_of(&replay, pid)?;
+                    let state = self.state_of(&mut replay, pid)?;
                     ensure!(state == *served, "at {time_ns}, {pid} is {state}, and was {served}");
                     states += 1;
                 }

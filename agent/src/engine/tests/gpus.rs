@@ -1,9 +1,9 @@
 //! Which GPU a call is charged to.
 
 use anyhow::Result;
+use warpwatch_model::process::GpuVisibility;
 
 use super::*;
-use crate::host::Visibility;
 
 const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
 
@@ -11,16 +11,19 @@ const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
 /// ordinal for each GPU that NVML lists it on, and launches 1 time on the first and 10 on the second.
 fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
     let mut replay = Replay::new();
-    let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| Identity {
+    let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| DeviceIdentity {
         uuid: Some(format!("GPU-{name}")),
         pci_address: Some(format!("0000:{name}0:00.0")),
         model: Some(model.to_string()),
-        ..Identity::default()
+        ..DeviceIdentity::default()
     });
-    replay.read(Source::Nvml, installed.map(|gpu| Device::silent(gpu, Condition::Up)).collect());
+    replay.read(
+        Source::NVML,
+        installed.map(|gpu| Device::silent(gpu, DeviceCondition::Up)).collect(),
+    );
     replay.lifecycle(kind::START, JOB, "train");
     let visibility =
-        Visibility { visible_devices: Some(visible.to_owned()), pci_order: false, minors: None };
+        GpuVisibility { visible_devices: Some(visible.to_owned()), pci_order: false, minors: None };
     replay.engine.apply(Input::Identified(JOB, Some((info(JOB, None), Some(visibility)))));
     for ordinal in 0..listed_on.len() as u64 {
         let context = 0xc0 + ordinal;
@@ -29,7 +32,8 @@ fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
             replay.succeed(JOB, "cuLaunchKernel", context, &[]);
         }
     }
-    let place = |uuid: &&str| Placement { process: JOB.listed(), uuid: Some((*uuid).to_owned()) };
+    let place =
+        |uuid: &&str| ProcessPlacement { process: JOB.procfs_id(), uuid: Some((*uuid).to_owned()) };
     let placements = listed_on.iter().map(place).collect();
     replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted: vec![] });
     replay.page()
@@ -61,7 +65,8 @@ fn a_gpu_that_gives_no_list_does_not_move_its_processes_to_another() -> Result<(
     let mut replay = Replay::new();
     replay.start(JOB, "train", None);
     replay.poll(&[(JOB, "GPU-a"), (JOB, "GPU-b")]);
-    let placements = vec![Placement { process: JOB.listed(), uuid: Some("GPU-a".to_owned()) }];
+    let placements =
+        vec![ProcessPlacement { process: JOB.procfs_id(), uuid: Some("GPU-a".to_owned()) }];
     let unlisted = vec!["GPU-b".to_owned()];
     replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted });
     replay.launch(JOB, 1);

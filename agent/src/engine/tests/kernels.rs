@@ -1,5 +1,7 @@
 //! Which kernels get a name of their own.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::*;
@@ -18,7 +20,7 @@ fn launch(replay: &mut Replay, handle: u64, times: u32) {
 }
 
 #[test]
-fn hot_kernels_earn_a_place_within_five_seconds_among_thousands_of_others() -> Result<()> {
+fn hot_kernels_earn_a_slot_within_five_seconds_among_thousands_of_others() -> Result<()> {
     let (mut replay, hot) = (Replay::new(), [1, 2, 3]);
     let mut start_up = 100..;
     for second in 0..7 {
@@ -43,7 +45,7 @@ fn hot_kernels_earn_a_place_within_five_seconds_among_thousands_of_others() -> R
 }
 
 #[test]
-fn a_burst_earns_nothing_and_a_place_is_never_lost() -> Result<()> {
+fn a_burst_earns_nothing_and_takes_no_slot_from_a_recent_kernel() -> Result<()> {
     let mut replay = Replay::new();
     (1..=20).for_each(|handle| name(&mut replay, handle, &format!("k{handle}")));
     (1..=4).for_each(|handle| launch(&mut replay, handle, 1));
@@ -89,7 +91,7 @@ fn launches_that_are_added_up_keep_their_own_durations_and_threads() -> Result<(
 }
 
 #[test]
-fn a_kernel_that_is_queued_in_long_steps_earns_a_place() -> Result<()> {
+fn a_kernel_that_is_queued_in_long_steps_earns_a_slot() -> Result<()> {
     let mut replay = Replay::new();
     (1..=5).for_each(|handle| name(&mut replay, handle, &format!("k{handle}")));
     (1..=4).for_each(|handle| launch(&mut replay, handle, 1));
@@ -98,4 +100,68 @@ fn a_kernel_that_is_queued_in_long_steps_earns_a_place() -> Result<()> {
         replay.pass_seconds(2);
     }
     replay.page().expect(&format!("{BY_KERNEL} kernel=k5"), 100.0)
+}
+
+/// Runs a job that launches these kernels steadily for five seconds.
+fn run_job(replay: &mut Replay, job: ProcessId, kernels: &[String]) {
+    for (kernel, handle) in kernels.iter().zip(1..) {
+        let lookup = replay.success(job, "cuModuleGetFunction", 0, &[handle, MODULE]);
+        replay.engine.observe(Event::Named(&lookup, kernel.as_bytes()));
+    }
+    for _ in 0..5 {
+        for handle in 1..=kernels.len() as u64 {
+            (0..10).for_each(|_| replay.succeed(job, "cuLaunchKernel", 0, &[handle]));
+        }
+        replay.pass_seconds(1);
+    }
+}
+
+fn kernels_of(job: &str) -> Vec<String> {
+    (0..LIMITS.kernels).map(|number| format!("{job}{number}")).collect()
+}
+
+fn launches_by_kernel(page: &Page) -> BTreeMap<String, f64> {
+    page.select(BY_KERNEL).iter().map(|row| (row.label("kernel").to_owned(), row.value)).collect()
+}
+
+#[test]
+fn on_a_shared_host_each_later_job_gets_its_kernels_named_and_no_counter_falls() {
+    let (mut replay, mut highest) = (Replay::new(), BTreeMap::<String, f64>::new());
+    for (name, pid) in ["a", "b", "c", "a"].into_iter().zip(1..) {
+        let (job, kernels) = (process(pid, 2), kernels_of(name));
+        run_job(&mut replay, job, &kernels);
+        replay.exit(job);
+        let counts = launches_by_kernel(&replay.scrape());
+        assert!(kernels.iter().all(|kernel| counts.contains_key(kernel)), "{counts:?}");
+        assert_eq!(counts.len(), LIMITS.kernels + 1);
+        for (kernel, count) in counts {
+            let before = highest.insert(kernel.clone(), count);
+            assert!(before <= Some(count), "{kernel} fell");
+        }
+        replay.pass_seconds(1);
+    }
+    assert_eq!(highest["a0"], 100.0);
+}
+
+#[test]
+fn a_kernel_keeps_its_slot_until_it_is_quiet_and_its_last_count_could_be_seen() {
+    for (has_exited, is_scraped, quiet_seconds, makes_way) in [
+        (false, true, 1, false),
+        (true, false, 1, false),
+        (true, true, 1, true),
+        (false, false, 91, true),
+    ] {
+        let mut replay = Replay::new();
+        run_job(&mut replay, JOB, &kernels_of("old"));
+        if has_exited {
+            replay.exit(JOB);
+        }
+        if is_scraped {
+            replay.scrape();
+        }
+        replay.pass_seconds(quiet_seconds);
+        run_job(&mut replay, process(8, 2), &["new".to_owned()]);
+        let counts = launches_by_kernel(&replay.page());
+        assert_eq!(counts.get("new"), makes_way.then_some(&50.0), "{counts:?}");
+    }
 }

@@ -1,6 +1,7 @@
 //! Replay tests: events and a clock go in, and the Prometheus page comes out.
 
 mod correlation;
+mod devices;
 mod driver;
 mod event_log;
 mod faults;
@@ -8,32 +9,56 @@ mod gpu_check;
 mod gpus;
 mod kernels;
 mod losses;
+mod messages;
 mod profiles;
 mod properties;
 mod recorded;
+mod workloads;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::{Call, Comm, Event, Lifecycle, Origin, kind};
 use sim::Page;
+use warpwatch_model::capture::{
+    Capture, ProfileEnding, ProfilePlan, RecordingPlan, RecordingRequest, RecordingScope, Selector,
+};
+use warpwatch_model::cuda::Api;
+use warpwatch_model::device::{
+    Device, DeviceClass, DeviceCondition, DeviceIdentity, DeviceKind, DeviceProcess,
+    ProcessPlacement, Vendor,
+};
+use warpwatch_model::exports::{ExportAttempt, ExportSize};
+use warpwatch_model::messages::{Answer, Input, Query};
+use warpwatch_model::probes::{
+    CallInFlight, IoctlMethod, LinkKind, MapSurvey, ProbeCosts, ProbeState, ResultsMode, SkipReason,
+};
+use warpwatch_model::process::{ProcessId, ProcessInfo};
+use warpwatch_model::source::Source;
+use warpwatch_model::workload::Workload;
 
-use super::recorder::{Opening, Plan, ProfilePlan, Scope};
-use super::{Engine, Input, Limits, ProcessId};
-use crate::capture::Selector;
-use crate::config::Results;
-use crate::cuda::Api;
-use crate::devices::{Condition, Device, Identity, Placement, Resident};
+use super::Engine;
+use super::config::{EngineConfig, ExpectedSource, Limits};
 use crate::export;
-use crate::host::{ProcessInfo, Workload};
-use crate::probes::{Attachments, Costs};
-use crate::source::Source;
 
 const LAUNCHES: &str = "gpu_process_kernel_launches_total";
 const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
 
 const UNIX_OFFSET: Duration = Duration::from_secs(1_800_000_000);
 
+const RBLN_SMI: Source = Source::npu_reader("rbln-smi");
+const ACCEL: Source = Source::npu_reader("accel");
+const SOURCES: [Source; 9] = [
+    Source::PROBES,
+    Source::new("discovery"),
+    Source::IOCTLS,
+    Source::NVML,
+    Source::KERNEL_LOG,
+    RBLN_SMI,
+    ACCEL,
+    Source::new("tenants"),
+    Source::new("pod_resources"),
+];
 const LIMITS: Limits = Limits {
     processes: 4,
     live_processes: agent_common::maps::MAX_PROCESSES,
@@ -62,22 +87,32 @@ fn origin(id: ProcessId) -> Origin {
 fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
     let workload = Workload { container: container.map(str::to_owned), ..Workload::default() };
     ProcessInfo {
-        id: id.listed(),
+        id: id.procfs_id(),
         comm: comm("from-proc"),
         workload: Arc::new(workload),
+        instance: Arc::default(),
         lacks_names: false,
     }
 }
 
-fn device(index: u32, uuid: &str, residents: Vec<Resident>) -> Device {
-    let identity = Identity { index, uuid: Some(uuid.to_owned()), ..Identity::default() };
-    Device { processes: Some(residents), ..Device::silent(identity, Condition::Up) }
+fn device(index: u32, uuid: &str, residents: Vec<DeviceProcess>) -> Device {
+    let identity =
+        DeviceIdentity { index, uuid: Some(uuid.to_owned()), ..DeviceIdentity::default() };
+    Device { processes: Some(residents), ..Device::silent(identity, DeviceCondition::Up) }
 }
 
-fn profile_of(max_events: u64) -> Plan {
+fn profile_of(max_events: u64) -> RecordingPlan {
     let plan =
         ProfilePlan { duration: None, max_events, memory: false, devices: false, cpu: false };
-    Plan::Profile(plan)
+    RecordingPlan::Profile(plan)
+}
+
+fn new_engine(now: Duration) -> Engine {
+    let sources = SOURCES.map(|source| ExpectedSource { source, delays_readiness: true });
+    Engine::new(
+        EngineConfig { hostname: "node-1".to_owned(), sources: sources.into(), limits: LIMITS },
+        now,
+    )
 }
 
 struct Replay {
@@ -91,21 +126,21 @@ impl Replay {
     }
 
     fn beginning_at(now: Duration) -> Self {
-        let mut replay = Self { engine: Engine::new("node-1".to_owned(), LIMITS, now), now };
+        let mut replay = Self { engine: new_engine(now), now };
         replay.engine.set_time(now, now + UNIX_OFFSET);
-        replay.engine.apply(Input::Attachments(Attachments {
-            links: "multi",
-            results: Results::All,
-            ioctls: Some("kprobe"),
+        replay.engine.apply(Input::ProbeState(ProbeState {
+            links: LinkKind::Multi,
+            results: ResultsMode::All,
+            ioctls: Some(IoctlMethod::Kprobe),
             since_boot: Duration::from_secs(1),
-            costs: Costs {
+            costs: ProbeCosts {
                 entry: Duration::from_micros(1),
                 stepped_entry: Duration::from_micros(5),
                 at_return: Some(Duration::from_micros(2)),
             },
             map_bytes: Some(1 << 20),
             libraries: 2,
-            skipped: [("library_unusable", 1)].into(),
+            skipped: [(SkipReason::LibraryUnusable, 1)].into(),
         }));
         replay
     }
@@ -171,8 +206,9 @@ impl Replay {
     /// A poll that finds each process alone on the GPU beside it, holding 1000 bytes.
     fn poll(&mut self, residents: &[(ProcessId, &str)]) {
         let uuid = |uuid: &str| Some(uuid.to_owned());
-        let placements =
-            residents.iter().map(|(id, on)| Placement { process: id.listed(), uuid: uuid(on) });
+        let placements = residents
+            .iter()
+            .map(|(id, on)| ProcessPlacement { process: id.procfs_id(), uuid: uuid(on) });
         self.engine.apply(Input::Placements {
             polled_at: self.now,
             placements: placements.collect(),
@@ -180,36 +216,80 @@ impl Replay {
         });
         let gpus = residents.iter().zip(0..).map(|((id, on), index)| {
             let info = Some(info(*id, None));
-            let resident = Resident {
+            let resident = DeviceProcess {
                 pid: id.pid,
                 memory_bytes: Some(1000),
                 utilization: Some(0.5),
                 info,
-                ..Resident::default()
+                ..DeviceProcess::default()
             };
             device(index, on, vec![resident])
         });
-        self.read(Source::Nvml, gpus.collect());
+        self.read(Source::NVML, gpus.collect());
     }
 
-    fn read(&mut self, source: Source, devices: Vec<Device>) {
+    fn read(&mut self, source: Source, mut devices: Vec<Device>) {
+        let kind = match &source {
+            source if *source == RBLN_SMI => {
+                DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Rebellions }
+            }
+            source if *source == ACCEL => {
+                DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Unknown }
+            }
+            _ => DeviceKind { class: DeviceClass::Gpu, vendor: Vendor::Nvidia },
+        };
+        devices.iter_mut().for_each(|device| device.kind = kind);
         self.engine.apply(Input::Devices { source, devices, poll_time: Duration::from_millis(4) });
     }
 
     /// Opens a recording of every process, with the id "1".
-    fn record(&mut self, plan: Plan) {
+    fn record(&mut self, plan: RecordingPlan) {
         self.record_selected(Selector::default(), plan);
     }
 
-    fn record_selected(&mut self, selector: Selector, plan: Plan) {
-        let scope = Scope { selector, root: None };
-        let opening = Opening { id: "1".into(), correlation_id: "1".into(), scope, plan };
-        self.engine.open_recording(opening).unwrap();
+    fn record_selected(&mut self, selector: Selector, plan: RecordingPlan) {
+        let scope = RecordingScope { selector, root: None };
+        let opening = RecordingRequest { id: "1".into(), correlation_id: "1".into(), scope, plan };
+        assert!(matches!(
+            self.engine.answer(Query::OpenRecording(Box::new(opening))),
+            Answer::Done
+        ));
+    }
+
+    fn survey(&mut self, in_flight: impl IntoIterator<Item = Call>) {
+        let calls_in_flight = in_flight.into_iter().map(CallInFlight).collect();
+        self.engine.apply(Input::MapSurvey(MapSurvey { calls_in_flight, map_entries: Vec::new() }));
+    }
+
+    /// Reads the profile "1" after a survey that found no call in flight.
+    fn read_profile(&mut self, ending: ProfileEnding) -> Capture {
+        self.survey([]);
+        self.read_surveyed_profile(ending)
+    }
+
+    fn read_surveyed_profile(&mut self, ending: ProfileEnding) -> Capture {
+        match self.engine.answer(Query::ReadProfile { id: "1".into(), ending }) {
+            Answer::ProfilePart { part, .. } => *part,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Says that Prometheus has scraped the present state, and lets a moment pass.
+    fn scrape(&mut self) -> Page {
+        let page = self.page();
+        self.engine.apply(Input::Export(ExportAttempt {
+            exporter: "prometheus".into(),
+            endpoint: String::new(),
+            delivered: Some(ExportSize::default()),
+            snapshot_taken_at: Some(self.now + UNIX_OFFSET),
+        }));
+        self.pass(Duration::from_millis(1));
+        page
     }
 
     fn page_now(&mut self) -> Page {
         self.engine.tick();
-        Page::parse(export::prometheus_text(&self.engine.snapshot(&[])).unwrap()).unwrap()
+        Page::parse(export::prometheus_text(&self.engine.snapshot()).unwrap()).unwrap()
     }
 
     /// The page once every hold has ended.

@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 
 use agent_common::maps::{SpillKey, SpillTotals};
 use proptest::prelude::*;
+use warpwatch_model::cuda::Operation;
 
 use super::correlation::in_kernel;
 use super::*;
-use crate::cuda::Operation;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -46,7 +46,7 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, ..crate::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 128, ..sim::seeded() })]
 
     /// A run is shorter than the retention time, so no series may go either.
     #[test]
@@ -70,16 +70,16 @@ proptest! {
                     launched += times;
                 }
                 Step::Fork(parent, child) => replay.engine.observe(Event::Fork(&Lifecycle { origin: origin(child), parent: origin(parent), ..Lifecycle::default() })),
-                Step::Census(live) => replay.engine.apply(Input::Census(live.iter().map(|id| in_kernel(*id, "b")).collect())),
+                Step::Census(live) => replay.engine.apply(Input::LiveProcesses(live.iter().map(|id| (*id, comm("b"))).collect())),
                 Step::Other(id, row, [context, operands @ ..]) => {
                     let rows: Vec<_> = (0..).map_while(Api::get).filter(|api| api.operation != Operation::Launch).collect();
                     replay.succeed(id, row.get(&rows).symbol, context.into(), &operands.map(u64::from));
                 }
                 Step::EndedIn(id, container) => {
                     replay.lifecycle(kind::CGROUPS, id, "");
-                    replay.engine.apply(Input::Workload(id, info(id, Some(container)).workload));
+                    replay.engine.apply(Input::Workload(id, info(id, Some(container)).workload, Arc::default()));
                 }
-                Step::Pause => replay.engine.apply(Input::ProbesGone),
+                Step::Pause => replay.engine.apply(Input::ProbesUnloaded),
                 Step::Pass(milliseconds) => replay.pass(Duration::from_millis(milliseconds)),
             }
             let counters = replay.page_now().samples.into_iter().filter(|sample| ["_total", "_count", "_bucket", "_sum"].iter().any(|end| sample.name.ends_with(end)));

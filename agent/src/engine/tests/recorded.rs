@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use warpwatch_model::capture::ProfileEnding;
+use warpwatch_model::device::{Figure, Figures, MigInstance, Xid, XidSource};
+use warpwatch_model::exports::ExportAttempt;
+use warpwatch_model::messages::Output;
+use warpwatch_model::records::{self, RecordSender};
+use warpwatch_model::source::SourceStatus;
+use warpwatch_model::workload::DeviceAssignment;
 
 use super::*;
-use crate::devices::{Figure, Figures, Instance, Witness, Xid};
-use crate::engine::Export;
-use crate::engine::recorder::Ending;
 use crate::export::device_families::{FAMILIES, Series};
-use crate::host::pod_resources::Assignment;
-use crate::records;
-use crate::source::Status;
 
 /// Recorded from three processes. The second is on NVIDIA's libcuda 595 without a GPU, where every
 /// call fails, and the others on the simulated driver. The third is still running.
@@ -29,16 +30,16 @@ fn add_devices(replay: &mut Replay) {
         Series::One(figure) => vec![figure],
         Series::By(_, all) => all.iter().map(|(_, figure)| *figure).collect(),
     });
-    let resident = Resident {
+    let resident = DeviceProcess {
         pid: 4000,
         memory_bytes: Some(1 << 30),
         utilization: Some(0.25),
         instance: Some(0),
         is_mps_client: true,
         info: Some(info(process(4000, 1), None)),
-        ..Resident::default()
+        ..DeviceProcess::default()
     };
-    let instance = Instance {
+    let instance = MigInstance {
         uuid: Some("MIG-a".to_owned()),
         gpu_instance: Some(1),
         compute_instance: Some(0),
@@ -61,7 +62,7 @@ fn add_devices(replay: &mut Replay) {
         has_process_list: true,
     };
     let gpu = device(0, "GPU-a", vec![resident.clone()]);
-    let described = |device: &Device, address: &str| Identity {
+    let described = |device: &Device, address: &str| DeviceIdentity {
         model: Some("Model".to_owned()),
         driver_version: Some("1.0".to_owned()),
         pci_address: Some(address.to_owned()),
@@ -70,18 +71,21 @@ fn add_devices(replay: &mut Replay) {
     };
     let identity = described(&gpu, "0000:18:00.0");
     let gpu = Device { identity, figures: ones(every_figure), instances: vec![instance], ..gpu };
-    let lost = Device::silent(Identity { index: 1, ..Identity::default() }, Condition::Lost);
-    replay.read(Source::Nvml, vec![gpu, lost]);
+    let lost = Device::silent(
+        DeviceIdentity { index: 1, ..DeviceIdentity::default() },
+        DeviceCondition::Lost,
+    );
+    replay.read(Source::NVML, vec![gpu, lost]);
     let figures = ones(&mut [Temperature, Power, Utilization, MemoryUsed, MemoryTotal].into_iter());
     let npu = device(0, "npu-a", vec![resident]);
     let identity = described(&npu, "0000:3b:00.0");
     let npu = Device { identity, figures, status: Some("normal".to_owned()), ..npu };
-    replay.read(Source::Rebellions, vec![npu]);
+    replay.read(RBLN_SMI, vec![npu]);
 
     let uuid = Some("GPU-a".to_owned());
-    let xid = Xid { code: 31, uuid, pci_address: None, at: replay.now, witness: Witness::Nvml };
+    let xid = Xid { code: 31, uuid, pci_address: None, at: replay.now, source: XidSource::Nvml };
     let pci_address = Some("0000:af:00.0".to_owned());
-    let of_unknown_gpu = Xid { uuid: None, pci_address, witness: Witness::Log, ..xid };
+    let of_unknown_gpu = Xid { uuid: None, pci_address, source: XidSource::Log, ..xid };
     replay.engine.apply(Input::Xids(vec![xid, of_unknown_gpu]));
     let name = |name: &str| Some(name.to_owned());
     let workload = Arc::new(Workload {
@@ -91,7 +95,7 @@ fn add_devices(replay: &mut Replay) {
         slurm_job: name("77"),
         unit: name("idle.service"),
     });
-    let assignments = ["GPU-a", "MIG-a"].map(|device_id| Assignment {
+    let assignments = ["GPU-a", "MIG-a"].map(|device_id| DeviceAssignment {
         workload: workload.clone(),
         resource: "nvidia.com/gpu".to_owned(),
         device_id: device_id.to_owned(),
@@ -109,18 +113,21 @@ fn add_records_and_recordings(replay: &mut Replay) {
         json!({ "type": "compilation", "name": "jit", "device": "GPU-a", "duration_ns": 1 }),
         json!({ "type": "window", "duration_ns": 1_000_000 }),
     ];
-    let (id, workload) = (process(5000, 1).listed(), Arc::default());
+    let (id, workload) = (process(5000, 1).procfs_id(), Arc::default());
     let all = lines.map(|line| records::parse(line.to_string().as_bytes(), &[]).unwrap());
-    replay
-        .engine
-        .take_records(&records::Sender { id, comm: String::new(), workload, user: 0 }, all.into());
+    let sender = RecordSender { id, comm: String::new(), workload, user: 0 };
+    replay.engine.answer(Query::AddRecords { sender, records: all.into() });
 
     replay.record(profile_of(1));
-    replay.record(Plan::Trace(Default::default()));
-    replay.engine.recorder.begin_waiting_ones(None, replay.now);
-    replay.engine.read_profile("1", Ending::Now, &Vec::new).unwrap();
+    replay.record(RecordingPlan::Trace(Default::default()));
+    replay.engine.apply(Input::PlanApplied(None));
+    replay.read_profile(ProfileEnding::Now);
     replay.pass(Duration::from_nanos(1));
-    assert_eq!(replay.engine.expire_recordings(&Vec::new).len(), 1);
+    let outputs = replay.engine.end_turn();
+    assert_eq!(
+        outputs.iter().filter(|output| matches!(output, Output::TraceExpired(_))).count(),
+        1
+    );
 }
 
 fn replayed_page() -> String {
@@ -134,20 +141,21 @@ fn replayed_page() -> String {
     add_devices(&mut replay);
     add_records_and_recordings(&mut replay);
     for input in [
-        Input::Status(Source::Probes, Status::healthy("")),
-        Input::Export(Export {
-            exporter: "otlp",
+        Input::SourceStatus(Source::PROBES, SourceStatus::healthy("")),
+        Input::Export(ExportAttempt {
+            exporter: "otlp".into(),
+            snapshot_taken_at: None,
             endpoint: "http://collector:4318".into(),
             delivered: Some(Default::default()),
         }),
-        Input::Status(Source::Nvml, Status::degraded("gpu_down", "")),
+        Input::SourceStatus(Source::NVML, SourceStatus::degraded("gpu_down", "")),
     ] {
         replay.engine.apply(input);
     }
     replay.pass_seconds(1);
-    let mut snapshot = replay.engine.snapshot(&[]);
+    let mut snapshot = replay.engine.snapshot();
     snapshot.agent.event_log_dropped = Some(0);
-    snapshot.agent.map_entries = vec![("processes", 1)];
+    snapshot.agent.map_entries = vec![("processes".into(), 1)];
     export::prometheus_text(&snapshot).unwrap().replace(env!("CARGO_PKG_VERSION"), "VERSION")
 }
 

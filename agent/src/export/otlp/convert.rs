@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-pub use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest as Request;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::metrics::v1 as otlp;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
-use opentelemetry_proto::tonic::metrics::v1::{self as otlp, number_data_point};
+use opentelemetry_proto::tonic::metrics::v1::number_data_point;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prometheus::proto::{Metric, MetricFamily, MetricType};
-
 use prost::Message as _;
+use warpwatch_model::exports::ExportSize;
+use warpwatch_model::snapshot::Snapshot;
 
 use super::settings::resource_attributes;
-use crate::engine::{Delivered, Snapshot};
 use crate::export::families;
+
+pub use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest as Request;
 
 /// A family is split at this, so that requests can be kept under the receivers' usual 4 MiB.
 const POINTS_PER_METRIC: usize = 512;
@@ -27,7 +29,7 @@ fn attribute(key: &str, value: &str) -> KeyValue {
 }
 
 pub(super) fn origin(host: &str) -> (Resource, InstrumentationScope) {
-    let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
+    let (name, version) = ("warpwatch", env!("CARGO_PKG_VERSION"));
     let own = [
         ("service.name", name),
         ("service.version", version),
@@ -43,7 +45,7 @@ pub(super) fn origin(host: &str) -> (Resource, InstrumentationScope) {
     (Resource { attributes, ..Resource::default() }, scope)
 }
 
-pub fn request(snapshot: &Snapshot) -> Result<(Request, Delivered)> {
+pub fn request(snapshot: &Snapshot) -> Result<(Request, ExportSize)> {
     let times = [snapshot.agent.started_at.unwrap_or_default(), snapshot.taken_at]
         .map(|time| time.as_nanos() as u64);
     let mut metrics = Vec::new();

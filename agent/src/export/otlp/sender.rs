@@ -12,11 +12,10 @@ use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceResp
 use prost::Message;
 use serde::Serialize;
 use tokio::net::TcpStream;
+use warpwatch_model::text;
+use warpwatch_runtime::http_client::{self, MAX_REPLY_BYTES, Reply};
 
-use super::Settings;
-use super::settings::Protocol;
-use crate::client::{self, MAX_REPLY_BYTES, Reply};
-use crate::text;
+use super::settings::{Protocol, Settings};
 
 const MAX_TRIES: u32 = 5;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -101,7 +100,11 @@ impl Sender {
             encoder.write_all(&body)?;
             body = encoder.finish()?;
         }
-        Ok(if protocol == Protocol::Grpc { client::grpc_frame(&body, gzip) } else { body.into() })
+        Ok(if protocol == Protocol::Grpc {
+            http_client::grpc_frame(&body, gzip)
+        } else {
+            body.into()
+        })
     }
 
     async fn try_once(&self, body: hyper::body::Bytes) -> Result<(), Failure> {
@@ -130,7 +133,7 @@ impl Sender {
     async fn post(&self, body: hyper::body::Bytes) -> Result<Reply> {
         let Settings { url, protocol, headers, gzip, tls, .. } = &self.settings;
         let request = match protocol {
-            Protocol::Grpc => client::grpc_request(url.clone()),
+            Protocol::Grpc => http_client::grpc_request(url.clone()),
             _ => hyper::Request::post(url.path_and_query().map_or("/", |path| path.as_str()))
                 .header(HOST, url.authority().map_or("", |authority| authority.as_str()))
                 .header(
@@ -165,12 +168,12 @@ impl Sender {
         .await?;
         stream.set_nodelay(true)?;
         let Some(tls) = tls else {
-            return client::exchange(stream, request, MAX_REPLY_BYTES).await;
+            return http_client::exchange(stream, request, MAX_REPLY_BYTES).await;
         };
         let stream = tokio_rustls::TlsConnector::from(tls.clone())
             .connect(host.to_owned().try_into()?, stream)
             .await?;
-        client::exchange(stream, request, MAX_REPLY_BYTES).await
+        http_client::exchange(stream, request, MAX_REPLY_BYTES).await
     }
 }
 

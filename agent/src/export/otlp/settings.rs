@@ -199,7 +199,7 @@ fn tls(
         !roots.is_empty(),
         "no certificate authority is trusted: set OTEL_EXPORTER_OTLP_CERTIFICATE"
     );
-    let provider = crate::tls::provider();
+    let provider = warpwatch_runtime::tls::provider();
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);

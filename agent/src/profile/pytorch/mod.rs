@@ -8,12 +8,14 @@ use std::io::Read;
 use agent_common::event::direction;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use warpwatch_model::capture::{
+    Capture, GpuRef, Outcome, RecordedProcess, Span, SpanDetail, SpanKind, StringId, StringTable,
+};
+use warpwatch_model::cuda::direction_name;
+use warpwatch_model::records::whole_number;
+use warpwatch_model::text;
 
 use self::stream::{Arguments, Event};
-use crate::capture::{Capture, Detail, Kind, NameId, Names, Outcome, Participant, Place, Span};
-use crate::export::direction_name;
-use crate::records::whole_number;
-use crate::text;
 
 const MAX_EVENTS: usize = 10_000_000;
 const METRICS: [&str; 4] =
@@ -30,7 +32,7 @@ pub struct Imported {
 
 #[derive(Default)]
 struct Reader {
-    names: Names,
+    names: StringTable,
     /// Both with the id that joins a call to the work that it queued.
     calls: Vec<(Span, Option<u64>)>,
     work: Vec<(Span, Option<u64>, [Option<f64>; 4])>,
@@ -63,26 +65,26 @@ fn copy_direction(name: &str) -> u8 {
     all.iter().find(|(word, _)| *word == ends).map_or(direction::UNKNOWN, |(_, code)| *code)
 }
 
-fn call_kind(name: &str) -> Kind {
+fn call_kind(name: &str) -> SpanKind {
     let all = [
-        ("GraphLaunch", Kind::GraphLaunch),
-        ("LaunchHostFunc", Kind::Other),
-        ("Launch", Kind::Launch),
-        ("Memcpy", Kind::Copy),
-        ("Memset", Kind::Memset),
-        ("Synchronize", Kind::Wait),
-        ("ModuleLoad", Kind::Load),
-        ("LibraryLoad", Kind::Load),
-        ("Malloc", Kind::Allocate),
-        ("Alloc", Kind::Allocate),
-        ("Free", Kind::Free),
+        ("GraphLaunch", SpanKind::GraphLaunch),
+        ("LaunchHostFunc", SpanKind::Other),
+        ("Launch", SpanKind::Launch),
+        ("Memcpy", SpanKind::Copy),
+        ("Memset", SpanKind::Memset),
+        ("Synchronize", SpanKind::Wait),
+        ("ModuleLoad", SpanKind::Load),
+        ("LibraryLoad", SpanKind::Load),
+        ("Malloc", SpanKind::Allocate),
+        ("Alloc", SpanKind::Allocate),
+        ("Free", SpanKind::Free),
     ];
-    all.iter().find(|(word, _)| name.contains(word)).map_or(Kind::Other, |(_, kind)| *kind)
+    all.iter().find(|(word, _)| name.contains(word)).map_or(SpanKind::Other, |(_, kind)| *kind)
 }
 
-fn geometry(args: &Arguments) -> Option<Detail> {
+fn geometry(args: &Arguments) -> Option<SpanDetail> {
     let sizes = |sizes: &Value| serde_json::from_value(sizes.clone()).ok();
-    Some(Detail::Geometry {
+    Some(SpanDetail::Geometry {
         grid: sizes(&args.grid)?,
         block: sizes(&args.block)?,
         shared_bytes: whole_number(&args.shared_memory)? as u32,
@@ -109,7 +111,7 @@ impl Reader {
         *covered = Some(covered.map_or((span.start_ns, span.end_ns()), |(from, to)| {
             (from.min(span.start_ns), to.max(span.end_ns()))
         }));
-        let transfer = |direction| Detail::Transfer {
+        let transfer = |direction| SpanDetail::Transfer {
             direction,
             bytes: whole_number(&args.bytes),
             blocks_until_done: false,
@@ -117,13 +119,15 @@ impl Reader {
         };
         let name = text::long_name(name.as_bytes());
         let (kind, label, detail) = match &*category {
-            "kernel" => (Kind::GpuKernel, &*name, geometry(&args).unwrap_or_default()),
+            "kernel" => (SpanKind::GpuKernel, &*name, geometry(&args).unwrap_or_default()),
             "gpu_memcpy" | "memcpy" => (
-                Kind::GpuMemory,
+                SpanKind::GpuMemory,
                 direction_name(copy_direction(&name)),
                 transfer(copy_direction(&name)),
             ),
-            "gpu_memset" | "memset" => (Kind::GpuMemory, "memset", transfer(direction::UNKNOWN)),
+            "gpu_memset" | "memset" => {
+                (SpanKind::GpuMemory, "memset", transfer(direction::UNKNOWN))
+            }
             "cuda_runtime" | "cuda_driver" | "runtime" => {
                 (span.kind, span.api, span.outcome) =
                     (call_kind(&name), self.names.id(&name), Outcome::Returned);
@@ -144,8 +148,8 @@ impl Reader {
             name: self.names.id(if label.is_empty() { "unknown" } else { label }),
             outcome: Outcome::Success,
             stream: number(&args.stream).or(number(&tid)).unwrap_or(0),
-            place: uuid.map_or(Place::Ordinal(ordinal), |uuid| {
-                Place::Named(self.names.id(&text::label(uuid.as_bytes())))
+            gpu_ref: uuid.map_or(GpuRef::Ordinal(ordinal), |uuid| {
+                GpuRef::Named(self.names.id(&text::label(uuid.as_bytes())))
             }),
             detail,
             ..span
@@ -154,7 +158,7 @@ impl Reader {
             Some(value.as_f64()? * unit).filter(|value| (0.0..=most).contains(value))
         };
         let of_kernel =
-            |one, unit, most| value(one, unit, most).filter(|_| kind == Kind::GpuKernel);
+            |one, unit, most| value(one, unit, most).filter(|_| kind == SpanKind::GpuKernel);
         let values = [
             // The profiler writes 0 where its estimate fails.
             of_kernel(&args.occupancy_percent, 0.01, 1.0).filter(|ratio| *ratio > 0.0),
@@ -174,13 +178,15 @@ impl Reader {
         for (call, id) in &mut self.calls {
             let work = id.and_then(|id| by_id.get(&id));
             match (call.kind, work) {
-                (Kind::Launch, Some(work)) => {
-                    (call.name, call.detail, call.place) = (work.name, work.detail, work.place)
+                (SpanKind::Launch, Some(work)) => {
+                    (call.name, call.detail, call.gpu_ref) = (work.name, work.detail, work.gpu_ref)
                 }
-                (Kind::Launch, None) => call.name = unknown,
-                (Kind::Copy, Some(work)) => (call.detail, call.place) = (work.detail, work.place),
-                (Kind::Copy, None) => {
-                    call.detail = Detail::Transfer {
+                (SpanKind::Launch, None) => call.name = unknown,
+                (SpanKind::Copy, Some(work)) => {
+                    (call.detail, call.gpu_ref) = (work.detail, work.gpu_ref)
+                }
+                (SpanKind::Copy, None) => {
+                    call.detail = SpanDetail::Transfer {
                         direction: direction::UNKNOWN,
                         bytes: None,
                         blocks_until_done: false,
@@ -209,7 +215,7 @@ impl Imported {
             |span: Span| Span { start_ns: span.start_ns.saturating_add(base_ns), ..span };
         let mut work: Vec<_> =
             reader.work.into_iter().map(|(span, _, values)| (in_unix_time(span), values)).collect();
-        let mut weights = HashMap::<NameId, u128>::new();
+        let mut weights = HashMap::<StringId, u128>::new();
         work.iter().for_each(|(span, _)| {
             *weights.entry(span.name).or_default() += u128::from(span.duration_ns)
         });
@@ -223,18 +229,18 @@ impl Imported {
             .chain(work.iter().map(|(span, _)| *span))
             .collect();
         let (start_ns, end_ns) = reader.window.or(reader.extent).unwrap_or_default();
-        (capture.setting.start_ns, capture.setting.end_ns) =
+        (capture.info.start_ns, capture.info.end_ns) =
             (start_ns.saturating_add(base_ns), end_ns.saturating_add(base_ns));
         capture
-            .setting
+            .info
             .caveats
-            .extend(reader.names.has_overflowed.then(|| Names::OVERFLOW_CAVEAT.to_owned()));
+            .extend(reader.names.has_overflowed.then(|| StringTable::OVERFLOW_CAVEAT.to_owned()));
         for pid in capture.spans.iter().map(|span| span.pid).collect::<BTreeSet<_>>() {
             let comm = reader.process_names.remove(&pid).unwrap_or_else(|| "unknown".to_owned());
-            capture
-                .setting
-                .processes
-                .insert(pid, Participant { comm, has_exited: true, ..Participant::default() });
+            capture.info.processes.insert(
+                pid,
+                RecordedProcess { comm, has_exited: true, ..RecordedProcess::default() },
+            );
         }
         Ok(Self { capture, work })
     }
@@ -242,7 +248,7 @@ impl Imported {
     /// The last ones are the windows, one for each GPU.
     pub fn records(&self) -> impl Iterator<Item = Value> {
         let work = self.work.iter().map(|(span, values)| {
-            let (kind, key) = if span.kind == Kind::GpuKernel {
+            let (kind, key) = if span.kind == SpanKind::GpuKernel {
                 ("kernel", "name")
             } else {
                 ("memory", "operation")
@@ -265,7 +271,7 @@ impl Imported {
             })
         });
         let gpus: BTreeSet<_> = self.work.iter().map(|(span, _)| self.capture.gpu(span)).collect();
-        let duration_ns = self.capture.setting.end_ns - self.capture.setting.start_ns;
+        let duration_ns = self.capture.info.end_ns - self.capture.info.start_ns;
         work.chain(
             gpus.into_iter().map(
                 move |gpu| json!({ "type": "window", "device": gpu, "duration_ns": duration_ns }),

@@ -8,6 +8,7 @@ use flate2::bufread::MultiGzDecoder;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use warpwatch_model::text;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -117,7 +118,7 @@ pub fn read(file: impl Read, take: &mut dyn FnMut(Event) -> Result<(), String>) 
         Err(error) if error.is_io() => Err(error.into()),
         Err(error) => Err(anyhow!(
             "it cannot be read as a trace: {}",
-            crate::text::label(error.to_string().as_bytes())
+            text::label(error.to_string().as_bytes())
         )),
     }
 }

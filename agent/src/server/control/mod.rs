@@ -10,37 +10,35 @@ use std::time::Duration;
 use http_body_util::{BodyExt as _, Limited};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
-pub use pausing::{PauseOrder, SETTLE_LIMIT};
-pub use recordings::{FinishOrder, Opened, ProfileOrder, TraceOrder};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::task::JoinSet;
+use warpwatch_model::control::SETTLE_LIMIT;
+use warpwatch_runtime::pause::Pause;
 
 use super::pages::{Form, Pages};
 use super::response::{self, Response, STUCK};
 use super::sockets::{Socket, converse};
+use crate::engine_handle::EngineHandle;
 use crate::export::Format;
-use crate::export::otlp::TraceExporter;
 use crate::host::Tenants;
-use crate::pause::Pause;
-use crate::pipeline::Inbox;
+use crate::trace_export::TraceQueue;
 
-pub const SOCKET: &str = "control.sock";
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_CONNECTIONS: usize = 64;
 
 #[derive(Clone)]
 pub struct Control {
-    pub inbox: Inbox,
+    pub engine: EngineHandle,
     pub pages: Pages,
     pub pause: Pause,
     pub tenants: Arc<Tenants>,
-    pub traces: Option<TraceExporter>,
+    pub traces: Option<TraceQueue>,
 }
 
 struct Refused(StatusCode, String);
 
-type Answer = Result<Response, Refused>;
+type Handled = Result<Response, Refused>;
 
 impl Refused {
     fn bad(cause: impl ToString) -> Self {
@@ -52,7 +50,7 @@ impl Refused {
     }
 }
 
-fn ok(body: &impl serde::Serialize) -> Answer {
+fn ok(body: &impl serde::Serialize) -> Handled {
     Ok(response::json(StatusCode::OK, body))
 }
 
@@ -93,7 +91,7 @@ impl Control {
         }
     }
 
-    async fn route(&self, request: Request<Incoming>, user: u32, pid: u32) -> Answer {
+    async fn route(&self, request: Request<Incoming>, user: u32, pid: u32) -> Handled {
         // The agent's own user could stop it with a signal anyway.
         if ![0, rustix::process::geteuid().as_raw()].contains(&user) {
             return Err(Refused(StatusCode::FORBIDDEN, "only root may do that".to_owned()));
@@ -126,7 +124,7 @@ impl Control {
         }
     }
 
-    async fn page(&self, format: Format) -> Answer {
+    async fn page(&self, format: Format) -> Handled {
         let page = self.pages.get(Form { format, gzip: false }, Default::default()).await;
         Ok(Response::new(page.ok_or_else(Refused::stuck)?.into()))
     }

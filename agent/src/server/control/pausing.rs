@@ -3,23 +3,15 @@
 use std::time::Duration;
 
 use hyper::StatusCode;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+use warpwatch_model::control::{PauseRequest, SETTLE_LIMIT};
+use warpwatch_runtime::pause::PauseProgress;
 
-use super::{Answer, Control, Refused, duration, ok};
-
-/// Classic links take some 25 s to remove for each library.
-pub const SETTLE_LIMIT: Duration = Duration::from_secs(120);
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PauseOrder {
-    pub seconds: Option<f64>,
-}
+use super::{Control, Handled, Refused, duration, ok};
 
 impl Control {
-    pub(super) async fn pause(&self, order: PauseOrder) -> Answer {
+    pub(super) async fn pause(&self, order: PauseRequest) -> Handled {
         let length = duration("seconds", order.seconds)?;
         let end = length.map_or("resumed".into(), |length| {
             format!("{} have passed", humantime::format_duration(length))
@@ -29,18 +21,17 @@ impl Control {
         self.settle(true).await
     }
 
-    pub(super) async fn resume(&self) -> Answer {
+    pub(super) async fn resume(&self) -> Handled {
         log::info!("resuming");
         self.pause.end();
         self.settle(false).await
     }
 
-    async fn settle(&self, wants_pause: bool) -> Answer {
+    async fn settle(&self, wants_pause: bool) -> Handled {
         let deadline = Instant::now() + SETTLE_LIMIT;
         let failure = loop {
-            let (is_paused, behind) = self.pause.progress();
-            let behind =
-                behind.iter().map(|source| source.part()).collect::<Vec<_>>().join(" and ");
+            let PauseProgress { is_paused, lagging } = self.pause.progress();
+            let behind = lagging.join(" and ");
             match (wants_pause, is_paused) {
                 (true, false) => break "the pause ended before everything was released".to_owned(),
                 (false, true) => break "the agent has been paused again".to_owned(),

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::host::Workload;
-use crate::records::Sender;
+use warpwatch_model::records::RecordSender;
+use warpwatch_model::workload::Workload;
 
 /// A line of up to 256 bytes costs one.
 const UNITS_PER_SECOND: u32 = 50_000;
@@ -41,7 +41,7 @@ pub struct Allowances(Mutex<Table>);
 
 impl Allowances {
     /// For one connection, which lasts until this is dropped. `None` if there are too many.
-    pub fn connect(&self, sender: &Sender) -> Option<Arc<Allowance>> {
+    pub fn connect(&self, sender: &RecordSender) -> Option<Arc<Allowance>> {
         let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let connections = |allowance: &Arc<Allowance>| Arc::strong_count(allowance) - 1;
         table.retain(|_, allowance| connections(allowance) > 0 || allowance.is_in_debt());

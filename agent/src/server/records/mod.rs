@@ -9,20 +9,21 @@ use std::time::{Duration, Instant};
 use http_body_util::BodyExt as _;
 use hyper::body::{Body as _, Incoming};
 use hyper::{Method, Request, StatusCode, header};
-use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
+use warpwatch_model::control::{LineError, RECORDS_ROUTE, RecordsReceipt};
+use warpwatch_model::custom_metric::RecordMetric;
+use warpwatch_model::messages::Query;
+use warpwatch_model::process::ProcfsId;
+use warpwatch_model::records::{Record, RecordSender};
+use warpwatch_model::text;
 
 use self::allowance::{Allowance, Allowances};
 use super::response::{self, Response, STUCK};
 use super::sockets::{Socket, converse};
-use crate::config::RecordMetric;
-use crate::host::{ListedId, ProcessInfo, Tenants};
-use crate::pipeline::Inbox;
-use crate::records::{self, Record, Sender};
-use crate::text;
+use crate::engine_handle::EngineHandle;
+use crate::host::{self, Tenants};
+use warpwatch_model::records;
 
-pub const SOCKET: &str = "records.sock";
-pub const ROUTE: &str = "/v1/records";
 const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_LINE_BYTES: usize = 64 * 1024;
 const MAX_LISTED_ERRORS: usize = 20;
@@ -33,26 +34,9 @@ const TOO_LARGE: (StatusCode, &str) = (StatusCode::PAYLOAD_TOO_LARGE, "a body ca
 const TOO_FAST: (StatusCode, &str) =
     (StatusCode::TOO_MANY_REQUESTS, "this sender is over its rate; send the rest in a second");
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Receipt {
-    pub accepted: u64,
-    pub refused: u64,
-    /// The first few.
-    pub errors: Vec<LineError>,
-    /// Why the lines after these were not read.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LineError {
-    pub line: u64,
-    pub error: String,
-}
-
 #[derive(Clone)]
 pub struct Records {
-    inbox: Inbox,
+    engine: EngineHandle,
     tenants: Arc<Tenants>,
     custom: &'static [RecordMetric],
     allowances: Arc<Allowances>,
@@ -67,7 +51,7 @@ struct Intake<'a> {
     line: Vec<u8>,
     number: u64,
     taken: Vec<Record>,
-    receipt: Receipt,
+    receipt: RecordsReceipt,
 }
 
 impl Intake<'_> {
@@ -108,8 +92,12 @@ impl Intake<'_> {
 }
 
 impl Records {
-    pub fn new(inbox: Inbox, tenants: Arc<Tenants>, custom: &'static [RecordMetric]) -> Self {
-        Self { inbox, tenants, custom, allowances: Arc::default() }
+    pub fn new(
+        engine: EngineHandle,
+        tenants: Arc<Tenants>,
+        custom: &'static [RecordMetric],
+    ) -> Self {
+        Self { engine, tenants, custom, allowances: Arc::default() }
     }
 
     pub(super) async fn serve(&self, socket: &Socket) -> Infallible {
@@ -128,7 +116,7 @@ impl Records {
         }
     }
 
-    async fn converse(self, stream: UnixStream, sender: Sender, allowance: Arc<Allowance>) {
+    async fn converse(self, stream: UnixStream, sender: RecordSender, allowance: Arc<Allowance>) {
         converse(stream, CONNECTION_LIMIT, |request| self.respond(request, &sender, &allowance))
             .await;
     }
@@ -136,7 +124,7 @@ impl Records {
     async fn respond(
         &self,
         request: Request<Incoming>,
-        sender: &Sender,
+        sender: &RecordSender,
         allowance: &Allowance,
     ) -> Response {
         let mut intake = Intake {
@@ -145,13 +133,15 @@ impl Records {
             line: Vec::new(),
             number: 0,
             taken: Vec::new(),
-            receipt: Receipt::default(),
+            receipt: RecordsReceipt::default(),
         };
         let (head, mut body) = request.into_parts();
         let outcome = match (head.uri.path(), head.method) {
             _ if !allowance.spend(UNITS_PER_REQUEST, Instant::now()) => Err(TOO_FAST),
-            (ROUTE, Method::POST) => self.take(&mut body, sender, &mut intake).await,
-            (ROUTE, _) => Err((StatusCode::METHOD_NOT_ALLOWED, "records are sent with POST")),
+            (RECORDS_ROUTE, Method::POST) => self.take(&mut body, sender, &mut intake).await,
+            (RECORDS_ROUTE, _) => {
+                Err((StatusCode::METHOD_NOT_ALLOWED, "records are sent with POST"))
+            }
             _ => Err((StatusCode::NOT_FOUND, "this socket has only POST /v1/records")),
         };
         // A client that is cut off while it sends would never read why.
@@ -162,7 +152,7 @@ impl Records {
         let (mut receipt, refused) = (intake.receipt, outcome.err());
         let count = receipt.refused;
         if count > 0 {
-            self.inbox.visit(move |engine, _| engine.note_refused_records(count)).await;
+            self.engine.ask(Query::CountRefusedRecords(count)).await;
         }
         receipt.error = refused.map(|(_, why)| why.to_owned());
         let status = refused.map_or(
@@ -180,7 +170,7 @@ impl Records {
     async fn take(
         &self,
         body: &mut Incoming,
-        sender: &Sender,
+        sender: &RecordSender,
         intake: &mut Intake<'_>,
     ) -> Result<(), Stop> {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
@@ -204,9 +194,8 @@ impl Records {
             if !intake.taken.is_empty() {
                 let (records, sender) = (std::mem::take(&mut intake.taken), sender.clone());
                 let count = records.len() as u64;
-                let visit =
-                    self.inbox.visit(move |engine, _| engine.take_records(&sender, records));
-                visit.await.ok_or((StatusCode::SERVICE_UNAVAILABLE, STUCK))?;
+                let added = self.engine.ask(Query::AddRecords { sender, records });
+                added.await.ok_or((StatusCode::SERVICE_UNAVAILABLE, STUCK))?;
                 intake.receipt.accepted += count;
             }
             if fed.is_err() || bytes.is_none() {
@@ -217,14 +206,15 @@ impl Records {
 }
 
 /// `None` if the process that connected has gone.
-fn identify(pid: u32, user: u32, tenants: &Tenants) -> Option<Sender> {
+fn identify(pid: u32, user: u32, tenants: &Tenants) -> Option<RecordSender> {
     if pid == 0 || !tenants.has_own_proc() {
-        let (id, comm) = (ListedId::new(0, Duration::ZERO), "unknown".to_owned());
-        return Some(Sender { id, comm, workload: Arc::default(), user });
+        let (id, comm) = (ProcfsId::new(0, Duration::ZERO), "unknown".to_owned());
+        return Some(RecordSender { id, comm, workload: Arc::default(), user });
     }
     // If the pid is another user's by now, it has been given out again.
-    let info = ProcessInfo::read(pid, tenants).filter(|info| info.id.user() == Some(user))?;
-    Some(Sender {
+    let info =
+        host::read_process(pid, tenants).filter(|info| host::user_of(info.id) == Some(user))?;
+    Some(RecordSender {
         id: info.id,
         comm: text::label_until_nul(&info.comm),
         workload: info.workload,

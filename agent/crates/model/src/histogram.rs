@@ -1,0 +1,43 @@
+//! A histogram of whole numbers: nanoseconds, bytes or a custom metric's argument.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+/// A launch takes a few microseconds; a synchronous copy or a wait can take seconds.
+pub const CALL_NS: &[u64] = &[10_000, 100_000, 1_000_000, 10_000_000, 1_000_000_000];
+pub const COMPILATION_NS: &[u64] = &[10_000_000, 100_000_000, 1_000_000_000, 10_000_000_000];
+pub const EXECUTION_NS: &[u64] =
+    &[10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
+pub const COPY_BYTES: &[u64] = &[1 << 10, 64 << 10, 4 << 20, 256 << 20];
+
+#[inline(always)]
+pub fn bucket(bounds: &[u64], value: u64) -> usize {
+    bounds.iter().take_while(|bound| value > **bound).count()
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Histogram {
+    pub bounds: Cow<'static, [u64]>,
+    /// Not cumulative. The last holds what is above every bound.
+    pub buckets: Vec<u64>,
+    pub sum: u128,
+}
+
+impl Histogram {
+    pub fn new(bounds: &'static [u64]) -> Self {
+        Self { bounds: bounds.into(), buckets: vec![0; bounds.len() + 1], sum: 0 }
+    }
+
+    /// Several values of which only the sum is known all go in the bucket of their mean.
+    #[inline]
+    pub fn record(&mut self, count: u64, sum: u64) {
+        let mean = if count > 1 { sum / count } else { sum };
+        self.buckets[bucket(&self.bounds, mean)] += count;
+        self.sum += u128::from(sum);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+}

@@ -1,0 +1,24 @@
+//! The plain data that the other crates exchange, and the pure functions on it. Nothing here reads
+//! a file, a socket or a clock, so every crate may use it.
+#![forbid(unsafe_code)]
+
+pub mod capture;
+pub mod control;
+pub mod cuda;
+pub mod custom_metric;
+pub mod device;
+pub mod exports;
+pub mod histogram;
+pub mod host;
+pub mod ledger;
+pub mod losses;
+pub mod messages;
+mod pod_bytes;
+pub mod probes;
+pub mod process;
+pub mod records;
+pub mod snapshot;
+pub mod source;
+pub mod text;
+pub mod units;
+pub mod workload;

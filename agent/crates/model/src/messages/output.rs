@@ -1,0 +1,46 @@
+//! What the engine asks the collectors to do, and the news that it has for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::capture::FinishedTrace;
+use crate::device::PollScope;
+use crate::ledger::WorkloadTotals;
+use crate::probes::ProbePlan;
+use crate::process::{Lookup, ProcessId};
+use crate::workload::{Workload, WorkloadInstance};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Output {
+    /// The engine needs a process's name and workload.
+    Lookup(Lookup),
+    /// The engine needs the GPUs to be polled ahead of the timer.
+    PollDevices(PollScope),
+    /// This comes whenever the plan changes.
+    ProbePlan(ProbePlan),
+    ProcessEnded(EndedProcess),
+    WorkloadEnded(Box<EndedWorkload>),
+    /// Nobody finished this trace in time.
+    TraceExpired(Box<FinishedTrace>),
+}
+
+/// A traced process that has exited, and whose last call has been counted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndedProcess {
+    pub id: ProcessId,
+    pub comm: String,
+    pub workload: Arc<Workload>,
+    pub instance: Arc<WorkloadInstance>,
+    /// The Unix time of its exit.
+    pub exited_at: Duration,
+}
+
+/// A workload that has no process left, at the moment that the ledger drops its series.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EndedWorkload {
+    pub totals: WorkloadTotals,
+    /// The Unix time at which it last had a process or sent a record.
+    pub last_active_at: Duration,
+}

@@ -1,0 +1,90 @@
+//! What identifies a process, and what the host knows about one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::{Comm, Origin};
+use agent_common::maps;
+use serde::{Deserialize, Serialize};
+
+use crate::workload::{Workload, WorkloadInstance};
+
+/// /proc gives times in `USER_HZ`, which is 100 on x86-64 and arm64.
+const NANOSECONDS_PER_TICK: u128 = 10_000_000;
+
+/// A process is its pid plus its start time, so a pid that is used again is another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// 0 for a process outside the agent's pid namespace.
+    pub pid: u32,
+    pub start_ns: u64,
+}
+
+impl ProcessId {
+    pub fn procfs_id(self) -> ProcfsId {
+        ProcfsId::new(self.pid, Duration::from_nanos(self.start_ns))
+    }
+}
+
+impl From<Origin> for ProcessId {
+    #[inline]
+    fn from(origin: Origin) -> Self {
+        Self { pid: origin.pid, start_ns: origin.start_ns }
+    }
+}
+
+impl From<maps::Process> for ProcessId {
+    fn from(process: maps::Process) -> Self {
+        Self { pid: process.pid, start_ns: process.start_ns }
+    }
+}
+
+/// A process as /proc lists it: its start time is only as fine as a clock tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ProcfsId {
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+impl ProcfsId {
+    pub fn new(pid: u32, since_boot: Duration) -> Self {
+        Self { pid, start_ticks: (since_boot.as_nanos() / NANOSECONDS_PER_TICK) as u64 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub id: ProcfsId,
+    pub comm: Comm,
+    pub workload: Arc<Workload>,
+    pub instance: Arc<WorkloadInstance>,
+    /// Whether a later lookup may find names that the container runtime has not written yet.
+    pub lacks_names: bool,
+}
+
+impl ProcessInfo {
+    /// Whether a program's name or command line, which may be cut short, fits this process.
+    pub fn is_called(&self, name: &str) -> bool {
+        let program = name.split(' ').next().and_then(|path| path.rsplit('/').next());
+        let program = program.unwrap_or_default().as_bytes();
+        let own = self.comm.split(|byte| *byte == 0).next().unwrap_or_default();
+        !own.is_empty() && own == &program[..program.len().min(self.comm.len() - 1)]
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuVisibility {
+    /// `CUDA_VISIBLE_DEVICES` when the program started.
+    pub visible_devices: Option<String>,
+    /// Whether `CUDA_DEVICE_ORDER` was `PCI_BUS_ID`.
+    pub pci_order: bool,
+    /// Of the GPU nodes in the process's /dev, if it has any.
+    pub minors: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lookup {
+    Process(ProcessId),
+    /// For a process that has gone, the cgroups that the probes saw it leave.
+    Cgroups(ProcessId, Box<[u8]>),
+}

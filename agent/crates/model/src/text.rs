@@ -1,0 +1,75 @@
+//! Turns bytes that someone else controls into text that is safe to print and to use as a label.
+
+use std::fmt::Write as _;
+
+pub const MAX_LABEL_BYTES: usize = 256;
+pub const MAX_NAME_BYTES: usize = 16 * 1024;
+
+/// Control characters and bytes that are not UTF-8 become `\xNN`. The result is cut at a
+/// character to at most [`MAX_LABEL_BYTES`].
+pub fn label(bytes: &[u8]) -> String {
+    printable(bytes, MAX_LABEL_BYTES)
+}
+
+/// As [`label`], with room for a kernel's full name.
+pub fn long_name(bytes: &[u8]) -> String {
+    printable(bytes, MAX_NAME_BYTES)
+}
+
+fn printable(bytes: &[u8], limit: usize) -> String {
+    fn escape(text: &mut String, bytes: &[u8]) {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+
+    let mut text = String::new();
+    // The extra bytes keep a character that straddles the limit from looking invalid.
+    for chunk in bytes[..bytes.len().min(limit + 4)].utf8_chunks() {
+        for character in chunk.valid().chars() {
+            // Those of the second kind reverse the text around them.
+            if character.is_control()
+                || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            {
+                escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(character);
+            }
+        }
+        escape(&mut text, chunk.invalid());
+    }
+    text.truncate(text.floor_char_boundary(limit));
+    text
+}
+
+/// [`label`] of a C string in a fixed-size field.
+pub fn label_until_nul(field: &[u8]) -> String {
+    label(field.split(|byte| *byte == 0).next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn keeps_text_and_escapes_the_rest() {
+        assert_eq!(label("pt_main \"é\"".as_bytes()), "pt_main \"é\"");
+        assert_eq!(label(b"a\n\x1b[2J\xff"), r"a\x0a\x1b[2J\xff");
+        assert_eq!(label("\u{202e}".as_bytes()), r"\xe2\x80\xae");
+        assert_eq!(label_until_nul(b"python\0stale"), "python");
+        assert_eq!(label("é".repeat(200).as_bytes()), "é".repeat(128));
+    }
+
+    proptest! {
+        #![proptest_config(sim::seeded())]
+
+        #[test]
+        fn any_bytes_give_a_short_printable_label(bytes in prop::collection::vec(any::<u8>(), 0..600)) {
+            let text = label(&bytes);
+            prop_assert!(text.len() <= MAX_LABEL_BYTES);
+            prop_assert!(!text.chars().any(char::is_control));
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Workloads: the pods, containers, jobs and units that processes belong to.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A field is `None` where it does not apply or is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Workload {
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub container: Option<String>,
+    pub slurm_job: Option<String>,
+    pub unit: Option<String>,
+}
+
+impl Workload {
+    /// Its labels, without those that do not apply.
+    pub fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self { namespace, pod, container, slurm_job, unit } = self;
+        let names = ["namespace", "pod", "container", "slurm_job", "unit"].into_iter();
+        let values = [namespace, pod, container, slurm_job, unit];
+        names.zip(values).filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+
+    /// The one name that a person knows it by.
+    pub fn title(&self) -> Option<String> {
+        let pod = self
+            .pod
+            .as_ref()
+            .map(|pod| format!("{}/{pod}", self.namespace.as_deref().unwrap_or_default()));
+        let job = self.slurm_job.as_ref().map(|job| format!("job {job}"));
+        pod.or(job).or_else(|| self.container.clone()).or_else(|| self.unit.clone())
+    }
+
+    /// Whether processes are likely to appear under these labels again after the last has gone.
+    pub fn can_recur(&self) -> bool {
+        self.pod.is_none() && self.container.is_none() && self.slurm_job.is_none()
+    }
+}
+
+/// One run of a workload. A pod that is made again has the same labels and another instance. These
+/// ids are not labels, since each restart would then start new series.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkloadInstance {
+    pub pod_uid: Option<String>,
+    pub container_id: Option<String>,
+    pub job: Option<String>,
+}
+
+/// One GPU, or one share of a GPU, that a container holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceAssignment {
+    pub workload: Arc<Workload>,
+    pub resource: String,
+    pub device_id: String,
+}

@@ -1,0 +1,144 @@
+//! What a running collector uses to report, to wait, and to learn that it has to stop.
+
+use std::os::fd::{AsFd as _, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use warpwatch_model::messages::Input;
+use warpwatch_model::source::{Source, SourceState, SourceStatus};
+
+use crate::heartbeat::Heartbeat;
+use crate::pause::{PauseListener, Phase, Wish};
+use crate::sink::Sink;
+use crate::sys;
+
+pub struct CollectorContext {
+    pub(crate) sink: Sink,
+    pub(crate) heartbeat: Arc<Heartbeat>,
+    /// Only a collector that holds a driver is paused, or waited for when the agent stops.
+    pub(crate) pause: Option<PauseListener>,
+}
+
+impl CollectorContext {
+    pub fn send(&self, input: Input) {
+        self.sink.send(input);
+        self.heartbeat.beat();
+    }
+
+    /// For the collector's other threads.
+    pub fn sink(&self) -> &Sink {
+        &self.sink
+    }
+
+    /// Tells the engine and the log about a source's status, once for each change.
+    pub fn report(&self, source: &Source, status: SourceStatus) {
+        self.heartbeat.beat();
+        let mut statuses = self.heartbeat.statuses();
+        let Some((_, last)) = statuses.iter_mut().find(|(own, _)| own == source) else { return };
+        if *last == status {
+            return;
+        }
+        last.clone_from(&status);
+        // The engine's thread reads these too, and the send below may wait for that thread.
+        drop(statuses);
+        let level = match status.state {
+            SourceState::Starting | SourceState::Healthy | SourceState::Disabled => {
+                log::Level::Info
+            }
+            // Most hosts have no NPU, and many no kubelet.
+            SourceState::Unsupported if matches!(&*status.reason, "no_devices" | "no_kubelet") => {
+                log::Level::Debug
+            }
+            SourceState::Degraded | SourceState::Unsupported | SourceState::Failed => {
+                log::Level::Warn
+            }
+        };
+        log::log!(level, "{source} {}: {}", status.state.name(), status.message());
+        self.send(Input::SourceStatus(source.clone(), status));
+    }
+
+    pub(crate) fn report_all(&self, status: &SourceStatus) {
+        let statuses = self.heartbeat.statuses().clone();
+        statuses.iter().for_each(|(source, _)| self.report(source, status.clone()));
+    }
+
+    /// Shows the collector's sources as paused if they are. One that is slow to let go calls this
+    /// first, so that it does not seem to be working meanwhile.
+    pub fn report_if_paused(&self) {
+        if let Wish::Pause(_) = self.wish() {
+            self.report_all(&SourceStatus::paused());
+        }
+    }
+
+    /// Says that a long piece of work has not hung. Sending, reporting and waiting say so too.
+    pub fn beat(&self) {
+        self.heartbeat.beat();
+    }
+
+    /// As [`Self::beat`]. While a source is still starting, this also keeps the agent from calling
+    /// itself ready without it.
+    pub fn progress(&self) {
+        self.heartbeat.beat();
+        let statuses = self.heartbeat.statuses().clone();
+        for (source, status) in statuses {
+            if status.state == SourceState::Starting {
+                self.send(Input::SourceStatus(source, status));
+            }
+        }
+    }
+
+    pub(crate) fn wish(&self) -> Wish {
+        self.pause.as_ref().map_or(Wish::Run, PauseListener::wish)
+    }
+
+    pub(crate) fn set_phase(&self, phase: Phase) {
+        if let Some(pause) = &self.pause {
+            pause.set_phase(phase);
+        }
+    }
+
+    /// This is false during a pause and when the agent stops, for a collector that holds a driver.
+    pub fn should_run(&self) -> bool {
+        self.wish() == Wish::Run
+    }
+
+    /// Waits for something to do, for which no heartbeat is expected. A collector that waits has
+    /// had its first try, so `warpwatch resume` returns.
+    pub fn idle<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.set_phase(Phase::Working);
+        self.without_heartbeat(wait)
+    }
+
+    /// Does something whose length is out of the collector's hands, and is no sign of trouble.
+    pub fn without_heartbeat<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.heartbeat.suspend();
+        let outcome = work();
+        self.heartbeat.beat();
+        outcome
+    }
+
+    /// Waits until a descriptor is readable, the time is up, or [`Self::should_run`] may change.
+    pub fn wait_readable<'a>(
+        &'a self,
+        descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+        limit: Duration,
+    ) {
+        self.idle(|| {
+            sys::wait_readable(descriptors.into_iter().chain(self.pause_descriptor()), limit)
+        });
+    }
+
+    pub(crate) fn pause_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.pause.as_ref().map(|pause| pause.waker.as_fd())
+    }
+
+    /// Sleeps for this long, unless [`Self::should_run`] becomes false.
+    pub fn sleep(&self, length: Duration) {
+        let end = Instant::now() + length;
+        while self.should_run()
+            && let Some(left) = end.checked_duration_since(Instant::now())
+        {
+            self.wait_readable([], left);
+        }
+    }
+}

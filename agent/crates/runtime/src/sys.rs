@@ -1,0 +1,121 @@
+//! The system calls that std lacks.
+#![expect(unsafe_code, reason = "no crate offers these safely")]
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd as _, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll};
+
+/// The clock that the probes stamp events with.
+pub fn monotonic_now() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::try_from(now).unwrap_or_default()
+}
+
+/// The clock that processes' start times are on.
+pub fn since_boot() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime))
+        .unwrap_or_default()
+}
+
+/// A path that names exactly this open file, even after it is deleted or replaced.
+pub fn descriptor_path(file: &impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Sleeps until one of the descriptors is readable, a signal arrives or the time is up.
+pub fn wait_readable<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {
+    let mut watched: Vec<_> =
+        descriptors.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    // Callers look at their sources afterwards whatever woke them.
+    let _ = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+}
+
+/// Waits for wake-ups, not for data. A ring is readable whenever it holds one event, so
+/// [`wait_readable`] on it would spin for as long as any job runs.
+pub struct WakeUps(OwnedFd);
+
+impl WakeUps {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
+    }
+
+    pub fn watch(&self, source: &impl AsFd) -> io::Result<()> {
+        let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.0, source, epoll::EventData::new_u64(0), edges)?)
+    }
+
+    pub fn wait(&self, limit: Duration) {
+        let mut events = [MaybeUninit::uninit(); 4];
+        let _ = epoll::wait(&self.0, &mut events, Timespec::try_from(limit).ok().as_ref());
+    }
+}
+
+/// Wakes a thread that waits for its descriptor. It is an eventfd.
+pub struct Waker(OwnedFd);
+
+impl Waker {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub fn wake(&self) {
+        // This fails only after 2^64 wake-ups that nobody has read.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    /// Whether [`Self::wake`] was called since the last call of this.
+    pub fn was_woken(&self) -> bool {
+        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+    }
+}
+
+impl AsFd for Waker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Gives freed heap back to the kernel. Loading the probes parses megabytes of BTF once.
+pub fn release_free_memory() {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::malloc_trim(0) };
+}
+
+/// Keeps large, short-lived buffers out of the heap, and all threads in few arenas. Without this,
+/// glibc raises its thresholds after the first large free and then holds on to the memory.
+pub fn keep_heap_small() {
+    // SAFETY: the calls have no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
+/// Makes the program die with the thread that starts it, and if `root` is given, run in there.
+pub fn confine(
+    command: &mut std::process::Command,
+    root: Option<OwnedFd>,
+) -> &mut std::process::Command {
+    use rustix::process::{Signal, chroot, fchdir, set_parent_process_death_signal};
+    let prepare = move || {
+        root.as_ref().map(|root| fchdir(root).and_then(|()| chroot(c"."))).transpose()?;
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+    };
+    // SAFETY: between fork and exec it makes only system calls, and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) }
+}
+
+pub fn ignores_signal(signal: i32) -> bool {
+    let status = procfs::process::Process::myself().and_then(|myself| myself.status());
+    status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
+}
+
+/// Locks a mutex even if a thread has panicked with it, since the supervisor restarts that thread.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,38 @@
+//! The list of the collectors that read the host. `run` starts them, and `doctor` checks them.
+
+use std::io;
+use std::sync::Arc;
+
+use warpwatch_runtime::collector::Collector;
+
+use crate::config::Options;
+use crate::devices;
+use crate::host::{LoadCollector, LookupCollector, PodResourcesCollector, Tenants};
+use crate::probes::{ProbeCollector, ProbeReader};
+
+pub struct HostCollectors {
+    /// Their sources are shown in this order.
+    pub list: Vec<Box<dyn Collector>>,
+    pub probe_reader: ProbeReader,
+    pub tenants: Arc<Tenants>,
+}
+
+impl HostCollectors {
+    pub fn new(options: &Options) -> io::Result<Self> {
+        let tenants = Arc::new(Tenants::new(options.host_root.clone()));
+        let (probes, probe_reader) = ProbeCollector::new(options.probe_config())?;
+        let mut list: Vec<Box<dyn Collector>> = vec![Box::new(probes)];
+        list.extend(devices::collectors(&options.device_config(), &tenants)?);
+        list.push(Box::new(LookupCollector::new(
+            tenants.clone(),
+            options.map_sizes.process_map_size,
+        )));
+        list.push(Box::new(PodResourcesCollector::new(
+            options.kubelet_socket.clone(),
+            options.host_root.clone(),
+            options.device_interval,
+        )?));
+        list.push(Box::new(LoadCollector));
+        Ok(Self { list, probe_reader, tenants })
+    }
+}

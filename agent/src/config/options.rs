@@ -1,0 +1,171 @@
+//! The options of `warpwatch run`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use strum::VariantArray as _;
+use warpwatch_model::custom_metric::{CustomMetric, RecordMetric};
+use warpwatch_model::probes::ResultsMode;
+
+use super::map_sizes::MapSizeFlags;
+use super::values;
+use crate::cli::config_file::{DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
+use crate::cli::flag_values;
+use crate::probes::{IoctlMode, LinkMode, ProbeMode};
+
+/// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
+/// a variable, which beats the file.
+#[derive(Args, Clone, Debug, PartialEq)]
+#[command(args_override_self = true)]
+pub struct Options {
+    /// TOML file with options [default: /etc/warpwatch/config.toml, if present]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// HTTP address; :9477 is every IPv4 address
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN, value_parser = flag_values::address)]
+    pub listen: SocketAddr,
+
+    /// YAML file with TLS, client certificates and basic authentication, in the format of
+    /// Prometheus's exporter-toolkit
+    #[arg(long, value_name = "FILE", alias = "web.config.file")]
+    pub web_config: Option<PathBuf>,
+
+    /// Also write the metrics to this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    pub textfile: Option<PathBuf>,
+
+    /// How often that file is written
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = flag_values::interval)]
+    pub textfile_interval: Duration,
+
+    /// Folder for the agent's Unix sockets. If it cannot be used, or another agent has it, the agent
+    /// runs on and takes it when it can
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_RUNTIME_DIR)]
+    pub runtime_dir: PathBuf,
+
+    /// Also serve records.sock in this folder, which holds nothing else and so can be shared with
+    /// workloads
+    #[arg(long, value_name = "DIR")]
+    pub records_dir: Option<PathBuf>,
+
+    /// Trace exactly this library and discover no others, so not NVRTC either; repeatable. One that
+    /// is missing is waited for
+    #[arg(long, value_name = "FILE")]
+    pub libcuda: Vec<PathBuf>,
+
+    /// The NVML library to load [default: found on the host]
+    #[arg(long, value_name = "FILE")]
+    pub nvml: Option<PathBuf>,
+
+    /// The Rebellions NPU tool to poll [default: found on PATH or on the host]
+    #[arg(long, value_name = "FILE")]
+    pub rbln_smi: Option<PathBuf>,
+
+    /// The kernel's log, or a file that it is copied to, for Xids [default: /dev/kmsg]
+    #[arg(long, value_name = "FILE")]
+    pub kernel_log: Option<PathBuf>,
+
+    /// The kubelet's pod-resources socket [default: found on the host]
+    #[arg(long, value_name = "FILE")]
+    pub kubelet_socket: Option<PathBuf>,
+
+    /// Where the host's files are, when running in a container. Paths in other options, /proc and
+    /// /sys stay the agent's own
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub host_root: PathBuf,
+
+    /// Value of the hostname label [default: the host's name]
+    #[arg(long, value_name = "NAME", value_parser = values::label)]
+    pub hostname: Option<String>,
+
+    /// How often devices are polled, from 10ms to 24h
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = flag_values::interval)]
+    pub device_interval: Duration,
+
+    /// Whether to attach probes; auto is on for x86-64 and off for arm64
+    #[arg(long, value_parser = flag_values::one_of(ProbeMode::VARIANTS), default_value = "auto")]
+    pub probes: ProbeMode,
+
+    /// When launches, async copies, memsets and context switches take a return probe, which doubles
+    /// their cost. With none no call does, so there are no kernel names, memory books or waits
+    #[arg(long, value_parser = flag_values::one_of(ResultsMode::VARIANTS), default_value = "adaptive")]
+    pub results: ResultsMode,
+
+    /// How the driver's ioctls are traced; auto uses kprobes where it can
+    #[arg(long, value_parser = flag_values::one_of(IoctlMode::VARIANTS), default_value = "auto")]
+    pub ioctls: IoctlMode,
+
+    /// How probes are attached; auto uses multi-uprobe links where the kernel has them
+    #[arg(long, value_parser = flag_values::one_of(LinkMode::VARIANTS), default_value = "auto")]
+    pub links: LinkMode,
+
+    /// Size of the event ring, rounded up to a power of two from 64KiB to 1GiB
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = values::ring_size)]
+    pub ring_size: u32,
+
+    #[command(flatten)]
+    pub map_sizes: MapSizeFlags,
+
+    /// Processes with series of their own, exited ones included; the rest count as pid="other"
+    #[arg(long, value_name = "COUNT", default_value = "1024", value_parser = values::limit)]
+    pub max_processes: usize,
+
+    /// Workloads with series of their own; the rest count as unit="other"
+    #[arg(long, value_name = "COUNT", default_value = "256", value_parser = values::limit)]
+    pub max_workloads: usize,
+
+    /// Kernels in each workload with series of their own; the rest count as kernel="other"
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = values::limit)]
+    pub max_kernels: usize,
+
+    /// How long an exited process's counters stay; keep it above the scrape interval
+    #[arg(long, value_name = "TIME", default_value = "90s", value_parser = flag_values::interval)]
+    pub process_retention: Duration,
+
+    /// Append every probe event to this file as JSON Lines, for diagnosis
+    #[arg(long, value_name = "FILE")]
+    pub event_log: Option<PathBuf>,
+
+    /// How much to log
+    #[arg(long, value_enum, default_value = "info")]
+    pub log_level: LogLevel,
+
+    /// Only the file can define these.
+    #[arg(skip)]
+    pub custom_metrics: &'static [CustomMetric],
+    #[arg(skip)]
+    pub record_metrics: &'static [RecordMetric],
+}
+
+impl Options {
+    pub fn check_paths(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.host_root.is_dir(),
+            "--host-root {} is not a folder",
+            self.host_root.display()
+        );
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl From<LogLevel> for log::LevelFilter {
+    fn from(level: LogLevel) -> Self {
+        match level {
+            LogLevel::Error => Self::Error,
+            LogLevel::Warn => Self::Warn,
+            LogLevel::Info => Self::Info,
+            LogLevel::Debug => Self::Debug,
+        }
+    }
+}

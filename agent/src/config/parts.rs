@@ -1,0 +1,51 @@
+//! Gives each part of the agent the few options that it needs.
+
+use super::options::Options;
+use crate::devices::DeviceConfig;
+use crate::engine::Limits;
+use crate::probes::{MapSizes, ProbeConfig};
+
+impl Options {
+    pub fn probe_config(&self) -> ProbeConfig {
+        ProbeConfig {
+            mode: self.probes,
+            results: self.results,
+            ioctls: self.ioctls,
+            links: self.links,
+            ring_size: self.ring_size,
+            map_sizes: MapSizes {
+                processes: self.map_sizes.process_map_size,
+                threads: self.map_sizes.thread_map_size,
+                spills: self.map_sizes.spill_map_size,
+                durations: self.map_sizes.duration_map_size,
+            },
+            exact_times: self.event_log.is_some(),
+            named_libraries: self.libcuda.clone(),
+            host_root: self.host_root.clone(),
+            custom_metrics: self.custom_metrics,
+        }
+    }
+
+    pub fn device_config(&self) -> DeviceConfig {
+        DeviceConfig {
+            host_root: self.host_root.clone(),
+            interval: self.device_interval,
+            nvml: self.nvml.clone(),
+            rbln_smi: self.rbln_smi.clone(),
+            kernel_log: self.kernel_log.clone(),
+        }
+    }
+
+    pub fn engine_limits(&self) -> Limits {
+        Limits {
+            processes: self.max_processes,
+            live_processes: self.map_sizes.process_map_size,
+            workloads: self.max_workloads,
+            kernels: self.max_kernels,
+            process_retention: self.process_retention,
+            device_interval: self.device_interval,
+            custom_metrics: self.custom_metrics,
+            record_metrics: self.record_metrics,
+        }
+    }
+}

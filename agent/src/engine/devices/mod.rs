@@ -1,0 +1,6 @@
+//! What the engine knows about GPUs and NPUs.
+
+pub mod assignments;
+pub mod gpu_registry;
+pub mod table;
+pub mod xids;

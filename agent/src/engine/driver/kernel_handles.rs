@@ -1,0 +1,102 @@
+//! The names of kernel handles.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::interner::KernelNames;
+use super::tables::TableAccess;
+
+#[derive(Clone, Default)]
+struct Table {
+    /// A function or kernel, with the module or library whose unloading ends it.
+    handles: FxHashMap<u64, (Arc<KernelNames>, u64)>,
+    members: FxHashMap<u64, Vec<u64>>,
+    /// The entries in all of `members`, some of which may have been defined anew since.
+    member_count: usize,
+    /// From a module to the library that it is part of.
+    libraries: FxHashMap<u64, u64>,
+}
+
+/// Shared with forked children until one of them changes it.
+#[derive(Clone, Default)]
+pub struct KernelHandles(Arc<Table>);
+
+impl KernelHandles {
+    #[inline]
+    pub fn get(&self, handle: u64) -> Option<&KernelNames> {
+        self.0.handles.get(&handle).map(|(kernel, _)| &**kernel)
+    }
+
+    fn entries(&self) -> usize {
+        self.0.member_count + self.0.libraries.len()
+    }
+
+    pub fn share_of_entries(&self) -> usize {
+        self.entries().div_ceil(Arc::strong_count(&self.0))
+    }
+
+    /// If there is no room for a copy of a shared table, this process starts an empty one.
+    fn table(&mut self, tables: &mut TableAccess) -> &mut Table {
+        if Arc::strong_count(&self.0) > 1 && !tables.try_reserve(self.entries(), 0) {
+            *self = Self::default();
+        }
+        Arc::make_mut(&mut self.0)
+    }
+
+    /// Without a name, the handle only loses the one that it had.
+    pub fn define(
+        &mut self,
+        handle: u64,
+        module: u64,
+        name: Option<Arc<KernelNames>>,
+        tables: &mut TableAccess,
+    ) {
+        let owner = self.0.libraries.get(&module).copied().unwrap_or(module);
+        let entry = name.map(|name| (name, owner)).filter(|_| handle != 0);
+        // Some programs look a kernel up before every launch.
+        if self.0.handles.get(&handle) == entry.as_ref() {
+            return;
+        }
+        let entry = entry.filter(|_| tables.try_reserve(1, self.entries()));
+        let table = self.table(tables);
+        table.handles.remove(&handle);
+        if let Some(entry) = entry {
+            table.handles.insert(handle, entry);
+            table.members.entry(owner).or_default().push(handle);
+            table.member_count += 1;
+        }
+    }
+
+    pub fn alias(&mut self, function: u64, kernel: u64, tables: &mut TableAccess) {
+        let (name, owner) = self.0.handles.get(&kernel).cloned().unzip();
+        self.define(function, owner.unwrap_or(0), name, tables);
+    }
+
+    pub fn alias_module(&mut self, module: u64, library: u64, tables: &mut TableAccess) {
+        if self.0.libraries.get(&module) != Some(&library) && tables.try_reserve(1, self.entries())
+        {
+            let table = self.table(tables);
+            table.libraries.insert(module, library);
+            table.members.entry(library).or_default().push(module);
+            table.member_count += 1;
+        }
+    }
+
+    /// The driver may give the handles out again for other kernels.
+    pub fn unload(&mut self, owner: u64, tables: &mut TableAccess) {
+        if !self.0.members.contains_key(&owner) {
+            return;
+        }
+        let table = self.table(tables);
+        for member in table.members.remove(&owner).unwrap_or_default() {
+            table.member_count -= 1;
+            if table.handles.get(&member).is_some_and(|(_, now)| *now == owner) {
+                table.handles.remove(&member);
+            }
+            if table.libraries.get(&member) == Some(&owner) {
+                table.libraries.remove(&member);
+            }
+        }
+    }
+}

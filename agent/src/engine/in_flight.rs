@@ -1,0 +1,33 @@
+//! The calls that had not returned at this turn's survey of the probes' maps.
+
+use agent_common::event::Call;
+use rustc_hash::FxHashMap;
+use warpwatch_model::process::ProcessId;
+
+/// The key is the process and the thread.
+#[derive(Default)]
+pub struct CallsInFlight(FxHashMap<(ProcessId, u32), Call>);
+
+fn key(call: &Call) -> (ProcessId, u32) {
+    (call.origin.into(), call.origin.tid)
+}
+
+impl CallsInFlight {
+    /// A thread is in one call at most, so one that the survey lists twice counts once.
+    pub fn new(calls: impl Iterator<Item = Call>) -> Self {
+        Self(calls.map(|call| (key(&call), call)).collect())
+    }
+
+    /// Drops a call that has returned since the survey, which its event now accounts for.
+    pub fn note_return(&mut self, call: &Call) {
+        let is_same =
+            |surveyed: &Call| surveyed.time_ns == call.time_ns && surveyed.api == call.api;
+        if self.0.get(&key(call)).is_some_and(is_same) {
+            self.0.remove(&key(call));
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Call> {
+        self.0.values()
+    }
+}

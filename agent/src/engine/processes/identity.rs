@@ -1,0 +1,38 @@
+//! What is known about who a process is: its name and its workload.
+
+use std::sync::Arc;
+
+use agent_common::event::Comm;
+use warpwatch_model::text;
+use warpwatch_model::workload::{Workload, WorkloadInstance};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum LookupStage {
+    /// A traced process has forked it, and it has not made a call yet. Most never do.
+    #[default]
+    NotNeeded,
+    /// Its workload is being looked up.
+    Pending,
+    /// Nothing more is expected, whether or not the lookup found anything.
+    Done,
+}
+
+#[derive(Default)]
+pub struct ProcessIdentity {
+    pub lookup: LookupStage,
+    pub comm: Option<Comm>,
+    pub workload: Arc<Workload>,
+    pub instance: Arc<WorkloadInstance>,
+    /// Whether /proc has given its workload, or the cgroups that it exited in are about to.
+    pub has_workload: bool,
+}
+
+impl ProcessIdentity {
+    pub fn comm_label(&self) -> String {
+        comm_label(self.comm)
+    }
+}
+
+pub fn comm_label(comm: Option<Comm>) -> String {
+    comm.map_or_else(|| "unknown".to_owned(), |comm| text::label_until_nul(&comm))
+}

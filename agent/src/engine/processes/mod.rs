@@ -1,0 +1,10 @@
+//! The traced processes: who they are, what they are doing, and where their calls count.
+
+pub mod activity;
+mod gpu_map;
+pub mod identity;
+mod open_series;
+pub mod pending;
+pub mod process;
+pub mod table;
+pub mod tracker;

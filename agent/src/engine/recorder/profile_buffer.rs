@@ -1,0 +1,106 @@
+//! The spans and samples that a profile has gathered, until its command fetches them.
+
+use warpwatch_model::capture::{
+    Capture, ProfilePlan, RecordingInfo, Sample, SampleKind, SampleSubject, Span, SpanKind,
+    StringTable,
+};
+use warpwatch_model::device::{Device, Figure};
+
+use super::window::Window;
+
+/// How many spans all profiles together may hold unread, and as many samples.
+const MAX_UNREAD: usize = 1 << 19;
+const SAMPLED_FIGURES: [(Figure, SampleKind); 4] = [
+    (Figure::Utilization, SampleKind::Utilization),
+    (Figure::Temperature, SampleKind::Temperature),
+    (Figure::Power, SampleKind::Power),
+    (Figure::MemoryUsed, SampleKind::DeviceMemory),
+];
+
+pub struct ProfileBuffer {
+    pub plan: ProfilePlan,
+    spans: Vec<Span>,
+    samples: Vec<Sample>,
+    /// How many of the recording's strings the command has fetched.
+    strings_read: usize,
+    spans_recorded: u64,
+    /// This profile's share of [`MAX_UNREAD`].
+    capacity: usize,
+    /// Why the profile ended before it was meant to.
+    pub cut_short: Option<String>,
+}
+
+impl ProfileBuffer {
+    pub fn new(plan: ProfilePlan) -> Self {
+        Self {
+            plan,
+            spans: Vec::new(),
+            samples: Vec::new(),
+            strings_read: 0,
+            spans_recorded: 0,
+            capacity: MAX_UNREAD,
+            cut_short: None,
+        }
+    }
+
+    pub fn share_capacity(&mut self, open_profiles: usize) {
+        self.capacity = MAX_UNREAD / open_profiles.max(1);
+    }
+
+    /// A profile that has no room for a span ends there, since a gap would pass for idleness.
+    pub fn add_span(&mut self, span: Span, window: &mut Window) {
+        let is_memory_call = matches!(span.kind, SpanKind::Allocate | SpanKind::Free);
+        let is_wanted = self.plan.memory || !is_memory_call || span.error().is_some();
+        if !is_wanted || self.cut_short.is_some() {
+            return;
+        }
+        let limit = self.plan.max_events;
+        if self.spans_recorded >= limit {
+            let why = format!("it reached its limit of {limit} events; --max-events sets that");
+            self.end_early(&why, span.start_ns, window);
+        } else if self.spans.len() >= self.capacity {
+            self.end_early(
+                "events came faster than the command could fetch them",
+                span.start_ns,
+                window,
+            );
+        } else {
+            self.spans_recorded += 1;
+            self.spans.push(span);
+        }
+    }
+
+    pub fn end_early(&mut self, why: &str, at_ns: u64, window: &mut Window) {
+        self.cut_short.get_or_insert_with(|| why.to_owned());
+        window.end_by(at_ns);
+    }
+
+    pub fn add_readings(&mut self, gpus: &[Device], time_ns: u64) {
+        if self.samples.len() >= self.capacity {
+            return;
+        }
+        for gpu in gpus {
+            let Some(uuid) = &gpu.identity.uuid else { continue };
+            for (figure, reading) in SAMPLED_FIGURES {
+                if let Some(value) = gpu.figures.get(figure) {
+                    let subject = SampleSubject::Gpu(uuid.clone());
+                    self.samples.push(Sample { time_ns, subject, reading, value });
+                }
+            }
+        }
+    }
+
+    pub fn take_unread(&mut self, info: RecordingInfo, strings: &StringTable) -> Capture {
+        let names = strings.list[self.strings_read..].to_vec();
+        self.strings_read += names.len();
+        Capture {
+            info,
+            names,
+            spans: std::mem::take(&mut self.spans),
+            samples: std::mem::take(&mut self.samples),
+            has_allocations: self.plan.memory,
+            is_over: false,
+            cut_short: self.cut_short.clone(),
+        }
+    }
+}

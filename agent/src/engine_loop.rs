@@ -1,0 +1,150 @@
+//! The thread that owns the engine. In each turn it feeds the engine the inputs and the ring,
+//! answers the queries, and hands the outputs to the collectors. It waits for nothing but news.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use agent_common::event::Event;
+use warpwatch_model::messages::{Input, Output};
+use warpwatch_runtime::heartbeat::HeartbeatMonitor;
+use warpwatch_runtime::sink;
+use warpwatch_runtime::supervisor::Supervisor;
+use warpwatch_runtime::sys::{self, WakeUps};
+
+use crate::engine::Engine;
+use crate::engine_handle::{AskedQuery, EngineQueues, QUERY_CAPACITY};
+use crate::event_log::EventLog;
+use crate::probes::{EventConsumer, ProbeReader};
+
+/// The probes wake the reader only when the ring fills, so it also looks this often.
+const TURN_INTERVAL: Duration = Duration::from_millis(200);
+/// With no traced process, turns can be rare, since a process's first call wakes the reader.
+const IDLE_TURN_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Where the ring's events go.
+struct EngineWithLog {
+    engine: Engine,
+    log: Option<EventLog>,
+}
+
+impl EventConsumer for EngineWithLog {
+    #[inline(always)]
+    fn take_event(&mut self, event: Event, record: &[u8]) {
+        self.engine.observe(event);
+        if let Some(log) = &self.log {
+            log.record(record);
+        }
+    }
+
+    fn take_input(&mut self, input: Input) {
+        self.engine.apply(input);
+    }
+}
+
+pub struct EngineLoop {
+    consumer: EngineWithLog,
+    probes: ProbeReader,
+    queues: EngineQueues,
+    supervisor: Arc<Supervisor>,
+    heartbeats: HeartbeatMonitor,
+    wake_ups: WakeUps,
+}
+
+impl EngineLoop {
+    pub fn start(
+        engine: Engine,
+        log: Option<EventLog>,
+        probes: ProbeReader,
+        queues: EngineQueues,
+        supervisor: Arc<Supervisor>,
+    ) -> io::Result<()> {
+        let wake_ups = WakeUps::new()?;
+        wake_ups.watch(&queues.waker)?;
+        let heartbeats = supervisor.heartbeat_monitor();
+        let consumer = EngineWithLog { engine, log };
+        let mut this = Self { consumer, probes, queues, supervisor, heartbeats, wake_ups };
+        std::thread::Builder::new().name("engine".into()).spawn(move || {
+            loop {
+                this.turn();
+                let is_idle = this.consumer.engine.is_idle();
+                this.wake_ups.wait(if is_idle { IDLE_TURN_INTERVAL } else { TURN_INTERVAL });
+            }
+        })?;
+        Ok(())
+    }
+
+    fn turn(&mut self) {
+        // Queries are taken first, so that each is answered after all that was sent before it.
+        let queries: Vec<_> = self.queues.queries.try_iter().take(QUERY_CAPACITY).collect();
+        let inputs: Vec<_> = self.queues.inputs.try_iter().take(sink::QUEUE_CAPACITY).collect();
+        self.read_clock();
+        inputs.into_iter().for_each(|input| self.take_input(input));
+        for (source, status) in self.heartbeats.changes(Instant::now()) {
+            self.consumer.engine.apply(Input::SourceStatus(source, status));
+        }
+        self.probes.drain(&mut self.consumer);
+        if self.consumer.engine.needs_survey(queries.iter().map(|asked| &asked.query)) {
+            // A call that returns before the survey sees it is in the ring after the survey.
+            self.consumer.engine.apply(Input::MapSurvey(self.probes.survey()));
+            self.probes.drain(&mut self.consumer);
+        }
+        // The ring may have held calls that were made after the clock was read above.
+        self.read_clock();
+
+        let EngineWithLog { engine, log } = &mut self.consumer;
+        if let Some(log) = log {
+            engine.apply(Input::EventLogDropped(log.dropped()));
+        }
+        engine.tick();
+        for AskedQuery { query, reply } in queries {
+            // The asker may have given up.
+            let _ = reply.send(engine.answer(query));
+        }
+        for output in engine.end_turn() {
+            log_output(&output);
+            for loss in self.supervisor.deliver(&output) {
+                engine.apply(Input::Lost(loss, 1));
+            }
+            if let Output::ProbePlan(plan) = output {
+                self.probes.set_plan(plan);
+            }
+        }
+        engine.apply(Input::PlanApplied(self.probes.follow_plan()));
+        self.queues.progress.note_turn(engine.is_ready());
+    }
+
+    fn read_clock(&mut self) {
+        let unix_now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.consumer.engine.set_time(sys::monotonic_now(), unix_now);
+    }
+
+    fn take_input(&mut self, input: Input) {
+        match input {
+            Input::ProbesLoaded => {
+                if let Some(ring) = self.probes.open_ring()
+                    && let Err(error) = self.wake_ups.watch(&ring)
+                {
+                    log::warn!("the ring is read on a timer only: {error}");
+                }
+            }
+            Input::ProbesUnloaded => self.probes.close_ring(&mut self.consumer),
+            _ => {}
+        }
+        self.consumer.engine.apply(input);
+    }
+}
+
+fn log_output(output: &Output) {
+    match output {
+        Output::TraceExpired(trace) => log::info!("the trace {} has expired", trace.header.id),
+        Output::ProcessEnded(process) => {
+            log::debug!("process {} ({}) has ended", process.id.pid, process.comm)
+        }
+        Output::WorkloadEnded(workload) => {
+            let title = workload.totals.labels.title().unwrap_or_default();
+            log::debug!("the series of the workload {title} have been dropped");
+        }
+        Output::Lookup(_) | Output::PollDevices(_) | Output::ProbePlan(_) => {}
+    }
+}

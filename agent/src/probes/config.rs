@@ -1,0 +1,68 @@
+//! How the probes are to be loaded and attached.
+
+use std::path::PathBuf;
+
+use strum::{IntoStaticStr, VariantArray};
+use warpwatch_model::custom_metric::CustomMetric;
+use warpwatch_model::probes::ResultsMode;
+
+#[derive(Clone)]
+pub struct ProbeConfig {
+    pub mode: ProbeMode,
+    pub results: ResultsMode,
+    pub ioctls: IoctlMode,
+    pub links: LinkMode,
+    pub ring_size: u32,
+    pub map_sizes: MapSizes,
+    /// Whether every call reads the clock, as the event log needs.
+    pub exact_times: bool,
+    /// The libraries that `--libcuda` names. With any, no others are discovered.
+    pub named_libraries: Vec<PathBuf>,
+    pub host_root: PathBuf,
+    pub custom_metrics: &'static [CustomMetric],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum ProbeMode {
+    Auto,
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum IoctlMode {
+    Auto,
+    Kprobe,
+    Tracepoint,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum LinkMode {
+    Auto,
+    Classic,
+}
+
+/// How many entries each hash map has. The kernel allocates a map whole when the probes load.
+#[derive(Clone, Copy)]
+pub struct MapSizes {
+    pub processes: usize,
+    pub threads: usize,
+    pub spills: usize,
+    pub durations: usize,
+}
+
+impl MapSizes {
+    /// Each map's name in the probe objects, with its number of entries.
+    pub fn by_map_name(self) -> [(&'static str, usize); 4] {
+        [
+            ("PROCESSES", self.processes),
+            ("THREADS", self.threads),
+            ("SPILLS", self.spills),
+            ("SPANS", self.durations),
+        ]
+    }
+}
