@@ -1,4 +1,4 @@
-//! Ties the committed probe objects to their source. The agent's build script and
+//! Ties the committed probe objects to their source. The probes crate's build script and
 //! `cargo xtask build-ebpf` both include this file.
 
 use std::path::Path;

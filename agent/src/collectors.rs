@@ -3,12 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
+use warpwatch_host::{LoadCollector, LookupCollector, PodResourcesCollector, Tenants};
+use warpwatch_probes::{ProbeCollector, ProbeReader};
 use warpwatch_runtime::collector::Collector;
 
 use crate::config::Options;
-use crate::devices;
-use crate::host::{LoadCollector, LookupCollector, PodResourcesCollector, Tenants};
-use crate::probes::{ProbeCollector, ProbeReader};
 
 pub struct HostCollectors {
     /// Their sources are shown in this order.
@@ -22,7 +21,7 @@ impl HostCollectors {
         let tenants = Arc::new(Tenants::new(options.host_root.clone()));
         let (probes, probe_reader) = ProbeCollector::new(options.probe_config())?;
         let mut list: Vec<Box<dyn Collector>> = vec![Box::new(probes)];
-        list.extend(devices::collectors(&options.device_config(), &tenants)?);
+        list.extend(warpwatch_devices::collectors(&options.device_config(), &tenants)?);
         list.push(Box::new(LookupCollector::new(
             tenants.clone(),
             options.map_sizes.process_map_size,

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use agent_common::event::Event;
+use warpwatch_engine::Engine;
 use warpwatch_model::messages::{Input, Output};
+use warpwatch_probes::{EventConsumer, ProbeReader};
 use warpwatch_runtime::heartbeat::HeartbeatMonitor;
 use warpwatch_runtime::sink;
 use warpwatch_runtime::supervisor::Supervisor;
 use warpwatch_runtime::sys::{self, WakeUps};
 
-use crate::engine::Engine;
 use crate::engine_handle::{AskedQuery, EngineQueues, QUERY_CAPACITY};
 use crate::event_log::EventLog;
-use crate::probes::{EventConsumer, ProbeReader};
 
 /// The probes wake the reader only when the ring fills, so it also looks this often.
 const TURN_INTERVAL: Duration = Duration::from_millis(200);

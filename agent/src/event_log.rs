@@ -11,7 +11,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use agent_common::event::Event;
 use anyhow::{Context as _, Result, ensure};
 
-use crate::export::event_log::EventLogLine;
+use warpwatch_export::event_log::EventLogLine;
 
 /// A ring record, in words so that it stays aligned.
 type RingRecord = Vec<u64>;

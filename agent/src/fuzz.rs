@@ -6,15 +6,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use agent_common::event::{Call, Event, kind};
-use warpwatch_model::{cuda, text};
-
-use crate::devices::KernelLogParser;
-use crate::engine::{Engine, EngineConfig, Limits};
-use crate::host::Cgroup;
-use crate::{export, probes};
-use warpwatch_model::records;
-
-use crate::devices;
+use warpwatch_devices::KernelLogParser;
+use warpwatch_engine::{Engine, EngineConfig, Limits};
+use warpwatch_host::Cgroup;
+use warpwatch_model::{cuda, records, text};
 
 fn assert_is_label(label: &str) {
     assert!(label.len() <= text::MAX_LABEL_BYTES && !label.contains(char::is_control), "{label:?}");
@@ -63,7 +58,7 @@ pub fn events(data: &[u8]) {
     }
     engine.set_time(now + second, now + second);
     engine.tick();
-    let page = export::prometheus_text(&engine.snapshot()).unwrap();
+    let page = warpwatch_export::prometheus_text(&engine.snapshot()).unwrap();
     let mut seen = HashSet::new();
     for line in page.lines().filter(|line| !line.starts_with('#')) {
         let (series, value) = line.rsplit_once(' ').unwrap();
@@ -73,7 +68,9 @@ pub fn events(data: &[u8]) {
 
 pub fn elf(data: &[u8]) {
     let wanted = ["cuLaunchKernel", "cuMemcpy", "cuMemAlloc_v2"].into();
-    for site in probes::elf::find(data, &wanted).iter().flat_map(|found| found.sites.values()) {
+    for site in
+        warpwatch_probes::elf::find(data, &wanted).iter().flat_map(|found| found.sites.values())
+    {
         assert!(site.file_offset < data.len() as u64);
     }
 }
@@ -97,7 +94,7 @@ pub fn text_parsers(data: &[u8]) {
     for xid in String::from_utf8_lossy(data).lines().filter_map(|line| log.read(line)) {
         [xid.uuid, xid.pci_address].iter().flatten().for_each(|name| assert_is_label(name));
     }
-    for npu in devices::parse_rbln_smi(data).into_iter().flatten() {
+    for npu in warpwatch_devices::parse_rbln_smi(data).into_iter().flatten() {
         [npu.identity.uuid, npu.identity.pci_address, npu.status]
             .iter()
             .flatten()
@@ -133,7 +130,7 @@ mod tests {
                 Event::decode(bytemuck::bytes_of(&bytemuck::pod_read_unaligned::<Call>(first)))
                     .is_some()
             }),
-            "elf" => probes::elf::find(data, &["cuLaunchKernel"].into())
+            "elf" => warpwatch_probes::elf::find(data, &["cuLaunchKernel"].into())
                 .is_ok_and(|found| !found.sites.is_empty()),
             "kernel name" => cuda::short_kernel_name(data) != text::label(data),
             "record" => records::parse(data, &[]).is_ok(),
@@ -142,7 +139,9 @@ mod tests {
             "kernel log" => {
                 String::from_utf8_lossy(data).lines().any(|line| log.read(line).is_some())
             }
-            "NPU report" => devices::parse_rbln_smi(data).is_some_and(|all| !all.is_empty()),
+            "NPU report" => {
+                warpwatch_devices::parse_rbln_smi(data).is_some_and(|all| !all.is_empty())
+            }
             _ => panic!("there is no parser {parser}"),
         }
     }

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use warpwatch_export::Exporter;
 use warpwatch_model::exports::{ExportAttempt, ExportSize};
 use warpwatch_model::messages::Input;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::context::CollectorContext;
 
 use crate::engine_handle::EngineHandle;
-use crate::export::exporter::Exporter;
 
 const READINESS_POLL_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -13,8 +13,8 @@ use warpwatch_model::messages::{Input, Output};
 use warpwatch_runtime::collector::{Collector, CollectorSpec, Mailbox};
 use warpwatch_runtime::context::CollectorContext;
 
-use crate::export::otlp;
-use crate::trace::Trace;
+use warpwatch_analysis::trace::Trace;
+use warpwatch_export::otlp;
 
 const EXPORTER: &str = "otlp_traces";
 /// As many traces as can be open, and so expire, at once.

@@ -5,13 +5,13 @@ use std::net::TcpListener;
 use anyhow::{Context as _, Result, ensure};
 use rustix::fs::Access;
 use serde::Serialize;
+use warpwatch_export::otlp;
 use warpwatch_model::control::CONTROL_SOCKET;
 use warpwatch_runtime::check::{Check, CheckResult};
+use warpwatch_tools::client::Agent;
 
-use super::client::Agent;
 use crate::collectors::HostCollectors;
 use crate::config::Options;
-use crate::export::otlp;
 use crate::server::WebConfig;
 
 #[derive(clap::Args)]

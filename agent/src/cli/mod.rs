@@ -1,22 +1,8 @@
 //! The command line: one file for each subcommand.
 
-mod child;
-pub mod client;
-pub mod config_file;
 mod doctor;
-mod export;
-pub mod flag_values;
 mod generate;
-mod import;
-mod output;
-mod pause;
-mod profile;
-mod progress;
 mod run;
-mod selector;
-mod status;
-mod top;
-mod trace;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,9 +10,9 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
 
-use self::progress::say;
 use crate::config::{self, Options};
-use crate::{devices, probes};
+use warpwatch_tools::progress::say;
+use warpwatch_tools::{client, export, import, pause, profile, status, top, trace};
 
 const USAGE_ERROR: u8 = 2;
 
@@ -42,30 +28,30 @@ enum Command {
     /// Check this host, with the options of run, and print the fix for each problem
     Doctor(Box<doctor::Flags>),
     /// Give one verdict on this host, with its reasons and the state of each source
-    Status(status::Options),
+    Status(status::StatusFlags),
     /// Show devices and processes, live
-    Top(top::Options),
+    Top(top::TopFlags),
     /// Record every driver call of a job, and say what holds it back
-    Profile(Box<profile::Options>),
+    Profile(Box<profile::ProfileFlags>),
     /// Make an operation's GPU work part of a distributed trace
     #[command(subcommand)]
-    Trace(Box<trace::Command>),
+    Trace(Box<trace::TraceCommand>),
     /// Send a saved PyTorch trace to the agent as records, and print its analysis
-    Import(import::Options),
+    Import(import::ImportFlags),
     /// Export the running agent's metrics once
-    Export(export::Options),
+    Export(export::ExportFlags),
     /// Release NVML and every probe, for a GPU reset, a MIG change or a driver upgrade
-    Pause(pause::Options),
+    Pause(pause::PauseFlags),
     /// End a pause, and pick up the devices that are there now
     Resume(client::Connection),
     /// Print the man page, shell completions or the manual's reference
     #[command(hide = true)]
     Generate { product: generate::Product },
     /// The child process that polls NVML for the agent
-    #[command(name = devices::POLLER_COMMAND, hide = true)]
+    #[command(name = warpwatch_devices::POLLER_COMMAND, hide = true)]
     NvmlPoller { library: PathBuf },
     /// The child process that the agent tries its probes on
-    #[command(name = probes::CANARY_COMMAND, hide = true)]
+    #[command(name = warpwatch_probes::CANARY_COMMAND, hide = true)]
     Canary,
 }
 
@@ -97,8 +83,8 @@ pub fn main() -> ExitCode {
         }
         Ok(Command::Pause(options)) => pause::pause(&options),
         Ok(Command::Resume(agent)) => pause::resume(&agent),
-        Ok(Command::NvmlPoller { library }) => devices::serve_as_poller(&library),
-        Ok(Command::Canary) => probes::serve_as_canary(),
+        Ok(Command::NvmlPoller { library }) => warpwatch_devices::serve_as_poller(&library),
+        Ok(Command::Canary) => warpwatch_probes::serve_as_canary(),
         Err(help)
             if !help.use_stderr()
                 || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>

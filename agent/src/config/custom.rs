@@ -150,5 +150,5 @@ fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Fau
             "buckets are 1 to 32 rising numbers from 0, and whole for an argument",
         )?;
     }
-    crate::probes::check_custom_library(metric).map_err(|why| ("symbol", why))
+    warpwatch_probes::check_custom_library(metric).map_err(|why| ("symbol", why))
 }

@@ -8,10 +8,10 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use clap::error::ContextKind;
 use clap::{Arg, ArgAction, Args as _, Command, FromArgMatches as _};
 use toml::de::{DeTable, DeValue};
+use warpwatch_tools::config_file;
 
 use super::custom;
 use super::options::Options;
-use crate::cli::config_file;
 
 const FORMAT_VERSION: &str = "1";
 
@@ -192,8 +192,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::probes::ProbeMode;
     use warpwatch_model::probes::ResultsMode;
+    use warpwatch_probes::ProbeMode;
 
     fn resolve_with(file: &[u8], variables: &[(&str, &str)], flags: &[&str]) -> Result<Options> {
         let config = tempfile::NamedTempFile::new()?;

@@ -8,12 +8,12 @@ use clap::{Args, ValueEnum};
 use strum::VariantArray as _;
 use warpwatch_model::custom_metric::{CustomMetric, RecordMetric};
 use warpwatch_model::probes::ResultsMode;
+use warpwatch_probes::{IoctlMode, LinkMode, ProbeMode};
+use warpwatch_tools::config_file::{DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
+use warpwatch_tools::flag_values;
 
 use super::map_sizes::MapSizeFlags;
 use super::values;
-use crate::cli::config_file::{DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
-use crate::cli::flag_values;
-use crate::probes::{IoctlMode, LinkMode, ProbeMode};
 
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
 /// a variable, which beats the file.

@@ -1,9 +1,10 @@
 //! Gives each part of the agent the few options that it needs.
 
+use warpwatch_devices::DeviceConfig;
+use warpwatch_engine::Limits;
+use warpwatch_probes::{MapSizes, ProbeConfig};
+
 use super::options::Options;
-use crate::devices::DeviceConfig;
-use crate::engine::Limits;
-use crate::probes::{MapSizes, ProbeConfig};
 
 impl Options {
     pub fn probe_config(&self) -> ProbeConfig {

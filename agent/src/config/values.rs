@@ -36,7 +36,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::cli::flag_values::{address, interval};
+    use warpwatch_tools::flag_values::{address, interval};
 
     #[test]
     fn values_read_as_people_write_them() {

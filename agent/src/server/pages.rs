@@ -15,7 +15,7 @@ use warpwatch_model::snapshot::Snapshot;
 
 use super::MAX_CONNECTIONS;
 use crate::engine_handle::EngineHandle;
-use crate::export::{self, Format};
+use warpwatch_export::Format;
 
 const SCRAPES: &str = "prometheus";
 /// In pages that are still being sent, beside the newest two.
@@ -112,7 +112,7 @@ fn render(
     engine: &EngineHandle,
     endpoint: String,
 ) -> anyhow::Result<Bytes> {
-    let (mut page, size) = export::render(snapshot, form.format)?;
+    let (mut page, size) = warpwatch_export::render(snapshot, form.format)?;
     if form.format == Format::Prometheus {
         engine.sink.send(Input::Export(ExportAttempt {
             exporter: SCRAPES.to_owned(),

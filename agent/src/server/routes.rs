@@ -7,7 +7,7 @@ use hyper::{Method, Request, StatusCode};
 use super::Client;
 use super::pages::Form;
 use super::response::{JSON, Response, STUCK, text, with, with_type};
-use crate::export::Format;
+use warpwatch_export::Format;
 
 const INDEX: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview and /api/v1/snapshot";
 const LIVE_PAGE: &str = concat!(

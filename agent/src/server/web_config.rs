@@ -14,7 +14,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, version};
 use serde::Deserialize;
 
-use crate::cli::config_file::read_text;
+use warpwatch_tools::config_file::read_text;
 
 const HEADERS: [&str; 5] = [
     "content-security-policy",

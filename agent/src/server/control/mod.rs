@@ -20,9 +20,9 @@ use super::pages::{Form, Pages};
 use super::response::{self, Response, STUCK};
 use super::sockets::{Socket, converse};
 use crate::engine_handle::EngineHandle;
-use crate::export::Format;
-use crate::host::Tenants;
 use crate::trace_export::TraceQueue;
+use warpwatch_export::Format;
+use warpwatch_host::Tenants;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_CONNECTIONS: usize = 64;

@@ -16,9 +16,8 @@ use warpwatch_model::process::ProcessInfo;
 use warpwatch_model::{text, units};
 
 use super::{Control, Handled, Refused, duration, ok};
-use crate::host;
 use crate::server::response::Response;
-use crate::trace::{Trace, ids};
+use warpwatch_analysis::trace::{Trace, ids};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_TAGS: usize = 64;
@@ -89,11 +88,11 @@ impl Control {
         }
         let tenants = self.tenants.clone();
         let look_up = move || {
-            let ProcessInfo { id, workload, .. } = host::read_process(pid, &tenants)?;
+            let ProcessInfo { id, workload, .. } = warpwatch_host::read_process(pid, &tenants)?;
             Some(RootProcess {
-                family: host::with_descendants(id, MAX_DESCENDANTS),
+                family: warpwatch_host::with_descendants(id, MAX_DESCENDANTS),
                 workload,
-                user: host::user_of(id),
+                user: warpwatch_host::user_of(id),
             })
         };
         match tokio::task::spawn_blocking(look_up).await {
@@ -152,7 +151,7 @@ impl Control {
         let encode = move || {
             let time_ns = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
             for (id, (seconds, bytes)) in
-                processes.into_iter().filter_map(|id| Some((id, host::process_load(id)?)))
+                processes.into_iter().filter_map(|id| Some((id, warpwatch_host::process_load(id)?)))
             {
                 let sample = |(reading, value)| Sample {
                     time_ns,

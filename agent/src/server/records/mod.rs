@@ -21,7 +21,7 @@ use self::allowance::{Allowance, Allowances};
 use super::response::{self, Response, STUCK};
 use super::sockets::{Socket, converse};
 use crate::engine_handle::EngineHandle;
-use crate::host::{self, Tenants};
+use warpwatch_host::Tenants;
 use warpwatch_model::records;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -212,8 +212,8 @@ fn identify(pid: u32, user: u32, tenants: &Tenants) -> Option<RecordSender> {
         return Some(RecordSender { id, comm, workload: Arc::default(), user });
     }
     // If the pid is another user's by now, it has been given out again.
-    let info =
-        host::read_process(pid, tenants).filter(|info| host::user_of(info.id) == Some(user))?;
+    let info = warpwatch_host::read_process(pid, tenants)
+        .filter(|info| warpwatch_host::user_of(info.id) == Some(user))?;
     Some(RecordSender {
         id: info.id,
         comm: text::label_until_nul(&info.comm),

@@ -1,0 +1,142 @@
+//! Runs Rebellions' `rbln-smi --json`, with limits on its time and its output.
+
+use std::io::{ErrorKind, PipeReader, Read as _};
+use std::os::fd::{AsFd as _, OwnedFd};
+use std::os::unix::process::CommandExt as _;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use warpwatch_model::device::{Device, DeviceClass, DeviceKind, PollScope, Vendor};
+use warpwatch_model::source::{Source, SourceStatus};
+use warpwatch_runtime::killed_children::KilledChildren;
+use warpwatch_runtime::sys;
+
+use super::rebellions_json::parse_rbln_smi;
+use crate::config::DeviceConfig;
+use crate::reader::{DeviceReader, no_devices};
+
+/// The second is its name in older releases.
+const NAMES: [&str; 2] = ["rbln-smi", "rbln-stat"];
+const TIME_LIMIT: Duration = Duration::from_secs(3);
+const MAX_OUTPUT_BYTES: usize = 4 << 20;
+
+pub struct RebellionsReader {
+    tool: Option<PathBuf>,
+    host_root: PathBuf,
+    killed: KilledChildren,
+}
+
+impl RebellionsReader {
+    pub fn new(config: &DeviceConfig) -> Self {
+        let (tool, host_root) = (config.rbln_smi.clone(), config.host_root.clone());
+        Self { tool, host_root, killed: KilledChildren::default() }
+    }
+
+    fn find_tool(&self) -> Result<PathBuf, SourceStatus> {
+        match &self.tool {
+            Some(path) => path.canonicalize().map_err(|error| {
+                SourceStatus::failed("tool_not_found", format!("{}: {error}", path.display()))
+                    .waiting_for("it")
+            }),
+            None => {
+                (NAMES.iter().find_map(|name| warpwatch_host::find_program(&self.host_root, name)))
+                    .ok_or_else(|| no_devices("no rbln-smi was found"))
+            }
+        }
+    }
+
+    fn run(&mut self, tool: &Path) -> Result<Vec<u8>, SourceStatus> {
+        if self.killed.is_full() {
+            return Err(stalled());
+        }
+        let cannot =
+            |error: std::io::Error| failed(format!("cannot run {}: {error}", tool.display()));
+        // The host's tool needs the host's loader, libraries and device nodes. A folder that is
+        // no whole root has none of those.
+        let root = self.host_root.canonicalize().ok().filter(|root| root.parent().is_some());
+        let inside = root.and_then(|root| {
+            let program = Path::new("/").join(tool.strip_prefix(&root).ok()?);
+            spawn(&program, Some(std::fs::File::open(root).ok()?.into())).ok()
+        });
+        let (mut child, output) = inside.map_or_else(|| spawn(tool, None), Ok).map_err(cannot)?;
+        match collect(&mut child, &output) {
+            Ok((status, text)) if status.success() => Ok(text),
+            Ok((status, _)) => Err(failed(format!("{} ended with {status}", tool.display()))),
+            Err(status) => {
+                self.killed.kill(child);
+                Err(status)
+            }
+        }
+    }
+}
+
+fn spawn(program: &Path, root: Option<OwnedFd>) -> std::io::Result<(Child, PipeReader)> {
+    let (output, theirs) = std::io::pipe()?;
+    rustix::io::ioctl_fionbio(&output, true)?;
+    let mut command = Command::new(program);
+    command
+        .arg("--json")
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(theirs)
+        .stderr(Stdio::null());
+    Ok((sys::confine(&mut command, root).spawn()?, output))
+}
+
+/// Ends when the tool does, even if something that it started still has its output open.
+fn collect(child: &mut Child, output: &PipeReader) -> Result<(ExitStatus, Vec<u8>), SourceStatus> {
+    let (deadline, mut text) = (Instant::now() + TIME_LIMIT, Vec::new());
+    loop {
+        let ended = end_of(child);
+        let room = MAX_OUTPUT_BYTES + 1 - text.len();
+        let read = output.take(room as u64).read_to_end(&mut text);
+        let is_open = read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        match ended {
+            Some(status) if text.len() <= MAX_OUTPUT_BYTES => return Ok((status, text)),
+            _ if text.len() > MAX_OUTPUT_BYTES => {
+                return Err(SourceStatus::failed("bad_output", "rbln-smi printed more than 4 MiB"));
+            }
+            _ if Instant::now() >= deadline => return Err(stalled()),
+            _ => sys::wait_readable(is_open.then(|| output.as_fd()), Duration::from_millis(10)),
+        }
+    }
+}
+
+/// Kills what the tool has left behind, while its number still names its process group.
+fn end_of(child: &mut Child) -> Option<ExitStatus> {
+    let (pid, options) = (Pid::from_child(child), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+    waitid(WaitId::Pid(pid), options | WaitIdOptions::NOWAIT).ok()??;
+    let _ = kill_process_group(pid, Signal::KILL);
+    child.wait().ok()
+}
+
+fn stalled() -> SourceStatus {
+    SourceStatus::failed("stalled", "rbln-smi did not finish within 3 s; the driver may be hung")
+}
+
+fn failed(detail: String) -> SourceStatus {
+    SourceStatus::failed("tool_failed", detail)
+}
+
+impl DeviceReader for RebellionsReader {
+    const SOURCE: Source = Source::npu_reader("rbln-smi");
+    const KIND: DeviceKind = DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Rebellions };
+
+    fn read(&mut self, _: PollScope) -> Result<Vec<Device>, SourceStatus> {
+        self.killed.reap();
+        let output = self.run(&self.find_tool()?)?;
+        let devices = parse_rbln_smi(&output).ok_or_else(|| {
+            SourceStatus::failed(
+                "bad_output",
+                "rbln-smi --json did not print an object with devices",
+            )
+        })?;
+        if devices.is_empty() { Err(no_devices("rbln-smi lists no NPU")) } else { Ok(devices) }
+    }
+
+    fn release(&mut self) -> bool {
+        self.killed.is_empty()
+    }
+}

@@ -1,0 +1,206 @@
+//! Takes a call from its event to its counters, and to the recordings that want it.
+
+use std::time::Duration;
+
+use agent_common::event::Call;
+use agent_common::maps::{SpillKey, SpillTotals};
+use warpwatch_model::cuda::{Api, Effect, Operation};
+use warpwatch_model::ledger::ProbeHits;
+use warpwatch_model::losses::Loss;
+use warpwatch_model::probes::ProbeCosts;
+use warpwatch_model::process::ProcessId;
+
+use crate::classified_call::{CallKind, ClassifiedCall};
+use crate::error_rate::ErrorRate;
+use crate::launch_batches::LaunchBatches;
+use crate::processes::pending::ProcessUpdate;
+use crate::processes::process::TracedProcess;
+use crate::processes::table::{OVERFLOW_PROCESS, ProcessTable};
+use crate::processes::tracker::ProcessTracker;
+use crate::recorder::Recorder;
+use crate::shared::SharedState;
+
+/// Where a call goes.
+pub struct CallTargets<'a> {
+    pub tracker: &'a mut ProcessTracker,
+    pub shared: &'a mut SharedState,
+    pub recorder: &'a mut Recorder,
+}
+
+pub struct CallHandler {
+    batches: LaunchBatches,
+    pub costs: ProbeCosts,
+    pub error_rate: ErrorRate,
+}
+
+impl CallHandler {
+    pub fn new(now: Duration) -> Self {
+        Self {
+            batches: LaunchBatches::default(),
+            costs: ProbeCosts::default(),
+            error_rate: ErrorRate::new(now),
+        }
+    }
+
+    /// This is the hot path. A launch is only added to its batch, unless a recording wants it.
+    #[inline(always)]
+    pub fn take_call(&mut self, call: &Call, to: &mut CallTargets) {
+        let api = Api::get(call.api);
+        if api.is_some_and(|api| api.operation == Operation::Launch) {
+            if to.recorder.is_active()
+                && to.recorder.may_want(call.origin.into(), &to.tracker.table)
+            {
+                self.count(call, None, None, to);
+            } else if !self.batches.add(call) {
+                self.flush_batches(to);
+            }
+            return;
+        }
+        if api.is_some_and(|api| may_change_launches(api.effect, call, &to.tracker.table)) {
+            self.flush_batches(to);
+        }
+        self.count(call, None, None, to);
+    }
+
+    /// Takes a call that names a kernel or a program.
+    pub fn take_named_call(&mut self, call: &Call, name: &[u8], to: &mut CallTargets) {
+        self.count(call, Some(name), None, to);
+    }
+
+    /// Counts the batched launches. This has to come before anything that changes where they count.
+    #[inline(never)]
+    pub fn flush_batches(&mut self, to: &mut CallTargets) {
+        if self.batches.is_empty() {
+            return;
+        }
+        let mut batches = std::mem::take(&mut self.batches);
+        for batch in batches.drain() {
+            self.count(&batch.call, None, Some(batch.totals), to);
+        }
+        self.batches = batches;
+    }
+
+    /// Counts one call, or with `totals` several that are like it.
+    #[inline(never)]
+    fn count(
+        &mut self,
+        call: &Call,
+        name: Option<&[u8]>,
+        totals: Option<SpillTotals>,
+        CallTargets { tracker, shared, recorder }: &mut CallTargets,
+    ) {
+        let mut id = ProcessId::from(call.origin);
+        let process = match tracker.table.get_mut(id) {
+            Some(process) if process.has_called() => process,
+            _ => {
+                id = tracker.admit(id, None, shared);
+                if id == OVERFLOW_PROCESS {
+                    let calls = totals.map_or(1, |totals| totals.calls);
+                    shared.losses.add(Loss::ProcessTableFull, calls);
+                }
+                let Some(process) = tracker.table.get_mut(id) else { return };
+                process
+            }
+        };
+        let Some(mut classified) = process.driver.classify(call) else {
+            shared.losses.add(Loss::Malformed, 1);
+            return;
+        };
+        if let Some(totals) = &totals {
+            classified.set_totals(totals);
+        }
+        let made_at = Duration::from_nanos(call.time_ns);
+        self.note_at_once(process, &classified, call.flags, made_at, shared);
+
+        let effect = Api::get(call.api).map_or(Effect::None, |api| api.effect);
+        let is_recorded = recorder.is_active() && totals.is_none();
+        if effect == Effect::None && process.pending.is_none() && !is_recorded {
+            process.count(&classified, None, shared);
+            return;
+        }
+        // The overflow entry mixes processes, so it can have no driver state.
+        if effect != Effect::None && id != OVERFLOW_PROCESS {
+            let before = process.driver.contexts.newest_device_at;
+            let SharedState { driver_tables, losses, .. } = shared;
+            process.driver.apply(
+                effect,
+                call,
+                name,
+                &mut classified,
+                &mut driver_tables.with(losses),
+            );
+            let newest_device_at = process.driver.contexts.newest_device_at;
+            if effect == Effect::Uuid || newest_device_at != before {
+                tracker.resolve_gpus(id, newest_device_at, shared);
+            }
+        }
+        if is_recorded && let Some(process) = tracker.table.get(id) {
+            recorder.take_call(call, &classified, process);
+        }
+        tracker.submit(id, ProcessUpdate::Count(classified, None), shared);
+    }
+
+    /// Takes calls that the kernel has counted because the ring was full.
+    pub fn take_spill(
+        &mut self,
+        key: &SpillKey,
+        totals: &SpillTotals,
+        CallTargets { tracker, shared, recorder }: &mut CallTargets,
+    ) {
+        // The calls may date from before an exec, so they bring their own name.
+        let comm = Some(key.process.comm).filter(|_| key.process.has_called != 0);
+        let id = tracker.admit(key.process.into(), comm, shared);
+        let Some(process) = tracker.table.get_mut(id) else { return };
+        let SpillKey { api, flags, direction, result, context, stream, .. } = *key;
+        let call = Call { api, flags, direction, result, context, stream, ..Call::default() };
+        let Some(mut classified) = process.driver.classify_spilled(&call) else {
+            shared.losses.add(Loss::Malformed, totals.calls);
+            return;
+        };
+        classified.set_totals(totals);
+        classified.was_spilled = true;
+        recorder.note_spill(process, totals.calls);
+        let has_changed_state = flags & Call::STATEFUL != 0 && classified.error().is_none();
+        if has_changed_state && let Some(api) = Api::get(api) {
+            process.driver.forget_affected_state(api.effect);
+            shared.losses.add(Loss::OperandsSpilled, totals.calls);
+        }
+        self.note_at_once(process, &classified, flags, shared.clock.now, shared);
+        tracker.submit(id, ProcessUpdate::Count(classified, comm), shared);
+    }
+
+    /// Updates what has no labels of the process's, and so need not wait until those are known.
+    #[inline(always)]
+    fn note_at_once(
+        &mut self,
+        process: &mut TracedProcess,
+        call: &ClassifiedCall,
+        flags: u8,
+        made_at: Duration,
+        shared: &mut SharedState,
+    ) {
+        if flags & Call::INCOMPLETE != 0 {
+            shared.losses.add(Loss::ArgumentsUnreadable, call.count);
+        }
+        if call.api.is_some()
+            && let Some(result) = call.result
+        {
+            self.error_rate.add(result, call.count);
+        }
+        if !matches!(call.kind, CallKind::Ioctl(_)) {
+            process.series.uncounted_hits.add(ProbeHits::of(flags, call.count, &self.costs));
+        }
+        process.activity.note(call, shared.clock.to_unix(made_at));
+    }
+}
+
+/// Whether the launches before this call would count differently after it.
+fn may_change_launches(effect: Effect, call: &Call, processes: &ProcessTable) -> bool {
+    match effect {
+        Effect::None | Effect::RecordEvent => false,
+        Effect::WaitForEvent => {
+            processes.get(call.origin.into()).is_some_and(|process| process.driver.has_capture())
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,291 @@
+//! Classifies each call by its process's driver state, and updates that state. Only a call that
+//! succeeded changes it.
+
+use agent_common::event::{Call, direction};
+use agent_common::ioctl::{self, Command};
+use warpwatch_model::cuda::{Api, Effect, FIRST_CUSTOM_API, MemoryKind, Operation};
+
+use super::compilations::Compilations;
+use super::contexts::Contexts;
+use super::kernel_handles::KernelHandles;
+use super::memory::{Location, Memory};
+use super::streams::Streams;
+use super::tables::TableAccess;
+use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
+
+#[derive(Default)]
+pub struct DriverState {
+    pub contexts: Contexts,
+    streams: Streams,
+    pub memory: Memory,
+    pub kernels: KernelHandles,
+    compilations: Compilations,
+    /// The context whose memory the last call with an effect released.
+    pub emptied: Option<u64>,
+}
+
+impl DriverState {
+    pub fn partly_seen() -> Self {
+        Self { memory: Memory::partial(), streams: Streams::partial(), ..Self::default() }
+    }
+
+    /// Calls were missed, so whatever the earlier ones set up may have changed unseen.
+    pub fn forget_what_may_be_stale(&mut self) {
+        for effect in [Effect::DestroyContext, Effect::Unload, Effect::CreateContext] {
+            self.forget_affected_state(effect);
+        }
+    }
+
+    /// A child has its parent's handles, and none of its memory.
+    pub fn fork(&self) -> Self {
+        Self { kernels: self.kernels.clone(), ..Self::default() }
+    }
+
+    pub fn has_capture(&self) -> bool {
+        self.streams.has_capture()
+    }
+
+    pub fn entries(&self) -> usize {
+        self.memory.entries() + self.kernels.share_of_entries()
+    }
+
+    /// A stream belongs to the context that it was made in, whichever is current.
+    #[inline]
+    pub fn device_of(&self, call: &Call) -> Ordinal {
+        let names_context = Api::get(call.api).is_some_and(|api| api.operation == Operation::Wait)
+            && call.args[0] != 0;
+        let is_in_doubt =
+            || self.streams.may_have_missed(call.stream) && !self.contexts.may_be_on_one_device();
+        self.contexts.device(match self.streams.context(call.stream) {
+            _ if names_context => call.args[0],
+            Some(context) => context,
+            None if is_in_doubt() => return None,
+            None => call.context,
+        })
+    }
+
+    /// When these calls were made is not known, so neither is whether their stream was capturing.
+    pub fn classify_spilled(&self, like: &Call) -> Option<ClassifiedCall> {
+        if like.api == ioctl::API {
+            return self.classify(like);
+        }
+        let classified = self.classify(&Call { stream: 0, ..*like })?;
+        Some(ClassifiedCall { device: self.device_of(like), ..classified })
+    }
+
+    /// What a call comes to, without its effect. `None` if it is no call of ours.
+    #[inline(always)]
+    pub fn classify(&self, call: &Call) -> Option<ClassifiedCall> {
+        let is_complete = call.flags & Call::INCOMPLETE == 0;
+        let mut classified = ClassifiedCall {
+            kind: CallKind::Other,
+            api: None,
+            device: None,
+            count: 1,
+            was_spilled: false,
+            result: call.outcome(),
+            duration_ns: call.duration_ns,
+            amount: is_complete.then(|| call.amount()),
+        };
+        let Some(api) = Api::get(call.api) else {
+            classified.kind = match call.api {
+                ioctl::API => CallKind::Ioctl(Command::from_bits(call.stream)),
+                api => CallKind::Custom(usize::from(api.checked_sub(FIRST_CUSTOM_API)?)),
+            };
+            classified.device = self.contexts.device(call.context);
+            return Some(classified);
+        };
+        classified.api = api.is_driver_call().then_some(api);
+        classified.device = self.device_of(call);
+        let is_captured = !api.is_synchronous() && self.streams.is_capturing(call);
+        classified.kind = match api.operation {
+            Operation::Launch | Operation::GraphLaunch if is_captured => CallKind::Captured,
+            Operation::Copy | Operation::Memset | Operation::Allocate(_) | Operation::Free
+                if is_captured =>
+            {
+                CallKind::Other
+            }
+            Operation::Launch => {
+                classified.amount = classified.amount.filter(|_| call.flags & Call::GEOMETRY != 0);
+                CallKind::Launch(
+                    self.kernels.get(call.launch().handle).map(|kernel| kernel.short.clone()),
+                )
+            }
+            Operation::GraphLaunch => CallKind::GraphLaunch,
+            Operation::Copy => self.copy(call, api),
+            Operation::Memset => CallKind::Memset,
+            Operation::Wait => CallKind::Wait,
+            Operation::Allocate(kind) => CallKind::Allocate(kind),
+            Operation::Free => CallKind::Free,
+            Operation::Instantiate => CallKind::Instantiate,
+            Operation::Load => CallKind::Load,
+            Operation::Compile => CallKind::Compile(None),
+            Operation::Other => CallKind::Other,
+        };
+        Some(classified)
+    }
+
+    fn copy(&self, call: &Call, api: &Api) -> CallKind {
+        let direction = match call.direction {
+            direction::UNKNOWN => {
+                self.memory.direction(call.copy().source, call.copy().destination)
+            }
+            known => known,
+        };
+        // Between devices, even a synchronous copy returns before the data has moved.
+        let reaches_host = matches!(
+            direction,
+            direction::HOST_TO_DEVICE | direction::DEVICE_TO_HOST | direction::HOST_TO_HOST
+        );
+        CallKind::Copy { direction, blocks_until_done: reaches_host && api.is_synchronous() }
+    }
+
+    /// Applies a call's effect. That may tell more about the call, such as where its memory is.
+    pub fn apply(
+        &mut self,
+        effect: Effect,
+        call: &Call,
+        name: Option<&[u8]>,
+        classified: &mut ClassifiedCall,
+        tables: &mut TableAccess,
+    ) {
+        self.emptied = None;
+        // The first operand is the handle that the call makes, uses or destroys.
+        let handle = call.args[0];
+        match effect {
+            // These take effect even if they fail, or their result is not seen.
+            Effect::EndCapture => self.streams.end_capture(call),
+            Effect::RecordEvent => self.streams.record_event(call, handle),
+            Effect::WaitForEvent => self.streams.wait_for_event(call, handle),
+            Effect::AddToLink | Effect::Compile => self.compilations.advance(handle, classified),
+            Effect::BeginCapture if classified.error().is_none() => {
+                self.streams.begin_capture(call)
+            }
+            _ if classified.result != Some(0) => {}
+
+            Effect::NameKernel => {
+                let [kernel, module, ..] = call.args;
+                let name = name.and_then(|name| tables.names.kernel(name, tables.losses));
+                self.kernels.define(kernel, module, name, tables);
+            }
+            Effect::NameProgram => {
+                let name = name.and_then(|name| tables.names.program(name, tables.losses));
+                self.compilations.begin(handle, name);
+            }
+            _ if call.flags & Call::INCOMPLETE != 0 => self.forget_affected_state(effect),
+
+            Effect::AliasKernel => {
+                let [function, kernel, ..] = call.args;
+                self.kernels.alias(function, kernel, tables);
+            }
+            Effect::AliasModule => {
+                let [module, library, ..] = call.args;
+                self.kernels.alias_module(module, library, tables);
+            }
+            Effect::Unload => self.kernels.unload(handle, tables),
+            Effect::EndCompilation => self.compilations.end(handle),
+            Effect::Uuid => {
+                let [low_half, high_half, device, ..] = call.args;
+                self.contexts.set_uuid(device, [low_half, high_half]);
+            }
+            Effect::CreateContext => {
+                let [context, device, ..] = call.args;
+                self.contexts.create(context, device, call);
+            }
+            Effect::RetainPrimary => {
+                let [context, device, ..] = call.args;
+                self.contexts.retain_primary(context, device, call);
+            }
+            Effect::AliasContext => {
+                let [context, green_context, ..] = call.args;
+                self.contexts.alias(context, green_context);
+            }
+            Effect::ReleasePrimary | Effect::ResetPrimary => self.release_primary(handle, effect),
+            Effect::DestroyContext => {
+                self.contexts.destroy(handle);
+                self.empty_context(handle);
+            }
+            Effect::CreateStream => {
+                let [stream, green_context, ..] = call.args;
+                let context = if green_context == 0 { call.context } else { green_context };
+                self.streams.create(stream, context, tables.losses);
+            }
+            Effect::DestroyStream => self.streams.destroy(call.stream),
+            _ => self.apply_to_memory(effect, call, classified, tables),
+        }
+    }
+
+    fn release_primary(&mut self, device: u64, effect: Effect) {
+        if self.contexts.primary(device).is_none() && self.memory.is_partial {
+            // The context is older than the agent, so which allocations went with it is not known.
+            self.memory.forget();
+        }
+        let emptied = if effect == Effect::ResetPrimary {
+            self.contexts.primary(device)
+        } else {
+            self.contexts.release_primary(device)
+        };
+        if let Some(context) = emptied {
+            self.empty_context(context);
+        }
+    }
+
+    fn apply_to_memory(
+        &mut self,
+        effect: Effect,
+        call: &Call,
+        classified: &mut ClassifiedCall,
+        tables: &mut TableAccess,
+    ) {
+        // In a capture, the memory is the graph's, and exists only while that runs.
+        if self.streams.is_capturing(call)
+            && Api::get(call.api).is_some_and(|api| !api.is_synchronous())
+        {
+            self.memory.is_partial |= effect != Effect::Free;
+            return;
+        }
+        let kind = match classified.kind {
+            CallKind::Allocate(kind) => kind,
+            _ => MemoryKind::Device,
+        };
+        let default_location = Location { kind, device: classified.device };
+        if let Some(location) = self.memory.apply(effect, call, default_location, tables) {
+            classified.device = location.device.or(classified.device);
+            if let CallKind::Allocate(kind) = &mut classified.kind {
+                *kind = location.kind;
+            }
+        }
+    }
+
+    fn empty_context(&mut self, context: u64) {
+        self.emptied = Some(context);
+        self.memory.free_context(context);
+        self.streams.destroy_context(context);
+    }
+
+    /// A call with this effect succeeded, but its operands are not known. Whatever it may have made
+    /// stale is forgotten, so that figures become partial or unknown, and never wrong.
+    pub fn forget_affected_state(&mut self, effect: Effect) {
+        use Effect as E;
+        match effect {
+            E::Allocate
+            | E::AllocatePitched
+            | E::AllocateFromPool
+            | E::CreatePhysical
+            | E::Map
+            | E::OpenForeignMemory => {
+                self.memory.is_partial = true;
+            }
+            E::Free | E::ReleasePhysical | E::Unmap => self.memory.forget(),
+            E::DestroyContext | E::ReleasePrimary | E::ResetPrimary => {
+                self.memory.forget();
+                self.streams = Streams::partial();
+            }
+            E::CreateContext | E::RetainPrimary => self.contexts.missed_one = true,
+            E::CreateStream | E::DestroyStream | E::EndCapture => self.streams = Streams::partial(),
+            E::Unload => self.kernels = KernelHandles::default(),
+            E::NameProgram | E::EndCompilation => self.compilations = Compilations::default(),
+            _ => {}
+        }
+    }
+}

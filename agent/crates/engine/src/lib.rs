@@ -1,0 +1,424 @@
+//! The engine: a state machine from events, inputs and the time to outputs and snapshots. It does
+//! no I/O, so it is tested by replay, without root.
+//!
+//! Its owner drives it in turns:
+//!
+//! 1. [`Engine::set_time`], then [`Engine::apply`] for each input and [`Engine::observe`] for each
+//!    event in the ring.
+//! 2. If [`Engine::needs_survey`], a survey of the probes' maps, and then the ring once more.
+//! 3. [`Engine::set_time`] again, so that no event is later than the clock, and [`Engine::tick`].
+//! 4. [`Engine::answer`] for each query, and [`Engine::end_turn`].
+#![forbid(unsafe_code)]
+
+mod calls;
+mod classified_call;
+mod clock;
+mod config;
+mod devices;
+mod driver;
+mod error_rate;
+mod gauges;
+mod in_flight;
+mod launch_batches;
+mod processes;
+mod record_gpus;
+mod recorder;
+mod shared;
+mod sources;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::{Event, Origin};
+use warpwatch_model::capture::{ProfileEnding, RecordingError};
+use warpwatch_model::device::DeviceClass;
+use warpwatch_model::host::HostLoad;
+use warpwatch_model::losses::Loss;
+use warpwatch_model::messages::{Answer, Input, Output, Query};
+use warpwatch_model::probes::ProbePlan;
+use warpwatch_model::process::ProcessId;
+use warpwatch_model::snapshot::{AgentStatistics, Snapshot};
+use warpwatch_model::source::Source;
+use warpwatch_model::workload::DeviceAssignment;
+
+use self::calls::{CallHandler, CallTargets};
+use self::clock::Clock;
+use self::devices::assignments::assigned_devices;
+use self::devices::table::DeviceTable;
+use self::devices::xids::XidCounter;
+use self::gauges::GaugeTable;
+use self::in_flight::CallsInFlight;
+use self::processes::tracker::ProcessTracker;
+use self::recorder::{Closing, Recorder};
+use self::shared::SharedState;
+use self::sources::SourceTable;
+
+pub use config::{EngineConfig, ExpectedSource, Limits};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Engine {
+    hostname: Arc<str>,
+    shared: SharedState,
+    calls: CallHandler,
+    tracker: ProcessTracker,
+    recorder: Recorder,
+    /// This is there from a survey to the end of its turn.
+    in_flight: Option<CallsInFlight>,
+    devices: DeviceTable,
+    xids: XidCounter,
+    assignments: Vec<DeviceAssignment>,
+    sources: SourceTable,
+    statistics: AgentStatistics,
+    host: HostLoad,
+    plan: ProbePlan,
+    swept_at: Duration,
+}
+
+impl Engine {
+    pub fn new(EngineConfig { hostname, sources, limits }: EngineConfig, now: Duration) -> Self {
+        Self {
+            hostname: hostname.into(),
+            shared: SharedState::new(limits, now),
+            calls: CallHandler::new(now),
+            tracker: ProcessTracker::new(limits.live_processes),
+            recorder: Recorder::default(),
+            in_flight: None,
+            devices: DeviceTable::new(limits.device_interval),
+            xids: XidCounter::default(),
+            assignments: Vec::new(),
+            sources: SourceTable::new(sources, now),
+            statistics: AgentStatistics::default(),
+            host: HostLoad::default(),
+            plan: ProbePlan::default(),
+            swept_at: now,
+        }
+    }
+
+    #[inline(always)]
+    fn call_path(&mut self) -> (&mut CallHandler, CallTargets<'_>) {
+        let Self { calls, tracker, shared, recorder, .. } = self;
+        (calls, CallTargets { tracker, shared, recorder })
+    }
+
+    fn flush_batches(&mut self) {
+        let (calls, mut targets) = self.call_path();
+        calls.flush_batches(&mut targets);
+    }
+
+    /// `now` is on the monotonic clock, which the probes stamp events with.
+    pub fn set_time(&mut self, now: Duration, unix_now: Duration) {
+        self.flush_batches();
+        self.shared.clock = Clock { now, unix_offset: unix_now.saturating_sub(now) };
+        if self.statistics.started_at.is_none() {
+            self.statistics.started_at = Some(unix_now);
+            self.shared.store.workloads.set_start_time(unix_now);
+        }
+    }
+
+    /// Takes one event from the ring. This is the hot path, so it is a direct call and no input.
+    #[inline(always)]
+    pub fn observe(&mut self, event: Event) {
+        self.statistics.events += 1;
+        if let Some(in_flight) = &mut self.in_flight
+            && let Event::Call(call) | Event::Named(call, _) = event
+        {
+            in_flight.note_return(call);
+        }
+        if let Event::Call(call) = event {
+            let (calls, mut targets) = self.call_path();
+            calls.take_call(call, &mut targets);
+        } else {
+            self.observe_rare(event);
+        }
+    }
+
+    #[inline(never)]
+    fn observe_rare(&mut self, event: Event) {
+        let (calls, mut targets) = self.call_path();
+        calls.flush_batches(&mut targets);
+        if let Event::Named(call, name) = event {
+            calls.take_named_call(call, name, &mut targets);
+        }
+        let CallTargets { tracker, shared, recorder } = targets;
+        let procfs_id = |origin: Origin| ProcessId::from(origin).procfs_id();
+        match event {
+            Event::Call(_) | Event::Named(..) => {}
+            Event::Start(start) => {
+                tracker.admit(start.origin.into(), Some(start.comm), shared);
+            }
+            Event::Fork(fork) => tracker.table.fork(fork.parent.into(), fork.origin.into()),
+            Event::Exec(exec) => tracker.exec(exec.origin.into(), exec.comm, shared),
+            Event::Cgroups(exit, names) => {
+                tracker.note_exit_cgroups(exit.origin.into(), names, shared)
+            }
+            Event::Exit(exit) => tracker.exit(exit.origin.into(), shared),
+            Event::WatchedFork(fork) => {
+                recorder.note_fork(procfs_id(fork.parent), procfs_id(fork.origin))
+            }
+            Event::WatchedExit(exit) => {
+                recorder.note_exit(procfs_id(exit.origin), shared.clock.now)
+            }
+        }
+    }
+
+    pub fn apply(&mut self, input: Input) {
+        self.flush_batches();
+        let Self { tracker, shared, recorder, statistics, .. } = self;
+        let clock = shared.clock;
+        match input {
+            Input::SourceStatus(source, status) => {
+                if source == Source::NVML {
+                    shared.gpus.set_answering(status.state.is_up());
+                }
+                self.sources.set(&source, status, clock.now);
+            }
+            Input::Lost(loss, count) => {
+                shared.losses.add(loss, count);
+                if count > 0 && !matches!(loss, Loss::KernelLogOverrun | Loss::LookupQueueFull) {
+                    let caveat = format!("the agent lost events meanwhile: {}", loss.name());
+                    recorder.recordings().for_each(|recording| recording.add_caveat(&caveat));
+                }
+            }
+
+            Input::ProbesLoaded => {}
+            Input::ProbesUnloaded => {
+                recorder
+                    .recordings()
+                    .for_each(|recording| recording.note_probes_unloaded(clock.now));
+                tracker.forget_all(shared);
+            }
+            Input::ProbeState(probes) => {
+                let known =
+                    statistics.probes.as_ref().map_or(Duration::ZERO, |known| known.since_boot);
+                if probes.since_boot > known {
+                    tracker.table.tracing_since_ns = probes.since_boot.as_nanos() as u64;
+                }
+                self.calls.costs = probes.costs;
+                statistics.probes = Some(probes);
+            }
+            Input::ProbesChanged(users, change) => tracker.table.note_probe_change(users, change),
+            Input::PlanApplied(returns) => {
+                recorder
+                    .recordings()
+                    .for_each(|recording| recording.begin_if_ready(returns, clock.now));
+            }
+            Input::Spill(key, totals) => {
+                statistics.spilled += totals.calls;
+                self.calls.take_spill(
+                    &key,
+                    &totals,
+                    &mut CallTargets { tracker, shared, recorder },
+                );
+            }
+            Input::LiveProcesses(live) => tracker.reconcile(live, shared),
+            Input::MapSurvey(survey) => {
+                self.in_flight =
+                    Some(CallsInFlight::new(survey.calls_in_flight.iter().map(|call| call.0)));
+                statistics.map_entries = survey.map_entries;
+            }
+
+            Input::Identified(process, found) => tracker.identify(process, found, shared),
+            Input::Workload(process, workload, instance) => {
+                tracker.identify_exited(process, workload, instance, shared);
+            }
+            Input::RootExited(process) => recorder.note_exit(process, clock.now),
+            Input::Host(load) => self.host = load,
+            Input::Assignments(assignments) => self.assignments = assignments,
+
+            Input::Devices { source, devices, poll_time } => {
+                if source == Source::NVML {
+                    self.xids.note_poll(
+                        devices.iter().map(|gpu| (gpu.identity.clone(), gpu.is_watched)),
+                    );
+                    recorder
+                        .recordings()
+                        .for_each(|recording| recording.take_readings(&devices, clock.now));
+                    shared.gpus.set_installed(&devices);
+                    statistics.nvml_poll_time = (!devices.is_empty()).then_some(poll_time);
+                }
+                self.devices.set(&source, devices, poll_time, clock.now);
+            }
+            Input::Placements { polled_at, placements, unlisted } => {
+                shared.gpus.set_placements(placements, &unlisted, polled_at);
+                tracker.table.iter_mut().for_each(|process| process.update_gpus(&mut shared.gpus));
+            }
+            Input::Xids(xids) => {
+                xids.into_iter().for_each(|xid| self.xids.add(xid, clock.unix_offset))
+            }
+
+            Input::ExporterStarted { exporter, endpoint } => {
+                statistics.exports.announce(exporter, endpoint);
+            }
+            Input::Export(attempt) => {
+                if let Some(taken_at) =
+                    attempt.snapshot_taken_at.filter(|_| attempt.delivered.is_some())
+                {
+                    // A step of the wall clock must not make later counts seem exported.
+                    let taken_at = taken_at.saturating_sub(clock.unix_offset).min(clock.now);
+                    shared.store.workloads.note_export(taken_at);
+                }
+                statistics.exports.note(attempt, clock.unix_now());
+            }
+            Input::EventLogDropped(events) => statistics.event_log_dropped = Some(events),
+        }
+    }
+
+    /// Does what has become due.
+    pub fn tick(&mut self) {
+        self.flush_batches();
+        let Self { tracker, shared, .. } = self;
+        let clock = shared.clock;
+        self.devices.expire(clock.now);
+        shared.gpus.expire(clock.now);
+        tracker.apply_due_updates(shared);
+        if clock.since(self.swept_at) >= SWEEP_INTERVAL {
+            self.swept_at = clock.now;
+            tracker.sweep(shared);
+            shared.store.processes.expire(clock.now);
+            shared.store.workloads.sweep(clock);
+            shared
+                .driver_tables
+                .sweep(tracker.table.iter().map(|process| process.driver.entries()).sum());
+        }
+        self.calls.error_rate.tick(clock.now);
+        self.recorder.tick(&tracker.table, shared);
+    }
+
+    /// Whether this turn has to know the calls in flight, for these queries or for a recording
+    /// that expires. A survey is costly, so most turns go without.
+    pub fn needs_survey<'a>(&self, mut queries: impl Iterator<Item = &'a Query>) -> bool {
+        let now = self.shared.clock.now;
+        self.recorder.has_abandoned(now)
+            || queries.any(|query| match query {
+                Query::Snapshot | Query::FinishTrace { .. } => true,
+                Query::ReadProfile { id, ending } => {
+                    *ending == ProfileEnding::Now || self.recorder.is_profile_over(id, now)
+                }
+                _ => false,
+            })
+    }
+
+    pub fn answer(&mut self, query: Query) -> Answer {
+        self.try_answer(query).unwrap_or_else(Answer::Refused)
+    }
+
+    fn try_answer(&mut self, query: Query) -> Result<Answer, RecordingError> {
+        let Self { tracker, shared, recorder, statistics, .. } = self;
+        let (processes, clock) = (&tracker.table, shared.clock);
+        let closing = self.in_flight.as_ref().map(|in_flight| Closing {
+            processes,
+            in_flight,
+            now: clock.now,
+        });
+        Ok(match query {
+            Query::Snapshot => Answer::Snapshot(Box::new(self.snapshot())),
+            Query::AddRecords { sender, mut records } => {
+                record_gpus::resolve_gpus(&mut records, &sender, processes, &shared.gpus);
+                recorder
+                    .recordings()
+                    .for_each(|recording| recording.take_records(&sender, &records, clock));
+                statistics.records.taken += records.len() as u64;
+                statistics.records.values_left_out +=
+                    shared.store.workloads.add_records(&sender.workload, &records, clock);
+                Answer::Done
+            }
+            Query::CountRefusedRecords(count) => {
+                statistics.records.refused += count;
+                Answer::Done
+            }
+            Query::OpenRecording(request) => {
+                recorder.open(*request, &self.hostname, clock)?;
+                recorder.tick(processes, shared);
+                Answer::Done
+            }
+            Query::RecordingStart { id } => Answer::RecordingStart(recorder.info_once_begun(&id)?),
+            Query::ReadProfile { id, ending } => {
+                recorder.read_profile(&id, ending, closing, clock.now)?
+            }
+            Query::FinishTrace { id } => {
+                let none = CallsInFlight::default();
+                let closing =
+                    closing.unwrap_or(Closing { processes, in_flight: &none, now: clock.now });
+                Answer::FinishedTrace(Box::new(recorder.finish_trace(&id, closing)?))
+            }
+            Query::ListTraces => Answer::OpenTraces(recorder.open_traces()),
+        })
+    }
+
+    /// Returns what the turn has for the collectors.
+    pub fn end_turn(&mut self) -> Vec<Output> {
+        let Self { tracker, shared, recorder, .. } = self;
+        let mut outputs = std::mem::take(&mut shared.outputs);
+        if let Some(in_flight) = &self.in_flight.take() {
+            let expired = recorder.expire(Closing {
+                processes: &tracker.table,
+                in_flight,
+                now: shared.clock.now,
+            });
+            outputs.extend(expired.into_iter().map(|trace| Output::TraceExpired(Box::new(trace))));
+        }
+        let ended = shared.store.workloads.take_ended();
+        outputs.extend(ended.into_iter().map(|workload| Output::WorkloadEnded(Box::new(workload))));
+
+        let has_gpu_work = shared.gpus.lists_any_process()
+            || tracker.table.iter().any(|process| process.activity.uses_cuda);
+        let mut plan = ProbePlan { has_gpu_work, ..ProbePlan::default() };
+        recorder.add_to_plan(&mut plan);
+        if plan != self.plan {
+            self.plan = plan.clone();
+            outputs.push(Output::ProbePlan(plan));
+        }
+        outputs
+    }
+
+    /// Whether every source has had its first try.
+    pub fn is_ready(&mut self) -> bool {
+        self.sources.all_tried(self.shared.clock)
+    }
+
+    /// Whether nothing can become due soon, so that turns may be far apart.
+    pub fn is_idle(&mut self) -> bool {
+        self.tracker.table.is_empty() && !self.recorder.is_active() && self.is_ready()
+    }
+
+    /// The calls in flight are those of this turn's survey, and none if there was no survey.
+    pub fn snapshot(&self) -> Snapshot {
+        let Self { shared, statistics, .. } = self;
+        let devices = self.devices.devices();
+        let none = CallsInFlight::default();
+        let in_flight = statistics.sees_returns().then(|| self.in_flight.as_ref().unwrap_or(&none));
+        let gauges_of = |class| {
+            let mut table = GaugeTable::new(&self.tracker.table, shared);
+            table.add_device_readings(devices.iter().filter(|device| device.kind.class == class));
+            table
+        };
+        let mut gpu_gauges = gauges_of(DeviceClass::Gpu);
+        gpu_gauges.add_traced_processes(in_flight);
+        Snapshot {
+            hostname: self.hostname.clone(),
+            taken_at: shared.clock.unix_now(),
+            sources: self.sources.statuses(),
+            xids: self.xids.counts(self.sources.is_up(&Source::KERNEL_LOG)),
+            assigned_devices: assigned_devices(&self.assignments, &shared.gpus),
+            gauges: gpu_gauges.into_rows(),
+            npu_gauges: gauges_of(DeviceClass::Npu).into_rows(),
+            devices,
+            ledger: shared.store.ledger(),
+            custom_metrics: shared.store.limits.custom_metrics,
+            record_metrics: shared.store.limits.record_metrics,
+            host: self.host,
+            calls_in_flight: in_flight
+                .filter(|_| self.sources.is_up(&Source::PROBES))
+                .map(|calls| calls.iter().len()),
+            recent_errors: self.calls.error_rate.recent(shared.clock.now),
+            profiles: self.recorder.profiles.clone(),
+            traces: self.recorder.traces.clone(),
+            agent: statistics.clone(),
+            losses: shared.losses.clone(),
+        }
+    }
+}

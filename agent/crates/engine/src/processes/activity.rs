@@ -1,0 +1,45 @@
+//! What a process's current program has been doing lately. The gauges and the views show this.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use warpwatch_model::snapshot::KernelLaunches;
+
+use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
+
+#[derive(Default)]
+pub struct ProcessActivity {
+    /// Whether it has called libcuda. A process may also be traced for its ioctls alone.
+    pub uses_cuda: bool,
+    /// Snapshots share this, so it is copied only when it changes while one is being rendered.
+    pub kernel_launches: Arc<KernelLaunches>,
+    /// The Unix time of the last launch or copy on each device.
+    pub last_submissions: Vec<(Ordinal, Duration)>,
+    /// Whether its libcuda has lost its probes, so that what it does now is not seen.
+    pub has_lost_probes: bool,
+}
+
+impl ProcessActivity {
+    #[inline(always)]
+    pub fn note(&mut self, call: &ClassifiedCall, unix_time: Duration) {
+        self.uses_cuda |= call.api.is_some();
+        match &call.kind {
+            CallKind::Launch(name) => {
+                Arc::make_mut(&mut self.kernel_launches).add(name.as_ref(), call.count);
+            }
+            CallKind::GraphLaunch | CallKind::Copy { .. } => {}
+            _ => return,
+        }
+        match self.last_submissions.iter_mut().find(|(device, _)| *device == call.device) {
+            Some((_, last)) => *last = unix_time.max(*last),
+            None => self.last_submissions.push((call.device, unix_time)),
+        }
+    }
+
+    /// Makes room for new kernels if the table of them is full. It is called about once a second.
+    pub fn end_round(&mut self) {
+        if self.kernel_launches.is_full() {
+            Arc::make_mut(&mut self.kernel_launches).drop_idle();
+        }
+    }
+}

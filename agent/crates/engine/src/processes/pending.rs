@@ -1,0 +1,29 @@
+//! Calls that wait until their process's workload and GPU are known. A count never moves between
+//! series, so it cannot be made first and labelled later.
+
+use std::time::Duration;
+
+use agent_common::event::Comm;
+
+use crate::classified_call::ClassifiedCall;
+
+/// This is short enough that a call which returned 250 ms ago is in every scrape.
+pub const LONGEST_WAIT: Duration = Duration::from_millis(150);
+/// A process that has ended makes no later call, so a name that came too late would go unused.
+pub const LONGEST_WAIT_WHEN_ENDED: Duration = Duration::from_secs(2);
+
+/// A change to a process's series.
+#[derive(Clone, Debug)]
+pub enum ProcessUpdate {
+    /// It comes with the name that the calls were made under, if that may not be the current one.
+    Count(ClassifiedCall, Option<Comm>),
+    Rename(Comm),
+}
+
+pub struct PendingUpdates {
+    pub since: Duration,
+    /// Only a poll of NVML that begins after this time can tell the process's GPU.
+    pub needs_poll_after: Duration,
+    /// These are in the order that they happened.
+    pub updates: Vec<ProcessUpdate>,
+}

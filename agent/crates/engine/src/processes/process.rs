@@ -1,0 +1,200 @@
+//! One traced process, and how its calls become counts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::{Call, Comm};
+use warpwatch_model::ledger::ProcessLabels;
+use warpwatch_model::process::ProcessId;
+use warpwatch_model::workload::{Workload, WorkloadInstance};
+
+use super::activity::ProcessActivity;
+use super::gpu_map::GpuMap;
+use super::identity::{LookupStage, ProcessIdentity, comm_label};
+use super::open_series::{OpenSeries, SeriesKey};
+use super::pending::{PendingUpdates, ProcessUpdate};
+use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
+use crate::clock::Clock;
+use crate::devices::gpu_registry::{GpuId, GpuRegistry};
+use crate::driver::state::DriverState;
+use crate::shared::SharedState;
+use crate::store::counting;
+use crate::store::process_series::SeriesId;
+use crate::store::workload::Caller;
+use crate::store::workload_table::{Eviction, WorkloadId};
+
+/// A process younger than this may be one of a storm of short ones. Those can fill only three
+/// quarters of the series table, so that a job which lasts still gets series of its own.
+const SHORT_LIVED: Duration = Duration::from_secs(3);
+
+pub struct TracedProcess {
+    pub id: ProcessId,
+    pub identity: ProcessIdentity,
+    pub driver: DriverState,
+    pub gpus: GpuMap,
+    pub activity: ProcessActivity,
+    pub series: OpenSeries,
+    pub pending: Option<Box<PendingUpdates>>,
+    pub first_call_at: Duration,
+    /// When its library last got or lost its probes while the process had it mapped.
+    pub probes_changed_at: Duration,
+    pub exited_at: Option<Duration>,
+}
+
+impl TracedProcess {
+    pub fn new(id: ProcessId, driver: DriverState) -> Self {
+        Self {
+            id,
+            identity: ProcessIdentity::default(),
+            driver,
+            gpus: GpuMap::default(),
+            activity: ProcessActivity::default(),
+            series: OpenSeries::default(),
+            pending: None,
+            first_call_at: Duration::ZERO,
+            probes_changed_at: Duration::ZERO,
+            exited_at: None,
+        }
+    }
+
+    #[inline]
+    pub fn has_called(&self) -> bool {
+        self.identity.lookup != LookupStage::NotNeeded
+    }
+
+    pub fn is_identified(&self) -> bool {
+        self.identity.lookup == LookupStage::Done
+    }
+
+    fn may_be_short_lived(&self, clock: Clock) -> bool {
+        clock.since(self.first_call_at) < SHORT_LIVED
+    }
+
+    /// A call that began before the probes were taken off may have returned unseen.
+    pub fn may_have_returned_unseen(&self, call: &Call) -> bool {
+        Duration::from_nanos(call.time_ns) < self.probes_changed_at
+    }
+
+    /// Exec leaves nothing of the old program's driver state.
+    pub fn replace_program(&mut self) {
+        self.driver = DriverState::default();
+        self.gpus = GpuMap::default();
+        self.activity = ProcessActivity::default();
+    }
+
+    #[inline]
+    pub fn gpu(&self, device: Ordinal) -> GpuId {
+        self.gpus.gpu(device, &self.driver.contexts)
+    }
+
+    /// Weighs all the evidence about which GPU each of its devices is.
+    pub fn update_gpus(&mut self, gpus: &mut GpuRegistry) {
+        self.gpus.update(self.id.procfs_id(), &mut self.driver.contexts, gpus);
+    }
+
+    /// Whether a poll of NVML that is still to come may tell one of its GPUs.
+    pub fn awaits_poll(&self, after: Duration, gpus: &GpuRegistry) -> bool {
+        self.exited_at.is_none()
+            && gpus.will_be_polled_after(after)
+            && self.gpus.has_unresolved_devices(&self.driver.contexts)
+    }
+
+    pub fn labels(&self, comm: Option<Comm>, uuid: Option<Arc<str>>) -> ProcessLabels {
+        ProcessLabels::new(self.id.pid, comm_label(comm), self.identity.workload.clone(), uuid)
+    }
+
+    pub fn set_workload(
+        &mut self,
+        workload: Arc<Workload>,
+        instance: Arc<WorkloadInstance>,
+        shared: &mut SharedState,
+    ) {
+        self.identity.lookup = LookupStage::Done;
+        self.identity.has_workload = true;
+        self.identity.instance = instance;
+        if self.identity.workload != workload {
+            // There are series to close only if this answer came after the calls stopped waiting.
+            self.series.close_all(shared.clock.now, &mut shared.store);
+            self.identity.workload = workload;
+            self.open_workload(shared);
+        }
+    }
+
+    /// Has the process's next calls count in its own workload, if the table has room for that.
+    pub fn open_workload(&mut self, SharedState { store, clock, .. }: &mut SharedState) {
+        let eviction = if self.may_be_short_lived(*clock) {
+            Eviction::OnceExported
+        } else {
+            Eviction::AnyEnded
+        };
+        self.series.stop_being_live_member(clock.now, store);
+        self.series.workload = store.workloads.open(&self.identity.workload, eviction, *clock);
+        if self.series.workload != WorkloadId::OVERFLOW {
+            store.workloads.get(self.series.workload).totals.instance =
+                self.identity.instance.clone();
+        }
+        if self.exited_at.is_none() {
+            self.series.join_as_live_member(store);
+        }
+    }
+
+    pub fn apply(&mut self, update: &ProcessUpdate, shared: &mut SharedState) {
+        match update {
+            ProcessUpdate::Count(call, comm) => self.count(call, *comm, shared),
+            ProcessUpdate::Rename(comm) => {
+                self.identity.comm = Some(*comm);
+                let name = self.identity.comm_label();
+                self.series.close_other_names(&name, shared.clock.now, &mut shared.store);
+            }
+        }
+    }
+
+    /// `comm` is the name that the call was made under, if that may not be the current one.
+    #[inline(always)]
+    pub fn count(&mut self, call: &ClassifiedCall, comm: Option<Comm>, shared: &mut SharedState) {
+        let gpu_of_node = match call.kind {
+            CallKind::Ioctl(command) => {
+                command.minor.and_then(|minor| shared.gpus.with_minor(minor))
+            }
+            _ => None,
+        };
+        let gpu = gpu_of_node.or_else(|| self.gpu(call.device));
+        let changes_counters = counting::changes_counters(call);
+        let key = SeriesKey { comm: comm.or(self.identity.comm), gpu };
+        let series = if changes_counters {
+            self.series.find(key).or_else(|| self.open_series(key, shared))
+        } else {
+            None
+        };
+
+        let SharedState { store, gpus, clock, .. } = shared;
+        let workload = store.workloads.get(self.series.workload);
+        workload.active_at = clock.now;
+        workload.add_to_breakdowns(call, gpu, gpus, store.limits.custom_metrics);
+        if changes_counters {
+            let hits = std::mem::take(&mut self.series.uncounted_hits);
+            let caller = Caller { process: self.id, gpu };
+            let on_gpu = workload.add_to_counters(call, hits, caller, gpus, *clock);
+            let counters = match series.and_then(|id| store.processes.counters(id)) {
+                Some(own) => own,
+                None => on_gpu.without_process_series.get_or_insert_default(),
+            };
+            counting::add_call(counters, call, hits);
+        }
+    }
+
+    /// `None` while the table is full. The process tries again with each call, so a busy one is
+    /// the first to get a series that comes free.
+    #[inline(never)]
+    fn open_series(&mut self, key: SeriesKey, shared: &mut SharedState) -> Option<SeriesId> {
+        let limit = shared.store.limits.processes;
+        let reserved = if self.may_be_short_lived(shared.clock) { limit / 4 } else { 0 };
+        if self.id.pid == 0 || shared.store.processes.len() + reserved >= limit {
+            return None;
+        }
+        let labels = self.labels(key.comm, shared.gpus.uuid(key.gpu));
+        let id = shared.store.processes.open(self.id, labels, shared.clock);
+        self.series.add(key, id);
+        Some(id)
+    }
+}

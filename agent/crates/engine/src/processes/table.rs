@@ -1,0 +1,108 @@
+//! The bounded table of traced processes, and which of them the probes have seen from their start.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use warpwatch_model::probes::ProbeChange;
+use warpwatch_model::process::{ProcessId, ProcfsId};
+
+use super::process::TracedProcess;
+use crate::driver::state::DriverState;
+
+/// Calls are counted here when the process table is full. It is exported as `pid="other"`.
+pub const OVERFLOW_PROCESS: ProcessId = ProcessId { pid: 0, start_ns: 0 };
+
+pub struct ProcessTable {
+    processes: FxHashMap<ProcessId, Box<TracedProcess>>,
+    capacity: usize,
+    /// The time since boot at which the probes were attached, in nanoseconds. An older process
+    /// may have made calls that were not seen.
+    pub tracing_since_ns: u64,
+    /// Processes that had a library mapped before it got its probes, and have not called since.
+    attached_late: FxHashSet<ProcfsId>,
+}
+
+impl ProcessTable {
+    /// The probes' map bounds the live processes. As many again may have just exited.
+    pub fn new(live_processes: usize) -> Self {
+        Self {
+            processes: FxHashMap::default(),
+            capacity: 2 * live_processes,
+            tracing_since_ns: u64::MAX,
+            attached_late: FxHashSet::default(),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, id: ProcessId) -> Option<&TracedProcess> {
+        self.processes.get(&id).map(Box::as_ref)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: ProcessId) -> Option<&mut TracedProcess> {
+        self.processes.get_mut(&id).map(Box::as_mut)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &TracedProcess> {
+        self.processes.values().map(Box::as_ref)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut TracedProcess> {
+        self.processes.values_mut().map(Box::as_mut)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.processes.is_empty()
+    }
+
+    pub fn remove(&mut self, id: ProcessId) {
+        self.processes.remove(&id);
+    }
+
+    pub fn remove_if(
+        &mut self,
+        is_over: impl Fn(&TracedProcess) -> bool,
+    ) -> impl Iterator<Item = Box<TracedProcess>> {
+        self.processes.extract_if(move |_, process| is_over(process)).map(|(_, process)| process)
+    }
+
+    /// Gives the entry of [`OVERFLOW_PROCESS`] for a new process if the table is full.
+    pub fn get_or_insert(&mut self, id: ProcessId) -> &mut TracedProcess {
+        let has_room = self.processes.len() < self.capacity || self.processes.contains_key(&id);
+        let id = if has_room { id } else { OVERFLOW_PROCESS };
+        let is_partly_seen =
+            self.attached_late.remove(&id.procfs_id()) || id.start_ns < self.tracing_since_ns;
+        self.processes.entry(id).or_insert_with(|| {
+            let driver =
+                if is_partly_seen { DriverState::partly_seen() } else { DriverState::default() };
+            Box::new(TracedProcess::new(id, driver))
+        })
+    }
+
+    /// Keeps what a child inherits from a traced parent, in case the child ever calls the driver.
+    pub fn fork(&mut self, parent: ProcessId, child: ProcessId) {
+        if self.processes.len() < self.capacity
+            && let Some(parent) = self.get(parent)
+        {
+            let driver = parent.driver.fork();
+            self.processes
+                .entry(child)
+                .or_insert_with(|| Box::new(TracedProcess::new(child, driver)));
+        }
+    }
+
+    /// Notes that a library got or lost its probes while these processes had it mapped.
+    pub fn note_probe_change(&mut self, users: Vec<ProcfsId>, change: ProbeChange) {
+        let mut users: FxHashSet<_> = users.into_iter().take(self.capacity).collect();
+        for process in self.iter_mut().filter(|process| users.remove(&process.id.procfs_id())) {
+            if process.first_call_at < change.at {
+                process.driver.forget_what_may_be_stale();
+            }
+            process.driver.memory.is_partial = true;
+            process.probes_changed_at = change.at;
+            process.activity.has_lost_probes = !change.has_probes_now;
+        }
+        if self.attached_late.len() >= self.capacity {
+            self.attached_late.clear();
+        }
+        self.attached_late.extend(users);
+    }
+}

@@ -1,0 +1,265 @@
+//! Follows each process from its first call, through the wait for its labels, to its exit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::Comm;
+use rustc_hash::FxHashMap;
+use warpwatch_model::device::PollScope;
+use warpwatch_model::messages::{EndedProcess, Output};
+use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId, ProcessInfo};
+use warpwatch_model::workload::{Workload, WorkloadInstance};
+
+use super::identity::LookupStage;
+use super::pending::{LONGEST_WAIT, LONGEST_WAIT_WHEN_ENDED, PendingUpdates, ProcessUpdate};
+use super::process::TracedProcess;
+use super::table::{OVERFLOW_PROCESS, ProcessTable};
+use crate::shared::SharedState;
+use crate::store::workload_table::WorkloadId;
+
+/// How many updates may be pending over all processes.
+const MAX_PENDING_UPDATES: usize = 65_536;
+/// A dying thread's last call and spilled counts can arrive after the exit event.
+pub const LATE_EVENT_TIME: Duration = Duration::from_secs(2);
+
+pub struct ProcessTracker {
+    pub table: ProcessTable,
+    /// The processes that have pending updates, in the order that they began to wait.
+    waiting: Vec<ProcessId>,
+    pending_updates: usize,
+}
+
+impl ProcessTracker {
+    pub fn new(live_processes: usize) -> Self {
+        Self { table: ProcessTable::new(live_processes), waiting: Vec::new(), pending_updates: 0 }
+    }
+
+    /// Makes sure that a process which has called is in the table, and returns its key there.
+    #[cold]
+    pub fn admit(
+        &mut self,
+        id: ProcessId,
+        comm: Option<Comm>,
+        shared: &mut SharedState,
+    ) -> ProcessId {
+        let process = self.table.get_or_insert(id);
+        let id = process.id;
+        process.identity.comm = process.identity.comm.or(comm);
+        if !process.has_called() {
+            process.first_call_at = shared.clock.now;
+            // There is nothing to look up about a process in another pid namespace.
+            process.identity.lookup =
+                if id.pid == 0 { LookupStage::Done } else { LookupStage::Pending };
+            self.look_up(id, shared);
+        }
+        id
+    }
+
+    fn look_up(&mut self, id: ProcessId, shared: &mut SharedState) {
+        if id.pid != 0 {
+            shared.outputs.push(Output::Lookup(Lookup::Process(id)));
+            self.resolve_gpus(id, shared.clock.now, shared);
+        }
+    }
+
+    /// Weighs new evidence about a process's GPUs. Its calls wait from now on if a lookup, or a
+    /// poll that begins after `needs_poll_after`, may soon say more about their labels.
+    pub fn resolve_gpus(
+        &mut self,
+        id: ProcessId,
+        needs_poll_after: Duration,
+        shared: &mut SharedState,
+    ) {
+        let Some(process) = self.table.get_mut(id) else { return };
+        process.update_gpus(&mut shared.gpus);
+        let awaits_poll = id.pid != 0 && process.awaits_poll(needs_poll_after, &shared.gpus);
+        if awaits_poll {
+            shared.outputs.push(Output::PollDevices(PollScope::Processes));
+        }
+        if let Some(pending) = &mut process.pending {
+            pending.needs_poll_after = pending.needs_poll_after.max(needs_poll_after);
+        } else if awaits_poll || process.identity.lookup == LookupStage::Pending {
+            let since = shared.clock.now;
+            process.pending =
+                Some(Box::new(PendingUpdates { since, needs_poll_after, updates: Vec::new() }));
+            self.waiting.push(id);
+        }
+    }
+
+    /// Applies the update now, or when the process stops waiting for its labels.
+    pub fn submit(&mut self, id: ProcessId, update: ProcessUpdate, shared: &mut SharedState) {
+        let Some(process) = self.table.get_mut(id) else { return };
+        let Some(pending) = &mut process.pending else {
+            process.apply(&update, shared);
+            return;
+        };
+        pending.updates.push(update);
+        self.pending_updates += 1;
+        if self.pending_updates >= MAX_PENDING_UPDATES {
+            self.apply_pending(shared, |_, _| true);
+        }
+    }
+
+    /// Applies the pending updates of each process that `is_due` accepts.
+    fn apply_pending(
+        &mut self,
+        shared: &mut SharedState,
+        is_due: impl Fn(&TracedProcess, &SharedState) -> bool,
+    ) {
+        self.waiting.retain(|id| {
+            let Some(process) = self.table.get_mut(*id) else { return false };
+            if !is_due(process, shared) {
+                return true;
+            }
+            for update in process.pending.take().into_iter().flat_map(|pending| pending.updates) {
+                self.pending_updates -= 1;
+                process.apply(&update, shared);
+            }
+            false
+        });
+    }
+
+    pub fn apply_due_updates(&mut self, shared: &mut SharedState) {
+        self.apply_pending(shared, has_waited_enough);
+    }
+
+    pub fn exec(&mut self, id: ProcessId, comm: Comm, shared: &mut SharedState) {
+        let id = self.admit(id, None, shared);
+        // What the old program did must not count under the new one's GPUs.
+        if self.table.get(id).is_some_and(TracedProcess::is_identified) {
+            self.apply_pending(shared, |process, _| process.id == id);
+        }
+        if let Some(process) = self.table.get_mut(id) {
+            process.replace_program();
+        }
+        self.submit(id, ProcessUpdate::Rename(comm), shared);
+        self.look_up(id, shared);
+    }
+
+    pub fn exit(&mut self, id: ProcessId, shared: &mut SharedState) {
+        let Some(process) = self.table.get_mut(id) else { return };
+        if process.has_called() {
+            process.exited_at.get_or_insert(shared.clock.now);
+            process.series.stop_being_live_member(shared.clock.now, &mut shared.store);
+        } else {
+            // A child that never called may only have run exec, and may come back as a new program.
+            self.table.remove(id);
+        }
+    }
+
+    /// Ends the processes that the probes no longer list, and renames those that ran exec.
+    pub fn reconcile(&mut self, live: Vec<(ProcessId, Comm)>, shared: &mut SharedState) {
+        let names: FxHashMap<_, _> = live.into_iter().collect();
+        // A process with pending updates may have a rename among them.
+        let settled_name =
+            |process: &TracedProcess| process.identity.comm.filter(|_| process.pending.is_none());
+        let known: Vec<_> =
+            self.table.iter().map(|process| (process.id, settled_name(process))).collect();
+        for (id, known_name) in known {
+            match names.get(&id) {
+                None => self.exit(id, shared),
+                Some(comm) if known_name.is_some_and(|known| known != *comm) => {
+                    self.exec(id, *comm, shared)
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Takes the answer to a lookup in /proc, which is `None` if the process had gone.
+    pub fn identify(
+        &mut self,
+        id: ProcessId,
+        found: Option<(ProcessInfo, Option<GpuVisibility>)>,
+        shared: &mut SharedState,
+    ) {
+        let Some(process) = self.table.get_mut(id) else { return };
+        let Some((info, visibility)) = found else {
+            let awaits_exit_cgroups = process.identity.has_workload && process.exited_at.is_some();
+            if !awaits_exit_cgroups {
+                process.identity.lookup = LookupStage::Done;
+            }
+            return;
+        };
+        process.identity.comm.get_or_insert(info.comm);
+        process.gpus.visibility = visibility;
+        process.update_gpus(&mut shared.gpus);
+        process.set_workload(info.workload, info.instance, shared);
+    }
+
+    /// Takes the cgroups that a process exited in, which matter if /proc was read too late.
+    pub fn note_exit_cgroups(&mut self, id: ProcessId, names: &[u8], shared: &mut SharedState) {
+        let Some(process) = self.table.get_mut(id) else { return };
+        if !process.identity.has_workload && process.pending.is_some() {
+            process.identity.lookup = LookupStage::Pending;
+            process.identity.has_workload = true;
+            shared.outputs.push(Output::Lookup(Lookup::Cgroups(id, names.into())));
+        }
+    }
+
+    /// Takes the answer to a lookup of the cgroups that a process exited in.
+    pub fn identify_exited(
+        &mut self,
+        id: ProcessId,
+        workload: Arc<Workload>,
+        instance: Arc<WorkloadInstance>,
+        shared: &mut SharedState,
+    ) {
+        if let Some(process) = self.table.get_mut(id)
+            && process.identity.lookup == LookupStage::Pending
+        {
+            process.set_workload(workload, instance, shared);
+        }
+    }
+
+    /// A process that calls again under new probes gets its series back, if they are still shown.
+    pub fn forget_all(&mut self, shared: &mut SharedState) {
+        self.apply_pending(shared, |_, _| true);
+        for mut process in self.table.remove_if(|_| true) {
+            process.series.stop_being_live_member(shared.clock.now, &mut shared.store);
+            process.series.close_all(shared.clock.now, &mut shared.store);
+        }
+        self.table.tracing_since_ns = u64::MAX;
+    }
+
+    /// Does the housekeeping that is due about once a second.
+    pub fn sweep(&mut self, shared: &mut SharedState) {
+        for process in self.table.iter_mut() {
+            process.activity.end_round();
+            if process.exited_at.is_some() {
+                shared.store.workloads.get(process.series.workload).kernels.note_exit(process.id);
+            } else if process.series.workload == WorkloadId::OVERFLOW {
+                process.open_workload(shared);
+            }
+        }
+        let clock = shared.clock;
+        let is_over = |process: &TracedProcess| {
+            process.pending.is_none()
+                && process.exited_at.is_some_and(|at| clock.since(at) >= LATE_EVENT_TIME)
+        };
+        for mut process in self.table.remove_if(is_over) {
+            let exited_at = process.exited_at.unwrap_or(clock.now);
+            process.series.close_all(exited_at, &mut shared.store);
+            if process.id != OVERFLOW_PROCESS {
+                shared.outputs.push(Output::ProcessEnded(EndedProcess {
+                    id: process.id,
+                    comm: process.identity.comm_label(),
+                    workload: process.identity.workload,
+                    instance: process.identity.instance,
+                    exited_at: clock.to_unix(exited_at),
+                }));
+            }
+        }
+    }
+}
+
+/// Whether the process's labels are as good as they will get in the time that its calls may wait.
+fn has_waited_enough(process: &TracedProcess, shared: &SharedState) -> bool {
+    let Some(pending) = &process.pending else { return true };
+    let awaits_exit_cgroups = process.exited_at.is_some()
+        && process.identity.has_workload
+        && process.identity.lookup == LookupStage::Pending;
+    let limit = if awaits_exit_cgroups { LONGEST_WAIT_WHEN_ENDED } else { LONGEST_WAIT };
+    (process.is_identified() && !process.awaits_poll(pending.needs_poll_after, &shared.gpus))
+        || shared.clock.since(pending.since) >= limit
+}

@@ -1,0 +1,79 @@
+//! Turns the lines of an event log back into events.
+
+use agent_common::event::direction;
+use agent_common::ioctl::{self, Command};
+use warpwatch_model::cuda::{self, direction_name};
+
+use super::*;
+use warpwatch_export::event_log::EventLogLine;
+
+pub fn parse(log: &str) -> Vec<EventLogLine> {
+    log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn replay_line(replay: &mut Replay, line: &EventLogLine) {
+    let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
+    let text =
+        |name: &str| line.details.get(name).and_then(|value| value.as_str()).unwrap_or_default();
+    let lifecycle = Lifecycle { origin, comm: comm(text("comm")), ..Lifecycle::default() };
+    match line.event.as_str() {
+        "start" => replay.engine.observe(Event::Start(&lifecycle)),
+        "exec" => replay.engine.observe(Event::Exec(&lifecycle)),
+        "fork" => {
+            // The log has only the parent's pid, and a replay needs nothing that a child inherits.
+        }
+        "exit" => replay.engine.observe(Event::Exit(&lifecycle)),
+        _ if text("name").is_empty() => replay.engine.observe(Event::Call(&call(line))),
+        _ => replay.engine.observe(Event::Named(&call(line), text("name").as_bytes())),
+    }
+}
+
+pub fn call(line: &EventLogLine) -> Call {
+    let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
+    let details = serde_json::Value::Object(line.details.clone());
+    let number = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
+    let mut directions = 0..direction::COUNT as u8;
+    let mut call = Call {
+        flags: details["result"].as_i64().map_or(0, |_| Call::RETURNED),
+        direction: directions
+            .find(|code| direction_name(*code) == details["direction"])
+            .unwrap_or(0),
+        result: details["result"].as_i64().unwrap_or(0) as i32,
+        time_ns: line.time_ns,
+        duration_ns: number(&details["duration_ns"]),
+        stream: number(&details["stream"]),
+        context: number(&details["context"]),
+        args: std::array::from_fn(|index| number(&details["operands"][index])),
+        origin,
+        ..Call::default()
+    };
+    call.args[0] |= number(&details["bytes"]) | number(&details["handle"]);
+    if details["grid"].is_array() {
+        call.flags |= Call::GEOMETRY;
+        [call.launch_mut().grid, call.launch_mut().block] = ["grid", "block"]
+            .map(|name| std::array::from_fn(|axis| number(&details[name][axis]) as u32));
+    }
+    if details["api"] == "ioctl" {
+        let mut commands = (0..256).map(|number| Command { minor: Some(255), number });
+        let command = commands.find(|command| cuda::ioctl_name(*command) == details["command"]);
+        return Call { api: ioctl::API, stream: command.unwrap().to_bits(), ..call };
+    }
+    Call { api: Api::index_of(details["api"].as_str().unwrap()), ..call }
+}
+
+#[test]
+fn the_event_log_of_every_release_replays_whole() -> anyhow::Result<()> {
+    for release in std::fs::read_dir(sim::repository().join("agent/tests/data/releases"))? {
+        let lines = parse(&std::fs::read_to_string(release?.path().join("events.jsonl"))?);
+        let mut replay = Replay::new();
+        lines.iter().for_each(|line| replay_line(&mut replay, line));
+        let page = replay.page();
+        let calls = lines.iter().filter(|line| line.event == "call").count();
+        page.expect("gpu_workload_calls_total", calls as f64)?;
+        page.expect(WORKLOAD_LAUNCHES, 14.0)?;
+        page.expect("gpu_kernel_launches_total kernel=sim::gemm", 2.0)?;
+        page.expect("gpu_workload_memcpy_bytes_total direction=host_to_device", 2048.0)?;
+        page.expect("gpu_workload_allocation_failures_total", 1.0)?;
+    }
+    Ok(())
+}

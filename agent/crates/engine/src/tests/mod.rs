@@ -1,0 +1,299 @@
+//! Replay tests: events and a clock go in, and the Prometheus page comes out.
+
+mod correlation;
+mod devices;
+mod driver;
+mod event_log;
+mod faults;
+mod gpu_check;
+mod gpus;
+mod kernels;
+mod losses;
+mod messages;
+mod profiles;
+mod properties;
+mod recorded;
+mod workloads;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::{Call, Comm, Event, Lifecycle, Origin, kind};
+use sim::Page;
+use warpwatch_model::capture::{
+    Capture, ProfileEnding, ProfilePlan, RecordingPlan, RecordingRequest, RecordingScope, Selector,
+};
+use warpwatch_model::cuda::Api;
+use warpwatch_model::device::{
+    Device, DeviceClass, DeviceCondition, DeviceIdentity, DeviceKind, DeviceProcess,
+    ProcessPlacement, Vendor,
+};
+use warpwatch_model::exports::{ExportAttempt, ExportSize};
+use warpwatch_model::messages::{Answer, Input, Query};
+use warpwatch_model::probes::{
+    CallInFlight, IoctlMethod, LinkKind, MapSurvey, ProbeCosts, ProbeState, ResultsMode, SkipReason,
+};
+use warpwatch_model::process::{ProcessId, ProcessInfo};
+use warpwatch_model::source::Source;
+use warpwatch_model::workload::Workload;
+
+use crate::Engine;
+use crate::config::{EngineConfig, ExpectedSource, Limits};
+
+const LAUNCHES: &str = "gpu_process_kernel_launches_total";
+const WORKLOAD_LAUNCHES: &str = "gpu_workload_kernel_launches_total";
+
+const UNIX_OFFSET: Duration = Duration::from_secs(1_800_000_000);
+
+const RBLN_SMI: Source = Source::npu_reader("rbln-smi");
+const ACCEL: Source = Source::npu_reader("accel");
+const SOURCES: [Source; 9] = [
+    Source::PROBES,
+    Source::new("discovery"),
+    Source::IOCTLS,
+    Source::NVML,
+    Source::KERNEL_LOG,
+    RBLN_SMI,
+    ACCEL,
+    Source::new("tenants"),
+    Source::new("pod_resources"),
+];
+const LIMITS: Limits = Limits {
+    processes: 4,
+    live_processes: agent_common::maps::MAX_PROCESSES,
+    workloads: 2,
+    kernels: 8,
+    custom_metrics: &[],
+    record_metrics: &[],
+    process_retention: Duration::from_secs(90),
+    device_interval: Duration::from_secs(5),
+};
+
+fn process(pid: u32, started_at_second: u64) -> ProcessId {
+    ProcessId { pid, start_ns: started_at_second * 1_000_000_000 }
+}
+
+fn comm(name: &str) -> Comm {
+    let mut comm = Comm::default();
+    comm[..name.len()].copy_from_slice(name.as_bytes());
+    comm
+}
+
+fn origin(id: ProcessId) -> Origin {
+    Origin { pid: id.pid, tid: id.pid, start_ns: id.start_ns }
+}
+
+fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
+    let workload = Workload { container: container.map(str::to_owned), ..Workload::default() };
+    ProcessInfo {
+        id: id.procfs_id(),
+        comm: comm("from-proc"),
+        workload: Arc::new(workload),
+        instance: Arc::default(),
+        lacks_names: false,
+    }
+}
+
+fn device(index: u32, uuid: &str, residents: Vec<DeviceProcess>) -> Device {
+    let identity =
+        DeviceIdentity { index, uuid: Some(uuid.to_owned()), ..DeviceIdentity::default() };
+    Device { processes: Some(residents), ..Device::silent(identity, DeviceCondition::Up) }
+}
+
+fn profile_of(max_events: u64) -> RecordingPlan {
+    let plan =
+        ProfilePlan { duration: None, max_events, memory: false, devices: false, cpu: false };
+    RecordingPlan::Profile(plan)
+}
+
+fn new_engine(now: Duration) -> Engine {
+    let sources = SOURCES.map(|source| ExpectedSource { source, delays_readiness: true });
+    Engine::new(
+        EngineConfig { hostname: "node-1".to_owned(), sources: sources.into(), limits: LIMITS },
+        now,
+    )
+}
+
+struct Replay {
+    engine: Engine,
+    now: Duration,
+}
+
+impl Replay {
+    fn new() -> Self {
+        Self::beginning_at(Duration::from_secs(1000))
+    }
+
+    fn beginning_at(now: Duration) -> Self {
+        let mut replay = Self { engine: new_engine(now), now };
+        replay.engine.set_time(now, now + UNIX_OFFSET);
+        replay.engine.apply(Input::ProbeState(ProbeState {
+            links: LinkKind::Multi,
+            results: ResultsMode::All,
+            ioctls: Some(IoctlMethod::Kprobe),
+            since_boot: Duration::from_secs(1),
+            costs: ProbeCosts {
+                entry: Duration::from_micros(1),
+                stepped_entry: Duration::from_micros(5),
+                at_return: Some(Duration::from_micros(2)),
+            },
+            map_bytes: Some(1 << 20),
+            libraries: 2,
+            skipped: [(SkipReason::LibraryUnusable, 1)].into(),
+        }));
+        replay
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now += time;
+        self.engine.set_time(self.now, self.now + UNIX_OFFSET);
+        self.engine.tick();
+    }
+
+    fn pass_seconds(&mut self, seconds: u64) {
+        (0..seconds).for_each(|_| self.pass(Duration::from_secs(1)));
+    }
+
+    fn lifecycle(&mut self, kind: u8, id: ProcessId, name: &str) {
+        let record =
+            Lifecycle { kind, origin: origin(id), comm: comm(name), ..Lifecycle::default() };
+        self.engine.observe(Event::decode(bytemuck::bytes_of(&record)).unwrap());
+    }
+
+    fn start(&mut self, id: ProcessId, name: &str, container: Option<&str>) {
+        self.lifecycle(kind::START, id, name);
+        self.engine.apply(Input::Identified(id, Some((info(id, container), None))));
+    }
+
+    fn exit(&mut self, id: ProcessId) {
+        self.lifecycle(kind::EXIT, id, "");
+    }
+
+    fn call(&mut self, id: ProcessId, symbol: &str, result: i32) {
+        let call = Call {
+            api: Api::index_of(symbol),
+            flags: Call::RETURNED,
+            result,
+            origin: origin(id),
+            ..Call::default()
+        };
+        self.engine.observe(Event::Call(&call));
+    }
+
+    /// A call that succeeds now, with its operands as the probes report them after its return.
+    fn success(&self, id: ProcessId, symbol: &str, context: u64, operands: &[u64]) -> Call {
+        let mut call = Call {
+            api: Api::index_of(symbol),
+            flags: Call::RETURNED,
+            origin: origin(id),
+            time_ns: self.now.as_nanos() as u64,
+            context,
+            ..Call::default()
+        };
+        call.args[..operands.len()].copy_from_slice(operands);
+        call
+    }
+
+    fn succeed(&mut self, id: ProcessId, symbol: &str, context: u64, operands: &[u64]) {
+        self.engine.observe(Event::Call(&self.success(id, symbol, context, operands)));
+    }
+
+    fn launch(&mut self, id: ProcessId, times: u32) {
+        (0..times).for_each(|_| self.call(id, "cuLaunchKernel", 0));
+    }
+
+    /// A poll that finds each process alone on the GPU beside it, holding 1000 bytes.
+    fn poll(&mut self, residents: &[(ProcessId, &str)]) {
+        let uuid = |uuid: &str| Some(uuid.to_owned());
+        let placements = residents
+            .iter()
+            .map(|(id, on)| ProcessPlacement { process: id.procfs_id(), uuid: uuid(on) });
+        self.engine.apply(Input::Placements {
+            polled_at: self.now,
+            placements: placements.collect(),
+            unlisted: Vec::new(),
+        });
+        let gpus = residents.iter().zip(0..).map(|((id, on), index)| {
+            let info = Some(info(*id, None));
+            let resident = DeviceProcess {
+                pid: id.pid,
+                memory_bytes: Some(1000),
+                utilization: Some(0.5),
+                info,
+                ..DeviceProcess::default()
+            };
+            device(index, on, vec![resident])
+        });
+        self.read(Source::NVML, gpus.collect());
+    }
+
+    fn read(&mut self, source: Source, mut devices: Vec<Device>) {
+        let kind = match &source {
+            source if *source == RBLN_SMI => {
+                DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Rebellions }
+            }
+            source if *source == ACCEL => {
+                DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Unknown }
+            }
+            _ => DeviceKind { class: DeviceClass::Gpu, vendor: Vendor::Nvidia },
+        };
+        devices.iter_mut().for_each(|device| device.kind = kind);
+        self.engine.apply(Input::Devices { source, devices, poll_time: Duration::from_millis(4) });
+    }
+
+    /// Opens a recording of every process, with the id "1".
+    fn record(&mut self, plan: RecordingPlan) {
+        self.record_selected(Selector::default(), plan);
+    }
+
+    fn record_selected(&mut self, selector: Selector, plan: RecordingPlan) {
+        let scope = RecordingScope { selector, root: None };
+        let opening = RecordingRequest { id: "1".into(), correlation_id: "1".into(), scope, plan };
+        assert!(matches!(
+            self.engine.answer(Query::OpenRecording(Box::new(opening))),
+            Answer::Done
+        ));
+    }
+
+    fn survey(&mut self, in_flight: impl IntoIterator<Item = Call>) {
+        let calls_in_flight = in_flight.into_iter().map(CallInFlight).collect();
+        self.engine.apply(Input::MapSurvey(MapSurvey { calls_in_flight, map_entries: Vec::new() }));
+    }
+
+    /// Reads the profile "1" after a survey that found no call in flight.
+    fn read_profile(&mut self, ending: ProfileEnding) -> Capture {
+        self.survey([]);
+        self.read_surveyed_profile(ending)
+    }
+
+    fn read_surveyed_profile(&mut self, ending: ProfileEnding) -> Capture {
+        match self.engine.answer(Query::ReadProfile { id: "1".into(), ending }) {
+            Answer::ProfilePart { part, .. } => *part,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Says that Prometheus has scraped the present state, and lets a moment pass.
+    fn scrape(&mut self) -> Page {
+        let page = self.page();
+        self.engine.apply(Input::Export(ExportAttempt {
+            exporter: "prometheus".into(),
+            endpoint: String::new(),
+            delivered: Some(ExportSize::default()),
+            snapshot_taken_at: Some(self.now + UNIX_OFFSET),
+        }));
+        self.pass(Duration::from_millis(1));
+        page
+    }
+
+    fn page_now(&mut self) -> Page {
+        self.engine.tick();
+        Page::parse(warpwatch_export::prometheus_text(&self.engine.snapshot()).unwrap()).unwrap()
+    }
+
+    /// The page once every hold has ended.
+    fn page(&mut self) -> Page {
+        self.pass(Duration::from_millis(250));
+        self.page_now()
+    }
+}

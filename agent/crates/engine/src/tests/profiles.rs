@@ -1,0 +1,124 @@
+//! Where a profile's window ends.
+
+use warpwatch_model::capture::{Outcome, ProfileEnding};
+use warpwatch_model::messages::Query;
+use warpwatch_model::probes::ReturnProbes;
+use warpwatch_model::records::RecordSender;
+
+use super::*;
+use warpwatch_analysis::overview;
+use warpwatch_model::records;
+
+#[test]
+fn a_profile_keeps_the_calls_of_its_last_drain() {
+    for (max_events, ending, kept) in [(100, ProfileEnding::Now, 5), (3, ProfileEnding::IfDue, 3)] {
+        let (mut replay, job) = (Replay::new(), process(1, 900));
+        replay.start(job, "job", None);
+        replay.record(profile_of(max_events));
+        replay.engine.apply(Input::PlanApplied(Some(ReturnProbes::Ready)));
+        replay.pass_seconds(1);
+
+        for later_ns in 1..=5 {
+            let mut call = replay.success(job, "cuLaunchKernel", 0, &[]);
+            call.time_ns += later_ns;
+            replay.engine.observe(Event::Call(&call));
+        }
+        replay.pass(Duration::from_nanos(5));
+        let mut capture = replay.read_profile(ending);
+        warpwatch_analysis::profile::prepare(&mut capture);
+        assert!(capture.is_over);
+        assert_eq!(capture.spans.len(), kept);
+    }
+}
+
+#[test]
+fn a_profile_that_ends_before_a_process_is_identified_names_that_cause() {
+    let (mut replay, job) = (Replay::new(), process(1, 900));
+    let selector = Selector { container: Some("trainer".into()), ..Selector::default() };
+    replay.record_selected(selector, profile_of(100));
+    replay.engine.apply(Input::PlanApplied(Some(ReturnProbes::Ready)));
+    replay.pass_seconds(1);
+
+    replay.lifecycle(kind::START, job, "job");
+    (0..2).for_each(|_| replay.succeed(job, "cuLaunchKernel", 0, &[]));
+    let capture = replay.read_profile(ProfileEnding::Now);
+    assert_eq!(
+        Vec::from_iter(capture.info.caveats),
+        ["2 calls are left out, since their processes' labels were not known yet"]
+    );
+}
+
+/// A profile that has begun, and a wait that its process is in.
+fn profile_with_a_wait() -> (Replay, Call) {
+    let (mut replay, job) = (Replay::new(), process(1, 900));
+    replay.start(job, "job", None);
+    replay.record(profile_of(100));
+    replay.engine.apply(Input::PlanApplied(Some(ReturnProbes::Ready)));
+    replay.pass_seconds(1);
+    let wait = replay.success(job, "cuStreamSynchronize", 0, &[]);
+    replay.pass_seconds(1);
+    (replay, wait)
+}
+
+#[test]
+fn a_call_that_returns_around_the_last_survey_is_in_the_profile_once() {
+    for (is_surveyed, has_returned, outcome) in [
+        (false, true, Outcome::Success),
+        (true, true, Outcome::Success),
+        (true, false, Outcome::Unfinished),
+    ] {
+        let (mut replay, wait) = profile_with_a_wait();
+        replay.survey(is_surveyed.then_some(Call { flags: 0, ..wait }));
+        if has_returned {
+            replay.engine.observe(Event::Call(&Call { duration_ns: 1_000_000_000, ..wait }));
+        }
+        let capture = replay.read_surveyed_profile(ProfileEnding::Now);
+        assert_eq!(Vec::from_iter(capture.spans.iter().map(|span| span.outcome)), [outcome]);
+    }
+}
+
+#[test]
+fn a_profile_ends_only_in_a_turn_with_a_survey() {
+    let (mut replay, _) = profile_with_a_wait();
+    let read = |ending| Query::ReadProfile { id: "1".into(), ending };
+    assert!(!replay.engine.needs_survey([read(ProfileEnding::IfDue)].iter()));
+    assert!(replay.engine.needs_survey([read(ProfileEnding::Now)].iter()));
+
+    replay.engine.apply(Input::ProbesUnloaded);
+    assert!(!replay.read_surveyed_profile(ProfileEnding::IfDue).is_over);
+    assert!(replay.engine.needs_survey([read(ProfileEnding::IfDue)].iter()));
+    assert!(replay.read_profile(ProfileEnding::IfDue).is_over);
+}
+
+#[test]
+fn a_call_that_the_survey_meets_twice_counts_once() {
+    let (mut replay, wait) = profile_with_a_wait();
+    replay.survey([Call { flags: 0, ..wait }; 2]);
+    let rows = overview::processes(&replay.engine.snapshot());
+    assert_eq!(rows[0].wait_seconds, Some(1.0));
+}
+
+#[test]
+fn a_step_of_the_wall_clock_neither_skips_nor_moves_a_record() {
+    for step_seconds in [-3600, 0, 3600] {
+        let (mut replay, wait) = profile_with_a_wait();
+        let unstepped_ns = (replay.now + UNIX_OFFSET).as_nanos() as u64;
+        let wall_ns = unstepped_ns.strict_add_signed(step_seconds * 1_000_000_000);
+        replay.engine.set_time(replay.now, Duration::from_nanos(wall_ns));
+
+        let line = format!(
+            r#"{{"type":"kernel","name":"k","duration_ns":1,"start_ns":{}}}"#,
+            wall_ns - 1000
+        );
+        let id = ProcessId::from(wait.origin).procfs_id();
+        let sender = RecordSender { id, comm: String::new(), workload: Arc::default(), user: 0 };
+        let records = vec![records::parse(line.as_bytes(), &[]).unwrap()];
+        replay.engine.answer(Query::AddRecords { sender, records });
+
+        let capture = replay.read_profile(ProfileEnding::Now);
+        assert_eq!(
+            Vec::from_iter(capture.spans.iter().map(|span| span.start_ns)),
+            [unstepped_ns - 1000]
+        );
+    }
+}

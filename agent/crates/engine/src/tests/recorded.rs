@@ -1,0 +1,201 @@
+//! Replays an event log against the one golden page, and makes the metrics reference from that.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use warpwatch_model::capture::ProfileEnding;
+use warpwatch_model::device::{Figure, Figures, MigInstance, Xid, XidSource};
+use warpwatch_model::exports::ExportAttempt;
+use warpwatch_model::messages::Output;
+use warpwatch_model::records::{self, RecordSender};
+use warpwatch_model::source::SourceStatus;
+use warpwatch_model::workload::DeviceAssignment;
+
+use super::*;
+use warpwatch_export::device_families::{FAMILIES, Series};
+
+/// Recorded from three processes. The second is on NVIDIA's libcuda 595 without a GPU, where every
+/// call fails, and the others on the simulated driver. The third is still running.
+const RECORDING: &str = include_str!("../../../../tests/data/events.jsonl");
+
+/// One of each kind of thing that a poll can find. Every figure is 1.
+fn add_devices(replay: &mut Replay) {
+    use Figure::*;
+    let ones = |all: &mut dyn Iterator<Item = Figure>| {
+        let mut figures = Figures::default();
+        all.for_each(|figure| figures.flag(figure, Some(true)));
+        figures
+    };
+    let every_figure = &mut FAMILIES.iter().flat_map(|family| match family.series {
+        Series::One(figure) => vec![figure],
+        Series::By(_, all) => all.iter().map(|(_, figure)| *figure).collect(),
+    });
+    let resident = DeviceProcess {
+        pid: 4000,
+        memory_bytes: Some(1 << 30),
+        utilization: Some(0.25),
+        instance: Some(0),
+        is_mps_client: true,
+        info: Some(info(process(4000, 1), None)),
+        ..DeviceProcess::default()
+    };
+    let instance = MigInstance {
+        uuid: Some("MIG-a".to_owned()),
+        gpu_instance: Some(1),
+        compute_instance: Some(0),
+        profile: Some("1g.10gb".to_owned()),
+        figures: ones(
+            &mut [
+                MemoryUsed,
+                MemoryFree,
+                MemoryReserved,
+                MemoryTotal,
+                EngineActivity,
+                SmActivity,
+                SmOccupancy,
+                TensorActivity,
+                MemoryBandwidth,
+                PcieReceive,
+            ]
+            .into_iter(),
+        ),
+        has_process_list: true,
+    };
+    let gpu = device(0, "GPU-a", vec![resident.clone()]);
+    let described = |device: &Device, address: &str| DeviceIdentity {
+        model: Some("Model".to_owned()),
+        driver_version: Some("1.0".to_owned()),
+        pci_address: Some(address.to_owned()),
+        minor: Some(0),
+        ..device.identity.clone()
+    };
+    let identity = described(&gpu, "0000:18:00.0");
+    let gpu = Device { identity, figures: ones(every_figure), instances: vec![instance], ..gpu };
+    let lost = Device::silent(
+        DeviceIdentity { index: 1, ..DeviceIdentity::default() },
+        DeviceCondition::Lost,
+    );
+    replay.read(Source::NVML, vec![gpu, lost]);
+    let figures = ones(&mut [Temperature, Power, Utilization, MemoryUsed, MemoryTotal].into_iter());
+    let npu = device(0, "npu-a", vec![resident]);
+    let identity = described(&npu, "0000:3b:00.0");
+    let npu = Device { identity, figures, status: Some("normal".to_owned()), ..npu };
+    replay.read(RBLN_SMI, vec![npu]);
+
+    let uuid = Some("GPU-a".to_owned());
+    let xid = Xid { code: 31, uuid, pci_address: None, at: replay.now, source: XidSource::Nvml };
+    let pci_address = Some("0000:af:00.0".to_owned());
+    let of_unknown_gpu = Xid { uuid: None, pci_address, source: XidSource::Log, ..xid };
+    replay.engine.apply(Input::Xids(vec![xid, of_unknown_gpu]));
+    let name = |name: &str| Some(name.to_owned());
+    let workload = Arc::new(Workload {
+        namespace: name("team-a"),
+        pod: name("idle"),
+        container: name("main"),
+        slurm_job: name("77"),
+        unit: name("idle.service"),
+    });
+    let assignments = ["GPU-a", "MIG-a"].map(|device_id| DeviceAssignment {
+        workload: workload.clone(),
+        resource: "nvidia.com/gpu".to_owned(),
+        device_id: device_id.to_owned(),
+    });
+    replay.engine.apply(Input::Assignments(assignments.into()));
+}
+
+/// One record of each kind with every value, a profile, and a trace that is abandoned.
+fn add_records_and_recordings(replay: &mut Replay) {
+    let values: serde_json::Value =
+        records::BUILT_IN.iter().map(|metric| (metric.key, 1)).collect();
+    let lines = [
+        json!({ "type": "kernel", "name": "gemm", "device": "GPU-a", "duration_ns": 50_000, "metrics": values }),
+        json!({ "type": "memory", "operation": "peer", "bytes": 8, "duration_ns": 2, "metrics": { "memory_bandwidth": 4e9 } }),
+        json!({ "type": "compilation", "name": "jit", "device": "GPU-a", "duration_ns": 1 }),
+        json!({ "type": "window", "duration_ns": 1_000_000 }),
+    ];
+    let (id, workload) = (process(5000, 1).procfs_id(), Arc::default());
+    let all = lines.map(|line| records::parse(line.to_string().as_bytes(), &[]).unwrap());
+    let sender = RecordSender { id, comm: String::new(), workload, user: 0 };
+    replay.engine.answer(Query::AddRecords { sender, records: all.into() });
+
+    replay.record(profile_of(1));
+    replay.record(RecordingPlan::Trace(Default::default()));
+    replay.engine.apply(Input::PlanApplied(None));
+    replay.read_profile(ProfileEnding::Now);
+    replay.pass(Duration::from_nanos(1));
+    let outputs = replay.engine.end_turn();
+    assert_eq!(
+        outputs.iter().filter(|output| matches!(output, Output::TraceExpired(_))).count(),
+        1
+    );
+}
+
+fn replayed_page() -> String {
+    let mut replay = Replay::new();
+    let lines = event_log::parse(RECORDING);
+    let first = ProcessId { pid: lines[0].pid, start_ns: lines[0].start_ns };
+    lines.iter().for_each(|line| event_log::replay_line(&mut replay, line));
+    replay.engine.apply(Input::Identified(first, Some((info(first, Some("0123456789ab")), None))));
+    replay.poll(&[(first, "GPU-a")]);
+
+    add_devices(&mut replay);
+    add_records_and_recordings(&mut replay);
+    for input in [
+        Input::SourceStatus(Source::PROBES, SourceStatus::healthy("")),
+        Input::Export(ExportAttempt {
+            exporter: "otlp".into(),
+            snapshot_taken_at: None,
+            endpoint: "http://collector:4318".into(),
+            delivered: Some(Default::default()),
+        }),
+        Input::SourceStatus(Source::NVML, SourceStatus::degraded("gpu_down", "")),
+    ] {
+        replay.engine.apply(input);
+    }
+    replay.pass_seconds(1);
+    let mut snapshot = replay.engine.snapshot();
+    snapshot.agent.event_log_dropped = Some(0);
+    snapshot.agent.map_entries = vec![("processes".into(), 1)];
+    warpwatch_export::prometheus_text(&snapshot)
+        .unwrap()
+        .replace(env!("CARGO_PKG_VERSION"), "VERSION")
+}
+
+#[test]
+fn the_recording_gives_the_golden_page() {
+    sim::assert_golden("agent/tests/data/golden.prom", &replayed_page());
+}
+
+#[test]
+fn the_metrics_reference_is_what_the_code_generates() {
+    let page = Page::parse(replayed_page()).unwrap();
+    let mut text = "# Every metric\n\nGenerated from the code. [Metrics](../metrics.md) and [Devices](../devices.md) explain \
+                    them, and the label sets\nD, W and P.\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
+    let comments: Vec<_> = page.text.lines().filter(|line| line.starts_with('#')).collect();
+    for [help, kind] in comments.as_chunks().0 {
+        let (name, help) = help["# HELP ".len()..].split_once(' ').unwrap();
+        // A selector would be checked against the reference that this is about to replace.
+        let series = [name, &format!("{name}_count")];
+        let samples = page.samples.iter().filter(|sample| series.contains(&sample.name.as_str()));
+        let labels: BTreeSet<_> = samples.flat_map(|sample| sample.labels.keys()).collect();
+        let has = |label: &str| labels.contains(&label.to_owned());
+        let set = [has("pid"), has("hostname"), name.starts_with("gpu_")]
+            .iter()
+            .position(|is| *is)
+            .map(|set| sim::reference::LABEL_SETS[set]);
+        let others = labels
+            .iter()
+            .filter(|label| set.is_none_or(|(_, all)| !all.split(' ').any(|one| one == **label)));
+        let labels: Vec<_> = set
+            .map(|(set, _)| set.to_owned())
+            .into_iter()
+            .chain(others.map(|label| format!("`{label}`")))
+            .collect();
+        text += &format!(
+            "| `{name}` | {} | {} | {help} |\n",
+            kind.rsplit(' ').next().unwrap(),
+            labels.join(", ")
+        );
+    }
+    sim::assert_golden("docs/reference/metrics.md", &text);
+}

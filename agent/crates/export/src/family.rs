@@ -1,0 +1,108 @@
+//! Builds the prometheus crate's metric families from values that already exist.
+
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+use warpwatch_model::histogram::Histogram;
+
+/// The value of a label that is not known.
+pub const UNKNOWN: &str = "unknown";
+pub const NANOSECONDS: f64 = 1e9;
+
+#[derive(Clone, Default)]
+pub struct Labels(Vec<LabelPair>);
+
+impl Labels {
+    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value.to_string());
+        self.0.push(pair);
+        self
+    }
+
+    pub fn with_known(self, name: &str, value: Option<impl ToString>) -> Self {
+        match value {
+            Some(value) => self.with(name, value),
+            None => self,
+        }
+    }
+}
+
+/// Hands on each family as it is finished.
+pub struct Page<'a>(pub &'a mut dyn FnMut(MetricFamily));
+
+impl Page<'_> {
+    pub fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        self.family(name, help, MetricType::GAUGE, samples, |metric, value| {
+            let mut gauge = proto::Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        });
+    }
+
+    pub fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        self.family(name, help, MetricType::COUNTER, samples, |metric, value| {
+            let mut counter = proto::Counter::default();
+            counter.set_value(value);
+            metric.set_counter(counter);
+        });
+    }
+
+    /// Leaves out empty ones. `unit` is how many of a histogram's numbers make one of the metric's.
+    pub fn histogram<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        unit: f64,
+        samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
+    ) {
+        let samples = samples.into_iter().filter(|(_, values)| values.count() > 0);
+        self.family(name, help, MetricType::HISTOGRAM, samples, |metric, values| {
+            let mut below = 0;
+            let buckets = values.bounds.iter().zip(&values.buckets).map(|(bound, count)| {
+                below += count;
+                let mut bucket = proto::Bucket::default();
+                bucket.set_upper_bound(*bound as f64 / unit);
+                bucket.set_cumulative_count(below);
+                bucket
+            });
+            let mut histogram = proto::Histogram::default();
+            histogram.set_bucket(buckets.collect());
+            histogram.set_sample_count(values.count());
+            histogram.set_sample_sum(values.sum as f64 / unit);
+            metric.set_histogram(histogram);
+        });
+    }
+
+    /// A family with no samples is left out.
+    fn family<T>(
+        &mut self,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        samples: impl IntoIterator<Item = (Labels, T)>,
+        fill: impl Fn(&mut Metric, T),
+    ) {
+        let mut family = MetricFamily::default();
+        family.mut_metric().extend(samples.into_iter().map(|(labels, value)| {
+            let mut metric = Metric::from_label(labels.0);
+            fill(&mut metric, value);
+            metric
+        }));
+        if !family.get_metric().is_empty() {
+            family.set_name(name.to_owned());
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            self.0(family);
+        }
+    }
+}

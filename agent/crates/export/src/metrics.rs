@@ -1,0 +1,130 @@
+//! Every family, and the agent's own. docs/reference/metrics.md is generated from them.
+
+use warpwatch_model::losses::Loss;
+use warpwatch_model::probes::ProbeCosts;
+use warpwatch_model::snapshot::Snapshot;
+
+use crate::family::{Labels, Page};
+use crate::{devices, exporters, processes, recordings, workloads};
+
+pub fn add(page: &mut Page, snapshot: &Snapshot) {
+    devices::add(page, snapshot);
+    processes::add(page, snapshot);
+    workloads::add(page, snapshot);
+    agent(page, snapshot);
+    exporters::add(page, snapshot);
+    recordings::add(page, snapshot);
+}
+
+fn agent(page: &mut Page, snapshot: &Snapshot) {
+    let plain = |value: u64| (Labels::default(), value as f64);
+    let by_reason =
+        |reason: &str, value: u64| (Labels::default().with("reason", reason), value as f64);
+    let version = Labels::default().with("version", env!("CARGO_PKG_VERSION"));
+    page.gauge(
+        "warpwatch_build_info",
+        "Always 1; the label is the agent's version.",
+        [(version, 1.0)],
+    );
+
+    let sources = || {
+        snapshot
+            .sources
+            .iter()
+            .map(|(source, status)| (Labels::default().with("source", source.name()), status))
+    };
+    page.gauge(
+        "warpwatch_source_up",
+        "Whether the source is delivering data.",
+        sources().map(|(labels, status)| (labels, status.state.is_up().into())),
+    );
+    page.gauge(
+        "warpwatch_source_status",
+        "Always 1; the labels give the source's state and the reason for it.",
+        sources().map(|(labels, status)| {
+            let reason = Some(&status.reason).filter(|reason| !reason.is_empty());
+            (labels.with("state", status.state.name()).with_known("reason", reason), 1.0)
+        }),
+    );
+
+    page.gauge(
+        "warpwatch_paused",
+        "Whether an operator has made the agent step aside.",
+        [plain(snapshot.is_paused().into())],
+    );
+
+    let agent = &snapshot.agent;
+    page.gauge(
+        "warpwatch_nvml_poll_seconds",
+        "How long the last poll of NVML took.",
+        agent.nvml_poll_time.map(|time| (Labels::default(), time.as_secs_f64())),
+    );
+    page.counter("warpwatch_events_total", "Events read from the ring.", [plain(agent.events)]);
+    page.counter(
+        "warpwatch_events_spilled_total",
+        "Calls counted in the kernel because the ring was full.",
+        [plain(agent.spilled)],
+    );
+    let losses = |partial| {
+        let kinds = Loss::ALL.iter().copied().filter(move |loss| loss.is_partial() == partial);
+        kinds.map(|loss| by_reason(loss.name(), snapshot.losses.get(loss)))
+    };
+    page.counter("warpwatch_events_lost_total", "Events that were not counted.", losses(false));
+    page.counter(
+        "warpwatch_events_incomplete_total",
+        "Events counted with a detail missing.",
+        losses(true),
+    );
+    page.counter(
+        "warpwatch_event_log_dropped_total",
+        "Events left out of the event log.",
+        agent.event_log_dropped.map(plain),
+    );
+
+    let Some(probes) = &agent.probes else { return };
+    let mode = Labels::default()
+        .with("links", probes.links)
+        .with("results", probes.results.name())
+        .with_known("ioctls", probes.ioctls);
+    page.gauge(
+        "warpwatch_probes_info",
+        "Always 1; the labels say how the probes are attached.",
+        [(mode, 1.0)],
+    );
+    let ProbeCosts { entry, stepped_entry, at_return } = probes.costs;
+    let costs =
+        [("entry", Some(entry)), ("stepped_entry", Some(stepped_entry)), ("return", at_return)];
+    page.gauge(
+        "warpwatch_probe_cost_seconds",
+        "What one hit of a probe costs, as measured on this host.",
+        costs.into_iter().filter_map(|(hit, cost)| {
+            Some((
+                Labels::default().with("hit", hit),
+                cost.filter(|cost| !cost.is_zero())?.as_secs_f64(),
+            ))
+        }),
+    );
+    page.gauge(
+        "warpwatch_probe_map_bytes",
+        "Kernel memory in the ring and the other maps.",
+        probes.map_bytes.map(plain),
+    );
+    page.gauge(
+        "warpwatch_probe_map_entries",
+        "Entries in the probes' maps.",
+        agent
+            .map_entries
+            .iter()
+            .map(|(map, entries)| (Labels::default().with("map", map), *entries as f64)),
+    );
+    page.gauge(
+        "warpwatch_libraries_attached",
+        "Library files with probes on them.",
+        [plain(probes.libraries)],
+    );
+    page.counter(
+        "warpwatch_libraries_skipped_total",
+        "Tries to trace a library that came to nothing.",
+        probes.skipped.iter().map(|(reason, count)| by_reason(reason.name(), *count)),
+    );
+}

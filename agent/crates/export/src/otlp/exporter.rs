@@ -1,0 +1,67 @@
+//! Sends the metrics over OTLP on a timer.
+
+use std::io;
+use std::time::Duration;
+
+use warpwatch_model::exports::ExportSize;
+use warpwatch_model::snapshot::Snapshot;
+use warpwatch_model::source::{Source, SourceStatus};
+
+use super::convert::{batches, request};
+use super::sender::Sender;
+use super::settings::Settings;
+use crate::exporter::Exporter;
+
+/// Counters are cumulative, so the next collection makes up for one that is given up.
+const LONGEST_TRY: Duration = Duration::from_secs(60);
+
+pub struct OtlpExporter {
+    sender: Sender,
+    interval: Duration,
+    timeout: Duration,
+}
+
+impl OtlpExporter {
+    pub fn new(settings: Settings) -> io::Result<Self> {
+        let Settings { interval, timeout, .. } = settings;
+        Ok(Self { sender: Sender::new(settings)?, interval, timeout })
+    }
+}
+
+impl Exporter for OtlpExporter {
+    const SOURCE: Source = Source::new("otlp");
+
+    fn endpoint(&self) -> String {
+        self.sender.shown_endpoint()
+    }
+
+    /// A large snapshot takes some tens of requests, and each may use up its timeout.
+    fn longest_delivery(&self) -> Duration {
+        LONGEST_TRY + 32 * self.timeout
+    }
+
+    fn deliver(
+        &mut self,
+        snapshot: Snapshot,
+        on_retry: &dyn Fn(SourceStatus),
+    ) -> Result<ExportSize, SourceStatus> {
+        let endpoint = self.endpoint();
+        let failed = |error: &anyhow::Error| {
+            SourceStatus::failed("export_failed", format!("cannot export to {endpoint}: {error:#}"))
+        };
+        let (request, size) = request(&snapshot).map_err(|error| failed(&error))?;
+        // Retries can take a minute, for which the snapshot need not stay in memory.
+        drop(snapshot);
+        let limit = self.interval.min(LONGEST_TRY);
+        let sent = self.sender.send(batches(request), limit, |error| on_retry(failed(error)));
+        sent.map(|()| size).map_err(|error| failed(&error))
+    }
+
+    fn healthy(&self) -> SourceStatus {
+        SourceStatus::healthy(format!("exporting to {}", self.endpoint()))
+    }
+
+    fn wait_after(&self, took: Duration) -> Duration {
+        self.interval.saturating_sub(took).max(self.sender.rest())
+    }
+}

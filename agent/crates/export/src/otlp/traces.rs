@@ -1,0 +1,83 @@
+//! Sends finished traces.
+
+use std::time::Duration;
+
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest as Request;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, any_value};
+use opentelemetry_proto::tonic::trace::v1 as otlp;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans};
+use serde_json::Value;
+use warpwatch_model::capture::TraceStatus;
+
+use super::convert::origin;
+use super::sender::Sender;
+use warpwatch_analysis::trace::ids::unhex;
+use warpwatch_analysis::trace::{Trace, TraceSpan};
+
+const SPANS_PER_REQUEST: usize = 512;
+const RETRY_LIMIT: Duration = Duration::from_secs(10);
+
+fn any(value: &Value) -> AnyValue {
+    use any_value::Value as Any;
+    let value = match value {
+        Value::Bool(flag) => Some(Any::BoolValue(*flag)),
+        Value::Number(number) => {
+            number.as_i64().map(Any::IntValue).or(number.as_f64().map(Any::DoubleValue))
+        }
+        Value::Array(all) => {
+            Some(Any::ArrayValue(ArrayValue { values: all.iter().map(any).collect() }))
+        }
+        other => other.as_str().map(|text| Any::StringValue(text.to_owned())),
+    };
+    AnyValue { value }
+}
+
+fn span(trace: &Trace, span: &TraceSpan) -> otlp::Span {
+    let attribute = |(key, value): (&String, _)| KeyValue {
+        key: key.clone(),
+        value: Some(any(value)),
+        ..KeyValue::default()
+    };
+    let code = match &span.error {
+        Some(_) => StatusCode::Error,
+        None if span.span_id == trace.id && trace.status == TraceStatus::Ok => StatusCode::Ok,
+        None => StatusCode::Unset,
+    };
+    otlp::Span {
+        trace_id: unhex(&trace.trace_id),
+        span_id: unhex(&span.span_id),
+        parent_span_id: unhex(span.parent_span_id.as_deref().unwrap_or_default()),
+        name: span.name.clone(),
+        kind: otlp::span::SpanKind::Internal.into(),
+        start_time_unix_nano: span.start_unix_ns,
+        end_time_unix_nano: span.end_unix_ns,
+        attributes: span.attributes.iter().map(attribute).collect(),
+        status: Some(otlp::Status {
+            message: span.error.clone().unwrap_or_default(),
+            code: code.into(),
+        }),
+        ..Default::default()
+    }
+}
+
+/// Notes in the trace how that went.
+pub fn send_trace(sender: &mut Sender, trace: &mut Trace) {
+    let requests = trace.spans.chunks(SPANS_PER_REQUEST).map(|spans| {
+        let (resource, scope) = origin(&trace.hostname);
+        let spans = spans.iter().map(|one| span(trace, one)).collect();
+        let scope_spans = vec![ScopeSpans { scope: Some(scope), spans, ..Default::default() }];
+        Request {
+            resource_spans: vec![ResourceSpans {
+                resource: Some(resource),
+                scope_spans,
+                ..Default::default()
+            }],
+        }
+    });
+    let endpoint = sender.shown_endpoint();
+    match sender.send(requests, RETRY_LIMIT, |_| {}) {
+        Ok(()) => trace.exported_to = Some(endpoint),
+        Err(error) => trace.export_error = Some(format!("cannot export to {endpoint}: {error:#}")),
+    }
+}

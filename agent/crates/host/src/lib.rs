@@ -1,0 +1,27 @@
+//! The host's processes, tenants and files. This is the only reader of other processes' /proc.
+
+mod cgroup;
+mod libraries;
+mod load;
+mod lookups;
+mod mappings;
+mod names;
+mod pod_resources;
+mod process;
+mod root;
+mod system;
+mod tenants;
+mod visibility;
+
+pub use cgroup::Cgroup;
+pub use libraries::{find_library, find_program};
+pub use load::{LoadCollector, process_load};
+pub use lookups::LookupCollector;
+pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, users_of};
+pub use pod_resources::PodResourcesCollector;
+pub use process::{read_process, user_of, with_descendants};
+pub use system::{
+    device_major, has_kprobes, machine, module_instance, online_cpus, own_bpf_map_bytes,
+    perf_event_paranoid, pid_namespace,
+};
+pub use tenants::Tenants;

@@ -1,0 +1,49 @@
+//! What decides a process's numbering of GPUs, as far as it shows from outside.
+
+use std::io::Read as _;
+use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
+use std::path::Path;
+
+use agent_common::ioctl::{LAST_GPU_MINOR, NVIDIA_MAJOR};
+use procfs::process::Process;
+use warpwatch_model::process::GpuVisibility;
+
+use crate::root::Root;
+
+/// With a larger environment or /dev, nothing is concluded.
+const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;
+const MAX_NODES: usize = 4096;
+const MAX_LIST_BYTES: usize = 1024;
+
+pub fn read_visibility(pid: u32) -> Option<GpuVisibility> {
+    let mut environment = Vec::new();
+    let file = Process::new(pid.try_into().ok()?).ok()?.open_relative("environ").ok()?;
+    let size = file.take(MAX_ENVIRONMENT_BYTES as u64).read_to_end(&mut environment).ok()?;
+    let variable = |name: &[u8]| {
+        environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name))
+    };
+    let list = variable(b"CUDA_VISIBLE_DEVICES=");
+    (size < MAX_ENVIRONMENT_BYTES && list.is_none_or(|list| list.len() <= MAX_LIST_BYTES)).then(
+        || GpuVisibility {
+            visible_devices: list.map(|list| String::from_utf8_lossy(list).into_owned()),
+            pci_order: variable(b"CUDA_DEVICE_ORDER=") == Some(b"PCI_BUS_ID"),
+            minors: gpu_minors(pid),
+        },
+    )
+}
+
+fn gpu_minors(pid: u32) -> Option<Vec<u32>> {
+    let folder = Root::open(Path::new(&format!("/proc/{pid}/root")))?.inner("/dev")?;
+    let nodes: Vec<_> = folder.entries().ok()?.flatten().take(MAX_NODES).collect();
+    let gpus =
+        nodes.iter().filter(|node| node.file_name().as_encoded_bytes().starts_with(b"nvidia"));
+    let devices = gpus
+        .filter_map(|node| node.metadata().ok())
+        .filter(|node| node.file_type().is_char_device());
+    let minors: Vec<_> = devices
+        .filter(|node| rustix::fs::major(node.rdev()) == NVIDIA_MAJOR)
+        .map(|node| rustix::fs::minor(node.rdev()))
+        .filter(|minor| *minor <= LAST_GPU_MINOR)
+        .collect();
+    (!minors.is_empty() && nodes.len() < MAX_NODES).then_some(minors)
+}

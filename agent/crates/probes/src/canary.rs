@@ -1,0 +1,142 @@
+//! Tries the probes on a throw-away child before any workload meets them, and times them.
+//!
+//! From Linux 6.11 the x86-64 return trampoline makes a system call of its own. Until seccomp
+//! learned to let it pass, that killed every sandboxed process with a return probe on it. The
+//! child here allows itself no system call but exit, and then calls some probed functions.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read as _, Write as _};
+use std::num::NonZeroU32;
+use std::os::unix::process::CommandExt as _;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use agent_common::cookie::{ABSENT, Cookie, shape};
+use agent_common::event::{Call, Event};
+use anyhow::{Context as _, Result, bail, ensure};
+use rustix::process::DumpableBehavior;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use warpwatch_model::probes::ProbeCosts;
+
+use crate::links::{AttachPoint, Linker};
+use crate::raw;
+use crate::ring::RingReader;
+
+pub const CANARY_COMMAND: &str = "canary";
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
+/// Of each function. All of them fit the smallest ring.
+const CALLS: usize = 100;
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+
+/// Each with its cookie's flags. Those that can kill the child come last.
+const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
+    (raw::starts_with_a_jump::<0>, 0),
+    (raw::starts_with_a_move::<1>, 0),
+    (raw::starts_with_a_jump::<2>, Cookie::AWAITS_RETURN),
+    (raw::starts_with_a_jump::<3>, Cookie::PACED),
+];
+
+pub struct Trial {
+    pub costs: ProbeCosts,
+    /// How the child ended, if return probes killed it.
+    pub harm: Option<String>,
+}
+
+pub fn serve_as_canary() -> Result<()> {
+    // The agent writes once the probes are on.
+    std::io::stdin().read_exact(&mut [0])?;
+    // Dying is an answer here, and deserves no core dump.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let allowed = BTreeMap::from([(libc::SYS_exit_group, Vec::new())]);
+    let machine = std::env::consts::ARCH.try_into()?;
+    let filter =
+        SeccompFilter::new(allowed, SeccompAction::KillProcess, SeccompAction::Allow, machine)?;
+    let filter = BpfProgram::try_from(filter)?;
+    seccompiler::apply_filter(&filter)?;
+    let mut functions = FUNCTIONS.iter().zip(0..);
+    let unharmed =
+        functions.all(|((function, _), answer)| (0..CALLS).all(|_| function() == answer));
+    raw::exit_at_once(if unharmed { 0 } else { 1 })
+}
+
+/// An error means that the probes cannot be attached this way, or do not fire.
+pub fn try_probes(
+    linker: &mut Linker,
+    drain: &mut RingReader,
+    with_returns: bool,
+) -> Result<Trial> {
+    let mut child = Command::new(OWN_EXECUTABLE)
+        .arg0("warpwatch")
+        .arg(CANARY_COMMAND)
+        .stdin(Stdio::piped())
+        .spawn()
+        .context("cannot start the process that probes are tried on")?;
+    let probed = 2 + usize::from(with_returns) + usize::from(with_returns && linker.uses_sessions);
+    let ended = attach_and_run(linker, &mut child, probed);
+    let _ = child.kill();
+    let _ = child.wait();
+
+    let mut seen: [Vec<Call>; FUNCTIONS.len()] = Default::default();
+    drain.for_each_record(|record| {
+        if let Some(Event::Call(call)) = Event::decode(record) {
+            let answer = Some(i32::from(call.api)).filter(|answer| *answer >= 2);
+            let calls = seen.get_mut(usize::from(call.api)).filter(|_| call.outcome() == answer);
+            calls.into_iter().for_each(|calls| calls.push(*call));
+        }
+    });
+    let harm = match ended? {
+        status if status.success() => None,
+        status if with_returns => Some(status.to_string()),
+        status => bail!("a test process did not survive the probes ({status})"),
+    };
+    for calls in &seen[..if harm.is_some() { 0 } else { probed }] {
+        ensure!(
+            calls.len() == CALLS,
+            "the probes saw {} of {CALLS} calls of a test process",
+            calls.len()
+        );
+    }
+    let [entry, stepped_entry, both, _] = seen.map(|calls| usual_gap(&calls));
+    let (entry, stepped_entry) = (entry.unwrap_or_default(), stepped_entry.unwrap_or_default());
+    let costs =
+        ProbeCosts { entry, stepped_entry, at_return: both.map(|both| both.saturating_sub(entry)) };
+    Ok(Trial { costs, harm })
+}
+
+/// The functions do nothing, so all the time from one call to the next is the probes'.
+fn usual_gap(calls: &[Call]) -> Option<Duration> {
+    let mut gaps: Vec<_> = calls.windows(2).map(|pair| pair[1].time_ns - pair[0].time_ns).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied().map(Duration::from_nanos)
+}
+
+fn attach_and_run(linker: &mut Linker, child: &mut Child, probed: usize) -> Result<ExitStatus> {
+    let points = FUNCTIONS[..probed].iter().zip(0..).map(|((function, flags), api)| {
+        let cookie = Cookie {
+            api,
+            shape: shape::HANDLE,
+            direction: 0,
+            flags: *flags,
+            stream: ABSENT,
+            operands: [ABSENT; 3],
+        };
+        Ok(AttachPoint {
+            file_offset: warpwatch_host::own_file_offset(*function as *const () as u64)?,
+            cookie,
+        })
+    });
+    let points = points.collect::<Result<Vec<_>>>()?;
+    let links =
+        linker.attach(&File::open(OWN_EXECUTABLE)?, &points, NonZeroU32::new(child.id()))?;
+    child.stdin.take().context("no pipe to the test process")?.write_all(b"\n")?;
+
+    let deadline = Instant::now() + TIME_LIMIT;
+    while child.try_wait()?.is_none() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let _ = child.kill();
+    // Detaching is slow, and nothing needs to wait for it.
+    std::thread::spawn(move || drop(links));
+    Ok(child.wait()?)
+}

@@ -1,0 +1,195 @@
+//! The collector that owns the probes. A pause unloads them all, and they are loaded anew after it.
+
+use std::io;
+use std::os::fd::AsFd as _;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use warpwatch_model::messages::Input;
+use warpwatch_model::probes::{ProbeState, ResultsMode, ReturnProbes};
+use warpwatch_model::source::{Source, SourceState, SourceStatus};
+use warpwatch_runtime::check::CheckReport;
+use warpwatch_runtime::collector::{Collector, CollectorSpec};
+use warpwatch_runtime::context::CollectorContext;
+use warpwatch_runtime::sys;
+
+use crate::checks;
+use crate::config::ProbeConfig;
+use crate::discovery::Discovery;
+use crate::ioctls::Ioctls;
+use crate::links::Linker;
+use crate::plan::SharedPlan;
+use crate::reader::ProbeReader;
+use crate::ring::RingReader;
+use crate::startup::{self, LoadedProbes};
+
+const DISCOVERY: Source = Source::new("discovery");
+/// How often the host's files and modules are looked at.
+const ROUND: Duration = Duration::from_secs(1);
+/// This bounds the wake-ups on a host that starts thousands of programs a second.
+const SHORTEST_TURN: Duration = Duration::from_millis(5);
+/// With classic links, one library takes seconds to attach to.
+const HEARTBEAT_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct ProbeCollector {
+    config: ProbeConfig,
+    plan: Arc<SharedPlan>,
+    loaded_rings: SyncSender<RingReader>,
+    /// Whether the engine's thread has a ring from this collector.
+    is_loaded: bool,
+    last_state: Option<ProbeState>,
+}
+
+impl ProbeCollector {
+    /// The reader is for the engine's thread.
+    pub fn new(config: ProbeConfig) -> io::Result<(Self, ProbeReader)> {
+        let plan = Arc::new(SharedPlan::new()?);
+        let (loaded_rings, rings) = sync_channel(1);
+        let reader = ProbeReader::new(rings, plan.clone());
+        Ok((Self { config, plan, loaded_rings, is_loaded: false, last_state: None }, reader))
+    }
+
+    fn send_if_changed(&mut self, state: ProbeState, context: &CollectorContext) {
+        if self.last_state.as_ref() != Some(&state) {
+            self.last_state = Some(state.clone());
+            context.send(Input::ProbeState(state));
+        }
+    }
+
+    /// Keeps the probes attached to every wanted library, until a pause or the agent's end.
+    fn keep_attached(&mut self, loaded: LoadedProbes, context: &CollectorContext) {
+        let LoadedProbes { mut linker, mut diagnostics, results, costs, caveat } = loaded;
+        let map_bytes = warpwatch_host::own_bpf_map_bytes();
+        let mut discovery = Discovery::new(&self.config, results);
+        discovery.libraries.skipped.extend(self.last_state.iter().flat_map(|last| &last.skipped));
+        let mut ioctls = Ioctls::new(self.config.ioctls);
+        let (mut since_boot, mut next_round) = (None, Instant::now());
+        while context.should_run() {
+            let is_round = Instant::now() >= next_round;
+            discovery.turn(&mut linker, is_round, &|| context.progress());
+            let changed_libraries = std::mem::take(&mut discovery.libraries.interrupted);
+            // Skip the first pass: the engine already treats processes older than the probes as
+            // partly seen.
+            if since_boot.is_some() {
+                for (inode, change) in changed_libraries {
+                    context.send(Input::ProbesChanged(warpwatch_host::users_of(inode), change));
+                }
+            }
+            if self.plan.changed.was_woken() || is_round {
+                ioctls.update(linker.classic(), self.plan.has_gpu_work());
+            }
+            self.update_return_probes(results, &mut discovery, &mut linker);
+            if is_round {
+                diagnostics.write_to_log();
+                next_round = Instant::now() + ROUND;
+            }
+
+            let libraries = discovery.libraries.attached.len() as u64;
+            let state = ProbeState {
+                links: linker.kind(),
+                results,
+                ioctls: ioctls.method(),
+                since_boot: *since_boot.get_or_insert_with(sys::since_boot),
+                costs,
+                map_bytes,
+                libraries,
+                skipped: discovery.libraries.skipped.clone(),
+            };
+            self.send_if_changed(state, context);
+            let status = match discovery.pin_failure.clone() {
+                Some(why) if libraries == 0 => why,
+                Some(why) => SourceStatus { state: SourceState::Degraded, ..why },
+                None => caveat.clone().unwrap_or_else(|| {
+                    let (links, results) = (linker.kind(), results.name());
+                    SourceStatus::healthy(format!("using {links} links, with results {results}"))
+                }),
+            };
+            context.report(&Source::PROBES, status);
+            context.report(&DISCOVERY, discovery.status());
+            context.report(&Source::IOCTLS, ioctls.status.clone());
+
+            let asleep = Instant::now();
+            let descriptors = discovery.descriptors().chain([self.plan.changed.as_fd()]);
+            context.wait_readable(descriptors, next_round.saturating_duration_since(asleep));
+            std::thread::sleep(SHORTEST_TURN.saturating_sub(asleep.elapsed()));
+        }
+        context.report_if_paused();
+        self.plan.set_returns(ReturnProbes::NotYet);
+        // Removing classic links takes some 25 s for each library, and cannot be hurried.
+        context.without_heartbeat(|| discovery.libraries.release_all());
+    }
+
+    /// Without session probes, return probes are attached only while a profile wants them.
+    fn update_return_probes(
+        &self,
+        results: ResultsMode,
+        discovery: &mut Discovery,
+        linker: &mut Linker,
+    ) {
+        let returns = match results {
+            ResultsMode::Adaptive | ResultsMode::All => ReturnProbes::Ready,
+            ResultsMode::None => ReturnProbes::Impossible,
+            ResultsMode::Off if !self.plan.are_returns_still_wanted() => {
+                discovery.libraries.remove_returns();
+                return;
+            }
+            ResultsMode::Off if discovery.libraries.add_returns(linker) => ReturnProbes::Ready,
+            ResultsMode::Off => ReturnProbes::Impossible,
+        };
+        self.plan.set_returns(returns);
+    }
+}
+
+impl Collector for ProbeCollector {
+    fn spec(&self) -> CollectorSpec {
+        CollectorSpec {
+            holds_driver: true,
+            heartbeat_limit: HEARTBEAT_LIMIT,
+            ..CollectorSpec::new("probes", [Source::PROBES, DISCOVERY, Source::IOCTLS])
+        }
+    }
+
+    fn run(&mut self, context: &CollectorContext) {
+        let loaded = startup::start(&self.config, &|| context.progress());
+        sys::release_free_memory();
+        match loaded {
+            Ok((loaded, ring)) => {
+                // This fails only if the engine has panicked, which /healthz reports.
+                let _ = self.loaded_rings.send(ring);
+                self.is_loaded = true;
+                context.send(Input::ProbesLoaded);
+                self.keep_attached(loaded, context);
+                self.release(context);
+            }
+            Err(status) => {
+                let off = SourceStatus::disabled("probes_off", "there are no probes to attach");
+                context.report(&Source::PROBES, status);
+                context.report(&DISCOVERY, off.clone());
+                context.report(&Source::IOCTLS, off);
+                while context.should_run() {
+                    context.sleep(3600 * ROUND);
+                }
+            }
+        }
+    }
+
+    /// The links have gone with `run`. What the maps last said must not pass for the present.
+    fn release(&mut self, context: &CollectorContext) -> bool {
+        self.plan.set_returns(ReturnProbes::NotYet);
+        if std::mem::take(&mut self.is_loaded) {
+            context.send(Input::ProbesUnloaded);
+        }
+        if let Some(last) = self.last_state.clone() {
+            self.send_if_changed(
+                ProbeState { libraries: 0, ioctls: None, map_bytes: None, ..last },
+                context,
+            );
+        }
+        true
+    }
+
+    fn check(&mut self) -> CheckReport {
+        checks::run(&self.config)
+    }
+}

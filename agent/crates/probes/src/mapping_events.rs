@@ -1,0 +1,83 @@
+//! Hears of every executable mapping on the host as it is made, through one dummy perf event on
+//! each CPU, so that /proc need not be read again and again.
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+
+use anyhow::{Context as _, Result};
+use perf_event::data::Record;
+use perf_event::events::Software;
+use perf_event::{Builder, Sampler};
+
+use crate::raw;
+
+/// A CPU's buffer has room for the mappings of some fifty program starts, or on a host with
+/// hundreds of CPUs for a dozen.
+const BYTES_PER_CPU: [usize; 2] = [8 * 1024, 32 * 1024];
+const BYTES_IN_ALL: usize = 2 << 20;
+/// Per CPU and turn, so that a storm of new processes cannot hold the reader for ever.
+const RECORDS_PER_TURN: usize = 4096;
+
+pub struct MappingEvents {
+    cpus: Vec<usize>,
+    bytes_per_cpu: usize,
+    samplers: Vec<Sampler>,
+}
+
+#[derive(Default)]
+pub struct News {
+    /// Processes that mapped a file with a wanted name.
+    pub pids: BTreeSet<i32>,
+    pub some_were_lost: bool,
+}
+
+impl MappingEvents {
+    pub fn open() -> Result<Self> {
+        let cpus = warpwatch_host::online_cpus()?;
+        let [least, most] = BYTES_PER_CPU;
+        let bytes_per_cpu = (BYTES_IN_ALL / cpus.len().next_power_of_two()).clamp(least, most);
+        let open = |cpu: &usize| {
+            let mut event = Builder::new(Software::DUMMY);
+            event.any_pid().one_cpu(*cpu).mmap(true).mmap2(true).wakeup_watermark(1).enabled(true);
+            event.build()?.sampled(bytes_per_cpu)
+        };
+        let samplers = cpus
+            .iter()
+            .map(open)
+            .collect::<Result<_, _>>()
+            .context("cannot follow new mappings")?;
+        Ok(Self { cpus, bytes_per_cpu, samplers })
+    }
+
+    pub fn covers_every_cpu(&self) -> bool {
+        warpwatch_host::online_cpus().is_ok_and(|online| online == self.cpus)
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.samplers.iter().map(raw::borrow_sampler)
+    }
+
+    pub fn read(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> News {
+        let mut news = News::default();
+        for sampler in &mut self.samplers {
+            let mut bytes = 0;
+            for _ in 0..RECORDS_PER_TURN {
+                let Some(record) = sampler.next_record() else { break };
+                bytes += record.len();
+                match record.parse_record() {
+                    // The pid is 0 for a process outside the agent's pid namespace.
+                    Ok(Record::Mmap2(mapping))
+                        if mapping.pid != 0 && is_wanted(&mapping.filename) =>
+                    {
+                        news.pids.insert(mapping.pid.cast_signed());
+                    }
+                    Ok(Record::Lost(_)) | Err(_) => news.some_were_lost = true,
+                    Ok(_) => {}
+                }
+            }
+            // The kernel reports a loss only ahead of the next record, which may be long in coming.
+            news.some_were_lost |= bytes > self.bytes_per_cpu * 3 / 4;
+        }
+        news
+    }
+}

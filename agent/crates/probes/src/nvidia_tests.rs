@@ -1,0 +1,292 @@
+//! Holds the symbol table, the struct offsets and the error names to NVIDIA's own files.
+
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::Write as _;
+use std::os::unix::fs::FileExt as _;
+use std::process::{Command, Stdio};
+
+use agent_common::cookie::{ABSENT, shape};
+use agent_common::event::{STREAM_PER_THREAD, direction};
+use agent_common::layout::{self, batch_op, launch_config, memory_type, properties};
+use object::{Object as _, ObjectSymbol as _};
+use sim::Outside;
+use warpwatch_model::cuda::{Api, ERROR_NAMES, Effect, TRACED_CALLS};
+use warpwatch_model::probes::ResultsMode;
+
+use crate::targets::Targets;
+
+/// Runs the C compiler on `source` after NVIDIA's headers, and returns its output.
+fn compile(mode: &str, source: &str) -> String {
+    let mut compiler = Command::new("cc")
+        .args([mode, "-D__CUDA_API_VERSION_INTERNAL", "-I"])
+        .arg(Outside::Headers.path())
+        .args(["-DNVJITLINK_NO_INLINE", "-include", "cuda.h", "-include", "nvrtc.h"])
+        .args(["-include", "nvJitLink.h", "-x", "c", "-"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+    let output = compiler.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Each parameter's type and name, in lower case.
+fn parameters(header: &str, symbol: &str) -> Vec<String> {
+    let (_, rest) = [' ', '\n']
+        .iter()
+        .find_map(|before| header.split_once(&format!("{before}{symbol}(")))
+        .unwrap_or_else(|| panic!("the headers lack {symbol}"));
+    let list = rest.split_once(')').unwrap().0;
+    list.split(',').map(|parameter| parameter.trim().to_lowercase().replace("* ", " *")).collect()
+}
+
+/// What each operand's parameter has to look like, for the meaning that the engine gives it.
+fn operand_types(api: &Api) -> [&'static str; 3] {
+    const NONE: &str = "no operand";
+    const ADDRESS: &str = "cudeviceptr |void *";
+    const SIZE: &str = "size_t bytesize|size_t size";
+    const HANDLE: &str = "cumemgenericallocationhandle ";
+    const CONTEXT: &str = "cucontext |cugreenctx ";
+    const DEVICE: &str = "cudevice dev";
+    const CODE: &str = "cumodule |culibrary ";
+    const PROGRAM: &str = "culinkstate |nvrtcprogram |nvjitlinkhandle ";
+    use Effect as E;
+    match api.effect {
+        E::None | E::DestroyContext => [CONTEXT, NONE, NONE],
+        E::Allocate | E::AllocateFromPool | E::Free | E::Unmap => [ADDRESS, SIZE, "cumemorypool "],
+        E::AllocatePitched => [ADDRESS, "size_t *ppitch", "size_t height"],
+        E::CreatePhysical => [HANDLE, SIZE, "cumemallocationprop *"],
+        E::RetainPhysical | E::ImportPhysical | E::ReleasePhysical => [HANDLE, NONE, NONE],
+        E::Map => [ADDRESS, SIZE, HANDLE],
+        E::CreatePool | E::FindPool | E::DestroyPool => {
+            ["cumemorypool ", DEVICE, "cumempoolprops *"]
+        }
+        E::Uuid => ["cuuuid *", NONE, DEVICE],
+        E::CreateContext | E::RetainPrimary => [CONTEXT, DEVICE, NONE],
+        E::ReleasePrimary | E::ResetPrimary => [DEVICE, NONE, NONE],
+        E::AliasContext => [CONTEXT, "cugreenctx ", NONE],
+        E::CreateStream => ["custream *", CONTEXT, NONE],
+        E::RecordEvent | E::WaitForEvent => ["cuevent ", NONE, NONE],
+        E::NameKernel => ["cufunction *|cukernel *", CODE, "char *name"],
+        E::AliasKernel => ["cufunction *", "cukernel ", NONE],
+        E::AliasModule | E::Unload => [CODE, "culibrary ", NONE],
+        E::NameProgram | E::AddToLink | E::Compile | E::EndCompilation => {
+            [PROGRAM, NONE, "char *name"]
+        }
+        E::OpenForeignMemory | E::DestroyStream | E::BeginCapture | E::EndCapture => [NONE; 3],
+    }
+}
+
+fn exports(library: Outside) -> BTreeSet<String> {
+    let bytes = std::fs::read(library.path()).unwrap();
+    let file = object::File::parse(bytes.as_slice()).unwrap();
+    let defined = file.dynamic_symbols().filter(|symbol| symbol.is_definition());
+    defined.map(|symbol| symbol.name().unwrap().to_owned()).collect()
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn the_table_and_the_real_exports_agree() {
+    let (traced, compilers): (BTreeSet<_>, BTreeSet<_>) = Api::exports(ResultsMode::All)
+        .map(|(name, _)| name)
+        .partition(|name| name.starts_with("cu"));
+    let exported = &exports(Outside::Nvrtc) | &exports(Outside::NvJitLink);
+    assert!(compilers.iter().all(|name| exported.contains(name) || name.starts_with("__")));
+    let mut versions = exported.iter().filter(|name| name.starts_with("__nvJitLinkComplete"));
+    assert!(versions.clone().count() > 1 && versions.all(|name| compilers.contains(name)));
+
+    let newest = exports(Outside::Libcuda595);
+    assert_eq!(traced.difference(&newest).collect::<Vec<_>>(), Vec::<&String>::new());
+
+    let older = exports(Outside::Libcuda575);
+    let is_from_cuda_13 = |name: &&String| {
+        ["BatchAsync_v2", "WithAttributes", "cuCtxSynchronize_v2"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
+    assert!(traced.difference(&older).all(|name| is_from_cuda_13(&name)));
+
+    for name in newest.union(&older) {
+        let is_work =
+            ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemAlloc", "cuMemFree"]
+                .iter()
+                .any(|family| name.starts_with(family))
+                || name.contains("Synchronize");
+        let has_32_bit_sizes = traced.contains(&format!("{name}_v2")) && !name.contains("Batch");
+        let runs_on_the_host = name.starts_with("cuLaunchHostFunc");
+        assert!(
+            !is_work || traced.contains(name) || has_32_bit_sizes || runs_on_the_host,
+            "{name} is not traced"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
+    for (library, expected) in
+        [(Outside::Libcuda595, &[0x74, 0x0f][..]), (Outside::Libcuda575, &[0x55])]
+    {
+        let file = File::open(library.path()).unwrap();
+        let exported = exports(library);
+        let points = Targets::new(ResultsMode::All, &[]).attach_points(&file, b"").unwrap();
+        assert_eq!(
+            points.len(),
+            Api::exports(ResultsMode::All).filter(|(name, _)| exported.contains(name)).count()
+        );
+        for point in points {
+            assert_eq!(point.cookie.flags & agent_common::cookie::Cookie::STEPPED, 0);
+            let mut byte = [0];
+            file.read_exact_at(&mut byte, point.file_offset).unwrap();
+            assert!(expected.contains(&byte[0]), "{library:?}: {point:?} is on {byte:02x?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn argument_positions_match_cuda_h() {
+    let header = compile("-E", "").replace(" (", "(");
+    for (name, cookie) in Api::exports(ResultsMode::All).filter(|(name, _)| !name.starts_with("__"))
+    {
+        let parameters = parameters(&header, &name);
+        let stream = parameters
+            .iter()
+            .position(|parameter| parameter.starts_with("custream ") && !parameter.contains('*'));
+        assert_eq!(stream.map_or(ABSENT, |position| position as u8), cookie.stream, "{name}");
+
+        let [first, second, third] = cookie.operands;
+        let fixed = |words: &[&'static str]| (0..).zip(words.iter().copied()).collect::<Vec<_>>();
+        let expected = match cookie.shape {
+            shape::HANDLE => vec![(first, "cufunction |cugraphexec ")],
+            shape::LAUNCH => fixed(&[
+                "cufunction ",
+                "int griddimx",
+                "int griddimy",
+                "int griddimz",
+                "int blockdimx",
+                "int blockdimy",
+                "int blockdimz",
+                "int sharedmembytes",
+            ]),
+            shape::LAUNCH_CONFIG => fixed(&["culaunchconfig *", "cufunction "]),
+            shape::COPY => vec![
+                (first, "ptr dst|*dsthost"),
+                (second, "ptr src|*srchost"),
+                (third, "size_t bytecount|size_t size"),
+            ],
+            shape::COPY_2D => vec![(first, "cuda_memcpy2d *")],
+            shape::COPY_3D => vec![(first, "cuda_memcpy3d *|cuda_memcpy3d_peer *")],
+            shape::COPY_BATCH => vec![(first, "size_t *sizes"), (second, "size_t count")],
+            shape::COPY_3D_BATCH => {
+                vec![(first, "cuda_memcpy3d_batch_op *"), (second, "size_t numops")]
+            }
+            _ => {
+                let operands =
+                    cookie.operands.into_iter().zip(operand_types(Api::get(cookie.api).unwrap()));
+                let is_output = first != ABSENT && parameters[usize::from(first)].contains('*');
+                let takes_pointer = name.contains("Host") && cookie.shape == shape::VALUES;
+                assert_eq!(is_output && !takes_pointer, cookie.shape >= shape::OUTPUT, "{name}");
+                operands.collect()
+            }
+        };
+        for (position, choices) in expected.into_iter().filter(|(position, _)| *position != ABSENT)
+        {
+            let found = &parameters[usize::from(position)];
+            assert!(
+                choices.split('|').any(|words| found.contains(words)),
+                "{name}: argument {position} is {found}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn directions_match_the_parameter_names_in_cuda_h() {
+    let header = compile("-E", "");
+    for api in TRACED_CALLS.iter().filter(|api| api.shape == shape::COPY) {
+        let all = parameters(&header, api.symbol).join(",");
+        let expected = match (all.contains("srchost"), all.contains("dsthost")) {
+            (true, _) => direction::HOST_TO_DEVICE,
+            (_, true) => direction::DEVICE_TO_HOST,
+            _ if all.contains("srccontext") => direction::PEER,
+            _ if all.contains("srcdevice") || all.contains("srcarray") => {
+                direction::DEVICE_TO_DEVICE
+            }
+            _ => direction::UNKNOWN,
+        };
+        assert_eq!(api.direction, expected, "{}", api.symbol);
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn offsets_and_constants_match_cuda_h() {
+    let mut facts: Vec<(String, u64)> = Vec::new();
+    let mut fields = |of: &str, names: &str, start: u64, step: u64| {
+        let offsets = (start..).step_by(step as usize);
+        facts.extend(names.split(' ').map(|name| format!("offsetof({of}, {name})")).zip(offsets));
+    };
+    let geometry = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes";
+    fields("CUlaunchConfig", geometry, launch_config::GEOMETRY, 4);
+    fields("CUlaunchConfig", "hStream", launch_config::STREAM, 8);
+    for (name, pitched) in [
+        ("CUDA_MEMCPY2D", layout::COPY_2D),
+        ("CUDA_MEMCPY3D", layout::COPY_3D),
+        ("CUDA_MEMCPY3D_PEER", layout::COPY_3D),
+    ] {
+        fields(name, "srcMemoryType", pitched.source_type, 4);
+        fields(name, "dstMemoryType", pitched.destination_type, 4);
+        fields(
+            name,
+            if pitched.has_depth { "WidthInBytes Height Depth" } else { "WidthInBytes Height" },
+            pitched.extent,
+            8,
+        );
+    }
+    fields("CUDA_MEMCPY3D_BATCH_OP", "src.type", batch_op::SOURCE_TYPE, 4);
+    fields("CUDA_MEMCPY3D_BATCH_OP", "dst.type", batch_op::DESTINATION_TYPE, 4);
+    fields(
+        "CUDA_MEMCPY3D_BATCH_OP",
+        "extent.width extent.height extent.depth",
+        batch_op::EXTENT,
+        8,
+    );
+    for (name, allocation_type) in
+        [("CUmemAllocationProp", "type"), ("CUmemPoolProps", "allocType")]
+    {
+        fields(name, allocation_type, properties::ALLOCATION_TYPE, 4);
+        fields(name, "location.type location.id", properties::LOCATION, 4);
+    }
+    let constants = [
+        ("CU_MEM_ALLOCATION_TYPE_MANAGED", properties::MANAGED.into()),
+        ("CU_MEM_LOCATION_TYPE_DEVICE", properties::ON_DEVICE.into()),
+        ("CU_MEM_LOCATION_TYPE_HOST", properties::ON_HOST[0].into()),
+        ("CU_MEM_LOCATION_TYPE_HOST_NUMA", properties::ON_HOST[1].into()),
+        ("CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT", properties::ON_HOST[2].into()),
+        ("sizeof(CUDA_MEMCPY3D_BATCH_OP)", batch_op::SIZE),
+        ("CU_MEMCPY_OPERAND_TYPE_POINTER", batch_op::POINTER.into()),
+        ("CU_MEMORYTYPE_HOST", memory_type::HOST.into()),
+        ("CU_MEMORYTYPE_DEVICE", memory_type::DEVICE.into()),
+        ("CU_MEMORYTYPE_ARRAY", memory_type::ARRAY.into()),
+        ("(size_t)CU_STREAM_PER_THREAD", STREAM_PER_THREAD),
+    ];
+    let errors = ERROR_NAMES.iter().map(|(code, name)| (*name, *code as u64));
+    facts.extend(constants.into_iter().chain(errors).map(|(name, value)| (name.to_owned(), value)));
+
+    let mut source = "#include <stddef.h>\n".to_owned();
+    for (expression, value) in facts {
+        writeln!(source, "_Static_assert({expression} == {value}, \"{expression}\");").unwrap();
+    }
+    compile("-fsyntax-only", &source);
+
+    let header = compile("-E", "");
+    let declared = header.lines().filter(|line| line.trim_start().starts_with("CUDA_ERROR_"));
+    assert_eq!(declared.count(), ERROR_NAMES.len());
+}

@@ -1,0 +1,57 @@
+//! Whether two open files are one to the kernel's uprobes.
+//!
+//! A uprobe belongs to the inode that holds the data. `stat` cannot name that inode: every
+//! overlay mount gives one file another device number, and a copy-up keeps the old numbers for a
+//! new file. But one inode has one page cache, so two files are one exactly when their first
+//! pages are the same page of memory.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt as _;
+
+use procfs::process::{PageInfo, Process};
+
+use crate::raw::MappedPage;
+
+/// Changes when a file's contents do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    pub inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        Self { inode: file.ino(), size: file.size(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+impl Stamp {
+    pub fn of(file: &File) -> Option<Self> {
+        file.metadata().ok().as_ref().map(Self::from)
+    }
+}
+
+pub fn is_same_file(a: &File, b: &File) -> bool {
+    let (Some(first), Some(second)) = (Stamp::of(a), Stamp::of(b)) else { return false };
+    // Page numbers are shown only with CAP_SYS_ADMIN. Without them, equal stamps have to do.
+    first.size == second.size && share_first_page(a, b).unwrap_or(first == second)
+}
+
+fn share_first_page(a: &File, b: &File) -> Option<bool> {
+    let mut pagemap = Process::myself().ok()?.pagemap().ok()?;
+    let mut frame = |page: &MappedPage| match pagemap
+        .get_info((page.address() / procfs::page_size()) as usize)
+    {
+        Ok(PageInfo::MemoryPage(flags)) => {
+            Some(flags.get_page_frame_number().0).filter(|frame| *frame != 0)
+        }
+        _ => None,
+    };
+    // The kernel may move or drop a page at any time, so the first is read before and after.
+    (0..3).find_map(|_| {
+        let (a, b) = (MappedPage::of(a).ok()?, MappedPage::of(b).ok()?);
+        let (before, other, after) = (frame(&a)?, frame(&b)?, frame(&a)?);
+        (before == after).then_some(before == other)
+    })
+}

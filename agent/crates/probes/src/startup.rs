@@ -1,0 +1,129 @@
+//! Decides whether probes may be used here, loads them, and proves them on a throw-away child.
+
+use agent_common::maps::Settings;
+use agent_common::ring;
+use anyhow::{Context as _, Result};
+use warpwatch_model::probes::{ProbeCosts, ResultsMode};
+use warpwatch_model::source::SourceStatus;
+
+use crate::config::{LinkMode, ProbeConfig, ProbeMode};
+use crate::explain::explain;
+use crate::links::Linker;
+use crate::ring::RingReader;
+use crate::{canary, kernel_layout, objects};
+
+pub struct LoadedProbes {
+    pub linker: Linker,
+    pub diagnostics: objects::Diagnostics,
+    /// As asked for, unless the kernel has no session probes, or return probes proved harmful.
+    pub results: ResultsMode,
+    pub costs: ProbeCosts,
+    /// What is missing, if anything is.
+    pub caveat: Option<SourceStatus>,
+}
+
+pub fn start(
+    config: &ProbeConfig,
+    progress: &dyn Fn(),
+) -> Result<(LoadedProbes, RingReader), SourceStatus> {
+    permit(config.mode, &warpwatch_host::machine())?;
+    load(config, progress).map_err(|error| explain(&error, warpwatch_host::perf_event_paranoid()))
+}
+
+/// Loads the probes, makes them fire on a child, and unloads them.
+pub fn try_out(config: &ProbeConfig) -> SourceStatus {
+    match start(config, &|| {}) {
+        Err(status) | Ok((LoadedProbes { caveat: Some(status), .. }, _)) => status,
+        Ok((LoadedProbes { linker, results, costs, .. }, _)) => SourceStatus::healthy(format!(
+            "a probe fired on a test process, at {:.1?} a hit, with {} links and results {}",
+            costs.entry,
+            linker.kind(),
+            results.name()
+        )),
+    }
+}
+
+fn permit(mode: ProbeMode, machine: &str) -> Result<(), SourceStatus> {
+    match (mode, machine) {
+        (ProbeMode::Off, _) => Err(SourceStatus::disabled("turned_off", "--probes is off")),
+        (_, "x86_64") | (ProbeMode::On, "aarch64") => Ok(()),
+        (ProbeMode::Auto, "aarch64") => Err(SourceStatus::disabled(
+            "arm64",
+            "uprobes have been reported to crash GPU jobs on arm64, so they are off",
+        )
+        .with_fix("--probes on accepts that risk")),
+        _ => Err(SourceStatus::unsupported(
+            "architecture",
+            format!("there are no probes for {machine}"),
+        )),
+    }
+}
+
+fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, RingReader)> {
+    let settings = Settings {
+        ring_bytes: ring::size_for(config.ring_size, rustix::param::page_size() as u32),
+        arm64: cfg!(target_arch = "aarch64").into(),
+        pid_namespace: warpwatch_host::pid_namespace().context("cannot read /proc/self/ns/pid")?,
+        agent_pid: std::process::id(),
+        exact_times: config.exact_times.into(),
+        kernel: kernel_layout::read()?,
+    };
+    progress();
+    let mut classic = objects::load_classic(&settings, config.map_sizes)?;
+    progress();
+    let mut wants_sessions = config.results == ResultsMode::Adaptive;
+    let multi = match config.links {
+        LinkMode::Auto => objects::load_multi(&classic, &settings, wants_sessions)
+            .or_else(|error| match std::mem::take(&mut wants_sessions) {
+                true => objects::load_multi(&classic, &settings, false),
+                false => Err(error),
+            })
+            .inspect_err(|error| log::debug!("no multi-uprobe programs: {error:#}"))
+            .ok(),
+        LinkMode::Classic => None,
+    };
+    progress();
+    let diagnostics = objects::Diagnostics::init(&mut classic)?;
+    let mut drain = RingReader::new(&mut classic, config.map_sizes)?;
+    let mut linker = Linker::new(classic, multi, wants_sessions);
+
+    let wants_returns = config.results != ResultsMode::None;
+    let trial = loop {
+        match canary::try_probes(&mut linker, &mut drain, wants_returns) {
+            Err(error) if linker.fall_back() => log::debug!("trying older links: {error:#}"),
+            outcome => break outcome?,
+        }
+        progress();
+    };
+    let caveat = trial.harm.map(|how| {
+        let detail = format!(
+            "a test process under seccomp did not survive return probes ({how}), so calls are \
+             counted without results"
+        );
+        SourceStatus::degraded("return_probes_unsafe", detail)
+            .with_fix("a newer kernel has the fix")
+    });
+    progress();
+    linker.uses_sessions &= caveat.is_none();
+    let results = match config.results {
+        _ if caveat.is_some() => ResultsMode::None,
+        ResultsMode::Adaptive if !linker.uses_sessions => ResultsMode::Off,
+        asked => asked,
+    };
+    Ok((LoadedProbes { linker, diagnostics, results, costs: trial.costs, caveat }, drain))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probes_are_off_on_arm64_unless_asked_for() {
+        let refusal = |mode, machine| permit(mode, machine).err().map(|status| status.reason);
+        assert_eq!(refusal(ProbeMode::Auto, "x86_64"), None);
+        assert_eq!(refusal(ProbeMode::Auto, "aarch64").as_deref(), Some("arm64"));
+        assert_eq!(refusal(ProbeMode::On, "aarch64"), None);
+        assert_eq!(refusal(ProbeMode::Off, "x86_64").as_deref(), Some("turned_off"));
+        assert_eq!(refusal(ProbeMode::On, "ppc64le").as_deref(), Some("architecture"));
+    }
+}

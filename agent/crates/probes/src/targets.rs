@@ -1,0 +1,210 @@
+//! Which files are worth attaching to, and at which points: the symbol table's, and those of the
+//! custom metrics.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::Path;
+
+use agent_common::cookie::{ABSENT, Cookie, shape};
+use anyhow::{Result, ensure};
+use warpwatch_model::cuda::{Api, FIRST_CUSTOM_API};
+use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
+use warpwatch_model::probes::ResultsMode;
+use warpwatch_model::text;
+
+use crate::elf::{self, Exports};
+use crate::library_file::open_regular;
+use crate::links::AttachPoint;
+
+pub const DRIVER: &str = "libcuda";
+const COMPILERS: [&str; 2] = ["libnvrtc", "libnvJitLink"];
+
+fn file_name(path: &[u8]) -> &[u8] {
+    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    name.strip_prefix(b"memfd:").unwrap_or(name)
+}
+
+/// `libcuda.so.1`, `libcuda.so.595.45.04` or `libcuda-1a2b.so.1`, but not `libcudart.so.12`.
+pub fn is_of_family(path: &[u8], family: &str) -> bool {
+    let rest = file_name(path).strip_prefix(family.as_bytes());
+    rest.is_some_and(|rest| {
+        !rest.first().is_some_and(u8::is_ascii_alphabetic) && !rest.starts_with(b"-builtins")
+    })
+}
+
+pub struct Targets {
+    table: Vec<(String, Cookie)>,
+    results: ResultsMode,
+    custom: &'static [CustomMetric],
+}
+
+impl Targets {
+    pub fn new(results: ResultsMode, custom: &'static [CustomMetric]) -> Self {
+        Self { table: Api::exports(results).collect(), results, custom }
+    }
+
+    /// Whether a file that a process maps is worth a look.
+    pub fn has_wanted_name(&self, path: &[u8]) -> bool {
+        // Compilations are of no use without their results.
+        let compilers = COMPILERS.iter().filter(|_| self.results != ResultsMode::None);
+        compilers.chain([&DRIVER]).any(|family| is_of_family(path, family))
+            || self.custom.iter().any(|metric| metric.matches_file_name(file_name(path)))
+    }
+
+    pub fn named_paths(&self) -> impl Iterator<Item = &'static Path> {
+        self.custom.iter().filter_map(CustomMetric::path)
+    }
+
+    /// The table gets one point for each function, even if several of its names lead there.
+    pub fn attach_points(&self, file: &File, path: &[u8]) -> Result<Vec<AttachPoint>> {
+        let is_for_this_file = |metric: &CustomMetric| match metric.path() {
+            Some(named) => {
+                named.as_os_str().as_bytes() == path
+                    || open_regular(named)
+                        .is_ok_and(|named| super::same_file::is_same_file(&named, file))
+            }
+            None => metric.matches_file_name(file_name(path)),
+        };
+        let custom: Vec<_> = self
+            .custom
+            .iter()
+            .zip(FIRST_CUSTOM_API..)
+            .filter(|(metric, _)| is_for_this_file(metric))
+            .collect();
+        let names = self
+            .table
+            .iter()
+            .map(|(name, _)| name)
+            .chain(custom.iter().map(|(metric, _)| &metric.symbol));
+        let exports = elf::exports(file, &names.map(String::as_str).collect())?;
+
+        let point = |name: &String, mut cookie: Cookie| {
+            let site = exports.sites.get(name)?;
+            cookie.flags |= if site.is_stepped { Cookie::STEPPED } else { 0 };
+            Some(AttachPoint { file_offset: site.file_offset, cookie })
+        };
+        let mut taken = HashSet::new();
+        let table = self
+            .table
+            .iter()
+            .filter(|_| !exports.is_go)
+            .filter_map(|(name, cookie)| point(name, *cookie));
+        let mut points: Vec<_> = table.filter(|point| taken.insert(point.file_offset)).collect();
+        for (metric, api) in custom {
+            let refusal = check(metric, &exports).err().or_else(|| {
+                (metric.kind == CustomKind::Duration && self.results == ResultsMode::None)
+                    .then(|| "return probes are off".to_owned())
+            });
+            match refusal {
+                Some(why) => log::warn!(
+                    "custom metric {} is not taken in {}: {why}",
+                    metric.name,
+                    text::label(path)
+                ),
+                None => points.extend(point(&metric.symbol, cookie(metric, api))),
+            }
+        }
+        ensure!(!points.is_empty(), "it exports none of the calls that are traced");
+        Ok(points)
+    }
+}
+
+pub fn describe_library(path: &Path) -> Result<String> {
+    let points = open_regular(path)
+        .and_then(|file| Targets::new(ResultsMode::All, &[]).attach_points(&file, b""));
+    let points =
+        points.map_err(|error| error.context(format!("cannot trace {}", path.display())))?;
+    Ok(format!("{} has {} functions to trace", path.display(), points.len()))
+}
+
+fn cookie(metric: &CustomMetric, api: u8) -> Cookie {
+    Cookie {
+        api,
+        shape: shape::INTEGER,
+        direction: metric.argument_type as u8,
+        flags: if metric.kind == CustomKind::Duration {
+            Cookie::AWAITS_RETURN | Cookie::SPAN
+        } else {
+            0
+        },
+        stream: ABSENT,
+        operands: [metric.argument.unwrap_or(ABSENT), ABSENT, ABSENT],
+    }
+}
+
+fn check(metric: &CustomMetric, exports: &Exports) -> Result<(), String> {
+    if metric.kind == CustomKind::Duration && exports.is_go {
+        return Err("the library has Go code, which a return probe would crash".to_owned());
+    }
+    if !exports.sites.contains_key(&metric.symbol) {
+        return Err(format!("the library exports no function {:?}", metric.symbol));
+    }
+    Ok(())
+}
+
+/// Checks a definition against its library, if that is named by a path and is there already.
+pub fn check_custom_library(metric: &CustomMetric) -> Result<(), String> {
+    let Some(path) = metric.path().filter(|path| path.exists()) else { return Ok(()) };
+    let exports =
+        open_regular(path).and_then(|file| elf::exports(&file, &[metric.symbol.as_str()].into()));
+    check(metric, &exports.map_err(|error| format!("cannot read {}: {error:#}", path.display()))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt as _;
+
+    use super::*;
+
+    fn first_bytes(library: &Path) -> Vec<u8> {
+        let file = File::open(library).unwrap();
+        let points = Targets::new(ResultsMode::All, &[]).attach_points(&file, b"").unwrap();
+        assert_eq!(
+            points.len(),
+            Api::exports(ResultsMode::All).filter(|(name, _)| name.starts_with("cu")).count()
+        );
+        let byte_at = |point: &AttachPoint| {
+            let mut byte = [0];
+            file.read_exact_at(&mut byte, point.file_offset).unwrap();
+            byte[0]
+        };
+        points.iter().map(byte_at).collect()
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn every_probe_lands_on_an_instruction_that_the_kernel_emulates() {
+        assert!(first_bytes(&sim::libcuda()).iter().all(|byte| matches!(byte, 0x74 | 0x0f)));
+        assert!(first_bytes(&sim::libcuda_with_push_prologue()).iter().all(|byte| *byte == 0x55));
+    }
+
+    #[test]
+    fn another_library_is_refused_with_the_reason() {
+        let refusal = Targets::new(ResultsMode::All, &[])
+            .attach_points(&File::open(sim::nvml()).unwrap(), b"");
+        assert!(refusal.unwrap_err().to_string().contains("exports none"));
+    }
+
+    #[test]
+    fn libraries_are_told_from_their_namesakes() {
+        let is_wanted =
+            |path: &str| Targets::new(ResultsMode::All, &[]).has_wanted_name(path.as_bytes());
+        for path in [
+            "/a b/libcuda.so.1",
+            "/libcuda.so.595.45.04 (deleted)",
+            "/memfd:libcuda (deleted)",
+            "/libnvrtc-1a2b.so.12",
+        ] {
+            assert!(is_wanted(path), "{path}");
+        }
+        for path in [
+            "/libcudart.so.12",
+            "/libcudadebugger.so.1",
+            "/libcuda.so.1/libc.so",
+            "/libnvrtc-builtins.so",
+        ] {
+            assert!(!is_wanted(path), "{path}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! `warpwatch import`: sends a saved PyTorch trace to the agent as records, and analyses it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use hyper::{Method, StatusCode};
+use serde_json::Value;
+use warpwatch_analysis::profile::Imported;
+use warpwatch_model::control::{RECORDS_ROUTE, RECORDS_SOCKET, RecordsReceipt};
+
+use crate::child::{self, Interrupts};
+use crate::client::{Agent, Connection};
+use crate::profile::{Files, present};
+use crate::progress::{self, say};
+
+const BATCH_BYTES: usize = 1 << 20;
+const MAX_TRIES: u32 = 30;
+
+#[derive(clap::Args)]
+pub struct ImportFlags {
+    /// What torch.profiler saved, as .json or .json.gz
+    file: PathBuf,
+
+    /// The GPU that it ran on. Repeat it for the trace's devices 0, 1 and so on [default: unknown]
+    #[arg(long, value_name = "UUID", value_parser = uuid)]
+    device: Vec<String>,
+
+    /// Place the records in the open trace or profile of this id
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<String>,
+
+    /// Only analyse it, which needs no agent
+    #[arg(long)]
+    no_send: bool,
+
+    /// Also write it as a profile's timeline, with the analysis beside it
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Print the analysis as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    agent: Connection,
+}
+
+fn uuid(text: &str) -> Result<String, &'static str> {
+    let is_uuid = text.starts_with("GPU-") || text.starts_with("MIG-");
+    is_uuid.then(|| text.to_owned()).ok_or("expected a UUID, as `nvidia-smi -L` gives it")
+}
+
+pub fn run(options: &ImportFlags) -> Result<()> {
+    let name = options.file.display();
+    let file = File::open(&options.file).with_context(|| format!("cannot read {name}"))?;
+    let is_input =
+        |output: &PathBuf| output.canonicalize().ok() == options.file.canonicalize().ok();
+    ensure!(!options.output.as_ref().is_some_and(is_input), "--output would replace {name}");
+    let agent = (!options.no_send)
+        .then(|| options.agent.socket(RECORDS_SOCKET).map(Agent::Socket))
+        .transpose()?;
+    if let Some(agent) = &agent {
+        send(agent, &[]).context("to analyse the file without an agent, add --no-send")?;
+    }
+    let bar =
+        progress::bar(file.metadata().ok().map(|about| about.len()).filter(|length| *length > 0));
+    let imported = Imported::read(bar.with_message("reading").wrap_read(file), &options.device);
+    let imported = imported.with_context(|| format!("cannot import {name}"))?;
+    let files = options.output.as_deref().map(Files::create).transpose()?;
+
+    let correlation_id = options.correlation_id.clone().or_else(child::inherited_correlation_id);
+    let sent = agent.map_or(Ok(()), |agent| send_all(&agent, &imported, correlation_id.as_deref()));
+    present(imported.capture, files.as_ref(), options.json).and(sent)
+}
+
+fn send_all(agent: &Agent, imported: &Imported, correlation_id: Option<&str>) -> Result<()> {
+    let (interrupts, bar) =
+        (Interrupts::catch(&child::STOPS)?, progress::bar(None).with_message("sending"));
+    let (mut records, mut sent) = (imported.records().peekable(), 0);
+    while records.peek().is_some() && interrupts.take().is_none() {
+        let (mut lines, mut bytes) = (Vec::new(), 0);
+        while let Some(mut record) = records.next_if(|_| bytes < BATCH_BYTES) {
+            record["correlation_id"] = Value::from(correlation_id);
+            bytes += lines.push_mut(record.to_string()).len();
+        }
+        send(agent, &lines).with_context(|| format!("stopped after {sent} records"))?;
+        sent += lines.len();
+        bar.tick();
+    }
+    drop(bar);
+    ensure!(records.peek().is_none(), "interrupted after {sent} records");
+    say(format_args!("sent {sent} records"));
+    Ok(())
+}
+
+/// Waits for as long as the agent asks it to slow down.
+fn send(agent: &Agent, mut lines: &[String]) -> Result<()> {
+    for _ in 0..MAX_TRIES {
+        let reply = agent.exchange(Method::POST, RECORDS_ROUTE, lines.join("\n").into_bytes())?;
+        let receipt: RecordsReceipt = serde_json::from_slice(&reply.body)?;
+        match (reply.status, receipt.errors.into_iter().next()) {
+            (_, Some(refusal)) => bail!("the agent refused a record: {}", refusal.error),
+            (StatusCode::OK, _) => return Ok(()),
+            (StatusCode::TOO_MANY_REQUESTS, _) => {
+                lines = lines.get(receipt.accepted as usize..).unwrap_or_default()
+            }
+            _ => bail!("{}", receipt.error.unwrap_or_default()),
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    bail!("the agent keeps saying that this sender is over its rate")
+}

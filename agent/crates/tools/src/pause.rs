@@ -1,0 +1,35 @@
+//! `warpwatch pause` and `warpwatch resume`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use warpwatch_model::control::PauseRequest;
+
+use crate::client::Connection;
+use crate::flag_values;
+
+#[derive(clap::Args)]
+pub struct PauseFlags {
+    /// Resume after this long, such as 10m [default: wait for `warpwatch resume`]
+    #[arg(long, alias = "for", value_name = "TIME", value_parser = flag_values::interval)]
+    duration: Option<Duration>,
+
+    #[command(flatten)]
+    agent: Connection,
+}
+
+pub fn pause(options: &PauseFlags) -> Result<()> {
+    let seconds = options.duration.map(|length| length.as_secs_f64());
+    options.agent.control()?.post("/v1/pause", &PauseRequest { seconds })?;
+    let end = options.duration.map_or("until `warpwatch resume`".to_owned(), |length| {
+        format!("for {}", humantime::format_duration(length))
+    });
+    println!("paused {end}: NVML and every probe are released");
+    Ok(())
+}
+
+pub fn resume(agent: &Connection) -> Result<()> {
+    agent.control()?.post("/v1/resume", &())?;
+    println!("resumed");
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Lays out the screen of `warpwatch top`.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::{Color, Stylize as _};
+use ratatui::text::Line;
+use warpwatch_analysis::health::HealthVerdict;
+use warpwatch_model::units::{self, known};
+
+use super::model::Model;
+use super::screen::Screen;
+use super::{devices, processes};
+
+pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
+    let overview = &model.overview;
+    let warning = model.failure.as_ref().map(|why| format!("NOT CURRENT: {why}")).or_else(|| {
+        let more = if overview.reasons.len() > 1 {
+            format!("(1 of {}) ", overview.reasons.len())
+        } else {
+            String::new()
+        };
+        overview.reasons.first().map(|reason| more + reason)
+    });
+    let heights = [
+        Constraint::Length(1),
+        Constraint::Length(warning.is_some().into()),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ];
+    let [head, reason, body, foot] = Layout::vertical(heights).areas(frame.area());
+
+    let colour = match overview.verdict {
+        _ if model.failure.is_some() => Color::Red,
+        HealthVerdict::Healthy => Color::Green,
+        HealthVerdict::Degraded => Color::Yellow,
+        HealthVerdict::Failing => Color::Red,
+    };
+    let [used, total] = [overview.host.memory_used_bytes, overview.host.memory_total_bytes]
+        .map(|bytes| known(bytes.map(|bytes| bytes as f64), units::bytes));
+    let verdict = if model.failure.is_some() { "unknown" } else { overview.verdict.name() };
+    let load = format!(
+        "  CPU {}  memory {used} of {total}",
+        known(overview.host.cpu_ratio, units::percent)
+    );
+    frame.render_widget(
+        Line::from(vec![
+            format!("warpwatch on {}  ", overview.hostname).bold(),
+            verdict.fg(colour).bold(),
+            load.into(),
+        ]),
+        head,
+    );
+    frame.render_widget(Line::from(warning.unwrap_or_default()).fg(colour), reason);
+
+    if let Some(pid) = screen.opened {
+        processes::draw_one(frame, body, model, pid, screen);
+    } else {
+        let height = devices::height(overview.devices.len(), body.height * 3 / 5);
+        let [upper, lower] =
+            Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(body);
+        devices::draw(frame, upper, model, screen);
+        processes::draw_all(frame, lower, model, screen);
+    }
+    frame.render_widget(Line::from(screen.hint()).reversed(), foot);
+}
