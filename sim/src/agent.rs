@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{PATIENCE, Page, Process, eventually};
+use crate::page::Page;
+use crate::process::Process;
+use crate::wait::{PATIENCE, eventually};
 
 /// The agent promises that a call which returned this long ago is on the page.
 const LONGEST_DELAY: Duration = Duration::from_millis(250);

@@ -6,7 +6,8 @@ use std::process::{ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::Process;
+use crate::files;
+use crate::process::Process;
 
 pub struct Caller {
     pub process: Process,
@@ -18,7 +19,7 @@ impl Caller {
     /// A valid `cuLaunchKernel` with its arguments.
     pub const LAUNCH: &str = "cuLaunchKernel 0xf00 1 1 1 32 1 1 0 0";
 
-    /// `command` runs [`crate::caller`], perhaps through a wrapper that execs it.
+    /// `command` runs [`files::caller`], perhaps through a wrapper that execs it.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let commands = process.0.stdin.take().context("no input")?;
@@ -29,7 +30,7 @@ impl Caller {
     }
 
     pub fn with_library(library: &Path) -> Result<Self> {
-        let mut caller = Self::spawn(&mut Command::new(crate::caller()))?;
+        let mut caller = Self::spawn(&mut Command::new(files::caller()))?;
         caller.open(library)?;
         Ok(caller)
     }

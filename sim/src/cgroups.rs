@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::Caller;
+use crate::caller::Caller;
 
 pub struct Cgroups(pub PathBuf);
 

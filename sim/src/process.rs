@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use rustix::process::{Pid, Signal};
 
+use crate::wait::eventually;
+
 pub struct Process(pub Child);
 
 impl Process {
@@ -22,7 +24,7 @@ impl Process {
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {
-        crate::eventually(|| self.0.try_wait()?.context("the process is still running"))
+        eventually(|| self.0.try_wait()?.context("the process is still running"))
     }
 
     /// The time that its threads have spent on a CPU.

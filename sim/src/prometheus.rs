@@ -6,7 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::{Process, eventually};
+use crate::process::Process;
+use crate::wait::eventually;
 
 pub struct Prometheus {
     _process: Process,
