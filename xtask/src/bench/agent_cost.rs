@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use sim::{Agent, Caller, Process};
 
-use super::{Bench, Figure, MIB};
+use super::figure::{Figure, MIB};
+use super::fixture::Bench;
 
 const EVENTS: u32 = 3_000_000;
 const KERNELS: u32 = 100;

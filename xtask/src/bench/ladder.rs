@@ -12,7 +12,8 @@ use object::{Object as _, ObjectSection as _, ObjectSymbol as _};
 use rustix::process::Signal;
 use sim::{Agent, Caller, Process};
 
-use super::{Bench, Figure};
+use super::figure::Figure;
+use super::fixture::Bench;
 
 type Symbol = object::elf::Sym64<object::LittleEndian>;
 

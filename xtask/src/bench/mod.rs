@@ -2,19 +2,20 @@
 //! docs/performance.md has the method and the figures.
 
 mod agent_cost;
+mod figure;
+mod fixture;
 mod ladder;
 mod scale;
 mod system_calls;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use sim::{Agent, Gpus};
 use xshell::Shell;
 
+use self::figure::Figure;
+use self::fixture::Bench;
 use crate::{build, system, tools};
-
-const MIB: f64 = 1024.0 * 1024.0;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -73,58 +74,4 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         "a target was missed"
     );
     Ok(())
-}
-
-struct Figure {
-    name: String,
-    value: f64,
-    limit: Option<f64>,
-}
-
-impl Figure {
-    fn new(name: impl Into<String>, value: f64, limit: impl Into<Option<f64>>) -> Self {
-        Self { name: name.into(), value, limit: limit.into() }
-    }
-}
-
-struct Bench<'a> {
-    agent: &'a Path,
-    libcuda: &'a Path,
-    older_libcuda: &'a Path,
-    folder: tempfile::TempDir,
-}
-
-impl Bench<'_> {
-    /// Probes belong to a file, so each tracer gets a copy of its own.
-    fn copy(&self, library: &Path, folder: &str) -> Result<PathBuf> {
-        let folder = self.folder.path().join(folder);
-        std::fs::create_dir_all(&folder)?;
-        std::fs::copy(library, folder.join("libcuda.so.1"))?;
-        Ok(folder.join("libcuda.so.1"))
-    }
-
-    fn copy_of_libcuda(&self, folder: &str) -> Result<PathBuf> {
-        self.copy(self.libcuda, folder)
-    }
-
-    /// An agent that polls eight simulated GPUs, and takes the folder `host` for the host's root.
-    fn start_agent(&self, name: &str, libraries: &[&Path], options: &[&str]) -> Result<Agent> {
-        let state: String = (0..8)
-            .map(|index| format!("gpu uuid={} {}\n", sim::uuid(index), Gpus::EVERY_FIGURE))
-            .collect();
-        let gpus = Gpus::new(self.folder.path().join("gpus"), &state)?;
-        // A pipe with a writer is silent until it has news, as /dev/kmsg is.
-        let log = self.folder.path().join("kernel.log");
-        let _ = rustix::fs::mkfifoat(rustix::fs::CWD, &log, rustix::fs::Mode::RWXU);
-        let writer = std::fs::File::options().read(true).write(true).open(log)?;
-        let host = self.folder.path().join("host");
-        std::fs::create_dir_all(&host)?;
-        let mut command = Agent::command(self.agent, self.folder.path());
-        command.args(options).arg("--host-root").arg(host).arg("--nvml").arg(sim::nvml());
-        for library in libraries {
-            command.arg("--libcuda").arg(library);
-        }
-        command.stdin(writer).env(Gpus::VARIABLE, gpus.folder()).env_remove("LD_LIBRARY_PATH");
-        Agent::start(&mut command, self.folder.path().join(format!("{name}.log")))
-    }
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use sim::{Agent, Caller, Cgroups, Process};
 
-use super::{Bench, Figure, MIB};
+use super::figure::{Figure, MIB};
+use super::fixture::Bench;
 
 const PROCESSES: u32 = 512;
 const PROCESSES_PER_WORKLOAD: u32 = 8;

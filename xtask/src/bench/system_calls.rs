@@ -4,7 +4,8 @@ use anyhow::Result;
 use rustix::process::Signal;
 use sim::Caller;
 
-use super::{Bench, Figure};
+use super::figure::Figure;
+use super::fixture::Bench;
 
 const CALLS: u32 = 100_000;
 /// Tracepoints are host-wide, so the modes cannot run side by side. They take turns instead.

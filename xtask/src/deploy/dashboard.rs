@@ -5,7 +5,7 @@ use serde_json::Value;
 use sim::Prometheus;
 use xshell::Shell;
 
-use super::Files;
+use super::files::Files;
 use crate::demo;
 
 pub fn check(sh: &Shell, files: &Files) -> Result<()> {

@@ -9,58 +9,13 @@ use serde_json::{Value, json};
 use sim::{Process, Prometheus};
 use xshell::{Shell, cmd};
 
-use super::Files;
 use super::chart::CHART;
+use super::credentials::API_SERVER;
+use super::files::Files;
 use super::node::Node;
-use crate::image;
 
-/// In a range for documentation, inside the test's own network namespace.
-pub const API_SERVER: &str = "192.0.2.1";
 /// Names the file with Prometheus Operator's definition of a ServiceMonitor.
 const DEFINITION_VARIABLE: &str = "SERVICEMONITOR_CRD";
-
-/// It serves as each pod's sandbox too.
-pub fn workload_image(sh: &Shell, files: &Files, folder: &Path) -> Result<()> {
-    let context = sh.create_temp_dir()?;
-    let root = sh.create_dir(context.path().join("root"))?;
-    image::add_libraries(sh, &sim::caller(), &root)?;
-    sh.copy_file(sim::jobs(), &root)?;
-    image::add_libraries(sh, "/usr/bin/curl".as_ref(), &root)?;
-    sh.copy_file("/usr/bin/curl", &root)?;
-    sh.copy_file(files.qemu.with_file_name("busybox"), &root)?;
-    sh.copy_file(sim::libcuda(), sh.create_dir(root.join("own"))?)?;
-    let recipe = "FROM scratch\nCOPY root/ /\nENTRYPOINT [\"/busybox\", \"sleep\", \"1d\"]\n";
-    sh.write_file(context.path().join("Containerfile"), recipe)?;
-    image::build(sh, context.path(), "localhost/workload:1", &folder.join("workload.oci.tar"))
-}
-
-/// One certificate serves the API server and all of its clients.
-pub fn credentials(sh: &Shell, files: &Files, folder: &Path) -> Result<()> {
-    let (_inside, tools) = (sh.push_dir(folder), &files.kubernetes);
-    let new =
-        || cmd!(sh, "openssl req -x509 -newkey rsa:2048 -nodes -days 2").quiet().ignore_stderr();
-    new().args("-subj /CN=test -keyout ca.key -out ca.crt".split(' ')).run()?;
-    let signed = "-subj /O=system:masters/CN=admin -CA ca.crt -CAkey ca.key -keyout admin.key -out admin.crt";
-    new()
-        .args(signed.split(' '))
-        .args(["-addext", &format!("subjectAltName=IP:{API_SERVER}")])
-        .run()?;
-    for step in [
-        &format!(
-            "set-cluster test --server https://{API_SERVER}:6443 --certificate-authority ca.crt --embed-certs"
-        ),
-        "set-credentials admin --client-certificate admin.crt --client-key admin.key --embed-certs",
-        "set-context test --cluster test --user admin",
-        "use-context test",
-    ] {
-        cmd!(sh, "{tools}/kubectl --kubeconfig kubeconfig config")
-            .args(step.split(' '))
-            .quiet()
-            .ignore_stdout()
-            .run()?;
-    }
-    Ok(())
-}
 
 fn start(tools: &Path, folder: &Path, line: &str) -> Result<Process> {
     let (name, options) = line.split_once(' ').context("no options")?;

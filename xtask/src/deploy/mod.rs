@@ -2,33 +2,18 @@
 //! run in network and pid namespaces of their own, and the node is a QEMU guest.
 
 mod chart;
+mod credentials;
 mod dashboard;
+mod files;
 mod kubernetes;
 mod node;
-
-use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+pub use self::files::Files;
+use self::files::Part;
 use crate::{build, guest, system, tools};
-
-#[derive(Clone, PartialEq, clap::ValueEnum)]
-enum Part {
-    Dashboard,
-    Node,
-}
-
-/// What is set up as the user, for the part that runs as root.
-#[derive(clap::Args)]
-pub struct Files {
-    part: Part,
-    agent: PathBuf,
-    kubernetes: PathBuf,
-    prometheus: PathBuf,
-    qemu: PathBuf,
-    node: PathBuf,
-}
 
 pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
     system::install(sh, &["buildah", "ca-certificates", "e2fsprogs", "iproute2", "openssl"])?;

@@ -9,7 +9,8 @@ use anyhow::{Result, bail, ensure};
 use sim::Process;
 use xshell::{Shell, cmd};
 
-use super::{Files, kubernetes};
+use super::credentials;
+use super::files::Files;
 use crate::apt::Apt;
 use crate::{image, package, system, tools};
 
@@ -88,8 +89,8 @@ fn fill(sh: &Shell, files: &Files, folder: &Path, root: &Path) -> Result<()> {
         package::make(sh, agent, version, &test)?;
     }
     image::make(sh, agent, &test)?;
-    kubernetes::workload_image(sh, files, &test)?;
-    kubernetes::credentials(sh, files, folder)?;
+    workload_image(sh, files, &test)?;
+    credentials::write(sh, files, folder)?;
     let own = ["xtask/node/systemd.sh", "xtask/node/kubelet.sh", "agent/tests/data/rbln-smi.json"]
         .map(PathBuf::from);
     for file in
@@ -107,6 +108,21 @@ fn fill(sh: &Shell, files: &Files, folder: &Path, root: &Path) -> Result<()> {
     Ok(cmd!(sh, "chmod -R a+rX,u+x {test} {root}/usr/bin/rbln-smi").quiet().run()?)
 }
 
+/// Builds the image of the tenants' pods, which is also each pod's sandbox image.
+fn workload_image(sh: &Shell, files: &Files, folder: &Path) -> Result<()> {
+    let context = sh.create_temp_dir()?;
+    let root = sh.create_dir(context.path().join("root"))?;
+    image::add_libraries(sh, &sim::caller(), &root)?;
+    sh.copy_file(sim::jobs(), &root)?;
+    image::add_libraries(sh, "/usr/bin/curl".as_ref(), &root)?;
+    sh.copy_file("/usr/bin/curl", &root)?;
+    sh.copy_file(files.qemu.with_file_name("busybox"), &root)?;
+    sh.copy_file(sim::libcuda(), sh.create_dir(root.join("own"))?)?;
+    let recipe = "FROM scratch\nCOPY root/ /\nENTRYPOINT [\"/busybox\", \"sleep\", \"1d\"]\n";
+    sh.write_file(context.path().join("Containerfile"), recipe)?;
+    image::build(sh, context.path(), "localhost/workload:1", &folder.join("workload.oci.tar"))
+}
+
 pub fn boot(sh: &Shell, files: &Files, folder: &Path) -> Result<Node> {
     let (root, disk, console) =
         (sh.create_dir(folder.join("root"))?, folder.join("disk"), folder.join("console"));
@@ -114,7 +130,7 @@ pub fn boot(sh: &Shell, files: &Files, folder: &Path) -> Result<Node> {
     cmd!(sh, "mke2fs -q -t ext4 -d {root} {disk} 6G").quiet().ignore_stdout().run()?;
     for step in [
         "tuntap add tap0 mode tap",
-        &format!("addr add {}/24 dev tap0", kubernetes::API_SERVER),
+        &format!("addr add {}/24 dev tap0", credentials::API_SERVER),
         "link set tap0 up",
     ] {
         sh.cmd("ip").args(step.split(' ')).quiet().run()?;

@@ -1,15 +1,12 @@
 //! Sets up what the tests' emulated machine needs: QEMU, the distribution's kernel, busybox, and
 //! the stand-in driver built for that kernel.
 
-mod machine;
-
 use std::os::unix::fs::{PermissionsExt as _, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use xshell::{Shell, cmd};
 
-pub use self::machine::{CPUS, Machine};
 use crate::apt::Apt;
 use crate::tools;
 
@@ -28,7 +25,7 @@ exec "$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/
 /// A kernel that a guest can boot.
 pub struct Kernel {
     /// It has `vmlinuz` and the modules.
-    folder: PathBuf,
+    pub folder: PathBuf,
     pub release: String,
 }
 

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use xshell::{Shell, TempDir, cmd};
 
-use super::Kernel;
+use super::files::{self, Kernel};
 
 /// With one, the kernel would skip its grace periods and no probe could race with another.
 pub const CPUS: usize = 2;
@@ -39,7 +39,7 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// The kernel's modules are in the machine's root folder.
     pub fn new(sh: &'a Shell, kernel: &Kernel) -> Result<Self> {
-        let (folder, tools) = (sh.create_temp_dir()?, super::unpacked(sh)?);
+        let (folder, tools) = (sh.create_temp_dir()?, files::unpacked(sh)?);
         let root = sh.create_dir(folder.path().join("root"))?;
         sh.copy_file(tools.join("busybox"), &root)?;
         for file in sh.read_dir(&kernel.folder)? {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use sim::Agent;
 
-use super::Host;
+use super::host::Host;
 
 const ALLOCATIONS: u32 = 10;
 const WAVES: u32 = 5;

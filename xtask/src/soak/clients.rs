@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 use sim::{Agent, PATIENCE};
 
-use super::{Host, LAUNCHES};
+use super::host::{Host, LAUNCHES};
 
 const PROCESSES: u32 = 700;
 const MAX_GROWTH: u64 = 48 << 20;

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use sim::{Agent, Caller, Process};
 
-use super::{Host, LAUNCHES};
+use super::host::{Host, LAUNCHES};
 
 const BLOCKED: &str = "gpu_process_blocked_seconds";
 

@@ -2,19 +2,17 @@
 
 mod churn;
 mod clients;
+mod host;
 mod kills;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result};
-use sim::{Agent, Caller};
 use xshell::Shell;
 
+use self::host::Host;
 use crate::{build, system};
-
-const LAUNCHES: &str = "gpu_workload_kernel_launches_total";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,36 +50,4 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 pub fn run_short(sh: &Shell, root: &[&str], agent: &Path) -> Result<()> {
     let task = system::command_as(sh, &[root, system::ISOLATED].concat(), std::env::current_exe()?);
     Ok(task.args(["soak", "--short", "--agent"]).arg(agent).run()?)
-}
-
-/// A folder that stands in for a host with the simulated driver.
-struct Host<'a> {
-    program: &'a Path,
-    folder: tempfile::TempDir,
-    library: PathBuf,
-}
-
-impl<'a> Host<'a> {
-    fn new(program: &'a Path) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        std::fs::create_dir(folder.path().join("lib64"))?;
-        let library = folder.path().join("lib64/libcuda.so.1");
-        std::fs::copy(sim::libcuda(), &library)?;
-        Ok(Self { program, folder, library })
-    }
-
-    fn command(&self, options: &[&str]) -> Command {
-        let mut command = Agent::command(self.program, self.folder.path());
-        command.arg("--host-root").arg(self.folder.path()).args(["--probes", "on"]).args(options);
-        command.env_remove("LD_LIBRARY_PATH").env_remove("PATH");
-        command
-    }
-
-    fn agent(&self, name: &str, options: &[&str]) -> Result<Agent> {
-        Agent::start(&mut self.command(options), self.folder.path().join(name))
-    }
-
-    fn caller(&self) -> Result<Caller> {
-        Caller::with_library(&self.library)
-    }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::Shell;
 
-use super::Options;
 use super::needs::{KernelVersion, Need};
+use super::options::Options;
 use super::stages::{KERNEL_TROUBLE, Stages};
 use super::suites::{self, Built, Suite, Test};
 use crate::guest::{self, Kernel, Machine};

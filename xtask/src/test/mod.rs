@@ -3,6 +3,7 @@
 mod guests;
 mod lint;
 mod needs;
+mod options;
 mod stages;
 mod suites;
 
@@ -12,47 +13,13 @@ use anyhow::{Result, ensure};
 use xshell::Shell;
 
 use self::needs::{Need, Provided};
+pub use self::options::Options;
 use self::stages::Stages;
-use self::suites::{Suite, Test};
+use self::suites::Suite;
 use crate::{build, demo, deploy, install_check, soak, system};
 
 /// An end-to-end test spends most of its time waiting for the agent.
 const TESTS_FOR_EACH_CORE: usize = 2;
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// Run only the Rust tests whose names contain one of these words, and set up only their needs
-    words: Vec<String>,
-    /// Run everything: all of the below, a short soak, and cargo install
-    #[arg(long)]
-    full: bool,
-    /// Also run every privileged test on each older kernel, in QEMU
-    #[arg(long)]
-    guests: bool,
-    /// Also test the package under systemd and the chart on Kubernetes, in QEMU
-    #[arg(long)]
-    deploy: bool,
-    /// Also run the tests with the real PyTorch, which is a large download
-    #[arg(long)]
-    pytorch: bool,
-}
-
-impl Options {
-    fn selects(&self, test: &Test) -> bool {
-        self.words.is_empty() || self.words.iter().any(|word| test.name.contains(word))
-    }
-
-    /// Why the tests with this need are not part of this run, if they are not.
-    fn leaves_out(&self, need: Need) -> Option<&'static str> {
-        match need {
-            _ if self.full => None,
-            Need::PyTorch | Need::Frameworks if !self.pytorch => Some("--full or --pytorch"),
-            Need::Linux5_10 if !self.guests => Some("--full or --guests"),
-            Need::ReleaseAgent if self.words.is_empty() && !self.pytorch => Some("--full"),
-            _ => None,
-        }
-    }
-}
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let mut stages = Stages::begin(sh)?;

@@ -1,0 +1,20 @@
+//! The arguments that the deployment test passes to itself when it starts again as root.
+
+use std::path::PathBuf;
+
+#[derive(Clone, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    Dashboard,
+    Node,
+}
+
+/// What is set up as the user, for the part that runs as root.
+#[derive(clap::Args)]
+pub struct Files {
+    pub part: Part,
+    pub agent: PathBuf,
+    pub kubernetes: PathBuf,
+    pub prometheus: PathBuf,
+    pub qemu: PathBuf,
+    pub node: PathBuf,
+}
