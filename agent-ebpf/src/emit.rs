@@ -7,8 +7,8 @@ use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 
-use crate::state::PROCESSES;
 use crate::sys::{self, setting};
+use crate::task_maps::PROCESSES;
 
 /// The agent sets the real size.
 #[btf_map]

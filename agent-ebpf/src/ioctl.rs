@@ -10,8 +10,9 @@ use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::{btf_map, kprobe, kretprobe, raw_tracepoint};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 
-use crate::state::{self, Caller, THREADS};
+use crate::state::{self, Caller};
 use crate::sys::{self, Registers, read_kernel, read_user, setting};
+use crate::task_maps::THREADS;
 use crate::{emit, task};
 
 /// The UVM module gets a new major number each time that it loads; 0 while it is not loaded.

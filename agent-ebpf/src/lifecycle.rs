@@ -8,9 +8,9 @@ use aya_ebpf::programs::RawTracePointContext;
 
 use crate::diagnostics::{self, Note};
 use crate::emit::{self, Wake};
-use crate::state::{self, PROCESSES, THREADS};
+use crate::task_maps::{PROCESSES, THREADS};
 use crate::watched::{self, WATCHED};
-use crate::{cgroups, shortcut, sys, task};
+use crate::{cgroups, shortcut, state, sys, task};
 
 /// A child keeps its parent's kernel handles.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]

@@ -39,6 +39,7 @@ mod spans;
 mod state;
 mod sys;
 mod task;
+mod task_maps;
 mod watched;
 
 #[panic_handler]

@@ -1,19 +1,12 @@
 //! What the probes remember about the processes and threads that call the driver.
 
 use agent_common::event::{Lifecycle, Origin, kind};
-use agent_common::maps::{MAX_PROCESSES, MAX_THREADS, Process, Thread};
+use agent_common::maps::{Process, Thread};
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::btf_maps::HashMap;
-use aya_ebpf::macros::btf_map;
 
 use crate::emit::{self, Wake, tally};
+use crate::task_maps::{PROCESSES, THREADS};
 use crate::{sys, task};
-
-#[btf_map]
-pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
-
-#[btf_map]
-pub static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
 
 pub enum Caller {
     Known(&'static mut Thread),
