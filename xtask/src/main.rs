@@ -4,6 +4,7 @@ mod apt;
 mod bench;
 mod build;
 mod demo;
+mod dependencies;
 mod deploy;
 mod ebpf;
 mod fuzz;
@@ -37,6 +38,8 @@ enum Task {
     Soak(soak::Options),
     /// Fuzz what reads a tenant's bytes
     Fuzz(fuzz::Options),
+    /// Check the dependencies against RustSec's advisories, which are fetched from GitHub
+    Audit,
     /// Rebuild the probe objects in agent/bpf
     BuildEbpf,
     /// Make a self-contained folder that checks the agent on a GPU host
@@ -58,6 +61,7 @@ fn run(task: Task) -> Result<()> {
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Soak(options) => soak::run(&sh, &options),
         Task::Fuzz(options) => fuzz::run(&sh, &options),
+        Task::Audit => dependencies::check_advisories(&sh),
         Task::Package => package::run(&sh),
         Task::Image => image::run(&sh),
         Task::DeployInNamespaces(files) => deploy::run_in_namespaces(&sh, &files),

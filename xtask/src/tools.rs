@@ -14,6 +14,7 @@ pub const LIBCUDA_595: &str = "595.45.04";
 pub const LIBCUDA_575: &str = "575.57.08";
 
 const BPF_LINKER: &str = "0.13.0";
+const CARGO_DENY: &str = "0.19.0";
 const FRAMEWORKS: &[&str] =
     &["torch==2.11.0", "triton==3.6.0", "jax==0.11.2", "cupy-cuda13x==14.2.0", "coverage==7.18.0"];
 const KUBERNETES: &[&str] = &[
@@ -64,6 +65,11 @@ pub fn cached(
 
 fn conda_package(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
     conda_packages(sh, &format!("{name}-{version}"), &[&format!("{name}={version}")])
+}
+
+/// conda-forge's build is a small download, where compiling it would take minutes.
+pub fn cargo_deny(sh: &Shell) -> Result<PathBuf> {
+    Ok(conda_package(sh, "cargo-deny", CARGO_DENY)?.join("bin/cargo-deny"))
 }
 
 /// A folder with the API server, the kubelet, kubectl, etcd and helm.

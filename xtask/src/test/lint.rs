@@ -1,19 +1,30 @@
-//! Formatting and lints, for Rust, the probes and Python.
+//! Formatting and lints, for Rust, its documentation and dependencies, the probes and Python.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use super::stages::Stages;
 use super::suites::PACKAGES;
-use crate::{build, ebpf, tools};
+use crate::{build, dependencies, ebpf, tools};
 
 const PYTHON_SOURCE: [&str; 3] = ["python/warpwatch", "sim", "xtask/gpu-check"];
 
 pub fn run(sh: &Shell, stages: &mut Stages) -> Result<()> {
     stages.require("rustfmt", |_| Ok(cmd!(sh, "cargo fmt --all --check").run()?))?;
     stages.require("ruff and mypy", |stages| python(sh, stages))?;
+    stages.require("cargo deny", |stages| {
+        match stages.skip_unless("the dependencies' licences and sources", tools::cargo_deny(sh))? {
+            Some(cargo_deny) => dependencies::check_policy(sh, &cargo_deny),
+            None => Ok(()),
+        }
+    })?;
     stages.require("clippy", |_| {
         Ok(cmd!(sh, "cargo clippy --locked {PACKAGES...} --all-targets -- --deny warnings")
+            .run()?)
+    })?;
+    stages.require("cargo doc", |_| {
+        Ok(cmd!(sh, "cargo doc --locked {PACKAGES...} --no-deps --document-private-items")
+            .env("RUSTDOCFLAGS", "--deny warnings")
             .run()?)
     })?;
     stages.require("probe objects", |stages| {
