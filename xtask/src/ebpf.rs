@@ -9,10 +9,8 @@ use anyhow::{Context as _, Result, ensure};
 use object::build::elf::{Builder, SectionData};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::tools;
+use crate::{rust_version, tools};
 
-/// Another compiler makes other bytes, so the committed objects come from this one.
-const RUST_VERSION: &str = "1.95.0";
 const TARGET: &str = "bpfel-unknown-none";
 const OBJECTS: [(&str, &str); 2] = [("agent/bpf/classic.o", ""), ("agent/bpf/multi.o", "multi")];
 
@@ -23,15 +21,10 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub fn set_up(sh: &Shell) -> Result<Self> {
-        let found = cmd!(sh, "rustc --version").read()?;
-        ensure!(
-            found.split(' ').nth(1) == Some(RUST_VERSION),
-            "the probes are built with Rust {RUST_VERSION}, and this is {found}. Run: rustup \
-             toolchain install {RUST_VERSION} && rustup override set {RUST_VERSION}"
-        );
+        rust_version::check(sh)?;
         Ok(Self {
-            linker: tools::bpf_linker(sh, RUST_VERSION)?,
-            rust_source: tools::rust_source(sh, RUST_VERSION)?,
+            linker: tools::bpf_linker(sh, rust_version::PINNED)?,
+            rust_source: tools::rust_source(sh, rust_version::PINNED)?,
         })
     }
 

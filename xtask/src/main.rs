@@ -13,6 +13,7 @@ mod guest;
 mod image;
 mod install_check;
 mod package;
+mod rust_version;
 mod soak;
 mod system;
 mod test;

@@ -1,15 +1,23 @@
 //! Formatting and lints, for Rust, its documentation and dependencies, the probes and Python.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use xshell::{Shell, cmd};
 
-use super::stages::Stages;
+use super::stages::{self, Stages};
 use super::suites::PACKAGES;
-use crate::{build, dependencies, ebpf, tools};
+use crate::{build, dependencies, ebpf, rust_version, tools};
 
 const PYTHON_SOURCE: [&str; 3] = ["python/warpwatch", "sim", "xtask/gpu-check"];
 
 pub fn run(sh: &Shell, stages: &mut Stages) -> Result<()> {
+    let Err(wrong_rust) = rust_version::check(sh) else { return run_stages(sh, stages) };
+    ensure!(!stages::is_ci(), wrong_rust);
+    eprintln!("warning: {wrong_rust}");
+    // Each Rust release adds lints, so a failure here may be no fault of the code.
+    run_stages(sh, stages).map_err(|error| anyhow!("{error:#}\nnote: {wrong_rust}"))
+}
+
+fn run_stages(sh: &Shell, stages: &mut Stages) -> Result<()> {
     stages.require("rustfmt", |_| Ok(cmd!(sh, "cargo fmt --all --check").run()?))?;
     stages.require("ruff and mypy", |stages| python(sh, stages))?;
     stages.require("cargo deny", |stages| {
