@@ -12,9 +12,9 @@ pub mod shape {
     pub const HANDLE: u8 = 0;
     /// Function, grid, block and shared memory are the first eight arguments.
     pub const LAUNCH: u8 = 1;
-    /// The position of its stream.
+    /// This is not a shape: it is the position of the stream argument in a [`LAUNCH`].
     pub const LAUNCH_STREAM: u8 = 8;
-    /// A pointer to a `CUlaunchConfig`, then the function.
+    /// The arguments are a pointer to a `CUlaunchConfig`, then the function.
     pub const LAUNCH_CONFIG: u8 = 2;
     /// The operands are the destination, the source and the size.
     pub const COPY: u8 = 3;
@@ -38,22 +38,24 @@ pub mod shape {
     /// As [`VALUES`], and the first operand is popped if it is the thread's context.
     pub const DESTROY_CONTEXT: u8 = 13;
 
-    /// As [`VALUES`], but the first operand points at an output, which is reported in its place
-    /// after a successful return. So it is with every later shape.
+    /// As [`VALUES`], but the first operand points at an output. After a successful return, the
+    /// probes report the output instead of the pointer. Every shape with a higher number does the
+    /// same.
     pub const OUTPUT: u8 = 14;
-    /// The output is a context, and is pushed.
+    /// The output is a context, which is pushed on the thread's context stack.
     pub const CREATE_CONTEXT: u8 = 15;
     /// The second operand points at an output too.
     pub const TWO_OUTPUTS: u8 = 16;
-    /// The output is 16 bytes, and takes the second operand's place too.
+    /// The output is 16 bytes long, so it is reported as the first two operands.
     pub const UUID: u8 = 17;
-    /// The third operand points at allocation properties. Their location is reported in its
-    /// place, and their type after it.
+    /// The third operand points at allocation properties. The probes report the location in them as
+    /// the third operand, and the allocation type as the fourth.
     pub const PLACED: u8 = 18;
     /// The third operand points at a name, which follows the event in the ring.
     pub const NAMED: u8 = 19;
 }
 
+/// The C types that the argument of a [`shape::INTEGER`] call can have.
 pub mod integer {
     pub const U64: u8 = 0;
     pub const U32: u8 = 1;
@@ -61,6 +63,7 @@ pub mod integer {
     pub const I32: u8 = 3;
 }
 
+/// The description of one traced symbol, which the agent gives the kernel when it attaches a probe.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Cookie {
@@ -79,16 +82,19 @@ pub struct Cookie {
 impl Cookie {
     /// A return probe is attached too, so the event waits for the call's result.
     pub const AWAITS_RETURN: u8 = 1;
-    /// A `_ptsz` or `_ptds` twin, where stream 0 is the calling thread's own.
+    /// The symbol is a `_ptsz` or `_ptds` variant, where stream 0 means the calling thread's
+    /// stream.
     pub const PER_THREAD_STREAM: u8 = 2;
-    /// The agent's picture of the process depends on this call, so it is among the last to spill.
+    /// The call changes state that the agent tracks, such as allocations. It may use a part of the
+    /// ring that other calls may not: see [`crate::ring::spill_fill`].
     pub const STATEFUL: u8 = 4;
-    /// Not a driver call: it is timed apart, and the driver calls inside it keep their results.
+    /// The function belongs to a custom duration metric, not to the driver. It is timed in a map of
+    /// its own, so that the driver calls inside it still get their results.
     pub const SPAN: u8 = 8;
     /// The kernel has to single-step the probed instruction, which costs several times as much.
     pub const STEPPED: u8 = 16;
-    /// The thread's [`crate::pace::Pace`] decides whether the call reads the clock, and under a
-    /// session probe whether it awaits its return.
+    /// The call is frequent, so the thread's [`crate::pace::Pace`] decides whether the probe reads
+    /// the clock. Under a session probe it also decides whether the return is probed.
     pub const PACED: u8 = 32;
 
     #[inline(always)]

@@ -13,13 +13,14 @@ pub mod kind {
     pub const FORK: u8 = 5;
     /// A call, followed by a name that ends at a NUL.
     pub const NAMED: u8 = 6;
-    /// A lifecycle record ahead of an exit, followed by the process's cgroups.
+    /// A lifecycle record followed by the process's cgroup paths. It comes just before the exit.
     pub const CGROUPS: u8 = 7;
     /// A watched process has a new child, which is the event's origin and is watched too.
     pub const WATCHED_FORK: u8 = 8;
     pub const WATCHED_EXIT: u8 = 9;
 }
 
+/// Where a memory copy goes from and to.
 pub mod direction {
     pub const UNKNOWN: u8 = 0;
     pub const HOST_TO_DEVICE: u8 = 1;
@@ -57,7 +58,8 @@ pub struct Call {
     /// The `CUresult`, if [`Call::RETURNED`] is set.
     pub result: i32,
     pub origin: Origin,
-    /// When the call was entered, on the monotonic clock. Up to a tick early if it was paced.
+    /// When the call was entered, on the monotonic clock. A call that [`crate::pace::Pace`] skips
+    /// reuses an earlier reading, which is up to one kernel tick old.
     pub time_ns: u64,
     /// Host-side time from entry to return, if [`Call::RETURNED`] is set.
     pub duration_ns: u64,
@@ -80,7 +82,8 @@ impl Call {
     /// See [`crate::cookie::Cookie::STEPPED`].
     pub const STEPPED: u8 = crate::cookie::Cookie::STEPPED;
 
-    /// What adds up over calls: a launch's threads, a copy's bytes, an integer argument.
+    /// The quantity that is summed over calls: a launch's threads, a copy's bytes, or an integer
+    /// argument.
     #[inline(always)]
     pub fn amount(&self) -> u64 {
         if self.flags & Self::GEOMETRY == 0 {
@@ -117,6 +120,7 @@ impl Call {
     }
 }
 
+/// The view of [`Call::args`] for a kernel or graph launch.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct LaunchArgs {
@@ -128,11 +132,12 @@ pub struct LaunchArgs {
     pub reserved: u32,
 }
 
+/// The view of [`Call::args`] for a memory copy.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct CopyArgs {
     pub bytes: u64,
-    /// 0 unless the call takes a plain address.
+    /// The two addresses are 0 unless the call takes them as plain arguments.
     pub destination: u64,
     pub source: u64,
     pub reserved: [u64; 2],
@@ -145,13 +150,14 @@ pub struct Lifecycle {
     pub kind: u8,
     pub reserved: [u8; 7],
     pub origin: Origin,
-    /// Only in a fork event.
+    /// The parent is set only in a fork event.
     pub parent: Origin,
     pub time_ns: u64,
     pub comm: Comm,
 }
 
-/// A record where it lies: copying each would cost the agent more than counting it.
+/// A decoded record. It borrows from the ring, because copying each record would cost the agent
+/// more than counting it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     Call(&'a Call),
@@ -162,8 +168,8 @@ pub enum Event<'a> {
     Exit(&'a Lifecycle),
     WatchedFork(&'a Lifecycle),
     WatchedExit(&'a Lifecycle),
-    /// For each hierarchy, the names from the innermost outwards and then an empty one. Each name
-    /// ends at a NUL.
+    /// The bytes hold one path for each cgroup hierarchy: its names from the innermost outwards,
+    /// and then an empty name. Each name ends at a NUL.
     Cgroups(&'a Lifecycle, &'a [u8]),
 }
 

@@ -1,4 +1,4 @@
-//! The NVIDIA driver's ioctls: which are its, and where each keeps its status. The offsets are
+//! How to recognise the NVIDIA driver's ioctls, and where each keeps its status. The offsets are
 //! those of the open kernel modules' headers in drivers 535 and 595.
 
 /// The `api` of an ioctl's event. Its `stream` is a [`Command`], and its `result` is the negative
@@ -13,6 +13,7 @@ pub const CONTROL_MINOR: u32 = 255;
 pub const TRANSFER: u32 = 211;
 pub const UVM_INITIALIZE: u32 = 0x3000_0001;
 
+/// Which ioctl was made, and on which of the driver's device nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command {
     /// The minor number of the control or GPU node; `None` for the UVM node.
@@ -32,9 +33,11 @@ impl Command {
         Self { minor: (bits & Self::UVM == 0).then_some((bits >> 32) as u8), number: bits as u32 }
     }
 
-    /// A failed operation normally returns 0, and says so only in its struct. Layouts differ
-    /// between drivers, so the size decides. UVM commands carry no size, so those whose layout is
-    /// known to differ are left out.
+    /// Returns the offset of the status field in the command's struct, which is `size` bytes long.
+    ///
+    /// A failed operation normally returns 0, and reports the failure only in that field. Layouts
+    /// differ between drivers, so the size selects the layout. UVM commands carry no size, so those
+    /// whose layout is known to differ are left out.
     #[inline(always)]
     pub fn status_offset(self, size: u32) -> Option<u64> {
         Some(match (self.minor.is_some(), self.number, size) {

@@ -10,15 +10,18 @@ pub const MAX_THREADS: usize = 16384;
 pub const MAX_SPILLS: usize = 8192;
 pub const MAX_WATCHED: usize = 8192;
 
-/// How closely processes are watched. Each has a level in one map, by its pid in the agent's
-/// namespace, and another map has the most that any may get now. The lower of the two counts.
+/// The levels of detail at which a process is followed for a profile or a trace. Each level
+/// includes those below it.
+///
+/// One map holds each process's level, by its pid in the agent's namespace. Another holds a limit
+/// for all processes. The probes use the lower of the two.
 pub mod watch {
     pub const NOT: u32 = 0;
-    /// Its forks and its exit are reported, whether or not it calls the driver.
+    /// The process's forks and its exit are reported, whether or not it calls the driver.
     pub const FAMILY: u32 = 1;
-    /// And each of its calls reads the clock.
+    /// Each of the process's calls reads the clock.
     pub const TIMES: u32 = 2;
-    /// And each awaits its return.
+    /// Each of the process's calls is reported with its result.
     pub const RESULTS: u32 = 3;
 }
 
@@ -33,7 +36,7 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The agent's pid in that namespace.
     pub agent_pid: u32,
-    /// Not 0 if even a hot thread reads the clock for each call.
+    /// Not 0 if every call reads the clock, even those that [`Pace`] would skip.
     pub exact_times: u32,
     pub kernel: KernelLayout,
 }
@@ -65,7 +68,7 @@ pub struct KernelLayout {
     pub cgroups: CgroupLayout,
 }
 
-/// All 0 if the kernel has no cgroups.
+/// Byte offsets in the kernel's cgroup structs. All are 0 if the kernel has no cgroups.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct CgroupLayout {
@@ -84,9 +87,9 @@ pub struct CgroupLayout {
 pub struct Process {
     pub start_ns: u64,
     pub pid: u32,
-    /// The key of this entry.
+    /// The id in the root pid namespace, which is also the key of this entry.
     pub root_pid: u32,
-    /// 0 for a child that was remembered when it was forked, and has not called yet.
+    /// 0 for a child that was added at its fork and has not called the driver yet.
     pub has_called: u64,
     /// The name at the first call, or after an exec.
     pub comm: Comm,
@@ -102,10 +105,11 @@ pub struct Thread {
     pub announced: u64,
     pub writer: Writer,
     pub contexts: Contexts,
-    /// Returns that a session probe has asked for and not seen yet.
+    /// The number of returns that a session probe has asked for and not seen yet.
     pub returns_due: u64,
     pub pace: Pace,
-    /// The address of its task, if it has a slot for the probes' shortcut.
+    /// The address of the thread's `task_struct` if it owns a slot of the probes' fast path, or
+    /// else 0.
     pub slot_owner: u64,
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
@@ -113,39 +117,42 @@ pub struct Thread {
     pub ioctl: Ioctl,
 }
 
-/// What one thread knows about the ring's fill.
+/// One thread's cached view of how full the ring is, which saves asking the kernel at each call.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Writer {
-    /// What it knows is trusted only within this tick.
+    /// The kernel tick in which this view was taken. A later tick makes the thread ask again.
     pub tick: u64,
+    /// How many more events the thread may write before it asks again.
     pub writes_until_look: u32,
-    /// Not 0 once it has woken the reader, until it finds the ring nearly empty again.
+    /// Not 0 once the thread has woken the agent, until it finds the ring nearly empty again.
     pub has_woken: u32,
 }
 
-/// The top of a thread's context stack, current first. What is below it, or was pushed before the
-/// probes came, is 0.
+/// The top of a thread's CUDA context stack, with the current context first. An entry is 0 if it is
+/// unknown: it was pushed before the probes were attached, or lay deeper than this.
 pub type Contexts = [u64; 4];
 
-/// An ioctl in flight. It has a place of its own because driver calls make them.
+/// An ioctl in flight. It is kept apart from [`Thread::in_flight`], because a driver call that is
+/// in flight makes ioctls itself.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Ioctl {
-    /// 0 when there is none.
+    /// When the ioctl began, or 0 if none is in flight.
     pub time_ns: u64,
     pub command: u64,
-    /// 0 if the command has no known status field.
+    /// The user address of the status field, or 0 if the command has no known one.
     pub status_address: u64,
 }
 
-/// What the calls in one spill counter have in common.
+/// The key of a spill counter. A call spills when the ring is too full for it: the probes then add
+/// it to the counter for calls with these same fields.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct SpillKey {
     pub process: Process,
     pub context: u64,
-    /// For an ioctl, its command.
+    /// For an ioctl, this holds its command.
     pub stream: u64,
     pub result: i32,
     pub api: u8,
@@ -154,7 +161,7 @@ pub struct SpillKey {
     pub reserved: u8,
 }
 
-/// Calls that found no room in the ring.
+/// The value of a spill counter: sums over the calls that found no room in the ring.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct SpillTotals {
@@ -164,7 +171,7 @@ pub struct SpillTotals {
     pub duration_ns: u64,
 }
 
-/// What the probes count about themselves.
+/// The probes' own counters of spilled and lost events.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Tallies {
@@ -178,8 +185,8 @@ pub struct Tallies {
     pub process_map_full: u64,
     /// Calls counted without their result, because the thread map had no room.
     pub thread_map_full: u64,
-    /// Calls of a custom duration metric whose entry was not seen, or was crowded out.
+    /// Calls of a custom duration metric whose entry was not seen, or was evicted from its map.
     pub span_unmatched: u64,
-    /// Which of these the probes have logged.
+    /// One bit for each kind of loss that has been logged, so that each is logged once.
     pub logged: u64,
 }

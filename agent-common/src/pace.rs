@@ -1,32 +1,39 @@
-//! Which of a thread's launches and async copies take a return probe, which doubles their cost: all
-//! while the thread is slow, and a sample while it is hot. A hot thread also reads the clock only
-//! once in each of the kernel's ticks.
+//! Adaptive sampling of the results of launches and async copies.
+//!
+//! Seeing a call's result takes a return probe, which doubles the call's cost. So a thread that
+//! calls slowly has every result seen, and a hot thread, one above 2,000 calls a second, has only a
+//! sample seen. A hot thread also reads the clock only once in each kernel tick. Every call is
+//! still counted.
 
 use bytemuck::{Pod, Zeroable};
 
 const SECOND_NS: u64 = 1_000_000_000;
-/// 2,000 calls a second.
+/// A thread is slow if its calls are at least this far apart on average: 2,000 calls a second.
 const SLOW_GAP_NS: u64 = 500_000;
 /// More than this many calls at a higher rate make a thread hot for a second.
 const WINDOW_CALLS: u64 = 512;
-/// A sample is every 225th to 288th call. The spread keeps it from falling in step with a loop.
-const LEAST_SKIPS: u64 = 224;
-const SKIP_SPREAD: u64 = 63;
-const CALLS_EARNED_BY_AN_ERROR: u64 = 256;
+/// The sample is every 225th to 288th call. The jitter keeps it from always hitting the same call
+/// of a loop.
+const MIN_SKIPS: u64 = 224;
+const SKIP_JITTER: u64 = 63;
+const UNSAMPLED_CALLS_AFTER_ERROR: u64 = 256;
 
+/// One thread's sampling state.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Pace {
-    /// When the clock was last read.
+    /// The kernel tick in which the clock was last read. `now_ns` is that reading.
     pub tick: u64,
     pub now_ns: u64,
+    /// How many calls go without a result before the next sample.
     pub skips_left: u64,
-    skips_at_reading: u64,
+    /// `skips_left` at the last clock reading. The difference is the number of calls since then.
+    skips_at_clock_read: u64,
     window_start_ns: u64,
     window_calls: u64,
     hot_until_ns: u64,
-    earned_calls: u64,
-    earns_after_ns: u64,
+    unsampled_calls_left: u64,
+    ignore_errors_until_ns: u64,
 }
 
 impl Pace {
@@ -40,9 +47,11 @@ impl Pace {
         skips
     }
 
+    /// Updates the thread's call rate from a new clock reading, and returns whether this call's
+    /// result should be seen.
     #[inline(always)]
     pub fn wants_result(&mut self, tick: u64, now_ns: u64) -> bool {
-        let calls = 1 + self.skips_at_reading - self.skips_left;
+        let calls = 1 + self.skips_at_clock_read - self.skips_left;
         let is_slow = now_ns - self.now_ns >= calls * SLOW_GAP_NS;
         (self.tick, self.now_ns) = (tick, now_ns);
         if now_ns - self.window_start_ns >= WINDOW_CALLS * SLOW_GAP_NS {
@@ -53,31 +62,33 @@ impl Pace {
             self.hot_until_ns = now_ns + SECOND_NS;
         }
 
-        let samples = now_ns < self.hot_until_ns && !is_slow && self.earned_calls == 0;
+        let samples = now_ns < self.hot_until_ns && !is_slow && self.unsampled_calls_left == 0;
         let wants_result = !samples || self.skips_left == 0;
-        self.earned_calls = self.earned_calls.saturating_sub(1);
+        self.unsampled_calls_left = self.unsampled_calls_left.saturating_sub(1);
         self.skips_left = match self.skips_left {
             _ if !samples => 0,
-            0 => LEAST_SKIPS + (now_ns >> 4 & SKIP_SPREAD),
+            0 => MIN_SKIPS + (now_ns >> 4 & SKIP_JITTER),
             left => left - 1,
         };
-        self.skips_at_reading = self.skips_left;
+        self.skips_at_clock_read = self.skips_left;
         wants_result
     }
 
-    /// Errors come in runs. Without the limit, a thread that always fails would never be sampled.
+    /// Suspends sampling for the next calls, because errors come in runs. It does so at most once a
+    /// second, or a thread that always fails would pay for a return probe on every call.
     #[inline(always)]
     pub fn note_error(&mut self, now_ns: u64) {
-        if now_ns >= self.earns_after_ns {
-            (self.earned_calls, self.earns_after_ns) =
-                (CALLS_EARNED_BY_AN_ERROR, now_ns + SECOND_NS);
+        if now_ns >= self.ignore_errors_until_ns {
+            (self.unsampled_calls_left, self.ignore_errors_until_ns) =
+                (UNSAMPLED_CALLS_AFTER_ERROR, now_ns + SECOND_NS);
             self.stop_skipping();
         }
     }
 
+    /// Makes the next call read the clock and have its result seen.
     #[inline(always)]
     pub fn stop_skipping(&mut self) {
-        self.skips_at_reading -= core::mem::take(&mut self.skips_left);
+        self.skips_at_clock_read -= core::mem::take(&mut self.skips_left);
     }
 }
 
@@ -95,7 +106,8 @@ mod tests {
             Self { pace: Pace::default(), now_ns: 77 * SECOND_NS }
         }
 
-        /// Returns how many had their result seen. Ticks are the longest that a kernel has.
+        /// Makes calls, and returns how many had their result seen. A tick here is 10 ms, the
+        /// longest that a kernel has.
         fn call(&mut self, calls: u64, per_second: u64, fails: bool) -> usize {
             let mut call = || {
                 self.now_ns += SECOND_NS / per_second;
@@ -130,7 +142,7 @@ mod tests {
     }
 
     #[test]
-    fn an_error_earns_the_next_calls_once_a_second() {
+    fn an_error_suspends_sampling_at_most_once_a_second() {
         let mut thread = Thread::new();
         thread.call(1000, 100_000, false);
         while thread.call(1, 100_000, true) == 0 {}

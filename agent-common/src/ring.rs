@@ -1,4 +1,5 @@
-//! How large the ring is, and who may use how much of it.
+//! The size of the ring buffer, and the fill levels at which the probes change how they write to
+//! it.
 
 /// The smallest ring that is whole pages on every supported kernel: arm64 has 64 KiB pages.
 pub const MIN_BYTES: u32 = 64 * 1024;
@@ -16,8 +17,9 @@ pub const fn wake_fill(size: u64) -> u64 {
     size / 4
 }
 
-/// The fill above which calls spill into counters. The rest is left for allocations, frees and
-/// other stateful calls, and the last of that for exits.
+/// The fill above which calls are summed in the spill map instead of written to the ring. The last
+/// quarter is reserved for stateful calls such as allocations and frees, and the last sixteenth for
+/// lifecycle events such as exits.
 #[inline(always)]
 pub const fn spill_fill(size: u64, is_stateful: bool) -> u64 {
     size - if is_stateful { size / 16 } else { size / 4 }

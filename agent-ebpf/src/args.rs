@@ -18,7 +18,7 @@ impl Arguments {
     #[inline(always)]
     fn fill(&mut self, registers: Registers, cookie: &Cookie, may_sleep: bool) -> Option<()> {
         let count = registers.arguments(&mut self.0);
-        // Only a stream or a lone integer is ever that far along.
+        // Only a stream or a single integer operand ever comes after the register arguments.
         let is_on_stack = |position| position != ABSENT && position >= count;
         if is_on_stack(cookie.stream) || is_on_stack(cookie.operands[0]) {
             let on_stack = &mut self.0[usize::from(count)..][..STACK_ARGUMENTS];
@@ -33,13 +33,14 @@ impl Arguments {
         Some(())
     }
 
-    /// 0 for [`ABSENT`].
+    /// Returns the argument at this position, or 0 for [`ABSENT`].
     #[inline(always)]
     fn at(&self, position: u8) -> u64 {
         self.0.get(sys::opaque(position.into()) as usize).copied().unwrap_or(0)
     }
 }
 
+/// Fills `call` from the arguments, and marks it as incomplete if one cannot be read.
 #[inline(always)]
 pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call, may_sleep: bool) {
     call.direction = cookie.direction;

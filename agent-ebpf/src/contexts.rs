@@ -4,7 +4,7 @@
 use agent_common::cookie::shape;
 use agent_common::maps::Contexts;
 
-/// Applies a call that succeeded, or whose result will not be seen.
+/// Updates the context stack for a call that succeeded, or whose result will not be seen.
 #[inline(always)]
 pub fn follow(contexts: &mut Contexts, shape: u8, context: u64) {
     let [current, second, third, fourth] = *contexts;

@@ -1,4 +1,5 @@
-//! The programs that serve every traced symbol.
+//! The entry and return probes for every traced symbol. The attach cookie tells them which call
+//! they have hit.
 
 use agent_common::cookie::{Cookie, shape};
 use agent_common::event::{Call, kind};
@@ -30,6 +31,7 @@ pub fn cuda_return(context: RetProbeContext) -> u32 {
     0
 }
 
+/// Builds a call's event from its cookie and arguments. The origin and the time are left at 0.
 #[inline(always)]
 pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call {
     let flags = cookie.flags & (Cookie::STATEFUL | Cookie::STEPPED);
@@ -38,7 +40,8 @@ pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call 
     call
 }
 
-/// Returns whether the call awaits its return.
+/// Handles a call's entry. Returns true if the event is held until the call returns, and false if
+/// there is nothing more to do.
 #[inline(always)]
 pub fn enter(
     registers: Registers,
@@ -49,12 +52,12 @@ pub fn enter(
     let mut call = describe(registers, &cookie, is_session);
     let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
-        Caller::WithoutEntry => {
+        Caller::ThreadMapFull => {
             call.time_ns = sys::now_ns();
-            emit::rare_call(&mut Writer::zeroed(), &call);
+            emit::call_out_of_line(&mut Writer::zeroed(), &call);
             return false;
         }
-        Caller::Unknown => return false,
+        Caller::ProcessMapFull => return false,
     };
     call.context = thread.contexts[0];
 
@@ -83,8 +86,9 @@ pub fn enter(
             spans::begin(cookie.api, return_stack);
             return true;
         }
-        // The stack grows down. A call below the one in flight is nested in it, and goes without
-        // a result; one at or above it shows that the earlier call was left by a jump.
+        // The stack grows down. A call below the one in flight is nested in it, and is reported
+        // without a result. A call at or above it shows that the earlier call was left by a long
+        // jump or an exception.
         if return_stack >= thread.return_stack {
             if thread.return_stack != 0 {
                 state::abandon_call(thread);
@@ -103,11 +107,12 @@ pub fn enter(
     emit::call(&mut thread.writer, &call);
     #[cfg(feature = "multi")]
     if is_session && thread.pace.skips_left > 0 && thread.returns_due | setting!(exact_times) == 0 {
-        crate::shortcut::grant(thread);
+        crate::fast_path::fill(thread);
     }
     false
 }
 
+/// Handles a call's return: adds the result and the outputs to the held event, and reports it.
 #[inline(always)]
 pub fn leave(registers: Registers, thread: &mut Thread, now: u64) {
     let cookie = Cookie::from_bits(registers.cookie());

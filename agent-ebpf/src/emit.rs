@@ -1,4 +1,5 @@
-//! The only writer of the ring buffer, and of the counters that stand in for it when it is full.
+//! The only writer of the ring buffer. When the ring is too full, a call spills: it is added to a
+//! counter in the `SPILLS` map, so that totals stay exact.
 
 use agent_common::event::{Call, Lifecycle, kind};
 use agent_common::maps::{MAX_SPILLS, SpillKey, SpillTotals, Tallies, Writer};
@@ -10,7 +11,7 @@ use aya_ebpf::macros::btf_map;
 use crate::sys::{self, setting};
 use crate::task_maps::PROCESSES;
 
-/// The agent sets the real size.
+/// The size here is a placeholder, which the agent replaces before it loads the programs.
 #[btf_map]
 static EVENTS: RingBuf<(), { ring::MIN_BYTES as usize }> = RingBuf::new();
 
@@ -20,21 +21,22 @@ static SPILLS: HashMap<SpillKey, SpillTotals, MAX_SPILLS> = HashMap::new();
 #[btf_map]
 pub static TALLIES: Array<Tallies, 1> = Array::new();
 
-/// Counts one in a field of [`Tallies`], and logs the first if there is a note for it.
-macro_rules! tally {
-    ($field:ident $(, $note:ident)?) => {
+/// Adds one to a field of [`Tallies`]. If a message is given, it is logged the first time.
+macro_rules! increment {
+    ($field:ident $(, $message:ident)?) => {
         if let Some(tallies) = $crate::sys::array_entry(&$crate::emit::TALLIES, 0) {
-            $($crate::diagnostics::log_once($crate::diagnostics::Note::$note, &mut tallies.logged);)?
+            $($crate::diagnostics::log_once($crate::diagnostics::LogMessage::$message, &mut tallies.logged);)?
             $crate::sys::add(&mut tallies.$field, 1);
         }
     };
 }
-pub(crate) use tally;
+pub(crate) use increment;
 
 /// Asking how full the ring is costs as much as a map lookup, so a thread that has found it nearly
 /// empty writes this many events before it asks again.
-const WRITES_BETWEEN_LOOKS: u32 = 15;
+const WRITES_BETWEEN_FILL_CHECKS: u32 = 15;
 
+/// Whether a write wakes the agent, or waits for the agent's timer.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wake {
     Now,
@@ -48,7 +50,7 @@ impl Wake {
     }
 }
 
-/// `None` if the call has to spill.
+/// Decides from the ring's fill how to write a call. Returns `None` if the call has to spill.
 #[inline(always)]
 fn admit(writer: &mut Writer, call: &Call) -> Option<Wake> {
     if writer.writes_until_look > 0 {
@@ -57,7 +59,7 @@ fn admit(writer: &mut Writer, call: &Call) -> Option<Wake> {
     }
     let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
     if fill < ring::wake_fill(size) {
-        (writer.writes_until_look, writer.has_woken) = (WRITES_BETWEEN_LOOKS, 0);
+        (writer.writes_until_look, writer.has_woken) = (WRITES_BETWEEN_FILL_CHECKS, 0);
         return Some(Wake::Later);
     }
     if fill > ring::spill_fill(size, call.flags & Call::STATEFUL != 0) {
@@ -66,8 +68,8 @@ fn admit(writer: &mut Writer, call: &Call) -> Option<Wake> {
     Some(if core::mem::replace(&mut writer.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
 }
 
-/// Reports a call of the current process. Inlined, as the whole hot path is: with return thunks,
-/// each function costs some 20 ns.
+/// Reports a call of the current process. The whole hot path is inlined, because each function call
+/// costs some 20 ns on a kernel with return thunks.
 #[inline(always)]
 pub fn call(writer: &mut Writer, call: &Call) {
     if let Some(wake) = admit(writer, call)
@@ -80,8 +82,9 @@ pub fn call(writer: &mut Writer, call: &Call) {
     }
 }
 
+/// As [`call`], for rare paths, where an inlined copy would only make the program larger.
 #[inline(never)]
-pub fn rare_call(writer: &mut Writer, event: &Call) {
+pub fn call_out_of_line(writer: &mut Writer, event: &Call) {
     call(writer, event);
 }
 
@@ -94,7 +97,7 @@ const LONG_NAME: usize = 4096;
 #[inline(never)]
 pub fn named_call(call: &mut Call) -> bool {
     let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
-    // Names come in bursts, and are large.
+    // Names are large and come in bursts, so each one above the threshold wakes the agent.
     let wake = if fill < ring::wake_fill(size) { Wake::Later } else { Wake::Now };
     let written = call.flags & Call::INCOMPLETE == 0
         && fill < ring::spill_fill(size, false)
@@ -106,10 +109,10 @@ pub fn named_call(call: &mut Call) -> bool {
 }
 
 #[inline(always)]
-fn write_named<const ROOM: usize>(call: &Call, wake: Wake) -> bool {
-    let Some(mut slot) = EVENTS.reserve_untyped::<sys::Named<ROOM>>(0) else { return false };
+fn write_named<const CAPACITY: usize>(call: &Call, wake: Wake) -> bool {
+    let Some(mut slot) = EVENTS.reserve_untyped::<sys::Named<CAPACITY>>(0) else { return false };
     let length = sys::fill_named(&mut slot, &Call { kind: kind::NAMED, ..*call }, call.args[2]);
-    let is_done = length.is_some_and(|length| length < ROOM || ROOM == LONG_NAME);
+    let is_done = length.is_some_and(|length| length < CAPACITY || CAPACITY == LONG_NAME);
     if is_done {
         slot.submit(wake.flags())
     } else {
@@ -118,10 +121,10 @@ fn write_named<const ROOM: usize>(call: &Call, wake: Wake) -> bool {
     is_done
 }
 
-/// Writes a record that the agent can usually do without, unless calls would have to spill for it.
+/// Writes an optional record. It is dropped if the ring is so full that calls are spilling.
 #[cfg(not(feature = "multi"))]
 #[inline(always)]
-pub fn if_room(record: &[u8]) {
+pub fn record_if_room(record: &[u8]) {
     let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
     if fill < ring::spill_fill(size, false) {
         let wake = if fill < ring::wake_fill(size) { Wake::Later } else { Wake::Now };
@@ -129,17 +132,18 @@ pub fn if_room(record: &[u8]) {
     }
 }
 
-/// Returns whether the event found room.
+/// Stamps a lifecycle event with the time and writes it. Returns false if the ring is full.
 #[inline(always)]
 pub fn lifecycle(event: &mut Lifecycle, wake: Wake) -> bool {
     event.time_ns = sys::now_ns();
     let written = EVENTS.output_untyped::<Lifecycle>(&*event, wake.flags()).is_ok();
     if !written {
-        tally!(lifecycle_ring_full, LifecycleLost);
+        increment!(lifecycle_ring_full, LifecycleLost);
     }
     written
 }
 
+/// Adds a call to its counter in `SPILLS`.
 #[inline(never)]
 fn spill(call: &Call) {
     let mut key = SpillKey {
@@ -161,13 +165,14 @@ fn spill(call: &Call) {
         let _ = SPILLS.insert(&key, SpillTotals::default(), BPF_NOEXIST.into());
     }
     let Some(totals) = sys::entry(&SPILLS, &key) else {
-        // A failure is worth a place in the part of the ring that is kept for stateful calls.
+        // The spill map is full. A failed call matters enough to use the part of the ring that is
+        // reserved for stateful calls.
         let has_room = sys::ring_fill(&EVENTS) < ring::spill_fill(setting!(ring_bytes), true);
         if !(call.result != 0
             && has_room
             && EVENTS.output_untyped::<Call>(call, Wake::Now.flags()).is_ok())
         {
-            tally!(spill_map_full, SpillMapFull);
+            increment!(spill_map_full, SpillMapFull);
         }
         return;
     };
@@ -175,6 +180,6 @@ fn spill(call: &Call) {
     sys::add(&mut totals.amount, call.amount());
     sys::add(&mut totals.duration_ns, call.duration_ns);
     sys::add(&mut totals.calls, 1);
-    // Last, so that an agent which sees this tally move finds the call in the map.
-    tally!(spilled);
+    // This comes last, so that an agent which sees the counter move finds the call in the map.
+    increment!(spilled);
 }

@@ -1,6 +1,6 @@
-//! The NVIDIA driver's ioctls: through kprobes on its entry functions, or through the system call
-//! tracepoints where those cannot be had. Other drivers share NVIDIA's command numbers, so a call
-//! is told by the device that its descriptor is open on.
+//! Traces the NVIDIA driver's ioctls, through kprobes on its entry functions, or through the system
+//! call tracepoints where kprobes are unavailable. Other drivers share NVIDIA's command numbers, so
+//! a call is recognised by the device that its descriptor is open on.
 
 use agent_common::event::{Call, Origin, kind};
 use agent_common::ioctl::{self, CONTROL_MINOR, Command, LAST_GPU_MINOR, NVIDIA_MAJOR};
@@ -15,7 +15,8 @@ use crate::sys::{self, Registers, read_kernel, read_user, setting};
 use crate::task_maps::THREADS;
 use crate::{emit, task};
 
-/// The UVM module gets a new major number each time that it loads; 0 while it is not loaded.
+/// The UVM module's major number, or 0 while it is not loaded. It is in a map because it changes
+/// each time that the module loads.
 #[btf_map]
 static UVM_MAJOR: Array<u32, 1> = Array::new();
 
@@ -62,7 +63,7 @@ fn open_file(descriptor: u32) -> Option<u64> {
     read_kernel(entries + 8 * u64::from(descriptor)).filter(|file| *file != 0)
 }
 
-/// `None` if the file is not one of the driver's nodes.
+/// Decodes an ioctl's arguments. Returns `None` if the file is not one of the driver's nodes.
 #[inline(always)]
 fn decode(file: u64, request: u32, mut argument: u64) -> Option<Ioctl> {
     let inode: u64 = read_kernel(file + setting!(kernel.file_inode))?;
@@ -96,7 +97,8 @@ verified_once! {
             return 0;
         }
         let Caller::Known(thread) = state::caller(state::current_thread(), &mut Origin::default()) else { return 0 };
-        // The kernel has only so many return probes in flight, and skips the rest.
+        // The kernel limits the kretprobes in flight and skips the rest. If it skipped the previous
+        // ioctl's, report that ioctl without a result.
         if thread.ioctl.time_ns != 0 {
             report(thread, 0, 0, 0);
         }

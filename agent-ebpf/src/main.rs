@@ -6,9 +6,9 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has atomic addition only as an intrinsic")]
 
-/// Declares a function that the verifier checks once, on its own, and not again for every path
-/// that reaches it. Loops belong in these: inlined, they take it seconds. Only integers may go
-/// in and out.
+/// Declares a global BPF function, which the verifier checks once, and not again for every path
+/// that reaches it. Put loops in these: an inlined loop takes the verifier seconds. The arguments
+/// and the result must be integers.
 macro_rules! verified_once {
     ($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block) => {
         $(#[$doc])*
@@ -27,6 +27,7 @@ mod contexts;
 mod cuda;
 mod diagnostics;
 mod emit;
+mod fast_path;
 #[cfg(not(feature = "multi"))]
 mod ioctl;
 #[cfg(not(feature = "multi"))]
@@ -34,7 +35,6 @@ mod lifecycle;
 mod outputs;
 #[cfg(feature = "multi")]
 mod session;
-mod shortcut;
 mod spans;
 mod state;
 mod sys;

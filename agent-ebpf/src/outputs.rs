@@ -6,7 +6,7 @@ use agent_common::layout::properties;
 
 use crate::sys::read_user;
 
-/// Replaces the pointers that were saved at the call's entry.
+/// Replaces the pointers that were saved at the call's entry with the values that they point at.
 #[inline(always)]
 pub fn read(shape: u8, call: &mut Call) {
     if decode(shape, &mut call.args).is_none() {

@@ -1,16 +1,16 @@
-//! Times the functions of custom duration metrics. They can nest and recurse, and they make
-//! driver calls, so they do not use the thread's one place for a call in flight.
+//! Times the functions of custom duration metrics. They can nest, recurse and make driver calls, so
+//! they cannot use `Thread::in_flight`, which holds one call.
 
 use agent_common::event::{Call, kind};
 use agent_common::maps::Thread;
 use aya_ebpf::btf_maps::LruHashMap;
 use aya_ebpf::macros::btf_map;
 
-use crate::emit::{self, tally};
+use crate::emit::{self, increment};
 use crate::sys;
 
-/// From thread and metric, and the stack pointer at the return, to the time of entry. Entries of
-/// calls that never return age out.
+/// The entry time of each call in flight, keyed by thread, metric and the stack pointer at the
+/// return. The map is an LRU so that calls which never return are evicted.
 #[btf_map]
 static SPANS: LruHashMap<[u64; 2], u64, 8192> = LruHashMap::new();
 
@@ -28,7 +28,7 @@ pub fn begin(api: u8, return_stack: u64) {
 pub fn end(thread: &mut Thread, api: u8, return_stack: u64, now: u64) {
     let key = key(api, return_stack);
     let Some(time_ns) = sys::take(&SPANS, &key) else {
-        tally!(span_unmatched);
+        increment!(span_unmatched);
         return;
     };
     let (origin, duration_ns) = (thread.origin, now.wrapping_sub(time_ns));

@@ -1,30 +1,32 @@
-//! What the probes remember about the processes and threads that call the driver.
+//! Finds the calling thread and process in the maps, and adds them at their first call.
 
 use agent_common::event::{Lifecycle, Origin, kind};
 use agent_common::maps::{Process, Thread};
 use aya_ebpf::bindings::BPF_NOEXIST;
 
-use crate::emit::{self, Wake, tally};
+use crate::emit::{self, Wake, increment};
 use crate::task_maps::{PROCESSES, THREADS};
 use crate::{sys, task};
 
+/// The result of looking up the calling thread.
 pub enum Caller {
     Known(&'static mut Thread),
-    /// The thread map is full, so its calls have no result and no context.
-    WithoutEntry,
-    /// The process map is full.
-    Unknown,
+    /// The call is reported, but without a result or a context.
+    ThreadMapFull,
+    /// The call cannot be attributed to a process, and is counted as lost.
+    ProcessMapFull,
 }
 
 #[inline(always)]
 pub fn current_thread() -> Option<&'static mut Thread> {
     let thread = sys::entry(&THREADS, &sys::root_ids().1)?;
     #[cfg(feature = "multi")]
-    crate::shortcut::revoke(thread);
+    crate::fast_path::write_back(thread);
     Some(thread)
 }
 
-/// Takes [`current_thread`], makes its entry at the thread's first call, and fills in `origin`.
+/// Fills in `origin`, and adds the thread to the maps at its first call. `thread` is the result of
+/// [`current_thread`].
 #[inline(always)]
 pub fn caller(thread: Option<&'static mut Thread>, origin: &mut Origin) -> Caller {
     if let Some(thread) = thread.filter(|thread| thread.announced != 0) {
@@ -37,21 +39,22 @@ pub fn caller(thread: Option<&'static mut Thread>, origin: &mut Origin) -> Calle
         *origin = thread.origin;
         return Caller::Known(thread);
     }
-    let Some(process) = sys::entry(&PROCESSES, &root_pid) else { return Caller::Unknown };
-    *origin = Origin { tid: task::visible_tid(), ..first_thread(process) };
-    Caller::WithoutEntry
+    let Some(process) = sys::entry(&PROCESSES, &root_pid) else { return Caller::ProcessMapFull };
+    *origin = Origin { tid: task::tid_in_agents_namespace(), ..first_thread(process) };
+    Caller::ThreadMapFull
 }
 
+/// The origin that stands for a whole process: its main thread, whose tid is the pid.
 #[inline(always)]
 pub fn first_thread(process: &Process) -> Origin {
     Origin { pid: process.pid, tid: process.pid, start_ns: process.start_ns }
 }
 
 verified_once! {
-    /// Enters the current process and thread in the maps. Returns 1 at the process's first call.
+    /// Adds the current process and thread to the maps. Returns 1 at the process's first call.
     fn register(root_pid: u32, root_tid: u32) -> u32 {
-        let Some(process) = remember(sys::current_task(), root_pid) else {
-            tally!(process_map_full, ProcessMapFull);
+        let Some(process) = find_or_add_process(sys::current_task(), root_pid) else {
+            increment!(process_map_full, ProcessMapFull);
             return 0;
         };
         let is_first_call = process.has_called == 0;
@@ -59,20 +62,20 @@ verified_once! {
             process.comm = task::process_name().unwrap_or_default();
             process.has_called = 1;
         }
-        static BLANK: Thread = bytemuck::zeroed();
-        let _ = THREADS.insert(root_tid, &BLANK, BPF_NOEXIST.into());
+        static ZEROED: Thread = bytemuck::zeroed();
+        let _ = THREADS.insert(root_tid, &ZEROED, BPF_NOEXIST.into());
         let Some(thread) = sys::entry(&THREADS, &root_tid) else {
-            tally!(thread_map_full, ThreadMapFull);
+            increment!(thread_map_full, ThreadMapFull);
             return 0;
         };
-        thread.origin = Origin { tid: task::visible_tid(), ..first_thread(process) };
+        thread.origin = Origin { tid: task::tid_in_agents_namespace(), ..first_thread(process) };
         is_first_call.into()
     }
 }
 
 verified_once! {
-    /// Tells the agent about the current thread. This is apart from `register` because a chain of
-    /// calls has only 512 bytes of stack.
+    /// Writes the current thread's start event. This is separate from `register` because a chain of
+    /// BPF calls has only 512 bytes of stack.
     fn announce(root_pid: u32, root_tid: u32, is_first_call: u32) -> u32 {
         let Some(process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
         let Some(thread) = sys::entry(&THREADS, &root_tid) else { return 0 };
@@ -84,9 +87,9 @@ verified_once! {
     }
 }
 
-/// The entry of the process that `task` belongs to, made if there is room.
+/// Returns the entry of the process that `task` belongs to, or `None` if the map is full.
 #[inline(always)]
-pub fn remember(task: u64, root_pid: u32) -> Option<&'static mut Process> {
+pub fn find_or_add_process(task: u64, root_pid: u32) -> Option<&'static mut Process> {
     if sys::entry(&PROCESSES, &root_pid).is_none() {
         let _ = PROCESSES.insert(root_pid, task::process(task, root_pid)?, BPF_NOEXIST.into());
     }
@@ -97,5 +100,5 @@ pub fn remember(task: u64, root_pid: u32) -> Option<&'static mut Process> {
 #[inline(always)]
 pub fn abandon_call(thread: &mut Thread) {
     thread.return_stack = 0;
-    emit::rare_call(&mut thread.writer, &thread.in_flight);
+    emit::call_out_of_line(&mut thread.writer, &thread.in_flight);
 }

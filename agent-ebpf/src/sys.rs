@@ -15,7 +15,7 @@ use bytemuck::Pod;
 #[unsafe(no_mangle)]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
-/// In a section of its own, so that both loaders can replace it whole.
+/// The settings have a section of their own, so that both loaders can replace them whole.
 #[unsafe(link_section = ".rodata.settings")]
 #[unsafe(no_mangle)]
 static SETTINGS: [u32; size_of::<Settings>() / 4] = [0; _];
@@ -95,10 +95,10 @@ impl Registers {
         self.stack().wrapping_add(if is_arm64() { 0 } else { 8 })
     }
 
-    /// Tells a session probe's two runs apart.
+    /// Whether a session probe is running for a call's return, and not for its entry.
     #[cfg(feature = "multi")]
     #[inline(always)]
-    pub fn are_at_return(self) -> bool {
+    pub fn is_at_return(self) -> bool {
         // SAFETY: the pointer is the program's context.
         self.instruction() != unsafe { generated::bpf_get_func_ip(self.0) }
     }
@@ -122,7 +122,8 @@ pub fn now_ns() -> u64 {
     unsafe { generated::bpf_ktime_get_ns() }
 }
 
-/// Changes every 1 to 10 ms. The verifier turns the call into a plain load.
+/// The kernel's tick count, which changes every 1 to 10 ms. It is much cheaper than the clock,
+/// because the verifier turns the call into a plain load.
 #[inline(always)]
 pub fn tick() -> u64 {
     // SAFETY: the helper takes no arguments.
@@ -148,7 +149,8 @@ pub fn read_kernel<T: Pod>(address: u64) -> Option<T> {
     unsafe { helpers::bpf_probe_read_kernel(address as *const T) }.ok()
 }
 
-/// Fails on a bad address, and on a page that is not resident: a probe never waits for one.
+/// Reads the traced process's memory. It fails on a bad address, and on a page that is not
+/// resident, because a probe must not wait for one.
 #[inline(always)]
 pub fn read_user<T: Pod>(address: u64) -> Option<T> {
     // SAFETY: the helper checks the address, and any bytes are a valid `T`.
@@ -161,7 +163,8 @@ pub fn read_user_into(address: u64, buffer: &mut [u8]) -> Option<()> {
     unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, buffer) }.ok()
 }
 
-/// For a sleepable program, at half the cost. It would wait for a page that is not resident.
+/// Costs half as much as [`read_user_into`], but only a sleepable program may call it. It would
+/// wait for a page that is not resident, so call it only on one that is.
 #[inline(always)]
 pub fn copy_from_user(address: u64, buffer: &mut [u8]) -> Option<()> {
     let (start, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
@@ -170,16 +173,17 @@ pub fn copy_from_user(address: u64, buffer: &mut [u8]) -> Option<()> {
         .then_some(())
 }
 
+/// A ring record of a call that is followed by a name.
 #[repr(C)]
-pub struct Named<const ROOM: usize> {
+pub struct Named<const CAPACITY: usize> {
     call: Call,
-    name: [u8; ROOM],
+    name: [u8; CAPACITY],
 }
 
 /// Fills a reserved record, and returns the length of its name with the NUL.
 #[inline(always)]
-pub fn fill_named<const ROOM: usize>(
-    record: &mut MaybeUninit<Named<ROOM>>,
+pub fn fill_named<const CAPACITY: usize>(
+    record: &mut MaybeUninit<Named<CAPACITY>>,
     call: &Call,
     name: u64,
 ) -> Option<usize> {
@@ -189,7 +193,7 @@ pub fn fill_named<const ROOM: usize>(
         (&raw mut (*record).call).write(*call);
         generated::bpf_probe_read_user_str(
             (&raw mut (*record).name).cast(),
-            ROOM as u32,
+            CAPACITY as u32,
             name as *const c_void,
         )
     };
@@ -204,7 +208,7 @@ pub fn take<K, V: Copy, const N: usize>(map: &LruHashMap<K, V, N>, key: &K) -> O
     map.remove(key).ok().map(|()| value)
 }
 
-/// An entry of a map. One that threads share may change only through [`add`].
+/// Looks up an entry of a map. An entry that threads share may change only through [`add`].
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
 pub fn entry<'a, K, V, const N: usize>(map: &'a HashMap<K, V, N>, key: &K) -> Option<&'a mut V> {
@@ -212,7 +216,8 @@ pub fn entry<'a, K, V, const N: usize>(map: &'a HashMap<K, V, N>, key: &K) -> Op
     map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
 }
 
-/// An entry of an array. One that threads share may change only through [`add`] or [`claim`].
+/// Looks up an entry of an array. An entry that threads share may change only through [`add`] or
+/// `claim`.
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
 pub fn array_entry<V, const N: usize>(map: &Array<V, N>, index: u32) -> Option<&mut V> {
@@ -224,18 +229,18 @@ pub fn array_entry<V, const N: usize>(map: &Array<V, N>, index: u32) -> Option<&
 #[cfg(not(feature = "multi"))]
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the entry is kernel memory, not part of the definition")]
-pub fn own_entry<V>(map: &aya_ebpf::btf_maps::PerCpuArray<V, 1>) -> Option<&mut V> {
+pub fn per_cpu_entry<V>(map: &aya_ebpf::btf_maps::PerCpuArray<V, 1>) -> Option<&mut V> {
     // SAFETY: an array's entries live as long as the program.
     map.get_ptr_mut(0).map(|value| unsafe { &mut *value })
 }
 
-/// Returns the length of what it copied, with the NUL.
+/// Copies a string from kernel memory, and returns its length with the NUL.
 #[cfg(not(feature = "multi"))]
 #[inline(always)]
 pub fn read_kernel_string(address: u64, buffer: &mut [u8]) -> Option<u64> {
-    let (start, room) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+    let (start, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
     // SAFETY: the helper checks the address and writes only within the buffer.
-    unsafe { generated::bpf_probe_read_kernel_str(start, room, address as *const c_void) }
+    unsafe { generated::bpf_probe_read_kernel_str(start, size, address as *const c_void) }
         .try_into()
         .ok()
 }
@@ -248,7 +253,7 @@ pub fn add(counter: &mut u64, amount: u64) {
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
 }
 
-/// Sets a word that is 0, and returns whether no other CPU was first.
+/// Atomically sets a word if it is 0. Returns false if it was already set.
 #[cfg(feature = "multi")]
 #[inline(always)]
 pub fn claim(word: &mut u64, value: u64) -> bool {
@@ -265,8 +270,8 @@ pub fn ring_fill<const N: usize>(ring: &RingBuf<(), N>) -> u64 {
     unsafe { generated::bpf_ringbuf_query(map, aya_ebpf::bindings::BPF_RB_AVAIL_DATA.into()) }
 }
 
-/// The same value, about which the compiler now knows nothing. So it checks and then indexes with
-/// one register, which is the only way that an older verifier follows.
+/// Returns `value`, hidden from the optimiser. The compiler then uses one register for both a
+/// bounds check and the index, which is the only form that older verifiers accept.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: the instruction changes nothing.

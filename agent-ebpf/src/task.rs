@@ -38,7 +38,7 @@ fn id_in_agents_namespace(task: u64) -> Option<u32> {
 }
 
 #[inline(always)]
-pub fn visible_tid() -> u32 {
+pub fn tid_in_agents_namespace() -> u32 {
     visible_id(sys::current_task())
 }
 
@@ -48,6 +48,7 @@ pub fn process_name() -> Option<Comm> {
     read_kernel(leader(sys::current_task())? + setting!(kernel.task_comm))
 }
 
+/// Builds the map entry for the process that `task` belongs to.
 #[inline(always)]
 pub fn process(task: u64, root_pid: u32) -> Option<Process> {
     let leader = leader(task)?;

@@ -1,8 +1,10 @@
-//! Lets a hot thread's launches do without the thread map. Each call of a helper costs some 2% of
-//! the trap itself, and the verifier turns a lookup in an array into plain arithmetic.
+//! A per-thread cache that lets a hot thread's launches skip the lookup in the thread map. Each
+//! helper call costs some 2% of the trap itself, while the verifier turns a lookup in an array into
+//! plain arithmetic.
 //!
-//! A slot belongs to one thread until that exits; a thread that finds its slot taken does without.
-//! The slot holds a copy of what the launches need, and any other probe on the thread revokes it.
+//! A slot belongs to one thread until that thread exits. A thread whose slot is taken uses the
+//! thread map. The slot holds a copy of what a launch needs, and any other probe on the thread
+//! writes that copy back and invalidates it.
 
 use agent_common::maps::Thread;
 use aya_ebpf::btf_maps::Array;
@@ -14,8 +16,9 @@ const SLOT_BITS: u32 = 11;
 
 #[repr(C)]
 pub struct Slot {
+    /// The address of the owning thread's `task_struct`, or 0 if the slot is free.
     owner: u64,
-    /// 0 once revoked.
+    /// The kernel tick in which the copy is valid, or 0 once it has been written back.
     tick: u64,
     skips_left: u64,
     pub origin: agent_common::event::Origin,
@@ -25,8 +28,8 @@ pub struct Slot {
     /// The last probed instruction, and its cookie.
     pub instruction: u64,
     pub cookie: u64,
-    /// Keeps two threads' slots out of one cache line.
-    unused: [u64; 5],
+    /// The padding keeps two threads' slots out of one cache line.
+    padding: [u64; 5],
 }
 
 #[btf_map]
@@ -34,7 +37,7 @@ static SLOTS: Array<Slot, { 1 << SLOT_BITS }> = Array::new();
 
 #[inline(always)]
 fn slot_for(task: u64) -> Option<&'static mut Slot> {
-    // Fibonacci hashing.
+    // Fibonacci hashing spreads the aligned task addresses over the slots.
     sys::array_entry(&SLOTS, (task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as u32)
 }
 
@@ -50,15 +53,15 @@ pub fn find() -> Option<&'static mut Slot> {
 #[cfg(feature = "multi")]
 impl Slot {
     #[inline(always)]
-    pub fn spend(&mut self) {
+    pub fn count_skipped_call(&mut self) {
         self.skips_left -= 1;
     }
 }
 
-/// Moves the calls that the thread may skip into its slot.
+/// Copies the thread's state into its slot, and moves its count of calls to skip there.
 #[cfg(feature = "multi")]
 #[inline(always)]
-pub fn grant(thread: &mut Thread) {
+pub fn fill(thread: &mut Thread) {
     let task = sys::current_task();
     let Some(slot) = slot_for(task) else { return };
     if thread.slot_owner == 0 && !sys::claim(&mut slot.owner, task) {
@@ -75,18 +78,20 @@ fn own_slot(thread: &Thread) -> Option<&'static mut Slot> {
     Some(thread.slot_owner).filter(|task| *task != 0).and_then(slot_for)
 }
 
+/// Moves what the fast path changes back into the thread's entry, and invalidates the slot.
 #[cfg(feature = "multi")]
 #[inline(always)]
-pub fn revoke(thread: &mut Thread) {
+pub fn write_back(thread: &mut Thread) {
     if let Some(slot) = own_slot(thread).filter(|slot| slot.tick != 0) {
         (thread.writer, slot.tick) = (slot.writer, 0);
         thread.pace.skips_left = core::mem::take(&mut slot.skips_left);
     }
 }
 
+/// Frees the slot of a thread that is exiting.
 #[cfg(not(feature = "multi"))]
 #[inline(always)]
-pub fn give_up(thread: &Thread) {
+pub fn release(thread: &Thread) {
     if let Some(slot) = own_slot(thread) {
         (slot.skips_left, slot.tick, slot.owner) = (0, 0, 0);
     }
