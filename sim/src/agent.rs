@@ -1,4 +1,4 @@
-//! A running agent.
+//! Starts the real agent as a child process, and reads its metrics over HTTP.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -23,8 +23,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `warpwatch run` on a free loopback port, deaf to the host's configuration file. Its sockets
-    /// and its kernel log are in `folder`.
+    /// The command for `warpwatch run` on a free loopback port, ignoring the host's configuration
+    /// file. The agent's sockets and its kernel log are in `folder`.
     pub fn command(program: &Path, folder: &Path) -> Command {
         let mut command = Command::new(program);
         command.args(["run", "--listen", "127.0.0.1:0", "--config", "/dev/null"]);
@@ -33,7 +33,7 @@ impl Agent {
         command
     }
 
-    /// Returns once the agent is ready.
+    /// Starts the agent, and returns once it is ready.
     pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
         let mut process = Process::spawn(command.stderr(File::create(&log)?))?;
         let address = eventually(|| {
@@ -55,7 +55,8 @@ impl Agent {
             .build();
         let agent = Self { process, address, log, client: client.into() };
         eventually(|| agent.text("/readyz")).with_context(|| agent.log())?;
-        // An emulated or overloaded machine can be slow enough for the probes to pass for hung.
+        // On an emulated or overloaded machine the probes can take so long to load that the agent
+        // is ready before they are.
         agent.await_passing_sum("warpwatch_source_status source=probes state=starting", None)?;
         Ok(agent)
     }
@@ -114,7 +115,8 @@ fn await_first(scrape: impl Fn() -> Result<Page>, sums: &[(&str, Option<f64>)]) 
     eventually(|| expect_all(scrape()?, sums))
 }
 
-/// A counter that counts too much passes through the right value, so one page proves nothing.
+/// Waits for the sums, and checks them again a little later. A counter that counts too much passes
+/// through the right value, so one page proves nothing.
 fn await_settled(scrape: impl Fn() -> Result<Page>, sums: &[(&str, Option<f64>)]) -> Result<Page> {
     await_first(&scrape, sums)?;
     std::thread::sleep(LONGEST_DELAY);

@@ -1,4 +1,4 @@
-//! Steers c/caller.c.
+//! Drives the program in c/caller.c, which makes the library calls that it reads from its input.
 
 use std::io::{BufRead as _, BufReader, Write as _};
 use std::path::Path;
@@ -93,7 +93,7 @@ impl Caller {
         self.call(times, Self::LAUNCH).map(drop)
     }
 
-    /// Each launch has 32 threads.
+    /// Launches a function on a stream, with 32 threads each time.
     pub fn launch_on(&mut self, times: u64, function: u64, stream: u64) -> Result<()> {
         self.call(times, &format!("cuLaunchKernel {function} 1 1 1 32 1 1 0 {stream}")).map(drop)
     }

@@ -16,7 +16,7 @@ impl Cgroups {
         Self::mount(folder, "cgroup", &format!("none,name=test{name}"))
     }
 
-    /// There is only one, so this is for a guest.
+    /// Mounts the v2 hierarchy. A machine has only one, so use this only in a guest.
     pub fn unified(folder: PathBuf) -> Result<Self> {
         Self::mount(folder, "cgroup2", "rw")
     }
@@ -38,13 +38,13 @@ impl Cgroups {
     }
 }
 
-/// A hierarchy that still has cgroups would outlive its mount.
+/// Removes the cgroups before unmounting, because a hierarchy that has any outlives its mount.
 impl Drop for Cgroups {
     fn drop(&mut self) {
         // A guest's find has no -delete.
         let remove = ["-mindepth", "1", "-depth", "-type", "d", "-exec", "rmdir", "{}", "+"];
         let _ = Command::new("find").arg(&self.0).args(remove).status();
-        // Removed cgroups linger for a moment, and would keep it too.
+        // Removed cgroups linger for a moment, and would also keep the hierarchy alive.
         std::thread::sleep(std::time::Duration::from_millis(500));
         let _ = Command::new("umount").arg(&self.0).status();
     }

@@ -6,17 +6,17 @@ fn built(name: &str) -> PathBuf {
     Path::new(env!("OUT_DIR")).join(name)
 }
 
-/// Its exports begin as those of drivers 470, 535 and 595 do.
+/// The simulated libcuda. Its exports have the prologues of drivers 470, 535 and 595.
 pub fn libcuda() -> PathBuf {
     built("libcuda.so.1")
 }
 
-/// Its exports begin as those of driver 575 do.
+/// A simulated libcuda whose exports have the prologue of driver 575.
 pub fn libcuda_with_push_prologue() -> PathBuf {
     built("push/libcuda.so.1")
 }
 
-/// `cuLaunchKernel` and its `_ptsz` twin share an address.
+/// A simulated libcuda in which `cuLaunchKernel` and its `_ptsz` variant share an address.
 pub fn libcuda_with_shared_address() -> PathBuf {
     built("folded/libcuda.so.1")
 }
@@ -25,12 +25,13 @@ pub fn nvml() -> PathBuf {
     built("libnvidia-ml.so.1")
 }
 
-/// It has only the `_v2` process list, and says "throttle" for "event".
+/// A simulated older NVML. It has only the `_v2` process list, and its function names say
+/// "throttle" for "event".
 pub fn old_nvml() -> PathBuf {
     built("old/libnvidia-ml.so.1")
 }
 
-/// It needs a libcuda to be loaded first.
+/// A library that stands in for NCCL. Load a libcuda before it.
 pub fn collective_library() -> PathBuf {
     built("libcollective.so.1")
 }

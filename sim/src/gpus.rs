@@ -40,7 +40,8 @@ impl Gpus {
         Ok(std::fs::rename(self.0.join("state.new"), self.0.join("state"))?)
     }
 
-    /// Without this, NVML has no events. It takes effect when NVML starts.
+    /// Turns on Xid events in the simulated NVML, which otherwise supports no events. Call it
+    /// before NVML starts.
     pub fn allow_xids(&self) -> Result<()> {
         Ok(std::fs::write(self.0.join("xids"), "")?)
     }

@@ -1,4 +1,5 @@
-//! Files that `cargo xtask test` downloads or builds, and names to the tests in variables.
+//! Files that `cargo xtask test` downloads or builds. It passes their paths to the tests in
+//! environment variables.
 
 use std::path::PathBuf;
 

@@ -12,7 +12,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Empty if the label is absent, as in PromQL.
+    /// Returns a label's value, which is empty if the label is absent, as in PromQL.
     pub fn label(&self, name: &str) -> &str {
         self.labels.get(name).map_or("", String::as_str)
     }
@@ -45,7 +45,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// Like Prometheus, refuses a series that appears twice.
+    /// Parses a page. Like Prometheus, it refuses a series that appears twice.
     pub fn parse(text: String) -> Result<Self> {
         let lines = text.lines().filter(|line| !line.starts_with('#'));
         let samples =
@@ -69,7 +69,7 @@ impl Page {
         self.samples.iter().filter(matches).collect()
     }
 
-    /// `None` if no series matches.
+    /// Sums the series that a selector matches. Returns `None` if there are none.
     pub fn sum(&self, selector: &str) -> Option<f64> {
         self.select(selector).iter().map(|sample| sample.value).reduce(|sum, value| sum + value)
     }
@@ -79,10 +79,10 @@ impl Page {
         let (found, expected) = (self.sum(selector), expected.into());
         let samples = || {
             let name = selector.split(' ').next().unwrap_or_default();
-            let is_telling = |line: &&str| {
+            let is_relevant = |line: &&str| {
                 line.starts_with(name) || (line.starts_with("warpwatch_") && !line.ends_with(" 0"))
             };
-            self.text.lines().filter(is_telling).take(100).collect::<Vec<_>>()
+            self.text.lines().filter(is_relevant).take(100).collect::<Vec<_>>()
         };
         ensure!(
             found == expected,

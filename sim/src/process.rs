@@ -35,7 +35,7 @@ impl Process {
 
     pub fn descriptors(&self) -> Result<usize> {
         let open = std::fs::read_dir(format!("/proc/{}/fd", self.pid()))?.flatten();
-        // Clients' connections come and go.
+        // Sockets are not counted, because clients' connections come and go.
         let is_socket = |file: &std::fs::DirEntry| {
             file.path().read_link().is_ok_and(|to| to.to_string_lossy().starts_with("socket:"))
         };

@@ -16,7 +16,7 @@ pub struct Prometheus {
     log: PathBuf,
 }
 
-/// One that nothing listens on now.
+/// Returns a loopback address that nothing listens on now.
 pub fn free_address() -> Result<std::net::SocketAddr> {
     Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
@@ -35,7 +35,8 @@ impl Prometheus {
         Ok(Self { _process: Process::spawn(&mut server)?, url, promtool, log })
     }
 
-    /// One line for each series, such as `{hostname="a"} => 61`.
+    /// Runs an instant query. The answer has one line for each series, such as `{hostname="a"} =>
+    /// 61`.
     pub fn query(&self, query: &str) -> Result<String> {
         let output =
             Command::new(&self.promtool).args(["query", "instant", &self.url, query]).output()?;

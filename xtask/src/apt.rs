@@ -20,7 +20,8 @@ impl<'a> Apt<'a> {
         Self::of_suite(sh, None)
     }
 
-    /// For another of the distribution's suites, on the same mirror.
+    /// Uses another of the distribution's suites, on the same mirror. `None` is this machine's
+    /// suite.
     pub fn of_suite(sh: &'a Shell, other: Option<&str>) -> Result<Self> {
         let release = sh.read_file("/etc/os-release")?;
         let field = |name| release.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("");
@@ -60,7 +61,8 @@ impl<'a> Apt<'a> {
         self.sh.cmd("apt-get").arg("-qq").args(&self.options).args(arguments).quiet()
     }
 
-    /// Distributions split and name some packages differently, so the caller checks for its files.
+    /// Unpacks those of the candidates that exist. Distributions split and name some packages
+    /// differently, so the caller must check for the files that it needs.
     pub fn unpack_any(&self, folder: &Path, candidates: &[&str]) -> Result<()> {
         let _inside = self.sh.push_dir(self.folder.path().join("archives"));
         for package in candidates {
@@ -69,7 +71,7 @@ impl<'a> Apt<'a> {
         self.extract(folder)
     }
 
-    /// With whatever they depend on that this machine lacks.
+    /// Unpacks packages, and those of their dependencies that this machine lacks.
     pub fn unpack_with_dependencies(&self, folder: &Path, packages: &[&str]) -> Result<()> {
         let download = ["install", "--download-only", "--reinstall", "--no-install-recommends"];
         self.get(&download).args(packages).run()?;

@@ -11,7 +11,7 @@ pub fn target_dir(sh: &Shell) -> PathBuf {
     sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-/// A release build that needs nothing but glibc. A wholly static one could not load NVML. Every
+/// Builds a release agent that needs only glibc. A wholly static one could not load NVML. Every
 /// task uses this one build, since a second kind would compile libbpf and the agent again.
 pub fn release_agent(sh: &Shell) -> Result<PathBuf> {
     system::install(sh, system::BUILD_PACKAGES)?;

@@ -125,7 +125,8 @@ pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<
     Ok((agent, jobs.collect::<Result<_>>()?))
 }
 
-/// As the training job's profiler would. The simulator takes 100 ns for each block.
+/// Sends kernel records to the agent, as the training job's profiler would. The simulator takes 100
+/// ns for each block.
 fn report_kernels(folder: &Path) -> Result<()> {
     let body = [("sim::gemm", 4096), ("sim::elementwise", 512)].map(|(name, blocks)| {
         json!({ "type": "kernel", "name": name, "device": "GPU-simulated-0", "duration_ns": blocks * 100 }).to_string()

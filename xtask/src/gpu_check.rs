@@ -33,14 +33,15 @@ pub fn make(sh: &Shell) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// For a test run that would not otherwise build the release agent.
+/// Makes the folder with the debug agent, for a test run that would not otherwise build the release
+/// one.
 pub fn make_with_debug_agent(sh: &Shell) -> Result<PathBuf> {
     let debug = build::target_dir(sh).join("debug");
     assemble(sh, &debug.join("warpwatch"), &debug.join("gpu-check"))?;
     Ok(debug.join("gpu-check"))
 }
 
-/// Returns the folder's size.
+/// Copies the scripts and the agent into `folder`, and returns its size in bytes.
 fn assemble(sh: &Shell, agent: &Path, folder: &Path) -> Result<u64> {
     sh.remove_path(folder)?;
     let mut size = copy(sh, "xtask/gpu-check".as_ref(), folder)?;

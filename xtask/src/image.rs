@@ -7,9 +7,9 @@ use xshell::{Shell, cmd};
 
 use crate::{build, package, system};
 
-/// The host's NVML is loaded into the image, and wants these beside libc.
+/// The agent in the image loads the host's NVML, which needs these libraries beside libc.
 const FOR_NVML: [&str; 4] = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
-const AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
+const CA_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub fn run(sh: &Shell) -> Result<()> {
     let archive = make(sh, &build::release_agent(sh)?, &package::dist(sh)?)?;
@@ -24,7 +24,7 @@ pub fn make(sh: &Shell, agent: &Path, folder: &Path) -> Result<PathBuf> {
     let program = sh.create_dir(root.join("usr/bin"))?.join("warpwatch");
     cmd!(sh, "strip -o {program} {agent}").quiet().run()?;
     let libraries = add_libraries(sh, agent, &root)?;
-    for file in FOR_NVML.map(|name| libraries.join(name)).iter().chain([&AUTHORITIES.into()]) {
+    for file in FOR_NVML.map(|name| libraries.join(name)).iter().chain([&CA_CERTIFICATES.into()]) {
         add(sh, file, &root)?;
     }
     sh.copy_file("deploy/Containerfile", context.path())?;

@@ -44,11 +44,14 @@ pub fn make(sh: &Shell, agent: &Path, version: &str, folder: &Path) -> Result<[P
     let root = scratch.path();
     let program = sh.create_dir(root.join("usr/bin"))?.join("warpwatch");
     cmd!(sh, "strip -o {program} {agent}").quiet().run()?;
-    for (file, place) in FILES {
-        sh.copy_file(file, sh.create_dir(root.join(place))?)?;
+    for (file, destination) in FILES {
+        sh.copy_file(file, sh.create_dir(root.join(destination))?)?;
     }
-    for (product, place) in GENERATED {
-        sh.write_file(root.join(place), cmd!(sh, "{agent} generate {product}").read()? + "\n")?;
+    for (product, destination) in GENERATED {
+        sh.write_file(
+            root.join(destination),
+            cmd!(sh, "{agent} generate {product}").read()? + "\n",
+        )?;
     }
     cmd!(sh, "gzip -9n {root}/usr/share/man/man1/warpwatch.1").quiet().run()?;
     cmd!(sh, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
@@ -67,10 +70,10 @@ pub fn make(sh: &Shell, agent: &Path, version: &str, folder: &Path) -> Result<[P
             .read_file(&file)?
             .replace("@VERSION@", version)
             .replace("@ARCHITECTURE@", &architecture);
-        let place = root.join("DEBIAN").join(file.file_name().unwrap_or_default());
-        sh.write_file(&place, text.replace("@GLIBC@", &newest_glibc(sh, agent)?))?;
+        let destination = root.join("DEBIAN").join(file.file_name().unwrap_or_default());
+        sh.write_file(&destination, text.replace("@GLIBC@", &newest_glibc(sh, agent)?))?;
         std::fs::set_permissions(
-            place,
+            destination,
             Permissions::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 }),
         )?;
     }

@@ -1,4 +1,4 @@
-//! Root and distribution packages.
+//! Runs commands as root, and installs the distribution's packages.
 
 use std::ffi::OsStr;
 use std::io::IsTerminal as _;
@@ -12,14 +12,15 @@ use xshell::{Cmd, Shell, cmd};
 /// What building the agent needs beside Rust.
 pub const BUILD_PACKAGES: &[&str] = &["gcc", "make", "pkg-config", "libelf-dev", "zlib1g-dev"];
 
-/// In a pid namespace, discovery meets only the task's own processes.
+/// A command prefix that makes a new pid namespace, so that the agent discovers only the task's own
+/// processes.
 pub const ISOLATED: &[&str] = &["unshare", "--pid", "--mount-proc", "--fork", "--kill-child"];
 
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// The words that run a command as root: none for root itself, else `sudo`.
+/// Returns the command prefix that runs a program as root: nothing for root itself, or else `sudo`.
 pub fn as_root() -> Result<&'static [&'static str]> {
     if is_root() {
         return Ok(&[]);
@@ -31,7 +32,7 @@ pub fn as_root() -> Result<&'static [&'static str]> {
     Ok(&["sudo", "--preserve-env"])
 }
 
-/// A command that `root`, the answer of [`as_root`], runs.
+/// Builds a command with the prefix `root`, which comes from [`as_root`].
 pub fn command_as<'a>(sh: &'a Shell, root: &[&str], program: impl AsRef<Path>) -> Cmd<'a> {
     match root.split_first() {
         Some((sudo, options)) => sh.cmd(sudo).args(options).arg(program.as_ref()),

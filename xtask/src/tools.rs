@@ -96,7 +96,7 @@ fn need_node(sh: &Shell) -> Result<()> {
     if system::has_program("npm") { Ok(()) } else { system::install(sh, &["nodejs", "npm"]) }
 }
 
-/// It drives the distribution's Chromium.
+/// A folder with Playwright, which drives the distribution's Chromium.
 pub fn playwright(sh: &Shell) -> Result<PathBuf> {
     const PACKAGE: &str = "playwright-core@1.64.1";
     need_node(sh)?;

@@ -26,7 +26,8 @@ fn cost_per_event(agent: &Agent, caller: &mut Caller, first_handle: u64) -> Resu
     Ok(busy.as_nanos() as f64 / (f64::from(EVENTS) - spilled))
 }
 
-/// Without a GPU, the real driver looks no kernel up.
+/// The cost for an event whose kernel has a name. This uses the simulator, because the real driver
+/// looks up no kernel without a GPU.
 fn with_named_kernels(bench: &Bench) -> Result<f64> {
     let library = bench.folder.path().join("simulated.so");
     std::fs::copy(sim::libcuda(), &library)?;

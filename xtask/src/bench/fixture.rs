@@ -14,7 +14,8 @@ pub struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// Probes belong to a file, so each tracer gets a copy of its own.
+    /// Copies a library as libcuda. Uprobes attach to a file, so each tracer needs a copy of its
+    /// own.
     pub fn copy(&self, library: &Path, folder: &str) -> Result<PathBuf> {
         let folder = self.folder.path().join(folder);
         std::fs::create_dir_all(&folder)?;
@@ -32,7 +33,8 @@ impl Bench<'_> {
             .map(|index| format!("gpu uuid={} {}\n", sim::uuid(index), Gpus::EVERY_FIGURE))
             .collect();
         let gpus = Gpus::new(self.folder.path().join("gpus"), &state)?;
-        // A pipe with a writer is silent until it has news, as /dev/kmsg is.
+        // A read of a pipe that has a writer blocks until there is data, as a read of /dev/kmsg
+        // does.
         let log = self.folder.path().join("kernel.log");
         let _ = rustix::fs::mkfifoat(rustix::fs::CWD, &log, rustix::fs::Mode::RWXU);
         let writer = std::fs::File::options().read(true).write(true).open(log)?;

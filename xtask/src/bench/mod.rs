@@ -4,7 +4,7 @@
 mod agent_cost;
 mod figure;
 mod fixture;
-mod ladder;
+mod launches;
 mod scale;
 mod system_calls;
 
@@ -19,7 +19,7 @@ use crate::{build, system, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Rounds of calls on each rung; the best counts
+    /// Rounds of calls with each tracer; the fastest is reported
     #[arg(long, default_value_t = 40)]
     rounds: u32,
     /// Run only this part
@@ -51,7 +51,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     );
 
     let parts: [(_, &dyn Fn() -> Result<Vec<Figure>>); 4] = [
-        ("launches", &|| ladder::run(&bench, options.rounds)),
+        ("launches", &|| launches::run(&bench, options.rounds)),
         ("agent", &|| agent_cost::run(&bench)),
         ("scale", &|| scale::run(&bench)),
         ("system-calls", &|| system_calls::run(&bench, options.rounds)),

@@ -11,7 +11,8 @@ use super::fixture::Bench;
 const PROCESSES: u32 = 512;
 const PROCESSES_PER_WORKLOAD: u32 = 8;
 const KERNELS_PER_PROCESS: u32 = 10;
-/// Rounds of a second, which earn every place that there is for a kernel.
+/// Each round takes a second. The agent gives kernels their own series gradually, and this is long
+/// enough for it to reach its limit.
 const ROUNDS: u32 = 5;
 const LAUNCHES_PER_ROUND: u32 = 50;
 
@@ -38,7 +39,7 @@ fn start_job(mut job: Caller, number: u32) -> Result<Process> {
     Ok(job.process)
 }
 
-/// The best time, and the most memory at any moment.
+/// Scrapes several times, and returns the best time and the agent's peak memory.
 fn scrape(agent: &Agent) -> Result<(Duration, u64)> {
     std::thread::scope(|threads| {
         let scrapes = threads.spawn(|| {

@@ -10,7 +10,7 @@ use super::fixture::Bench;
 const CALLS: u32 = 100_000;
 /// Tracepoints are host-wide, so the modes cannot run side by side. They take turns instead.
 const TURNS: u32 = 8;
-/// Two runs with no agent differ by as much.
+/// The ratio by which two runs with no agent can differ.
 const NOISE: f64 = 1.03;
 
 pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {

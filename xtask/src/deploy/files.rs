@@ -8,7 +8,7 @@ pub enum Part {
     Node,
 }
 
-/// What is set up as the user, for the part that runs as root.
+/// The paths of what was built and downloaded as the user, for the part that runs as root.
 #[derive(clap::Args)]
 pub struct Files {
     pub part: Part,

@@ -24,13 +24,14 @@ exec "$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/
 
 /// A kernel that a guest can boot.
 pub struct Kernel {
-    /// It has `vmlinuz` and the modules.
+    /// The folder with `vmlinuz` and the modules.
     pub folder: PathBuf,
     pub release: String,
 }
 
 impl Kernel {
-    /// This distribution's own, which is 6.1 on Debian 12. Only it has the stand-in driver.
+    /// This distribution's own kernel, which is 6.1 on Debian 12. The stand-in driver is built only
+    /// for it.
     pub fn of_distribution(sh: &Shell) -> Result<Self> {
         Self::in_folder(sh, set_up(sh)?)
     }
@@ -50,12 +51,12 @@ pub fn unpacked(sh: &Shell) -> Result<PathBuf> {
     tools::cached(sh, "guest", &format!("{KERNEL_FILES}{QEMU}"), |folder| unpack(sh, folder))
 }
 
-/// The same folder, with the stand-in driver's modules.
+/// Builds the stand-in driver's modules into the folder of [`unpacked`], and returns that folder.
 pub fn set_up(sh: &Shell) -> Result<PathBuf> {
     let folder = unpacked(sh)?;
     let build = sh.create_dir(folder.join("driver"))?;
     for file in sh.read_dir(DRIVER_SOURCE)? {
-        // A file that is left alone is not compiled again.
+        // Only changed files are copied, so that make does not compile the others again.
         let copy = build.join(file.file_name().unwrap_or_default());
         if sh.read_file(&copy).ok() != Some(sh.read_file(&file)?) {
             sh.copy_file(file, copy)?;
@@ -98,7 +99,8 @@ fn unpack(sh: &Shell, folder: &Path) -> Result<()> {
     Ok(symlink(headers, folder.join("headers"))?)
 }
 
-/// Of the kernel's own modules, which are most of its size, a guest loads only the overlay one.
+/// Keeps a kernel's image and its overlay module. The other modules are most of its size, and no
+/// guest loads them.
 fn keep_kernel(sh: &Shell, apt: &Apt, release: &str, folder: &Path) -> Result<()> {
     let unpacked = sh.create_temp_dir()?;
     let root = unpacked.path();
@@ -116,7 +118,7 @@ fn keep_kernel(sh: &Shell, apt: &Apt, release: &str, folder: &Path) -> Result<()
 /// Debian's kernels, each with the suite that has it.
 const KERNELS: [(&str, &str); 3] = [("5.10", "bullseye"), ("6.1", "bookworm"), ("6.12", "trixie")];
 
-/// A folder with a subfolder for each of those.
+/// A folder with a subfolder for each of [`KERNELS`].
 pub fn other_kernels(sh: &Shell) -> Result<PathBuf> {
     tools::cached(sh, "kernels", &format!("{KERNEL_FILES}{KERNELS:?}"), |folder| {
         ensure!(!Apt::new(sh)?.is_ubuntu, "the kernels come from Debian's mirror");

@@ -12,11 +12,11 @@ use xshell::{Shell, TempDir, cmd};
 
 use super::files::{self, Kernel};
 
-/// With one, the kernel would skip its grace periods and no probe could race with another.
+/// With one CPU, the kernel would skip its RCU grace periods and no probe could race with another.
 pub const CPUS: usize = 2;
-/// In seconds. The whole privileged suite on a slow host needs a good part of it.
+/// A guest's time limit in seconds. The whole privileged suite on a slow host needs much of it.
 const TIME_LIMIT: &str = "3000";
-/// Removing a probe waits for grace periods, which the last two shorten.
+/// Removing a probe waits for RCU grace periods, which the last two options shorten.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests \
                               rcupdate.rcu_expedited=1 rcupdate.rcu_normal_after_boot=0";
 const INIT: &str = "#!/busybox sh
@@ -96,7 +96,8 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// The console is shown as it comes, after the machine's number.
+/// Runs one guest, and returns its console output. Each line is also printed as it comes, after the
+/// guest's number.
 fn boot(qemu: &Path, kernel: &Path, archive: &Path, number: usize) -> Result<String> {
     let mut qemu = sim::Process::spawn(
         Command::new("timeout")

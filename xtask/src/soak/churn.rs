@@ -7,27 +7,28 @@ use super::host::Host;
 
 const ALLOCATIONS: u32 = 10;
 const WAVES: u32 = 5;
-/// Tables keep the room that their fullest moment needed, and that moment is a matter of timing.
+/// Memory may grow by this much, because hash tables keep their peak capacity and the peak depends
+/// on timing.
 const MEMORY_SLACK: u64 = 2 << 20;
 
 #[derive(Debug, PartialEq)]
-struct Holdings {
+struct Resources {
     descriptors: usize,
     series: usize,
 }
 
-fn settle(agent: &Agent, allocations: u32) -> Result<(Holdings, u64)> {
+fn settle(agent: &Agent, allocations: u32) -> Result<(Resources, u64)> {
     agent.await_sum("gpu_workload_allocations_total", f64::from(allocations))?;
     agent.await_sum("gpu_process_allocations_total comm=caller", None)?;
     let page = agent.await_sum("warpwatch_probe_map_entries", 0.0)?;
     page.expect("gpu_process_allocated_bytes", None)?;
-    // The agent opens files now and then.
+    // The agent briefly opens files now and then, so the lowest of several counts is used.
     let open = (0..20).map(|_| agent.process.descriptors()).collect::<Result<Vec<_>>>()?;
-    // The overflow bucket and the kinds of loss come with the load, and are few.
+    // The few series for pid=other appear only under load, so they are not counted.
     let series = page.samples.iter().filter(|series| series.label("pid") != "other").count();
     let descriptors = open.into_iter().min().unwrap_or(0);
-    let holdings = Holdings { descriptors, series };
-    Ok((holdings, agent.process.anonymous_bytes()?))
+    let resources = Resources { descriptors, series };
+    Ok((resources, agent.process.anonymous_bytes()?))
 }
 
 pub fn run(host: &Host, processes: u32) -> Result<String> {

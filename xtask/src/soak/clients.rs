@@ -27,7 +27,7 @@ fn scrape(agent: &Agent) -> Result<()> {
 
 pub fn run(host: &Host) -> Result<String> {
     let agent = host.agent("log", &["--process-retention", "1h"])?;
-    // Errors make many series of few processes.
+    // Each error code is a series, so few processes make a large page.
     for _ in 0..PROCESSES {
         let mut caller = host.caller()?;
         caller.launch(1)?;
@@ -50,7 +50,8 @@ pub fn run(host: &Host) -> Result<String> {
     })?;
     ensure!(scrapers.iter().all(|page| page.len() > page_bytes * 9 / 10), "a page was cut short");
 
-    // Each waits for its first bytes, so that each is given a page of its own.
+    // Each client waits for its first byte before the next connects, so that the agent renders a
+    // separate page for each.
     let stall = |_| {
         let mut stream = send(&agent, &"GET /metrics HTTP/1.1\r\n\r\n".repeat(8))?;
         stream.read_exact(&mut [0])?;

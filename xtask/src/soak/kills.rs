@@ -55,7 +55,7 @@ fn enter_a_wait(caller: &mut Caller, agent: &Agent, length: Duration) -> Result<
 pub fn kill_in_mid_call(host: &Host, rounds: u64) -> Result<String> {
     let (mut load, mut survivor) = (Load::start(host)?, host.caller()?);
     for round in 0..rounds {
-        // This one dies at some point in loading and attaching.
+        // This agent is killed at a varying point of loading and attaching its probes.
         let starting = Process::spawn(host.command(&[]).stderr(Stdio::null()))?;
         std::thread::sleep(Duration::from_millis(round * 137 % 700));
         drop(starting);

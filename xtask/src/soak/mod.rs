@@ -1,4 +1,5 @@
-//! `cargo xtask soak`: the real agent under what a bad day brings, on the simulated driver.
+//! `cargo xtask soak`: the real agent under process churn, kills, restarts and bad HTTP clients, on
+//! the simulated driver.
 
 mod churn;
 mod clients;

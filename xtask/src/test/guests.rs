@@ -14,14 +14,14 @@ use crate::{build, system};
 
 /// busybox's own versions of these lack options that the tests use.
 const TOOLS: [&str; 5] = ["mount", "objcopy", "setpriv", "umount", "unshare"];
-/// Each takes up to 2 GiB of memory.
-const MOST_MACHINES: usize = 6;
+/// The number of guests at once is limited, because each takes up to 2 GiB of memory.
+const MAX_MACHINES: usize = 6;
 const PASSED: &str = "the guest's tests passed";
 
 /// Which tests a guest runs.
 #[derive(Clone, Copy)]
 enum Selection {
-    /// Those that need the stand-in driver, and perhaps those that depend on the kernel.
+    /// The tests that need the stand-in driver, and optionally those that depend on the kernel.
     StandInDriver {
         with_kernel_tests: bool,
     },
@@ -106,7 +106,7 @@ fn run_tests(
         // A kernel removes classic links one at a time, and mostly sleeps meanwhile. So the long
         // suite is shared out among more machines than there are cores.
         Selection::Privileged => {
-            let machines = (system::cores()? + 1).min(MOST_MACHINES).min(runnable.len());
+            let machines = (system::cores()? + 1).min(MAX_MACHINES).min(runnable.len());
             let share =
                 |first| runnable.iter().copied().skip(first).step_by(machines).collect::<Vec<_>>();
             (0..machines).map(|first| script(suite, &share(first), 1)).collect()
@@ -124,7 +124,8 @@ fn run_tests(
 }
 
 fn script(suite: &Suite, tests: &[&Test], threads: usize) -> String {
-    // These load modules and write to the kernel's log, which every other agent would see.
+    // Tests that need a guest run alone. They load modules and write to the kernel's log, which
+    // every other test's agent would see.
     let (alone, together): (Vec<&Test>, Vec<&Test>) =
         tests.iter().partition(|test| test.needs_a_guest());
     let mut script = format!("export {}=1; uname -r; status=0\n", sim::IN_GUEST_VARIABLE);

@@ -18,7 +18,8 @@ use self::stages::Stages;
 use self::suites::Suite;
 use crate::{build, demo, deploy, install_check, soak, system};
 
-/// An end-to-end test spends most of its time waiting for the agent.
+/// More tests run at once than there are cores, because an end-to-end test mostly waits for the
+/// agent.
 const TESTS_FOR_EACH_CORE: usize = 2;
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {

@@ -38,7 +38,7 @@ pub enum Need {
     Linux5_10,
 }
 
-/// In the order in which they are set up.
+/// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
 const PHRASES: [(Need, &str); 20] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
@@ -95,7 +95,7 @@ pub fn parse(reason: &str) -> Result<(Vec<Need>, bool)> {
 pub struct KernelVersion(pub u32, pub u32);
 
 impl KernelVersion {
-    /// From a release such as `6.1.0-50-amd64`.
+    /// Parses a release such as `6.1.0-50-amd64`.
     pub fn of(release: &str) -> Result<Self> {
         let mut numbers = release.split(['.', '-']).map(str::parse);
         let mut next = || numbers.next()?.ok();
@@ -106,10 +106,10 @@ impl KernelVersion {
     }
 }
 
-/// What has been set up.
+/// The needs that have been set up, as the command prefix and the variables to run tests with.
 #[derive(Default)]
 pub struct Provided {
-    /// The words that run a command as root, if any test needs that.
+    /// The command prefix that runs a program as root, if any test needs that.
     pub root: &'static [&'static str],
     pub variables: Vec<(String, PathBuf)>,
     release_agent: Option<PathBuf>,
@@ -123,18 +123,20 @@ impl Provided {
             Need::Openssl => system::install(sh, &["openssl"])?,
             Need::Tmux => system::install(sh, &["tmux"])?,
             Need::Python => system::install(sh, &["python3"])?,
-            Need::Chromium => self.name(Outside::Playwright, tools::playwright(sh)?),
+            Need::Chromium => self.set_path(Outside::Playwright, tools::playwright(sh)?),
             Need::NvidiaFiles => self.add_nvidia_files(sh)?,
-            Need::Prometheus => self.name(Outside::Prometheus, tools::prometheus(sh)?),
-            Need::Rotel => self.name(Outside::Rotel, tools::rotel(sh)?),
-            Need::Perfetto => self.name(Outside::Perfetto, tools::perfetto(sh)?),
-            Need::PythonPackage => self.name(Outside::PythonPackage, tools::python_package(sh)?),
-            Need::Traces => self.name(Outside::TorchTraces, sh.var(TRACES_VARIABLE)?.into()),
-            Need::PyTorch => self.name(Outside::PyTorch, tools::pytorch(sh)?),
-            Need::Frameworks => self.name(Outside::Frameworks, tools::frameworks(sh)?),
+            Need::Prometheus => self.set_path(Outside::Prometheus, tools::prometheus(sh)?),
+            Need::Rotel => self.set_path(Outside::Rotel, tools::rotel(sh)?),
+            Need::Perfetto => self.set_path(Outside::Perfetto, tools::perfetto(sh)?),
+            Need::PythonPackage => {
+                self.set_path(Outside::PythonPackage, tools::python_package(sh)?)
+            }
+            Need::Traces => self.set_path(Outside::TorchTraces, sh.var(TRACES_VARIABLE)?.into()),
+            Need::PyTorch => self.set_path(Outside::PyTorch, tools::pytorch(sh)?),
+            Need::Frameworks => self.set_path(Outside::Frameworks, tools::frameworks(sh)?),
             Need::ReleaseAgent => {
                 let agent = build::release_agent(sh)?;
-                self.name(Outside::ReleaseAgent, agent.clone());
+                self.set_path(Outside::ReleaseAgent, agent.clone());
                 self.release_agent = Some(agent);
             }
             Need::GpuCheck => self.add_gpu_check(sh)?,
@@ -146,31 +148,32 @@ impl Provided {
         Ok(())
     }
 
-    fn name(&mut self, file: Outside, path: PathBuf) {
+    fn set_path(&mut self, file: Outside, path: PathBuf) {
         self.variables.push((file.variable(), path));
     }
 
     fn add_nvidia_files(&mut self, sh: &Shell) -> Result<()> {
         ensure!(cfg!(target_arch = "x86_64"), "they are fetched for x86-64 only");
         let (python, files) = tools::nvidia_python(sh)?;
-        self.name(Outside::Python, python);
-        self.name(Outside::Headers, files.join("cu13/include"));
-        self.name(Outside::Nvrtc, files.join("cu13/lib/libnvrtc.so.13"));
-        self.name(Outside::NvJitLink, files.join("cu13/lib/libnvJitLink.so.13"));
-        self.name(Outside::Nccl, files.join("nccl/lib/libnccl.so.2"));
-        self.name(Outside::Libcuda595, tools::libcuda(sh, tools::LIBCUDA_595)?);
-        self.name(Outside::Libcuda575, tools::libcuda(sh, tools::LIBCUDA_575)?);
-        self.name(Outside::Nvml, tools::nvml(sh)?);
+        self.set_path(Outside::Python, python);
+        self.set_path(Outside::Headers, files.join("cu13/include"));
+        self.set_path(Outside::Nvrtc, files.join("cu13/lib/libnvrtc.so.13"));
+        self.set_path(Outside::NvJitLink, files.join("cu13/lib/libnvJitLink.so.13"));
+        self.set_path(Outside::Nccl, files.join("nccl/lib/libnccl.so.2"));
+        self.set_path(Outside::Libcuda595, tools::libcuda(sh, tools::LIBCUDA_595)?);
+        self.set_path(Outside::Libcuda575, tools::libcuda(sh, tools::LIBCUDA_575)?);
+        self.set_path(Outside::Nvml, tools::nvml(sh)?);
         Ok(())
     }
 
-    /// The folder is the one to ship if the run has the release agent anyway.
+    /// Makes the GPU check's folder. It has the release agent if this run builds that anyway, and
+    /// the debug agent otherwise.
     fn add_gpu_check(&mut self, sh: &Shell) -> Result<()> {
         let folder = match self.release_agent {
             Some(_) => gpu_check::make(sh)?,
             None => gpu_check::make_with_debug_agent(sh)?,
         };
-        self.name(Outside::GpuCheck, folder);
+        self.set_path(Outside::GpuCheck, folder);
         Ok(())
     }
 }

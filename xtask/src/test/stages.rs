@@ -89,7 +89,7 @@ impl Stages {
         self.skipped.push(format!("{check}: {reason}"));
     }
 
-    /// Gives what some checks need, or else lists them as skipped.
+    /// Returns `needed` if it could be set up. Otherwise lists `checks` as skipped, or fails in CI.
     pub fn skip_unless<T>(&mut self, checks: &str, needed: Result<T>) -> Result<Option<T>> {
         match needed {
             Ok(value) => Ok(Some(value)),

@@ -69,7 +69,7 @@ pub fn build(sh: &Shell) -> Result<Built> {
     })
 }
 
-/// Cargo compiles these only as it runs them, so they are in no test program.
+/// Runs the doc tests. Cargo compiles them only as it runs them, so they are in no test program.
 pub fn run_doc_tests(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo test --locked --quiet {PACKAGES...} --doc").run()?)
 }
@@ -100,7 +100,7 @@ fn list(sh: &Shell, program: &Path) -> Result<Vec<Test>> {
     names(None)?.into_iter().map(test).collect()
 }
 
-/// What makes a test program run exactly these tests.
+/// The arguments that make a test program run exactly these tests.
 pub fn harness_arguments(names: &[&str], threads: usize) -> Vec<String> {
     let options =
         ["--include-ignored", "--exact", &format!("--test-threads={threads}")].map(str::to_owned);

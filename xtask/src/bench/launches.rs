@@ -1,5 +1,5 @@
-//! The time that each tracer adds to one `cuLaunchKernel`. All tracers run at once, each on its
-//! own copy of the library, and the rungs take turns, so that noise falls on all alike.
+//! The time that each tracer adds to one `cuLaunchKernel`. All tracers run at once, each on its own
+//! copy of the library. They are measured in turn, so that noise affects all alike.
 
 use std::fs::File;
 use std::io::{BufRead as _, BufReader};
@@ -89,46 +89,47 @@ fn empty_probe(library: &Path, offset: u64) -> Result<Bpftrace> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum TracerKind {
     NoProbe,
     Empty,
     Warpwatch(&'static str),
     Bpftrace(&'static str),
 }
 
-const ADAPTIVE: Kind = Kind::Warpwatch("adaptive");
-const KINDS: [(&str, Kind); 7] = [
-    ("no probe", Kind::NoProbe),
-    ("empty probe", Kind::Empty),
+const ADAPTIVE: TracerKind = TracerKind::Warpwatch("adaptive");
+const TRACERS: [(&str, TracerKind); 7] = [
+    ("no probe", TracerKind::NoProbe),
+    ("empty probe", TracerKind::Empty),
     ("warpwatch, defaults", ADAPTIVE),
-    ("warpwatch --results off", Kind::Warpwatch("off")),
-    ("warpwatch --results all", Kind::Warpwatch("all")),
-    ("bpftrace, counting", Kind::Bpftrace(COUNT)),
-    ("bpftrace, with results", Kind::Bpftrace(COUNT_WITH_RESULTS)),
+    ("warpwatch --results off", TracerKind::Warpwatch("off")),
+    ("warpwatch --results all", TracerKind::Warpwatch("all")),
+    ("bpftrace, counting", TracerKind::Bpftrace(COUNT)),
+    ("bpftrace, with results", TracerKind::Bpftrace(COUNT_WITH_RESULTS)),
 ];
 const THREADS: [u32; 2] = [1, 2];
 
-struct Rung {
+/// One tracer under measurement, with the process whose calls it traces.
+struct Case {
     name: &'static str,
     tracer: Tracer,
     caller: Caller,
-    /// By [`THREADS`].
+    /// The best time for a call so far, for each entry of [`THREADS`].
     best_ns: [f64; 2],
 }
 
-impl Rung {
+impl Case {
     fn start(
         bench: &Bench,
-        (name, kind): (&'static str, Kind),
+        (name, kind): (&'static str, TracerKind),
         library: PathBuf,
         offset: u64,
     ) -> Result<Self> {
         let tracer = match kind {
-            Kind::NoProbe => Tracer::None,
-            Kind::Empty => Tracer::Empty(empty_probe(&library, offset)?),
-            Kind::Bpftrace(script) => Tracer::Bpftrace(Bpftrace::start(script, &library)?),
-            Kind::Warpwatch(results) => {
-                // The ioctl fallback is host-wide: one agent's is felt by every rung alike.
+            TracerKind::NoProbe => Tracer::None,
+            TracerKind::Empty => Tracer::Empty(empty_probe(&library, offset)?),
+            TracerKind::Bpftrace(script) => Tracer::Bpftrace(Bpftrace::start(script, &library)?),
+            TracerKind::Warpwatch(results) => {
+                // The ioctl tracepoints are host-wide, so one agent that uses them slows every case alike.
                 let ioctls = if kind == ADAPTIVE { "auto" } else { "off" };
                 let options = ["--results", results, "--ioctls", ioctls];
                 Tracer::Warpwatch(bench.start_agent(results, &[&library], &options)?)
@@ -139,56 +140,57 @@ impl Rung {
         Ok(Self { name, tracer, caller, best_ns: [f64::MAX; 2] })
     }
 
-    /// A tracer that missed calls would look cheap.
-    fn check(self, made: f64, untraced_ns: f64) -> Result<()> {
+    /// Checks that the tracer saw every call, because one that missed calls would look cheap.
+    fn check(self, calls_made: f64, untraced_ns: f64) -> Result<()> {
         match self.tracer {
             Tracer::None => {}
             Tracer::Empty(_) => {
                 ensure!(self.best_ns[0] > 2.0 * untraced_ns, "the empty probe did not fire")
             }
             Tracer::Bpftrace(bpftrace) => {
-                ensure!(bpftrace.calls_counted()? == made, "{} missed calls", self.name)
+                ensure!(bpftrace.calls_counted()? == calls_made, "{} missed calls", self.name)
             }
             Tracer::Warpwatch(agent) => {
-                let page = agent.await_sum("gpu_process_kernel_launches_total", made)?;
+                let page = agent.await_sum("gpu_process_kernel_launches_total", calls_made)?;
                 page.expect("warpwatch_events_spilled_total", 0.0)?;
                 let estimate =
                     page.sum("gpu_process_probe_overhead_seconds_total").unwrap_or(f64::NAN);
-                println!("{} estimates {:.0} ns a call", self.name, estimate / made * 1e9);
+                println!("{} estimates {:.0} ns a call", self.name, estimate / calls_made * 1e9);
             }
         }
         Ok(())
     }
 }
 
-/// The time that each of [`KINDS`] adds, for each of [`THREADS`].
-fn climb(
+/// The time that each of [`TRACERS`] adds, for each of [`THREADS`].
+fn measure(
     bench: &Bench,
     driver: &str,
     source: &Path,
     offset: u64,
     rounds: u32,
 ) -> Result<[Vec<f64>; 2]> {
-    let mut rungs = Vec::new();
-    for kind in KINDS {
-        let library = bench.copy(source, &format!("{driver}-{}", rungs.len()))?;
-        rungs.push(
-            Rung::start(bench, kind, library, offset)
+    let mut cases = Vec::new();
+    for kind in TRACERS {
+        let library = bench.copy(source, &format!("{driver}-{}", cases.len()))?;
+        cases.push(
+            Case::start(bench, kind, library, offset)
                 .with_context(|| format!("cannot start {}", kind.0))?,
         );
     }
     for _ in 0..rounds {
-        for rung in &mut rungs {
-            for (threads, best_ns) in THREADS.iter().zip(&mut rung.best_ns) {
+        for case in &mut cases {
+            for (threads, best_ns) in THREADS.iter().zip(&mut case.best_ns) {
                 let command = format!(
                     "{} {CALLS} {}",
                     if *threads == 1 { "time" } else { "time-in-two" },
                     Caller::LAUNCH
                 );
-                let total_ns: f64 = rung.caller.ask(&command)?.parse()?;
+                let total_ns: f64 = case.caller.ask(&command)?.parse()?;
                 *best_ns = best_ns.min(total_ns / f64::from(threads * CALLS));
-                // With every core busy, it would fall behind and spill, which is another path.
-                if let Tracer::Warpwatch(agent) = &rung.tracer {
+                // This request lets the agent catch up. With every core busy it would fall behind,
+                // and the probes would spill, which has a different cost.
+                if let Tracer::Warpwatch(agent) = &case.tracer {
                     agent.text("/api/v1/health")?;
                 }
             }
@@ -198,26 +200,26 @@ fn climb(
         "\nlibcuda {driver}: ns added to cuLaunchKernel, best of {rounds} rounds of {CALLS} calls"
     );
     println!("{:<56} {:>9} {:>9}", "", "1 thread", "2 threads");
-    let untraced = rungs[0].best_ns;
+    let untraced = cases[0].best_ns;
     let added =
-        [0, 1].map(|n| rungs.iter().map(|rung| rung.best_ns[n] - untraced[n]).collect::<Vec<_>>());
-    for (place, rung) in rungs.iter().enumerate().skip(1) {
-        println!("{:<56} {:>9.0} {:>9.0}", rung.name, added[0][place], added[1][place]);
+        [0, 1].map(|n| cases.iter().map(|case| case.best_ns[n] - untraced[n]).collect::<Vec<_>>());
+    for (index, case) in cases.iter().enumerate().skip(1) {
+        println!("{:<56} {:>9.0} {:>9.0}", case.name, added[0][index], added[1][index]);
     }
-    let made = f64::from(rounds * CALLS * THREADS.iter().sum::<u32>());
-    rungs.into_iter().try_for_each(|rung| rung.check(made, untraced[0]))?;
+    let calls_made = f64::from(rounds * CALLS * THREADS.iter().sum::<u32>());
+    cases.into_iter().try_for_each(|case| case.check(calls_made, untraced[0]))?;
     Ok(added)
 }
 
 pub fn run(bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
-    let [one, two] = climb(bench, "595", bench.libcuda, CHEAP_OFFSET, rounds)?;
-    let [older, _] = climb(bench, "575", bench.older_libcuda, 0, rounds.div_ceil(2))?;
+    let [one, two] = measure(bench, "595", bench.libcuda, CHEAP_OFFSET, rounds)?;
+    let [older, _] = measure(bench, "575", bench.older_libcuda, 0, rounds.div_ceil(2))?;
     let mut figures = Vec::new();
     for (setting, added, has_targets) in
         [("", one, true), (", 2 threads", two, false), (", driver 575", older, false)]
     {
         let [_, empty, adaptive, _, all, counting, with_results] = added[..] else {
-            unreachable!("seven rungs")
+            unreachable!("seven cases")
         };
         for (name, ratio, target) in [
             ("hot launch against the empty probe", adaptive / empty, 1.25),
