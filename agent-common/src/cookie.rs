@@ -50,7 +50,7 @@ pub mod shape {
     pub const UUID: u8 = 17;
     /// The third operand points at allocation properties. The probes report the location in them as
     /// the third operand, and the allocation type as the fourth.
-    pub const PLACED: u8 = 18;
+    pub const WITH_PROPERTIES: u8 = 18;
     /// The third operand points at a name, which follows the event in the ring.
     pub const NAMED: u8 = 19;
 }
@@ -93,9 +93,9 @@ impl Cookie {
     pub const SPAN: u8 = 8;
     /// The kernel has to single-step the probed instruction, which costs several times as much.
     pub const STEPPED: u8 = 16;
-    /// The call is frequent, so the thread's [`crate::pace::Pace`] decides whether the probe reads
+    /// The call is frequent, so the thread's [`crate::sampler::ResultSampler`] decides whether the probe reads
     /// the clock. Under a session probe it also decides whether the return is probed.
-    pub const PACED: u8 = 32;
+    pub const SAMPLED: u8 = 32;
 
     #[inline(always)]
     pub fn from_bits(bits: u64) -> Self {

@@ -58,7 +58,7 @@ pub struct Call {
     /// The `CUresult`, if [`Call::RETURNED`] is set.
     pub result: i32,
     pub origin: Origin,
-    /// When the call was entered, on the monotonic clock. A call that [`crate::pace::Pace`] skips
+    /// When the call was entered, on the monotonic clock. A call that [`crate::sampler::ResultSampler`] skips
     /// reuses an earlier reading, which is up to one kernel tick old.
     pub time_ns: u64,
     /// Host-side time from entry to return, if [`Call::RETURNED`] is set.

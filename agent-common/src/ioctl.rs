@@ -1,7 +1,7 @@
 //! How to recognise the NVIDIA driver's ioctls, and where each keeps its status. The offsets are
 //! those of the open kernel modules' headers in drivers 535 and 595.
 
-/// The `api` of an ioctl's event. Its `stream` is a [`Command`], and its `result` is the negative
+/// The `api` of an ioctl's event. Its `stream` is a [`IoctlCommand`], and its `result` is the negative
 /// errno, or else the status in the call's struct.
 pub const API: u8 = 254;
 
@@ -15,13 +15,13 @@ pub const UVM_INITIALIZE: u32 = 0x3000_0001;
 
 /// Which ioctl was made, and on which of the driver's device nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Command {
+pub struct IoctlCommand {
     /// The minor number of the control or GPU node; `None` for the UVM node.
     pub minor: Option<u8>,
     pub number: u32,
 }
 
-impl Command {
+impl IoctlCommand {
     const UVM: u64 = 1 << 40;
 
     #[inline(always)]
@@ -64,18 +64,18 @@ mod tests {
     #[test]
     fn a_command_survives_its_event() {
         for minor in [None, Some(0), Some(255)] {
-            let command = Command { minor, number: UVM_INITIALIZE };
-            assert_eq!(Command::from_bits(command.to_bits()), command);
+            let command = IoctlCommand { minor, number: UVM_INITIALIZE };
+            assert_eq!(IoctlCommand::from_bits(command.to_bits()), command);
         }
     }
 
     #[test]
     fn the_size_picks_the_layout_and_an_unknown_one_has_no_status() {
-        let allocate = Command { minor: Some(255), number: 0x2B };
+        let allocate = IoctlCommand { minor: Some(255), number: 0x2B };
         assert_eq!(
             [32, 48, 40].map(|size| allocate.status_offset(size)),
             [Some(28), Some(40), None]
         );
-        assert_eq!(Command { minor: None, number: 0x2B }.status_offset(32), None);
+        assert_eq!(IoctlCommand { minor: None, number: 0x2B }.status_offset(32), None);
     }
 }

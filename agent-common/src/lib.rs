@@ -7,5 +7,5 @@ pub mod event;
 pub mod ioctl;
 pub mod layout;
 pub mod maps;
-pub mod pace;
 pub mod ring;
+pub mod sampler;

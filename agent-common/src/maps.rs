@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::event::{Call, Comm, Origin};
-use crate::pace::Pace;
+use crate::sampler::ResultSampler;
 
 pub const MAX_PROCESSES: usize = 8192;
 pub const MAX_THREADS: usize = 16384;
@@ -16,9 +16,9 @@ pub const MAX_WATCHED: usize = 8192;
 /// One map holds each process's level, by its pid in the agent's namespace. Another holds a limit
 /// for all processes. The probes use the lower of the two.
 pub mod watch {
-    pub const NOT: u32 = 0;
+    pub const OFF: u32 = 0;
     /// The process's forks and its exit are reported, whether or not it calls the driver.
-    pub const FAMILY: u32 = 1;
+    pub const LIFECYCLE: u32 = 1;
     /// Each of the process's calls reads the clock.
     pub const TIMES: u32 = 2;
     /// Each of the process's calls is reported with its result.
@@ -28,7 +28,7 @@ pub mod watch {
 /// Constants that the agent sets before the programs are verified.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Settings {
+pub struct ProbeSettings {
     pub ring_bytes: u32,
     /// Not 0 on arm64, which lays out registers and arguments differently from x86-64.
     pub arm64: u32,
@@ -36,7 +36,7 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The agent's pid in that namespace.
     pub agent_pid: u32,
-    /// Not 0 if every call reads the clock, even those that [`Pace`] would skip.
+    /// Not 0 if every call reads the clock, even those that [`ResultSampler`] would skip.
     pub exact_times: u32,
     pub kernel: KernelLayout,
 }
@@ -84,7 +84,7 @@ pub struct CgroupLayout {
 /// A process that has made a traced call, or a child of one, keyed by its id in the root pid namespace.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct Process {
+pub struct ProcessEntry {
     pub start_ns: u64,
     pub pid: u32,
     /// The id in the root pid namespace, which is also the key of this entry.
@@ -99,15 +99,15 @@ pub struct Process {
 /// thread itself writes to its entry.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Thread {
+pub struct ThreadEntry {
     pub origin: Origin,
     /// Not 0 once a start event for this thread is in the ring.
     pub announced: u64,
-    pub writer: Writer,
-    pub contexts: Contexts,
+    pub ring_fill: RingFill,
+    pub contexts: ContextStack,
     /// The number of returns that a session probe has asked for and not seen yet.
     pub returns_due: u64,
-    pub pace: Pace,
+    pub sampler: ResultSampler,
     /// The address of the thread's `task_struct` if it owns a slot of the probes' fast path, or
     /// else 0.
     pub slot_owner: u64,
@@ -120,20 +120,20 @@ pub struct Thread {
 /// One thread's cached view of how full the ring is, which saves asking the kernel at each call.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Writer {
+pub struct RingFill {
     /// The kernel tick in which this view was taken. A later tick makes the thread ask again.
     pub tick: u64,
     /// How many more events the thread may write before it asks again.
-    pub writes_until_look: u32,
+    pub writes_until_check: u32,
     /// Not 0 once the thread has woken the agent, until it finds the ring nearly empty again.
     pub has_woken: u32,
 }
 
 /// The top of a thread's CUDA context stack, with the current context first. An entry is 0 if it is
 /// unknown: it was pushed before the probes were attached, or lay deeper than this.
-pub type Contexts = [u64; 4];
+pub type ContextStack = [u64; 4];
 
-/// An ioctl in flight. It is kept apart from [`Thread::in_flight`], because a driver call that is
+/// An ioctl in flight. It is kept apart from [`ThreadEntry::in_flight`], because a driver call that is
 /// in flight makes ioctls itself.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -150,7 +150,7 @@ pub struct Ioctl {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct SpillKey {
-    pub process: Process,
+    pub process: ProcessEntry,
     pub context: u64,
     /// For an ioctl, this holds its command.
     pub stream: u64,
@@ -174,7 +174,7 @@ pub struct SpillTotals {
 /// The probes' own counters of spilled and lost events.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Tallies {
+pub struct ProbeCounters {
     /// Calls added to a spill counter.
     pub spilled: u64,
     /// Calls that fitted neither the ring nor the spill map.

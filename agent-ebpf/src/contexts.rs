@@ -2,11 +2,11 @@
 //! earlier event having found room in the ring.
 
 use agent_common::cookie::shape;
-use agent_common::maps::Contexts;
+use agent_common::maps::ContextStack;
 
 /// Updates the context stack for a call that succeeded, or whose result will not be seen.
 #[inline(always)]
-pub fn follow(contexts: &mut Contexts, shape: u8, context: u64) {
+pub fn follow(contexts: &mut ContextStack, shape: u8, context: u64) {
     let [current, second, third, fourth] = *contexts;
     let popped = [second, third, fourth, 0];
     *contexts = match shape {

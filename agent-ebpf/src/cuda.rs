@@ -3,7 +3,7 @@
 
 use agent_common::cookie::{Cookie, shape};
 use agent_common::event::{Call, kind};
-use agent_common::maps::{Thread, Writer, watch};
+use agent_common::maps::{RingFill, ThreadEntry, watch};
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
@@ -46,7 +46,7 @@ pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call 
 pub fn enter(
     registers: Registers,
     cookie: Cookie,
-    thread: Option<&'static mut Thread>,
+    thread: Option<&'static mut ThreadEntry>,
     is_session: bool,
 ) -> bool {
     let mut call = describe(registers, &cookie, is_session);
@@ -54,27 +54,28 @@ pub fn enter(
         Caller::Known(thread) => thread,
         Caller::ThreadMapFull => {
             call.time_ns = sys::now_ns();
-            emit::call_out_of_line(&mut Writer::zeroed(), &call);
+            emit::call_out_of_line(&mut RingFill::zeroed(), &call);
             return false;
         }
         Caller::ProcessMapFull => return false,
     };
     call.context = thread.contexts[0];
 
-    let (tick, is_paced) = (sys::tick(), cookie.flags & Cookie::PACED != 0);
+    let (tick, is_sampled) = (sys::tick(), cookie.flags & Cookie::SAMPLED != 0);
     let mut awaits_return = cookie.flags & Cookie::AWAITS_RETURN != 0;
-    if is_paced && thread.pace.skips(tick) {
-        call.time_ns = if setting!(exact_times) != 0 { sys::now_ns() } else { thread.pace.now_ns };
+    if is_sampled && thread.sampler.skips(tick) {
+        call.time_ns =
+            if setting!(exact_times) != 0 { sys::now_ns() } else { thread.sampler.now_ns };
     } else {
         call.time_ns = sys::now_ns();
-        if core::mem::replace(&mut thread.writer.tick, tick) != tick {
-            thread.writer.writes_until_look = 0;
+        if core::mem::replace(&mut thread.ring_fill.tick, tick) != tick {
+            thread.ring_fill.writes_until_check = 0;
         }
-        if is_paced {
-            awaits_return |= thread.pace.wants_result(tick, call.time_ns) && is_session;
+        if is_sampled {
+            awaits_return |= thread.sampler.wants_result(tick, call.time_ns) && is_session;
             let level = watched::level(&thread.origin.pid);
             if level >= watch::TIMES {
-                thread.pace.stop_skipping();
+                thread.sampler.stop_skipping();
                 awaits_return |= level == watch::RESULTS;
             }
         }
@@ -104,9 +105,12 @@ pub fn enter(
         let context = if cookie.shape < shape::OUTPUT { call.args[0] } else { 0 };
         contexts::follow(&mut thread.contexts, cookie.shape, context);
     }
-    emit::call(&mut thread.writer, &call);
+    emit::call(&mut thread.ring_fill, &call);
     #[cfg(feature = "multi")]
-    if is_session && thread.pace.skips_left > 0 && thread.returns_due | setting!(exact_times) == 0 {
+    if is_session
+        && thread.sampler.skips_left > 0
+        && thread.returns_due | setting!(exact_times) == 0
+    {
         crate::fast_path::fill(thread);
     }
     false
@@ -114,7 +118,7 @@ pub fn enter(
 
 /// Handles a call's return: adds the result and the outputs to the held event, and reports it.
 #[inline(always)]
-pub fn leave(registers: Registers, thread: &mut Thread, now: u64) {
+pub fn leave(registers: Registers, thread: &mut ThreadEntry, now: u64) {
     let cookie = Cookie::from_bits(registers.cookie());
     if cookie.flags & Cookie::SPAN != 0 {
         return spans::end(thread, cookie.api, registers.stack(), now);
@@ -129,7 +133,7 @@ pub fn leave(registers: Registers, thread: &mut Thread, now: u64) {
     call.duration_ns = now.wrapping_sub(call.time_ns);
 
     if call.result != 0 {
-        thread.pace.note_error(now);
+        thread.sampler.note_error(now);
     } else if cookie.shape >= shape::SET_CONTEXT {
         if cookie.shape >= shape::OUTPUT {
             outputs::read(cookie.shape, call);
@@ -139,5 +143,5 @@ pub fn leave(registers: Registers, thread: &mut Thread, now: u64) {
             return;
         }
     }
-    emit::call(&mut thread.writer, call);
+    emit::call(&mut thread.ring_fill, call);
 }

@@ -2,7 +2,7 @@
 //! counter in the `SPILLS` map, so that totals stay exact.
 
 use agent_common::event::{Call, Lifecycle, kind};
-use agent_common::maps::{MAX_SPILLS, SpillKey, SpillTotals, Tallies, Writer};
+use agent_common::maps::{MAX_SPILLS, ProbeCounters, RingFill, SpillKey, SpillTotals};
 use agent_common::ring;
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
@@ -19,9 +19,9 @@ static EVENTS: RingBuf<(), { ring::MIN_BYTES as usize }> = RingBuf::new();
 static SPILLS: HashMap<SpillKey, SpillTotals, MAX_SPILLS> = HashMap::new();
 
 #[btf_map]
-pub static TALLIES: Array<Tallies, 1> = Array::new();
+pub static TALLIES: Array<ProbeCounters, 1> = Array::new();
 
-/// Adds one to a field of [`Tallies`]. If a message is given, it is logged the first time.
+/// Adds one to a field of [`ProbeCounters`]. If a message is given, it is logged the first time.
 macro_rules! increment {
     ($field:ident $(, $message:ident)?) => {
         if let Some(tallies) = $crate::sys::array_entry(&$crate::emit::TALLIES, 0) {
@@ -52,27 +52,27 @@ impl Wake {
 
 /// Decides from the ring's fill how to write a call. Returns `None` if the call has to spill.
 #[inline(always)]
-fn admit(writer: &mut Writer, call: &Call) -> Option<Wake> {
-    if writer.writes_until_look > 0 {
-        writer.writes_until_look -= 1;
+fn admit(ring_fill: &mut RingFill, call: &Call) -> Option<Wake> {
+    if ring_fill.writes_until_check > 0 {
+        ring_fill.writes_until_check -= 1;
         return Some(Wake::Later);
     }
     let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
     if fill < ring::wake_fill(size) {
-        (writer.writes_until_look, writer.has_woken) = (WRITES_BETWEEN_FILL_CHECKS, 0);
+        (ring_fill.writes_until_check, ring_fill.has_woken) = (WRITES_BETWEEN_FILL_CHECKS, 0);
         return Some(Wake::Later);
     }
     if fill > ring::spill_fill(size, call.flags & Call::STATEFUL != 0) {
         return None;
     }
-    Some(if core::mem::replace(&mut writer.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
+    Some(if core::mem::replace(&mut ring_fill.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
 }
 
 /// Reports a call of the current process. The whole hot path is inlined, because each function call
 /// costs some 20 ns on a kernel with return thunks.
 #[inline(always)]
-pub fn call(writer: &mut Writer, call: &Call) {
-    if let Some(wake) = admit(writer, call)
+pub fn call(ring_fill: &mut RingFill, call: &Call) {
+    if let Some(wake) = admit(ring_fill, call)
         && let Some(mut slot) = EVENTS.reserve_untyped::<Call>(0)
     {
         slot.write(*call);
@@ -84,8 +84,8 @@ pub fn call(writer: &mut Writer, call: &Call) {
 
 /// As [`call`], for rare paths, where an inlined copy would only make the program larger.
 #[inline(never)]
-pub fn call_out_of_line(writer: &mut Writer, event: &Call) {
-    call(writer, event);
+pub fn call_out_of_line(ring_fill: &mut RingFill, event: &Call) {
+    call(ring_fill, event);
 }
 
 /// Most kernel names fit the first size. A longer name than the second is cut.

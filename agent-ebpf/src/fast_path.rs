@@ -6,7 +6,7 @@
 //! thread map. The slot holds a copy of what a launch needs, and any other probe on the thread
 //! writes that copy back and invalidates it.
 
-use agent_common::maps::Thread;
+use agent_common::maps::ThreadEntry;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 
@@ -24,7 +24,7 @@ pub struct Slot {
     pub origin: agent_common::event::Origin,
     pub context: u64,
     pub now_ns: u64,
-    pub writer: agent_common::maps::Writer,
+    pub ring_fill: agent_common::maps::RingFill,
     /// The last probed instruction, and its cookie.
     pub instruction: u64,
     pub cookie: u64,
@@ -61,7 +61,7 @@ impl Slot {
 /// Copies the thread's state into its slot, and moves its count of calls to skip there.
 #[cfg(feature = "multi")]
 #[inline(always)]
-pub fn fill(thread: &mut Thread) {
+pub fn fill(thread: &mut ThreadEntry) {
     let task = sys::current_task();
     let Some(slot) = slot_for(task) else { return };
     if thread.slot_owner == 0 && !sys::claim(&mut slot.owner, task) {
@@ -69,29 +69,30 @@ pub fn fill(thread: &mut Thread) {
     }
     (thread.slot_owner, slot.instruction) = (task, 0);
     (slot.origin, slot.context) = (thread.origin, thread.contexts[0]);
-    (slot.tick, slot.now_ns, slot.writer) = (thread.pace.tick, thread.pace.now_ns, thread.writer);
-    slot.skips_left = core::mem::take(&mut thread.pace.skips_left);
+    (slot.tick, slot.now_ns, slot.ring_fill) =
+        (thread.sampler.tick, thread.sampler.now_ns, thread.ring_fill);
+    slot.skips_left = core::mem::take(&mut thread.sampler.skips_left);
 }
 
 #[inline(always)]
-fn own_slot(thread: &Thread) -> Option<&'static mut Slot> {
+fn own_slot(thread: &ThreadEntry) -> Option<&'static mut Slot> {
     Some(thread.slot_owner).filter(|task| *task != 0).and_then(slot_for)
 }
 
 /// Moves what the fast path changes back into the thread's entry, and invalidates the slot.
 #[cfg(feature = "multi")]
 #[inline(always)]
-pub fn write_back(thread: &mut Thread) {
+pub fn write_back(thread: &mut ThreadEntry) {
     if let Some(slot) = own_slot(thread).filter(|slot| slot.tick != 0) {
-        (thread.writer, slot.tick) = (slot.writer, 0);
-        thread.pace.skips_left = core::mem::take(&mut slot.skips_left);
+        (thread.ring_fill, slot.tick) = (slot.ring_fill, 0);
+        thread.sampler.skips_left = core::mem::take(&mut slot.skips_left);
     }
 }
 
 /// Frees the slot of a thread that is exiting.
 #[cfg(not(feature = "multi"))]
 #[inline(always)]
-pub fn release(thread: &Thread) {
+pub fn release(thread: &ThreadEntry) {
     if let Some(slot) = own_slot(thread) {
         (slot.skips_left, slot.tick, slot.owner) = (0, 0, 0);
     }

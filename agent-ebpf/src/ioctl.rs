@@ -3,8 +3,8 @@
 //! a call is recognised by the device that its descriptor is open on.
 
 use agent_common::event::{Call, Origin, kind};
-use agent_common::ioctl::{self, CONTROL_MINOR, Command, LAST_GPU_MINOR, NVIDIA_MAJOR};
-use agent_common::maps::{Ioctl, Thread};
+use agent_common::ioctl::{self, CONTROL_MINOR, IoctlCommand, LAST_GPU_MINOR, NVIDIA_MAJOR};
+use agent_common::maps::{Ioctl, ThreadEntry};
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::{btf_map, kprobe, kretprobe, raw_tracepoint};
@@ -84,7 +84,7 @@ fn decode(file: u64, request: u32, mut argument: u64) -> Option<Ioctl> {
     {
         (number, size, argument) = (inner as u32 & 0xff, (inner >> 32) as u32, address);
     }
-    let command = Command { minor: (!is_uvm).then_some(minor as u8), number };
+    let command = IoctlCommand { minor: (!is_uvm).then_some(minor as u8), number };
     let status_address =
         command.status_offset(size).map_or(0, |offset| argument.wrapping_add(offset));
     Some(Ioctl { time_ns: 0, command: command.to_bits(), status_address })
@@ -123,7 +123,7 @@ fn end(returned: i32) -> u32 {
 }
 
 #[inline(never)]
-fn report(thread: &mut Thread, flags: u8, result: i32, duration_ns: u64) {
+fn report(thread: &mut ThreadEntry, flags: u8, result: i32, duration_ns: u64) {
     let call = Call {
         kind: kind::CALL,
         api: ioctl::API,
@@ -136,5 +136,5 @@ fn report(thread: &mut Thread, flags: u8, result: i32, duration_ns: u64) {
         context: thread.contexts[0],
         ..Call::default()
     };
-    emit::call(&mut thread.writer, &call);
+    emit::call(&mut thread.ring_fill, &call);
 }

@@ -3,7 +3,7 @@
 //! lookups.
 
 use agent_common::event::{Lifecycle, kind};
-use agent_common::maps::{Process, watch};
+use agent_common::maps::{ProcessEntry, watch};
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
@@ -17,7 +17,7 @@ use crate::{cgroups, fast_path, state, sys, task};
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn process_fork(context: RawTracePointContext) -> u32 {
     let task: u64 = context.arg(1);
-    if watched::limit() != watch::NOT {
+    if watched::limit() != watch::OFF {
         watch_child(task);
     }
     let Some(parent) = sys::entry(&PROCESSES, &sys::root_ids().0) else { return 0 };
@@ -54,7 +54,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
 pub fn process_exit(_: RawTracePointContext) -> u32 {
     let (root_pid, root_tid) = sys::root_ids();
     remove_thread(root_tid);
-    if watched::limit() != watch::NOT && task::process_is_ending() {
+    if watched::limit() != watch::OFF && task::process_is_ending() {
         end_watch();
     }
     let Some(&mut process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
@@ -104,7 +104,7 @@ fn remove_thread(root_tid: u32) {
 }
 
 #[inline(always)]
-fn event_for(kind: u8, process: &Process) -> Lifecycle {
+fn event_for(kind: u8, process: &ProcessEntry) -> Lifecycle {
     Lifecycle {
         kind,
         origin: state::first_thread(process),

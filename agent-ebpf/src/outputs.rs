@@ -21,7 +21,7 @@ fn decode(shape: u8, args: &mut [u64; 5]) -> Option<()> {
     match shape {
         shape::TWO_OUTPUTS => args[1] = read_user(args[1])?,
         shape::UUID => args[1] = read_user(output.wrapping_add(8))?,
-        shape::PLACED => {
+        shape::WITH_PROPERTIES => {
             args[3] = read_user::<u32>(args[2].wrapping_add(properties::ALLOCATION_TYPE))?.into();
             args[2] = read_user(args[2].wrapping_add(properties::LOCATION))?;
         }

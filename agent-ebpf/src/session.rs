@@ -51,7 +51,7 @@ extern "C" fn cuda_session(context: *mut c_void) -> u32 {
 fn report(slot: &mut Slot, call: Call) -> u32 {
     slot.count_skipped_call();
     let call = Call { origin: slot.origin, context: slot.context, time_ns: slot.now_ns, ..call };
-    emit::call(&mut slot.writer, &call);
+    emit::call(&mut slot.ring_fill, &call);
     SKIP_RETURN
 }
 

@@ -2,7 +2,7 @@
 //! they cannot use `Thread::in_flight`, which holds one call.
 
 use agent_common::event::{Call, kind};
-use agent_common::maps::Thread;
+use agent_common::maps::ThreadEntry;
 use aya_ebpf::btf_maps::LruHashMap;
 use aya_ebpf::macros::btf_map;
 
@@ -25,7 +25,7 @@ pub fn begin(api: u8, return_stack: u64) {
 }
 
 #[inline(never)]
-pub fn end(thread: &mut Thread, api: u8, return_stack: u64, now: u64) {
+pub fn end(thread: &mut ThreadEntry, api: u8, return_stack: u64, now: u64) {
     let key = key(api, return_stack);
     let Some(time_ns) = sys::take(&SPANS, &key) else {
         increment!(span_unmatched);
@@ -41,5 +41,5 @@ pub fn end(thread: &mut Thread, api: u8, return_stack: u64, now: u64) {
         duration_ns,
         ..Call::default()
     };
-    emit::call(&mut thread.writer, &call);
+    emit::call(&mut thread.ring_fill, &call);
 }

@@ -1,7 +1,7 @@
 //! Finds the calling thread and process in the maps, and adds them at their first call.
 
 use agent_common::event::{Lifecycle, Origin, kind};
-use agent_common::maps::{Process, Thread};
+use agent_common::maps::{ProcessEntry, ThreadEntry};
 use aya_ebpf::bindings::BPF_NOEXIST;
 
 use crate::emit::{self, Wake, increment};
@@ -10,7 +10,7 @@ use crate::{sys, task};
 
 /// The result of looking up the calling thread.
 pub enum Caller {
-    Known(&'static mut Thread),
+    Known(&'static mut ThreadEntry),
     /// The call is reported, but without a result or a context.
     ThreadMapFull,
     /// The call cannot be attributed to a process, and is counted as lost.
@@ -18,7 +18,7 @@ pub enum Caller {
 }
 
 #[inline(always)]
-pub fn current_thread() -> Option<&'static mut Thread> {
+pub fn current_thread() -> Option<&'static mut ThreadEntry> {
     let thread = sys::entry(&THREADS, &sys::root_ids().1)?;
     #[cfg(feature = "multi")]
     crate::fast_path::write_back(thread);
@@ -28,7 +28,7 @@ pub fn current_thread() -> Option<&'static mut Thread> {
 /// Fills in `origin`, and adds the thread to the maps at its first call. `thread` is the result of
 /// [`current_thread`].
 #[inline(always)]
-pub fn caller(thread: Option<&'static mut Thread>, origin: &mut Origin) -> Caller {
+pub fn caller(thread: Option<&'static mut ThreadEntry>, origin: &mut Origin) -> Caller {
     if let Some(thread) = thread.filter(|thread| thread.announced != 0) {
         *origin = thread.origin;
         return Caller::Known(thread);
@@ -46,7 +46,7 @@ pub fn caller(thread: Option<&'static mut Thread>, origin: &mut Origin) -> Calle
 
 /// The origin that stands for a whole process: its main thread, whose tid is the pid.
 #[inline(always)]
-pub fn first_thread(process: &Process) -> Origin {
+pub fn first_thread(process: &ProcessEntry) -> Origin {
     Origin { pid: process.pid, tid: process.pid, start_ns: process.start_ns }
 }
 
@@ -62,7 +62,7 @@ verified_once! {
             process.comm = task::process_name().unwrap_or_default();
             process.has_called = 1;
         }
-        static ZEROED: Thread = bytemuck::zeroed();
+        static ZEROED: ThreadEntry = bytemuck::zeroed();
         let _ = THREADS.insert(root_tid, &ZEROED, BPF_NOEXIST.into());
         let Some(thread) = sys::entry(&THREADS, &root_tid) else {
             increment!(thread_map_full, ThreadMapFull);
@@ -89,7 +89,7 @@ verified_once! {
 
 /// Returns the entry of the process that `task` belongs to, or `None` if the map is full.
 #[inline(always)]
-pub fn find_or_add_process(task: u64, root_pid: u32) -> Option<&'static mut Process> {
+pub fn find_or_add_process(task: u64, root_pid: u32) -> Option<&'static mut ProcessEntry> {
     if sys::entry(&PROCESSES, &root_pid).is_none() {
         let _ = PROCESSES.insert(root_pid, task::process(task, root_pid)?, BPF_NOEXIST.into());
     }
@@ -98,7 +98,7 @@ pub fn find_or_add_process(task: u64, root_pid: u32) -> Option<&'static mut Proc
 
 /// Reports the call in flight, whose return will never be seen, without a result.
 #[inline(always)]
-pub fn abandon_call(thread: &mut Thread) {
+pub fn abandon_call(thread: &mut ThreadEntry) {
     thread.return_stack = 0;
-    emit::call_out_of_line(&mut thread.writer, &thread.in_flight);
+    emit::call_out_of_line(&mut thread.ring_fill, &thread.in_flight);
 }

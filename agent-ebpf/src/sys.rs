@@ -6,7 +6,7 @@ use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
 
 use agent_common::event::Call;
-use agent_common::maps::Settings;
+use agent_common::maps::ProbeSettings;
 use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::helpers::{self, generated};
 use bytemuck::Pod;
@@ -18,12 +18,12 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 /// The settings have a section of their own, so that both loaders can replace them whole.
 #[unsafe(link_section = ".rodata.settings")]
 #[unsafe(no_mangle)]
-static SETTINGS: [u32; size_of::<Settings>() / 4] = [0; _];
+static SETTINGS: [u32; size_of::<ProbeSettings>() / 4] = [0; _];
 
-/// Reads one field of [`Settings`]. The verifier knows its value and drops dead branches.
+/// Reads one field of [`ProbeSettings`]. The verifier knows its value and drops dead branches.
 macro_rules! setting {
     ($($field:ident).+) => {
-        $crate::sys::setting_at(core::mem::offset_of!(agent_common::maps::Settings, $($field).+))
+        $crate::sys::setting_at(core::mem::offset_of!(agent_common::maps::ProbeSettings, $($field).+))
     };
 }
 pub(crate) use setting;
@@ -36,7 +36,7 @@ pub fn setting_at(offset: usize) -> u64 {
 
 #[inline(always)]
 fn is_arm64() -> bool {
-    setting_at(offset_of!(Settings, arm64)) != 0
+    setting_at(offset_of!(ProbeSettings, arm64)) != 0
 }
 
 /// The traced thread's registers: `struct pt_regs` on x86-64, `struct user_pt_regs` on arm64.

@@ -1,7 +1,7 @@
 //! The current task's identity, read through offsets that the agent found in the kernel's BTF.
 
 use agent_common::event::Comm;
-use agent_common::maps::Process;
+use agent_common::maps::ProcessEntry;
 
 use crate::sys::{self, read_kernel, setting};
 
@@ -50,13 +50,13 @@ pub fn process_name() -> Option<Comm> {
 
 /// Builds the map entry for the process that `task` belongs to.
 #[inline(always)]
-pub fn process(task: u64, root_pid: u32) -> Option<Process> {
+pub fn process(task: u64, root_pid: u32) -> Option<ProcessEntry> {
     let leader = leader(task)?;
-    Some(Process {
+    Some(ProcessEntry {
         start_ns: read_kernel(leader + setting!(kernel.task_start_boottime))?,
         pid: visible_id(leader),
         root_pid,
-        ..Process::default()
+        ..ProcessEntry::default()
     })
 }
 

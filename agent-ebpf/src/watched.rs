@@ -16,14 +16,14 @@ static WATCH_LIMIT: Array<u32, 1> = Array::new();
 /// The highest level that any process gets now.
 #[inline(always)]
 pub fn limit() -> u32 {
-    sys::array_entry(&WATCH_LIMIT, 0).map_or(watch::NOT, |limit| *limit)
+    sys::array_entry(&WATCH_LIMIT, 0).map_or(watch::OFF, |limit| *limit)
 }
 
 /// The level of one process, by its pid in the agent's namespace.
 #[inline(always)]
 pub fn level(pid: &u32) -> u32 {
     match limit() {
-        watch::NOT => watch::NOT,
-        limit => sys::entry(&WATCHED, pid).map_or(watch::NOT, |own| limit.min(*own)),
+        watch::OFF => watch::OFF,
+        limit => sys::entry(&WATCHED, pid).map_or(watch::OFF, |own| limit.min(*own)),
     }
 }

@@ -1,13 +1,13 @@
 //! What each path answers. None changes anything.
 
 use hyper::body::Incoming;
-use hyper::header;
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, StatusCode, header};
+use warpwatch_export::Format;
+use warpwatch_model::health::{HealthVerdict, StuckHealth};
 
 use super::Client;
 use super::pages::Form;
 use super::response::{JSON, Response, STUCK, text, with, with_type};
-use warpwatch_export::Format;
 
 const INDEX: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview and /api/v1/snapshot";
 const LIVE_PAGE: &str = concat!(
@@ -60,11 +60,9 @@ async fn route(request: &Request<Incoming>, client: &Client) -> Response {
         "/api/v1/snapshot" => page(Format::Json, JSON).await,
         "/api/v1/overview" => page(Format::Overview, JSON).await,
         "/api/v1/health" => (page(Format::Health, JSON).await).or_else(|| {
-            Some(with_type(
-                JSON,
-                serde_json::json!({ "verdict": "failing", "reasons": [STUCK], "error": STUCK })
-                    .to_string(),
-            ))
+            let stuck =
+                StuckHealth { verdict: HealthVerdict::Failing, reasons: [STUCK], error: STUCK };
+            Some(with_type(JSON, serde_json::to_string(&stuck).ok()?))
         }),
         "/healthz" => Some(check(client.engine.is_making_progress(), STUCK)),
         "/readyz" => Some(check(client.engine.is_ready(), "the sources are still starting")),

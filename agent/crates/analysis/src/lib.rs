@@ -2,7 +2,12 @@
 //! and traces. Everything here is a pure function of its arguments.
 #![forbid(unsafe_code)]
 
-pub mod health;
-pub mod overview;
+mod health;
+mod host_verdict;
+mod overview;
+mod process_rows;
 pub mod profile;
 pub mod trace;
+
+pub use health::health;
+pub use overview::overview;

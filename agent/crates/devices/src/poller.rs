@@ -209,7 +209,7 @@ mod tests {
 
         fn read(&mut self, _: PollScope) -> Result<Vec<Device>, SourceStatus> {
             assert!(!std::mem::replace(&mut self.has_answered, true), "a bug in a reader");
-            Ok(vec![Device::silent(Default::default(), DeviceCondition::Up)])
+            Ok(vec![Device::without_readings(Default::default(), DeviceCondition::Up)])
         }
 
         fn release(&mut self) -> bool {

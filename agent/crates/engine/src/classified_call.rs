@@ -1,6 +1,6 @@
 //! A call with its kernel, device and copy direction resolved.
 
-use agent_common::ioctl::Command;
+use agent_common::ioctl::IoctlCommand;
 use agent_common::maps::SpillTotals;
 use warpwatch_model::cuda::Api;
 use warpwatch_model::cuda::MemoryKind;
@@ -28,7 +28,7 @@ pub enum CallKind {
     Load,
     /// It comes with the program's name, if that is known.
     Compile(Option<InternedName>),
-    Ioctl(Command),
+    Ioctl(IoctlCommand),
     /// A call of the custom metric with this index in the configuration.
     Custom(usize),
     Other,

@@ -148,7 +148,8 @@ impl<'a> GaugeTable<'a> {
             row.observed_since = row.observed_since.max(Some(since));
         }
         if let Some(device) = first_submitted_to {
-            self.on_device(process, device).launched = Some(activity.kernel_launches.clone());
+            self.on_device(process, device).kernel_launches =
+                Some(activity.kernel_launches.clone());
         }
         for (device, time) in &activity.last_submissions {
             let row = self.on_device(process, *device);

@@ -192,10 +192,12 @@ impl Engine {
                 tracker.forget_all(shared);
             }
             Input::ProbeState(probes) => {
-                let known =
-                    statistics.probes.as_ref().map_or(Duration::ZERO, |known| known.since_boot);
-                if probes.since_boot > known {
-                    tracker.table.tracing_since_ns = probes.since_boot.as_nanos() as u64;
+                let known = statistics
+                    .probes
+                    .as_ref()
+                    .map_or(Duration::ZERO, |known| known.attached_since_boot);
+                if probes.attached_since_boot > known {
+                    tracker.table.tracing_since_ns = probes.attached_since_boot.as_nanos() as u64;
                 }
                 self.calls.costs = probes.costs;
                 statistics.probes = Some(probes);
@@ -232,7 +234,7 @@ impl Engine {
             Input::Devices { source, devices, poll_time } => {
                 if source == Source::NVML {
                     self.xids.note_poll(
-                        devices.iter().map(|gpu| (gpu.identity.clone(), gpu.is_watched)),
+                        devices.iter().map(|gpu| (gpu.identity.clone(), gpu.reports_xids)),
                     );
                     recorder
                         .recordings()

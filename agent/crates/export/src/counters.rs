@@ -1,6 +1,6 @@
 //! The counters that processes and workloads share.
 
-use warpwatch_model::cuda::{self, MemoryKind, direction_name};
+use warpwatch_model::cuda::{MemoryKind, direction_name};
 use warpwatch_model::ledger::{CallCounters, CopyCounters, Counters};
 
 use crate::family::{Labels, NANOSECONDS, Page};
@@ -98,7 +98,7 @@ fn errors(labels: &Labels, counters: &Counters) -> impl Iterator<Item = (Labels,
     let mut sorted: Vec<_> = counters.errors.iter().collect();
     sorted.sort_by_key(|errors| (&errors.api, errors.code));
     sorted.into_iter().map(|errors| {
-        let error = errors.code.map_or_else(|| "other".to_owned(), cuda::error_name);
+        let error = errors.error_name();
         (labels.clone().with("api", &errors.api).with("error", error), errors.count as f64)
     })
 }

@@ -1,7 +1,7 @@
 //! `--event-log`: every ring event as a line of JSON. docs/configuration.md has the format.
 
 use agent_common::event::{Call, Event, Lifecycle};
-use agent_common::ioctl::{self, Command};
+use agent_common::ioctl::{self, IoctlCommand};
 use serde::{Deserialize, Serialize};
 use warpwatch_model::cuda::{self, Api, Operation, direction_name};
 use warpwatch_model::text;
@@ -75,7 +75,7 @@ fn call_details(call: &Call, name: Option<&[u8]>) -> serde_json::Value {
     let Some(api) = Api::get(call.api) else {
         details["api"] = if call.api == ioctl::API { "ioctl" } else { "custom" }.into();
         if call.api == ioctl::API {
-            details["command"] = cuda::ioctl_name(Command::from_bits(call.stream)).into();
+            details["command"] = cuda::ioctl_name(IoctlCommand::from_bits(call.stream)).into();
         }
         return details;
     };

@@ -9,12 +9,12 @@ use warpwatch_model::exports::ExportSize;
 use warpwatch_model::snapshot::Snapshot;
 
 use crate::families::families;
-use warpwatch_analysis::health;
 
 const FORMAT_VERSION: u32 = 1;
 
 pub fn write(snapshot: &Snapshot, out: &mut Vec<u8>) -> Result<ExportSize> {
-    let (hostname, health) = (json!(snapshot.hostname), health::summary(snapshot));
+    let (hostname, health) =
+        (json!(snapshot.hostname), serde_json::to_string(&warpwatch_analysis::health(snapshot))?);
     write!(
         out,
         r#"{{"version":{FORMAT_VERSION},"hostname":{hostname},"health":{health},"metrics":{{"#

@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use anyhow::Result;
 use prost::Message as _;
-use warpwatch_analysis::{health, overview};
 use warpwatch_model::exports::ExportSize;
 use warpwatch_model::snapshot::Snapshot;
 
@@ -32,11 +31,12 @@ pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, ExportSiz
         }
         Format::Json => json::write(snapshot, &mut bytes)?,
         Format::Health => {
-            bytes = format!("{:#}\n", health::summary(snapshot)).into_bytes();
+            bytes = serde_json::to_vec_pretty(&warpwatch_analysis::health(snapshot))?;
+            bytes.push(b'\n');
             ExportSize::default()
         }
         Format::Overview => {
-            bytes = serde_json::to_vec(&overview::overview(snapshot))?;
+            bytes = serde_json::to_vec(&warpwatch_analysis::overview(snapshot))?;
             ExportSize::default()
         }
         Format::OtlpJson | Format::OtlpProtobuf => {

@@ -16,8 +16,7 @@ pub enum Loss {
     ArgumentsUnreadable,
     DriverTableFull,
     OperandsSpilled,
-    #[strum(serialize = "entry_not_seen")]
-    SpanUnmatched,
+    EntryNotSeen,
     Malformed,
     KernelLogOverrun,
     LookupQueueFull,

@@ -83,7 +83,7 @@ pub struct ProbeState {
     /// How ioctls are traced now, if they are.
     pub ioctls: Option<IoctlMethod>,
     /// When the host's libraries were first attached.
-    pub since_boot: Duration,
+    pub attached_since_boot: Duration,
     pub costs: ProbeCosts,
     /// Kernel memory.
     pub map_bytes: Option<u64>,

@@ -33,8 +33,8 @@ impl From<Origin> for ProcessId {
     }
 }
 
-impl From<maps::Process> for ProcessId {
-    fn from(process: maps::Process) -> Self {
+impl From<maps::ProcessEntry> for ProcessId {
+    fn from(process: maps::ProcessEntry) -> Self {
         Self { pid: process.pid, start_ns: process.start_ns }
     }
 }

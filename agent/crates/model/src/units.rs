@@ -51,7 +51,7 @@ pub fn watts(watts: f64) -> String {
 }
 
 /// A dash for what is not known.
-pub fn known(value: Option<f64>, show: impl Fn(f64) -> String) -> String {
+pub fn or_dash(value: Option<f64>, show: impl Fn(f64) -> String) -> String {
     value.map_or("-".to_owned(), show)
 }
 
@@ -66,7 +66,7 @@ mod tests {
             ["1.76 µs", "10.7 ms", "4000 s"]
         );
         assert_eq!(
-            [bytes(512.0), bytes(1536.0), count(25_400.0), known(None, count)],
+            [bytes(512.0), bytes(1536.0), count(25_400.0), or_dash(None, count)],
             ["512 B", "1.50 KiB", "25.4k", "-"]
         );
     }

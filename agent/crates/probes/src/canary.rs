@@ -34,7 +34,7 @@ const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
     (raw::starts_with_a_jump::<0>, 0),
     (raw::starts_with_a_move::<1>, 0),
     (raw::starts_with_a_jump::<2>, Cookie::AWAITS_RETURN),
-    (raw::starts_with_a_jump::<3>, Cookie::PACED),
+    (raw::starts_with_a_jump::<3>, Cookie::SAMPLED),
 ];
 
 pub struct Trial {

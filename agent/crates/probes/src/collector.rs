@@ -90,7 +90,7 @@ impl ProbeCollector {
                 links: linker.kind(),
                 results,
                 ioctls: ioctls.method(),
-                since_boot: *since_boot.get_or_insert_with(sys::since_boot),
+                attached_since_boot: *since_boot.get_or_insert_with(sys::since_boot),
                 costs,
                 map_bytes,
                 libraries,

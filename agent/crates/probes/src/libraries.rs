@@ -142,7 +142,7 @@ impl Libraries {
         {
             return Err(cannot(BUSY, "its last probes are still being removed"));
         }
-        let is_driver = |path: &[u8]| targets::is_of_family(path, targets::DRIVER);
+        let is_driver = targets::is_driver;
         let alike = self
             .attached
             .iter()

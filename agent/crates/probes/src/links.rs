@@ -76,7 +76,7 @@ impl Linker {
         let awaits_return = |point: &AttachPoint| point.cookie.flags & Cookie::AWAITS_RETURN != 0;
         let returning: Vec<_> = points.iter().copied().filter(awaits_return).collect();
         let (sessions, entries) =
-            points.iter().copied().partition(|point| self.uses_sessions && is_paced(point));
+            points.iter().copied().partition(|point| self.uses_sessions && is_sampled(point));
         let all =
             [(RETURN_PROGRAM, returning), (ENTRY_PROGRAM, entries), (SESSION_PROGRAM, sessions)];
         self.attach_programs(file, &all, pid)
@@ -84,7 +84,7 @@ impl Linker {
 
     /// Attaches the return probes that paced calls otherwise do without.
     pub fn attach_returns(&mut self, file: &File, points: &[AttachPoint]) -> Result<Links> {
-        let paced = points.iter().copied().filter(is_paced).collect();
+        let paced = points.iter().copied().filter(is_sampled).collect();
         self.attach_programs(file, &[(RETURN_PROGRAM, paced)], None)
     }
 
@@ -106,8 +106,8 @@ impl Linker {
     }
 }
 
-fn is_paced(point: &AttachPoint) -> bool {
-    point.cookie.flags & Cookie::PACED != 0
+fn is_sampled(point: &AttachPoint) -> bool {
+    point.cookie.flags & Cookie::SAMPLED != 0
 }
 
 fn attach_multi(

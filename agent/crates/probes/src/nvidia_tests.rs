@@ -12,7 +12,7 @@ use agent_common::event::{STREAM_PER_THREAD, direction};
 use agent_common::layout::{self, batch_op, launch_config, memory_type, properties};
 use object::{Object as _, ObjectSymbol as _};
 use sim::Outside;
-use warpwatch_model::cuda::{Api, ERROR_NAMES, Effect, TRACED_CALLS};
+use warpwatch_model::cuda::{Api, DRIVER, Effect};
 use warpwatch_model::probes::ResultsMode;
 
 use crate::targets::Targets;
@@ -210,7 +210,7 @@ fn argument_positions_match_cuda_h() {
 #[ignore = "needs NVIDIA's files"]
 fn directions_match_the_parameter_names_in_cuda_h() {
     let header = compile("-E", "");
-    for api in TRACED_CALLS.iter().filter(|api| api.shape == shape::COPY) {
+    for api in DRIVER.calls.iter().filter(|api| api.shape == shape::COPY) {
         let all = parameters(&header, api.symbol).join(",");
         let expected = match (all.contains("srchost"), all.contains("dsthost")) {
             (true, _) => direction::HOST_TO_DEVICE,
@@ -277,7 +277,7 @@ fn offsets_and_constants_match_cuda_h() {
         ("CU_MEMORYTYPE_ARRAY", memory_type::ARRAY.into()),
         ("(size_t)CU_STREAM_PER_THREAD", STREAM_PER_THREAD),
     ];
-    let errors = ERROR_NAMES.iter().map(|(code, name)| (*name, *code as u64));
+    let errors = DRIVER.error_names.iter().map(|(code, name)| (*name, *code as u64));
     facts.extend(constants.into_iter().chain(errors).map(|(name, value)| (name.to_owned(), value)));
 
     let mut source = "#include <stddef.h>\n".to_owned();
@@ -288,5 +288,5 @@ fn offsets_and_constants_match_cuda_h() {
 
     let header = compile("-E", "");
     let declared = header.lines().filter(|line| line.trim_start().starts_with("CUDA_ERROR_"));
-    assert_eq!(declared.count(), ERROR_NAMES.len());
+    assert_eq!(declared.count(), DRIVER.error_names.len());
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd as _;
 
-use agent_common::maps::Settings;
+use agent_common::maps::ProbeSettings;
 use anyhow::{Context as _, Result, bail};
 use aya::maps::Map;
 use aya::programs::RawTracePoint;
@@ -22,7 +22,7 @@ const TRACEPOINTS: [(&str, &str); 3] = [
 ];
 
 /// Makes the maps and attaches the tracepoints. The uprobe programs are loaded when first used.
-pub fn load_classic(settings: &Settings, sizes: MapSizes) -> Result<Ebpf> {
+pub fn load_classic(settings: &ProbeSettings, sizes: MapSizes) -> Result<Ebpf> {
     let log_level = log::max_level() as u8;
     let values = MapValue(*settings);
     let mut loader = EbpfLoader::new();
@@ -50,7 +50,7 @@ pub fn load_classic(settings: &Settings, sizes: MapSizes) -> Result<Ebpf> {
 
 pub fn load_multi(
     classic: &Ebpf,
-    settings: &Settings,
+    settings: &ProbeSettings,
     with_sessions: bool,
 ) -> Result<libbpf_rs::Object> {
     let mut object = libbpf_rs::ObjectBuilder::default().open_memory(MULTI)?;

@@ -81,7 +81,7 @@ impl ProbeReader {
         let can_await_results = self.plan.needs_return_probes && returns == ReturnProbes::Ready;
         let limit = if can_await_results { watch::RESULTS } else { watch::TIMES };
         let levels = self.plan.watched.iter().map(|(pid, level)| match level {
-            WatchLevel::Descendants => (*pid, watch::FAMILY),
+            WatchLevel::Descendants => (*pid, watch::LIFECYCLE),
             WatchLevel::Results => (*pid, watch::RESULTS),
         });
         ring.watch_list.set(levels.collect(), limit);

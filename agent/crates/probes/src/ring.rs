@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use agent_common::event::Event;
-use agent_common::maps::{Process, SpillKey, SpillTotals, Tallies, Thread};
+use agent_common::maps::{ProbeCounters, ProcessEntry, SpillKey, SpillTotals, ThreadEntry};
 use anyhow::{Context as _, Result};
 use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
@@ -32,14 +32,14 @@ pub trait EventConsumer {
 
 pub struct RingReader {
     ring: RingBuf<MapData>,
-    tallies: maps::Array<MapData, MapValue<Tallies>>,
+    tallies: maps::Array<MapData, MapValue<ProbeCounters>>,
     spills: maps::HashMap<MapData, MapValue<SpillKey>, MapValue<SpillTotals>>,
-    processes: maps::HashMap<MapData, u32, MapValue<Process>>,
-    threads: maps::HashMap<MapData, u32, MapValue<Thread>>,
+    processes: maps::HashMap<MapData, u32, MapValue<ProcessEntry>>,
+    threads: maps::HashMap<MapData, u32, MapValue<ThreadEntry>>,
     sizes: MapSizes,
     /// What the engine has been told so far. The kernel's counters are never reset, because a
     /// reset would race with the probes.
-    told_tallies: Tallies,
+    told_tallies: ProbeCounters,
     told_spills: HashMap<SpillKey, SpillTotals>,
     cleaned_at: Instant,
     census_due: bool,
@@ -56,7 +56,7 @@ impl RingReader {
             processes: take("PROCESSES")?.try_into()?,
             threads: take("THREADS")?.try_into()?,
             sizes,
-            told_tallies: Tallies::default(),
+            told_tallies: ProbeCounters::default(),
             told_spills: HashMap::new(),
             cleaned_at: Instant::now(),
             census_due: false,
@@ -82,7 +82,7 @@ impl RingReader {
             (Loss::LifecycleRingFull, now.lifecycle_ring_full - before.lifecycle_ring_full),
             (Loss::ProcessMapFull, now.process_map_full - before.process_map_full),
             (Loss::ThreadMapFull, now.thread_map_full - before.thread_map_full),
-            (Loss::SpanUnmatched, now.span_unmatched - before.span_unmatched),
+            (Loss::EntryNotSeen, now.span_unmatched - before.span_unmatched),
         ] {
             consumer.take_input(Input::Lost(loss, count));
         }

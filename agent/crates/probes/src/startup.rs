@@ -1,6 +1,6 @@
 //! Decides whether probes may be used here, loads them, and proves them on a throw-away child.
 
-use agent_common::maps::Settings;
+use agent_common::maps::ProbeSettings;
 use agent_common::ring;
 use anyhow::{Context as _, Result};
 use warpwatch_model::probes::{ProbeCosts, ResultsMode};
@@ -60,7 +60,7 @@ fn permit(mode: ProbeMode, machine: &str) -> Result<(), SourceStatus> {
 }
 
 fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, RingReader)> {
-    let settings = Settings {
+    let settings = ProbeSettings {
         ring_bytes: ring::size_for(config.ring_size, rustix::param::page_size() as u32),
         arm64: cfg!(target_arch = "aarch64").into(),
         pid_namespace: warpwatch_host::pid_namespace().context("cannot read /proc/self/ns/pid")?,

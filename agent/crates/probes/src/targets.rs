@@ -8,7 +8,7 @@ use std::path::Path;
 
 use agent_common::cookie::{ABSENT, Cookie, shape};
 use anyhow::{Result, ensure};
-use warpwatch_model::cuda::{Api, FIRST_CUSTOM_API};
+use warpwatch_model::cuda::{Api, DRIVER, FIRST_CUSTOM_API, TRACED_LIBRARIES, TracedLibrary};
 use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
 use warpwatch_model::probes::ResultsMode;
 use warpwatch_model::text;
@@ -17,20 +17,13 @@ use crate::elf::{self, Exports};
 use crate::library_file::open_regular;
 use crate::links::AttachPoint;
 
-pub const DRIVER: &str = "libcuda";
-const COMPILERS: [&str; 2] = ["libnvrtc", "libnvJitLink"];
-
 fn file_name(path: &[u8]) -> &[u8] {
     let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     name.strip_prefix(b"memfd:").unwrap_or(name)
 }
 
-/// `libcuda.so.1`, `libcuda.so.595.45.04` or `libcuda-1a2b.so.1`, but not `libcudart.so.12`.
-pub fn is_of_family(path: &[u8], family: &str) -> bool {
-    let rest = file_name(path).strip_prefix(family.as_bytes());
-    rest.is_some_and(|rest| {
-        !rest.first().is_some_and(u8::is_ascii_alphabetic) && !rest.starts_with(b"-builtins")
-    })
+pub fn is_driver(path: &[u8]) -> bool {
+    DRIVER.has_file_name(file_name(path))
 }
 
 pub struct Targets {
@@ -46,9 +39,12 @@ impl Targets {
 
     /// Whether a file that a process maps is worth a look.
     pub fn has_wanted_name(&self, path: &[u8]) -> bool {
-        // Compilations are of no use without their results.
-        let compilers = COMPILERS.iter().filter(|_| self.results != ResultsMode::None);
-        compilers.chain([&DRIVER]).any(|family| is_of_family(path, family))
+        let is_wanted =
+            |library: &&TracedLibrary| !library.needs_results || self.results != ResultsMode::None;
+        TRACED_LIBRARIES
+            .iter()
+            .filter(is_wanted)
+            .any(|library| library.has_file_name(file_name(path)))
             || self.custom.iter().any(|metric| metric.matches_file_name(file_name(path)))
     }
 

@@ -16,12 +16,12 @@ pub struct WatchList {
 impl WatchList {
     pub(super) fn new(levels: Map, limit: Map) -> Result<Self> {
         let (levels, limit) = (levels.try_into()?, limit.try_into()?);
-        Ok(Self { levels, limit, told_levels: HashMap::new(), told_limit: watch::NOT })
+        Ok(Self { levels, limit, told_levels: HashMap::new(), told_limit: watch::OFF })
     }
 
     /// `levels` is by pid. What cannot be written shows as calls without results.
     pub fn set(&mut self, levels: HashMap<u32, u32>, limit: u32) {
-        let limit = if levels.is_empty() { watch::NOT } else { limit };
+        let limit = if levels.is_empty() { watch::OFF } else { limit };
         if std::mem::replace(&mut self.told_limit, limit) != limit {
             let _ = self.limit.set(0, limit, 0);
         }

@@ -2,9 +2,9 @@
 
 use std::io::Write as _;
 
-use anyhow::Result;
-use serde_json::Value;
-use warpwatch_model::units::{self, known};
+use anyhow::{Context as _, Result};
+use warpwatch_model::health::{Health, SourceHealth};
+use warpwatch_model::units::{self, or_dash};
 
 use crate::client::Viewer;
 
@@ -23,70 +23,71 @@ pub fn run(options: &StatusFlags) -> Result<()> {
     if options.json {
         return Ok(out.write_all(&bytes)?);
     }
-    let health: Value = serde_json::from_slice(&bytes)?;
-    let text = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
-    let rows = |name: &str| health[name].as_array().into_iter().flatten();
-    writeln!(out, "{} is {}", text(&health["hostname"]), text(&health["verdict"]))?;
-    rows("reasons").try_for_each(|reason| writeln!(out, "  {}", text(reason)))?;
+    let health: Health =
+        serde_json::from_slice(&bytes).context("its answer is not a health document")?;
+
+    writeln!(out, "{} is {}", printable(&health.hostname), health.verdict.name())?;
+    for reason in &health.reasons {
+        writeln!(out, "  {}", printable(reason))?;
+    }
     writeln!(out, "\n{}\n\n{:<14} {:<12} DETAIL", figures(&health), "SOURCE", "STATE")?;
-    for row in rows("sources") {
-        writeln!(
-            out,
-            "{:<14} {:<12} {}",
-            text(&row["source"]),
-            text(&row["state"]),
-            text(&row["detail"])
-        )?;
+    for SourceHealth { source, state, detail, .. } in &health.sources {
+        writeln!(out, "{:<14} {:<12} {}", printable(source), state.name(), printable(detail))?;
     }
     writeln!(out, "\nEXPORTER    FAMILIES  SERIES  TOOK ms  LAST s AGO  FAILURES  ENDPOINT")?;
-    for row in rows("exporters") {
-        let cell = |value: Option<f64>| value.map_or("-".to_owned(), |value| format!("{value:.0}"));
-        let [families, series, failures] =
-            ["families", "series", "failures"].map(|key| cell(row[key].as_f64()));
-        let took = cell(row["duration_seconds"].as_f64().map(|seconds| seconds * 1e3));
-        let times = health["timestamp_seconds"]
-            .as_f64()
-            .zip(row["last_success_timestamp_seconds"].as_f64());
-        let (ago, name, endpoint) = (
-            cell(times.map(|(now, then)| now - then)),
-            text(&row["exporter"]),
-            text(&row["endpoint"]),
-        );
+    for row in &health.exporters {
+        let whole = |value| or_dash(value, |value| format!("{value:.0}"));
         writeln!(
             out,
-            "{name:<11} {families:>8} {series:>7} {took:>8} {ago:>11} {failures:>9}  {endpoint}"
+            "{:<11} {:>8} {:>7} {:>8} {:>11} {:>9}  {}",
+            printable(&row.exporter),
+            whole(row.families.map(|count| count as f64)),
+            whole(row.series.map(|count| count as f64)),
+            whole(row.duration_seconds.map(|seconds| seconds * 1e3)),
+            whole(row.last_success_timestamp_seconds.map(|at| health.timestamp_seconds - at)),
+            row.failures,
+            printable(&row.endpoint),
         )?;
     }
     Ok(())
 }
 
-fn figures(health: &Value) -> String {
-    let show = |pointer: &str, unit: fn(f64) -> String| {
-        known(health.pointer(pointer).and_then(Value::as_f64), unit)
-    };
-    let memory = |of| {
+/// With `--address` the text comes from the network, and must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+fn figures(health: &Health) -> String {
+    let count = |count: Option<usize>| or_dash(count.map(|count| count as f64), units::count);
+    let percent = |ratio| or_dash(ratio, units::percent);
+    let memory = |used: Option<u64>, total: Option<u64>| {
         let [used, total] =
-            ["used", "total"].map(|part| show(&format!("/{of}/memory_{part}_bytes"), units::bytes));
+            [used, total].map(|bytes| or_dash(bytes.map(|bytes| bytes as f64), units::bytes));
         format!("memory {used} of {total}")
     };
+    let Health { host, gpus, .. } = health;
     [
-        format!("host       CPU {}, {}", show("/host/cpu_ratio", units::percent), memory("host")),
+        format!(
+            "host       CPU {}, {}",
+            percent(host.cpu_ratio),
+            memory(host.memory_used_bytes, host.memory_total_bytes)
+        ),
         format!(
             "GPUs       {}, utilization {}, {}",
-            show("/gpus/count", units::count),
-            show("/gpus/utilization_ratio", units::percent),
-            memory("gpus")
+            count(gpus.count),
+            percent(gpus.utilization_ratio),
+            memory(gpus.memory_used_bytes, gpus.memory_total_bytes)
         ),
         format!(
             "processes  {}, active {}, calls in flight {}",
-            show("/processes", units::count),
-            show("/active_processes", units::count),
-            show("/calls_in_flight", units::count)
+            count(health.processes),
+            count(health.active_processes),
+            count(health.calls_in_flight)
         ),
         format!(
             "errors     {} a second, {} of the last minute's results",
-            show("/errors_per_second", units::count),
-            show("/error_ratio", units::percent)
+            or_dash(health.errors_per_second, units::count),
+            percent(health.error_ratio)
         ),
     ]
     .join("\n")

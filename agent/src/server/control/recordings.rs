@@ -90,7 +90,7 @@ impl Control {
         let look_up = move || {
             let ProcessInfo { id, workload, .. } = warpwatch_host::read_process(pid, &tenants)?;
             Some(RootProcess {
-                family: warpwatch_host::with_descendants(id, MAX_DESCENDANTS),
+                processes: warpwatch_host::with_descendants(id, MAX_DESCENDANTS),
                 workload,
                 user: warpwatch_host::user_of(id),
             })

@@ -1,6 +1,6 @@
 //! An analysis as tables, and as text.
 
-use warpwatch_model::units::{self, known, percent};
+use warpwatch_model::units::{self, or_dash, percent};
 
 use super::analysis::{Class, Group, ProfileAnalysis};
 use super::series;
@@ -29,7 +29,7 @@ pub fn notes(analysis: &ProfileAnalysis) -> impl Iterator<Item = String> {
 }
 
 fn bytes(bytes: Option<u64>) -> String {
-    known(bytes.map(|bytes| bytes as f64), units::bytes)
+    or_dash(bytes.map(|bytes| bytes as f64), units::bytes)
 }
 
 fn group_table(
@@ -43,8 +43,8 @@ fn group_table(
         let each = seconds(one).map(|all| all / one.count as f64);
         [
             one.count.to_string(),
-            known(seconds(one), units::time),
-            known(each, units::time),
+            or_dash(seconds(one), units::time),
+            or_dash(each, units::time),
             one.name.clone(),
         ]
     };
@@ -52,7 +52,7 @@ fn group_table(
     let count: u64 = groups.iter().map(|group| group.count).sum();
     let names =
         if groups.len() > 1 { format!(" under {} names", groups.len()) } else { String::new() };
-    let title = format!("{title}: {count}{names}, {} in all", known(total, units::time));
+    let title = format!("{title}: {count}{names}, {} in all", or_dash(total, units::time));
     Table::new(title, ["count", time, "each", "<name"], groups.iter().map(row))
         .with_bars(groups.iter().map(|one| weight(one).unwrap_or(0.0)))
 }
@@ -71,7 +71,7 @@ fn class_table(
 fn process_table(analysis: &ProfileAnalysis) -> Table {
     let rows = analysis.processes.iter().map(|one| {
         let share = |pick: fn(super::time_use::Shares<f64>) -> f64| {
-            known(one.time_ratios.map(pick), percent)
+            or_dash(one.time_ratios.map(pick), percent)
         };
         [
             one.pid.to_string(),
@@ -129,7 +129,7 @@ pub fn tables(analysis: &ProfileAnalysis, limit: usize) -> Vec<Table> {
                 name,
                 one.count.to_string(),
                 bytes(one.bytes),
-                known(one.host_seconds.or(one.gpu_seconds), units::time),
+                or_dash(one.host_seconds.or(one.gpu_seconds), units::time),
             ]
         };
         Table::new(title, [name, "count", "bytes", time], groups.iter().map(row))

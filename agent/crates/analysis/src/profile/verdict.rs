@@ -5,7 +5,7 @@ use warpwatch_model::capture::{Capture, Outcome, Span, SpanKind};
 use warpwatch_model::units::{self, percent, seconds};
 
 use super::time_use::{Shares, TimeUse};
-use crate::overview::STUCK_AFTER;
+use crate::process_rows::STUCK_AFTER;
 
 const COMPILING_SHARE: f64 = 0.3;
 const COPYING_SHARE: f64 = 0.4;

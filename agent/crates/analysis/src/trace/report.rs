@@ -1,6 +1,6 @@
 //! A trace's analysis as text.
 
-use warpwatch_model::units::{self, known};
+use warpwatch_model::units::{self, or_dash};
 
 use super::Trace;
 use crate::profile::Table;
@@ -23,7 +23,7 @@ impl Trace {
         );
         let (count, time) = (
             |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string()),
-            |seconds| known(seconds, units::time),
+            |seconds| or_dash(seconds, units::time),
         );
         let devices = analysis.devices.iter().map(|one| {
             [

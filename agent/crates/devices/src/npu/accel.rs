@@ -86,7 +86,7 @@ impl DeviceReader for AccelReader {
         let deadline = Instant::now() + self.patience;
         let finish = |(identity, is_stuck): (DeviceIdentity, bool)| {
             let device = if is_stuck { None } else { self.finish_read(identity.index, deadline) };
-            device.unwrap_or_else(|| Device::silent(identity, DeviceCondition::Stalled))
+            device.unwrap_or_else(|| Device::without_readings(identity, DeviceCondition::Stalled))
         };
         Ok(started.into_iter().map(finish).collect())
     }
@@ -156,7 +156,7 @@ fn read_device(identity: DeviceIdentity, device: &Path) -> Found {
     let has_sensors = !thermometers.is_empty() || !meters.is_empty();
     let is_silent = has_sensors && millidegrees.is_empty() && microwatts.is_none();
     let condition = if is_silent { DeviceCondition::Lost } else { DeviceCondition::Up };
-    (Device { figures, ..Device::silent(identity, condition) }, busy)
+    (Device { figures, ..Device::without_readings(identity, condition) }, busy)
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ pub struct Gpu<'a, 'nvml> {
     nvml: &'a Nvml,
     watch: &'a Watch<'nvml>,
     identity: DeviceIdentity,
-    is_watched: bool,
+    reports_xids: bool,
     memory: Memory<'a>,
 }
 
@@ -36,7 +36,7 @@ struct Memory<'a> {
 impl<'a, 'nvml> Gpu<'a, 'nvml> {
     pub fn new(nvml: &'a Nvml, watch: &'a Watch<'nvml>, index: u32) -> Self {
         let identity = DeviceIdentity { index, ..DeviceIdentity::default() };
-        Self { nvml, watch, identity, is_watched: false, memory: Memory::default() }
+        Self { nvml, watch, identity, reports_xids: false, memory: Memory::default() }
     }
 
     pub fn read(&mut self, scope: PollScope) -> Reading {
@@ -48,13 +48,13 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
         if uuid != self.identity.uuid {
             self.identity = self.identify(&handle, uuid);
             worker::note_identity(&self.identity);
-            self.is_watched = self.watch.add(&handle, &self.identity);
+            self.reports_xids = self.watch.add(&handle, &self.identity);
             self.memory = Memory::default();
         }
 
         // Lists and modes come from the driver's own books, so only the sensors speak for the GPU.
         let (calls, lists) = (&mut Calls::default(), &mut Calls::default());
-        let mut gpu = Device::silent(self.identity.clone(), DeviceCondition::Up);
+        let mut gpu = Device::without_readings(self.identity.clone(), DeviceCondition::Up);
         let is_split = lists.value(handle.mig_mode()).map(|mode| mode.current == 1);
         let parts = if is_split == Some(true) { mig::find(&handle) } else { Vec::new() };
         let (handles, instances): (Vec<_>, _) = parts.into_iter().unzip();
@@ -83,13 +83,13 @@ impl<'a, 'nvml> Gpu<'a, 'nvml> {
         match calls.condition() {
             DeviceCondition::Lost => self.lost(calls),
             _ if lists.lost => self.lost(lists),
-            condition => (Device { condition, is_watched: self.is_watched, ..gpu }, None),
+            condition => (Device { condition, reports_xids: self.reports_xids, ..gpu }, None),
         }
     }
 
     fn lost(&self, calls: &Calls) -> Reading {
-        let lost = Device::silent(self.identity.clone(), DeviceCondition::Lost);
-        (Device { is_watched: self.is_watched, ..lost }, calls.refusal())
+        let lost = Device::without_readings(self.identity.clone(), DeviceCondition::Lost);
+        (Device { reports_xids: self.reports_xids, ..lost }, calls.refusal())
     }
 
     fn identify(&self, handle: &Handle, uuid: Option<String>) -> DeviceIdentity {

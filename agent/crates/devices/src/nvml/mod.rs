@@ -176,8 +176,9 @@ impl NvmlReader {
                 .iter()
                 .filter(is_missing)
                 .take(self.identities.len().saturating_sub(gpus.len()));
-            let missing: Vec<_> =
-                missing.map(|known| Device::silent(known.clone(), DeviceCondition::Lost)).collect();
+            let missing: Vec<_> = missing
+                .map(|known| Device::without_readings(known.clone(), DeviceCondition::Lost))
+                .collect();
             gpus.extend(missing);
         }
         self.identities = gpus.iter().map(|gpu| gpu.identity.clone()).collect();

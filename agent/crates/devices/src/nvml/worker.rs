@@ -119,7 +119,7 @@ impl Worker {
         let longest_call = progress.longest_call.max(progress.last_return.elapsed());
         let is_stalled = longest_call >= question.patience;
         let condition = if is_stalled { DeviceCondition::Stalled } else { DeviceCondition::Late };
-        let silent = || (Device::silent(progress.identity.clone(), condition), None);
+        let silent = || (Device::without_readings(progress.identity.clone(), condition), None);
         overdue.filter(|_| !is_stalled).unwrap_or_else(silent)
     }
 }

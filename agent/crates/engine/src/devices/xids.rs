@@ -71,10 +71,10 @@ impl XidCounter {
         if !known.is_empty() {
             self.listed = known.len();
         }
-        for (gpu, is_watched) in std::mem::take(&mut self.known) {
+        for (gpu, reports_xids) in std::mem::take(&mut self.known) {
             match known.iter().position(|(listed, _)| listed.uuid == gpu.uuid) {
-                Some(place) => known[place].1 |= is_watched,
-                None => known.push((gpu, is_watched)),
+                Some(place) => known[place].1 |= reports_xids,
+                None => known.push((gpu, reports_xids)),
             }
         }
         known.truncate(MAX_GPUS);
@@ -109,7 +109,7 @@ impl XidCounter {
     pub fn counts(&self, is_log_followed: bool) -> Vec<XidCount> {
         let mut rows = BTreeMap::new();
         let listed = self.known.iter().take(self.listed);
-        for (gpu, _) in listed.filter(|(_, is_watched)| *is_watched || is_log_followed) {
+        for (gpu, _) in listed.filter(|(_, reports_xids)| *reports_xids || is_log_followed) {
             let key = Key { uuid: gpu.uuid.clone(), pci_address: None };
             rows.extend(EXPECTED.map(|code| ((key.clone(), Some(code)), None)));
         }

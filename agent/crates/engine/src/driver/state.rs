@@ -2,7 +2,7 @@
 //! succeeded changes it.
 
 use agent_common::event::{Call, direction};
-use agent_common::ioctl::{self, Command};
+use agent_common::ioctl::{self, IoctlCommand};
 use warpwatch_model::cuda::{Api, Effect, FIRST_CUSTOM_API, MemoryKind, Operation};
 
 use super::compilations::Compilations;
@@ -89,7 +89,7 @@ impl DriverState {
         };
         let Some(api) = Api::get(call.api) else {
             classified.kind = match call.api {
-                ioctl::API => CallKind::Ioctl(Command::from_bits(call.stream)),
+                ioctl::API => CallKind::Ioctl(IoctlCommand::from_bits(call.stream)),
                 api => CallKind::Custom(usize::from(api.checked_sub(FIRST_CUSTOM_API)?)),
             };
             classified.device = self.contexts.device(call.context);

@@ -61,10 +61,11 @@ pub fn call(
         outcome: match classified.result {
             None => Outcome::Unseen,
             Some(0) => Outcome::Success,
-            Some(code) if classified.api.is_some() => {
-                Outcome::Error(names.id(&cuda::error_name(code)))
+            Some(code) => {
+                let name =
+                    api.map_or_else(|| code.to_string(), |api| api.library().error_name(code));
+                Outcome::Error(names.id(&name))
             }
-            Some(code) => Outcome::Error(names.id(&code.to_string())),
         },
         name: name.map_or(0, |name| names.id(name)),
         api: names.id(api.map_or(kind.name(), Api::name)),

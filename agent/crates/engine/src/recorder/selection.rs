@@ -28,7 +28,8 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(RecordingScope { selector, root }: RecordingScope) -> Self {
-        let descendants = root.iter().flat_map(|root| &root.family).map(|id| (*id, None)).collect();
+        let descendants =
+            root.iter().flat_map(|root| &root.processes).map(|id| (*id, None)).collect();
         Self { selector, root, descendants, has_overflowed: false }
     }
 
@@ -96,7 +97,7 @@ impl Selection {
 
     /// Whether the command that opened the recording for its own children has exited.
     pub fn has_caller_exited(&self) -> bool {
-        let caller = self.root.as_ref().and_then(|root| root.family.first());
+        let caller = self.root.as_ref().and_then(|root| root.processes.first());
         self.selector.caller && caller.is_some_and(|id| self.descendants.get(id) != Some(&None))
     }
 }

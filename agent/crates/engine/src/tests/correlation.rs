@@ -7,8 +7,8 @@ use warpwatch_model::source::SourceStatus;
 
 use super::*;
 
-pub fn in_kernel(id: ProcessId, name: &str) -> maps::Process {
-    maps::Process {
+pub fn in_kernel(id: ProcessId, name: &str) -> maps::ProcessEntry {
+    maps::ProcessEntry {
         start_ns: id.start_ns,
         pid: id.pid,
         root_pid: id.pid,
@@ -226,7 +226,7 @@ fn readings_expire_after_three_polls() -> Result<()> {
 fn a_late_gpu_keeps_its_reading_only_until_that_expires() -> Result<()> {
     let mut replay = Replay::new();
     let [first, second] = [device(0, "GPU-a", vec![]), device(1, "GPU-b", vec![])];
-    let late = Device::silent(first.identity.clone(), DeviceCondition::Late);
+    let late = Device::without_readings(first.identity.clone(), DeviceCondition::Late);
     replay.read(Source::NVML, vec![first, second.clone()]);
     for up in [2.0, 2.0, 1.0] {
         replay.pass_seconds(5);

@@ -1,6 +1,6 @@
 //! The books when events come out of order, or not at all.
 
-use agent_common::maps::{Process, SpillKey, SpillTotals};
+use agent_common::maps::{ProcessEntry, SpillKey, SpillTotals};
 use anyhow::Result;
 
 use super::*;
@@ -32,7 +32,7 @@ fn a_free_that_returns_late_does_not_take_the_next_allocation_at_its_address() -
 fn frees_that_spilled_leave_the_figure_partial_and_never_too_high() -> Result<()> {
     let mut replay = job_with_100_bytes();
     let key = SpillKey {
-        process: Process { pid: JOB.pid, start_ns: JOB.start_ns, ..Process::default() },
+        process: ProcessEntry { pid: JOB.pid, start_ns: JOB.start_ns, ..ProcessEntry::default() },
         api: Api::index_of("cuMemFree_v2"),
         flags: Call::RETURNED | Call::STATEFUL,
         ..SpillKey::default()
@@ -117,7 +117,7 @@ fn spilled_launches_follow_their_stream_and_an_unknown_stream_has_no_gpu() -> Re
     }
     replay.succeed(old, "cuStreamCreate", 0xc1, &[0x50]);
     for (stream, calls) in [(0, 1), (0x50, 10), (0x60, 100)] {
-        let process = Process { pid: old.pid, ..Process::default() };
+        let process = ProcessEntry { pid: old.pid, ..ProcessEntry::default() };
         let api = Api::index_of("cuLaunchKernel");
         let key = SpillKey { process, api, context: 0xc0, stream, ..SpillKey::default() };
         replay.engine.apply(Input::Spill(key, SpillTotals { calls, ..SpillTotals::default() }));

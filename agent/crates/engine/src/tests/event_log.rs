@@ -1,7 +1,7 @@
 //! Turns the lines of an event log back into events.
 
 use agent_common::event::direction;
-use agent_common::ioctl::{self, Command};
+use agent_common::ioctl::{self, IoctlCommand};
 use warpwatch_model::cuda::{self, direction_name};
 
 use super::*;
@@ -54,7 +54,7 @@ pub fn call(line: &EventLogLine) -> Call {
             .map(|name| std::array::from_fn(|axis| number(&details[name][axis]) as u32));
     }
     if details["api"] == "ioctl" {
-        let mut commands = (0..256).map(|number| Command { minor: Some(255), number });
+        let mut commands = (0..256).map(|number| IoctlCommand { minor: Some(255), number });
         let command = commands.find(|command| cuda::ioctl_name(*command) == details["command"]);
         return Call { api: ioctl::API, stream: command.unwrap().to_bits(), ..call };
     }

@@ -161,7 +161,8 @@ impl Row {
         replay.survey(in_flight.map(event_log::call));
         let snapshot = replay.engine.snapshot();
         replay.engine.end_turn();
-        let process = warpwatch_analysis::overview::processes(&snapshot)
+        let process = warpwatch_analysis::overview(&snapshot)
+            .processes
             .into_iter()
             .find(|row| row.pid == pid);
         Ok(serde_json::to_value(process.map(|process| process.state))?)

@@ -19,7 +19,7 @@ fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
     });
     replay.read(
         Source::NVML,
-        installed.map(|gpu| Device::silent(gpu, DeviceCondition::Up)).collect(),
+        installed.map(|gpu| Device::without_readings(gpu, DeviceCondition::Up)).collect(),
     );
     replay.lifecycle(kind::START, JOB, "train");
     let visibility =

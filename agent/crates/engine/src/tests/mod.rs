@@ -1,4 +1,5 @@
 //! Replay tests: events and a clock go in, and the Prometheus page comes out.
+#![expect(clippy::disallowed_methods, reason = "the tests read their fixtures from files")]
 
 mod correlation;
 mod devices;
@@ -97,7 +98,7 @@ fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
 fn device(index: u32, uuid: &str, residents: Vec<DeviceProcess>) -> Device {
     let identity =
         DeviceIdentity { index, uuid: Some(uuid.to_owned()), ..DeviceIdentity::default() };
-    Device { processes: Some(residents), ..Device::silent(identity, DeviceCondition::Up) }
+    Device { processes: Some(residents), ..Device::without_readings(identity, DeviceCondition::Up) }
 }
 
 fn profile_of(max_events: u64) -> RecordingPlan {
@@ -131,7 +132,7 @@ impl Replay {
             links: LinkKind::Multi,
             results: ResultsMode::All,
             ioctls: Some(IoctlMethod::Kprobe),
-            since_boot: Duration::from_secs(1),
+            attached_since_boot: Duration::from_secs(1),
             costs: ProbeCosts {
                 entry: Duration::from_micros(1),
                 stepped_entry: Duration::from_micros(5),

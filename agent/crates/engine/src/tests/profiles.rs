@@ -6,7 +6,6 @@ use warpwatch_model::probes::ReturnProbes;
 use warpwatch_model::records::RecordSender;
 
 use super::*;
-use warpwatch_analysis::overview;
 use warpwatch_model::records;
 
 #[test]
@@ -94,7 +93,7 @@ fn a_profile_ends_only_in_a_turn_with_a_survey() {
 fn a_call_that_the_survey_meets_twice_counts_once() {
     let (mut replay, wait) = profile_with_a_wait();
     replay.survey([Call { flags: 0, ..wait }; 2]);
-    let rows = overview::processes(&replay.engine.snapshot());
+    let rows = warpwatch_analysis::overview(&replay.engine.snapshot()).processes;
     assert_eq!(rows[0].wait_seconds, Some(1.0));
 }
 

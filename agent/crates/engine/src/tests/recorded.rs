@@ -71,7 +71,7 @@ fn add_devices(replay: &mut Replay) {
     };
     let identity = described(&gpu, "0000:18:00.0");
     let gpu = Device { identity, figures: ones(every_figure), instances: vec![instance], ..gpu };
-    let lost = Device::silent(
+    let lost = Device::without_readings(
         DeviceIdentity { index: 1, ..DeviceIdentity::default() },
         DeviceCondition::Lost,
     );

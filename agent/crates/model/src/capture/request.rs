@@ -17,7 +17,7 @@ pub const MAX_DESCENDANTS: usize = 2048;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RootProcess {
     /// It comes first, and its descendants after it.
-    pub family: Vec<ProcfsId>,
+    pub processes: Vec<ProcfsId>,
     pub workload: Arc<Workload>,
     pub user: Option<u32>,
 }

@@ -122,7 +122,9 @@ pub enum ExportVariants {
 #[derive(Clone, Copy, Debug)]
 pub struct Api {
     pub symbol: &'static str,
-    pub twins: ExportVariants,
+    /// The index of its library in the list of traced libraries.
+    pub(super) library: usize,
+    pub variants: ExportVariants,
     pub operation: Operation,
     pub effect: Effect,
     pub returns: ReturnProbePolicy,
@@ -137,12 +139,6 @@ impl Api {
     /// The call's name without its version.
     pub fn name(&self) -> &'static str {
         self.symbol.split_once("_v").map_or(self.symbol, |(name, _)| name)
-    }
-
-    /// Whether it is libcuda's, and so returns a `CUresult`.
-    #[inline]
-    pub fn is_driver_call(&self) -> bool {
-        self.symbol.starts_with("cu")
     }
 
     #[inline]
@@ -163,10 +159,10 @@ impl Api {
         };
         let is_stateful = self.effect != Effect::None && self.returns == ReturnProbePolicy::Always;
         let flag = |is_set, flag| if is_set { flag } else { 0 };
-        let is_paced = self.returns == ReturnProbePolicy::WithResults && !awaits_return;
+        let is_sampled = self.returns == ReturnProbePolicy::WithResults && !awaits_return;
         let flags = flag(awaits_return, Cookie::AWAITS_RETURN)
             | flag(is_stateful, Cookie::STATEFUL)
-            | flag(is_paced, Cookie::PACED);
+            | flag(is_sampled, Cookie::SAMPLED);
         let Self { shape, direction, stream, operands, .. } = *self;
         Cookie { api, shape, direction, flags, stream, operands }
     }

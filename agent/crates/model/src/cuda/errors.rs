@@ -1,7 +1,7 @@
 //! Names of `CUresult` codes.
 
 /// Sorted by code. A test compares the list with NVIDIA's cuda.h.
-pub const ERROR_NAMES: &[(i32, &str)] = &[
+pub(super) const DRIVER_ERRORS: &[(i32, &str)] = &[
     (1, "CUDA_ERROR_INVALID_VALUE"),
     (2, "CUDA_ERROR_OUT_OF_MEMORY"),
     (3, "CUDA_ERROR_NOT_INITIALIZED"),
@@ -108,23 +108,3 @@ pub const ERROR_NAMES: &[(i32, &str)] = &[
     (919, "CUDA_ERROR_FABRIC_NOT_READY"),
     (999, "CUDA_ERROR_UNKNOWN"),
 ];
-
-/// The name of an error code, or its number if it has none.
-pub fn error_name(code: i32) -> String {
-    match ERROR_NAMES.binary_search_by_key(&code, |(code, _)| *code) {
-        Ok(index) => ERROR_NAMES[index].1.to_owned(),
-        Err(_) => code.to_string(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_unknown_code_keeps_its_number() {
-        assert!(ERROR_NAMES.is_sorted_by(|a, b| a.0 < b.0));
-        assert_eq!(error_name(2), "CUDA_ERROR_OUT_OF_MEMORY");
-        assert_eq!(error_name(31337), "31337");
-    }
-}

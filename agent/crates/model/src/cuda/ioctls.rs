@@ -1,9 +1,9 @@
 //! Names of the driver's ioctl commands, as its open kernel modules have them.
 
-use agent_common::ioctl::Command;
+use agent_common::ioctl::IoctlCommand;
 
 /// `other` for a command that is not known, so that the label stays bounded.
-pub fn ioctl_name(command: Command) -> &'static str {
+pub fn ioctl_name(command: IoctlCommand) -> &'static str {
     if command.minor.is_some() { escape_name(command.number) } else { uvm_name(command.number) }
 }
 

@@ -74,6 +74,11 @@ fn identifier<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 #[cfg(test)]
+#[expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "a test runs the C++ compiler"
+)]
 mod tests {
     use std::process::Command;
 

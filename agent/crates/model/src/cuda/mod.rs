@@ -5,13 +5,13 @@ mod direction;
 mod errors;
 mod ioctls;
 mod kernel_name;
+mod libraries;
 mod symbols;
 
 pub use api::{
     Api, Effect, ExportVariants, FIRST_CUSTOM_API, MemoryKind, Operation, ReturnProbePolicy,
 };
 pub use direction::direction_name;
-pub use errors::{ERROR_NAMES, error_name};
 pub use ioctls::ioctl_name;
 pub use kernel_name::short_kernel_name;
-pub use symbols::TRACED_CALLS;
+pub use libraries::{DRIVER, TRACED_LIBRARIES, TracedLibrary};

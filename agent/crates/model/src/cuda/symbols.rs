@@ -1,13 +1,12 @@
-//! The one table of traced symbols. Tracing another call is one more row.
+//! The traced symbols of each library. Tracing another call is one more row.
 
-use agent_common::cookie::{ABSENT, Cookie, shape};
+use agent_common::cookie::{ABSENT, shape};
 use agent_common::event::direction::{
     DEVICE_TO_DEVICE, DEVICE_TO_HOST, HOST_TO_DEVICE, PEER, UNKNOWN,
 };
 
 use super::api::MemoryKind::{self, Device, Managed, PinnedHost};
-use super::api::{Api, Effect, ExportVariants, FIRST_CUSTOM_API, Operation, ReturnProbePolicy};
-use crate::probes::ResultsMode;
+use super::api::{Api, Effect, ExportVariants, Operation, ReturnProbePolicy};
 
 const NONE: [u8; 3] = [ABSENT; 3];
 const FIRST: [u8; 3] = [0, ABSENT, ABSENT];
@@ -17,7 +16,7 @@ const FIRST_TWO: [u8; 3] = [0, 1, ABSENT];
 /// the driver hands only to programs built before CUDA 3.2. The query calls are left out because
 /// some programs make tens of millions a minute.
 #[rustfmt::skip]
-pub static TRACED_CALLS: &[Api] = &[
+pub(super) const DRIVER_CALLS: &[Api] = &[
     launch("cuLaunchKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
     launch("cuLaunchCooperativeKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
     launch("cuLaunchKernelEx", shape::LAUNCH_CONFIG, NONE).with(ExportVariants::Ptsz),
@@ -92,7 +91,7 @@ pub static TRACED_CALLS: &[Api] = &[
     allocate("cuMemHostRegister_v2", PinnedHost, Effect::Allocate, FIRST_TWO).shaped(shape::VALUES),
     allocate("cuMemAllocAsync", Device, Effect::AllocateFromPool, FIRST_TWO).on_stream(2),
     allocate("cuMemAllocFromPoolAsync", Device, Effect::AllocateFromPool, [0, 1, 2]).on_stream(3),
-    allocate("cuMemCreate", Device, Effect::CreatePhysical, [0, 1, 2]).shaped(shape::PLACED),
+    allocate("cuMemCreate", Device, Effect::CreatePhysical, [0, 1, 2]).shaped(shape::WITH_PROPERTIES),
     free("cuMemFree_v2", Effect::Free),
     free("cuMemFreeHost", Effect::Free),
     free("cuMemHostUnregister", Effect::Free),
@@ -107,7 +106,7 @@ pub static TRACED_CALLS: &[Api] = &[
     takes("cuModuleGetGlobal_v2", Effect::OpenForeignMemory, NONE),
     takes("cuLibraryGetGlobal", Effect::OpenForeignMemory, NONE),
     takes("cuExternalMemoryGetMappedBuffer", Effect::OpenForeignMemory, NONE),
-    gives("cuMemPoolCreate", Effect::CreatePool, [0, ABSENT, 1]).shaped(shape::PLACED),
+    gives("cuMemPoolCreate", Effect::CreatePool, [0, ABSENT, 1]).shaped(shape::WITH_PROPERTIES),
     gives("cuDeviceGetDefaultMemPool", Effect::FindPool, FIRST_TWO),
     takes("cuMemPoolDestroy", Effect::DestroyPool, FIRST),
 
@@ -166,55 +165,27 @@ pub static TRACED_CALLS: &[Api] = &[
     takes("cuLinkAddFile_v2", Effect::AddToLink, FIRST),
     compile("cuLinkComplete"),
     takes("cuLinkDestroy", Effect::EndCompilation, FIRST),
+];
+
+#[rustfmt::skip]
+pub(super) const NVRTC_CALLS: &[Api] = &[
     gives("nvrtcCreateProgram", Effect::NameProgram, [0, ABSENT, 2]).shaped(shape::NAMED),
     compile("nvrtcCompileProgram"),
+];
+
+#[rustfmt::skip]
+pub(super) const NVJITLINK_CALLS: &[Api] = &[
     gives("nvJitLinkCreate", Effect::EndCompilation, FIRST).with(ExportVariants::Versions),
     takes("nvJitLinkAddData", Effect::AddToLink, FIRST).with(ExportVariants::Versions),
     takes("nvJitLinkAddFile", Effect::AddToLink, FIRST).with(ExportVariants::Versions),
     compile("nvJitLinkComplete").with(ExportVariants::Versions),
 ];
 
-const _: () =
-    assert!(TRACED_CALLS.len() <= FIRST_CUSTOM_API as usize, "a cookie has one byte for the row");
-
-impl Api {
-    /// The row that an event's `api` field names.
-    #[inline]
-    pub fn get(index: u8) -> Option<&'static Self> {
-        TRACED_CALLS.get(usize::from(index))
-    }
-
-    /// Every exported name in the table, with the cookie to attach to it.
-    pub fn exports(results: ResultsMode) -> impl Iterator<Item = (String, Cookie)> {
-        TRACED_CALLS.iter().zip(0..).flat_map(move |(row, api)| {
-            let cookie = row.cookie(api, results);
-            let per_thread = Cookie { flags: cookie.flags | Cookie::PER_THREAD_STREAM, ..cookie };
-            let symbol = row.symbol;
-            let twins = match row.twins {
-                ExportVariants::None => Vec::new(),
-                ExportVariants::Ptsz => vec![(format!("{symbol}_ptsz"), per_thread)],
-                ExportVariants::Ptds => vec![(format!("{symbol}_ptds"), per_thread)],
-                ExportVariants::Versions => (120..150)
-                    .map(|version| {
-                        (format!("__{symbol}_{}_{}", version / 10, version % 10), cookie)
-                    })
-                    .collect(),
-            };
-            std::iter::once((symbol.to_owned(), cookie)).chain(twins)
-        })
-    }
-
-    /// The row of a symbol, for tests that make up events.
-    #[expect(clippy::expect_used, reason = "a misspelt symbol is a bug in the test")]
-    pub fn index_of(symbol: &str) -> u8 {
-        TRACED_CALLS.iter().position(|row| row.symbol == symbol).expect("a traced symbol") as u8
-    }
-}
-
 const fn row(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
     Api {
         symbol,
-        twins: ExportVariants::None,
+        library: 0,
+        variants: ExportVariants::None,
         operation,
         effect: Effect::None,
         returns: ReturnProbePolicy::Always,
@@ -288,11 +259,11 @@ impl Api {
     const fn on_stream(self, position: u8) -> Self {
         let is_copy = matches!(self.operation, Operation::Copy);
         let returns = if is_copy { ReturnProbePolicy::WithResults } else { self.returns };
-        Self { stream: position, twins: ExportVariants::Ptsz, returns, ..self }
+        Self { stream: position, variants: ExportVariants::Ptsz, returns, ..self }
     }
 
-    const fn with(self, twins: ExportVariants) -> Self {
-        Self { twins, ..self }
+    const fn with(self, variants: ExportVariants) -> Self {
+        Self { variants, ..self }
     }
 
     const fn shaped(self, shape: u8) -> Self {

@@ -40,7 +40,7 @@ pub struct Device {
     pub processes: Option<Vec<DeviceProcess>>,
     pub instances: Vec<MigInstance>,
     /// Whether NVML will report its Xids.
-    pub is_watched: bool,
+    pub reports_xids: bool,
 }
 
 impl Device {
@@ -49,7 +49,7 @@ impl Device {
         format!("{} {}", self.kind.class.title(), self.identity.index)
     }
 
-    pub fn silent(identity: DeviceIdentity, condition: DeviceCondition) -> Self {
+    pub fn without_readings(identity: DeviceIdentity, condition: DeviceCondition) -> Self {
         Self { identity, condition, ..Self::default() }
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use agent_common::event::{Call, direction};
 use serde::{Deserialize, Serialize};
 
-use crate::cuda::MemoryKind;
+use crate::cuda::{DRIVER, MemoryKind};
 use crate::probes::ProbeCosts;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,5 +78,11 @@ impl ProbeHits {
         self.calls += more.calls;
         self.results_seen += more.results_seen;
         self.overhead_ns += more.overhead_ns;
+    }
+}
+
+impl ErrorCount {
+    pub fn error_name(&self) -> String {
+        self.code.map_or_else(|| "other".to_owned(), |code| DRIVER.error_name(code))
     }
 }

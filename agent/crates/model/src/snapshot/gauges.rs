@@ -29,7 +29,7 @@ pub struct ProcessGauges {
     /// The ages of the waits that have not returned, added up.
     pub waiting: Duration,
     /// The whole process's, on one of its rows.
-    pub launched: Option<Arc<KernelLaunches>>,
+    pub kernel_launches: Option<Arc<KernelLaunches>>,
     /// These two are in Unix time.
     pub last_submission: Option<Duration>,
     pub observed_since: Option<Duration>,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use rustix::process::Signal;
-use warpwatch_analysis::overview::Overview;
+use warpwatch_model::overview::Overview;
 
 use super::layout::draw;
 use super::model::Model;

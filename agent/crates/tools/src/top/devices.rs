@@ -6,7 +6,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize as _};
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, RenderDirection, Row, Sparkline, Table};
-use warpwatch_model::units::{self, known};
+use warpwatch_model::units::{self, or_dash};
 
 use super::model::Model;
 use super::screen::Screen;
@@ -49,8 +49,9 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
     let right = |text: String| Cell::from(Line::from(text).right_aligned());
     let shown = all.iter().skip(screen.first_device).take(fitting);
     let rows = shown.clone().map(|device| {
-        let gibibytes =
-            |bytes: Option<f64>| known(bytes, |bytes| format!("{:.1}", bytes / f64::from(1 << 30)));
+        let gibibytes = |bytes: Option<f64>| {
+            or_dash(bytes, |bytes| format!("{:.1}", bytes / f64::from(1 << 30)))
+        };
         let memory = format!(
             "{}/{} GiB",
             gibibytes(device.memory_used_bytes),
@@ -59,13 +60,13 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
         let row = Row::new([
             Cell::from(&*device.name),
             right(if device.up {
-                known(device.utilization_ratio, units::percent)
+                or_dash(device.utilization_ratio, units::percent)
             } else {
                 "DOWN".to_owned()
             }),
             right(memory),
-            right(known(device.temperature_celsius, units::celsius)),
-            right(known(device.power_watts, units::watts)),
+            right(or_dash(device.temperature_celsius, units::celsius)),
+            right(or_dash(device.power_watts, units::watts)),
             Cell::from(device.model.as_deref().unwrap_or_default()),
         ]);
         if device.up { row } else { row.red() }.top_margin(each - 1)

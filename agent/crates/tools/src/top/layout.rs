@@ -4,8 +4,8 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Stylize as _};
 use ratatui::text::Line;
-use warpwatch_analysis::health::HealthVerdict;
-use warpwatch_model::units::{self, known};
+use warpwatch_model::health::HealthVerdict;
+use warpwatch_model::units::{self, or_dash};
 
 use super::model::Model;
 use super::screen::Screen;
@@ -36,11 +36,11 @@ pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
         HealthVerdict::Failing => Color::Red,
     };
     let [used, total] = [overview.host.memory_used_bytes, overview.host.memory_total_bytes]
-        .map(|bytes| known(bytes.map(|bytes| bytes as f64), units::bytes));
+        .map(|bytes| or_dash(bytes.map(|bytes| bytes as f64), units::bytes));
     let verdict = if model.failure.is_some() { "unknown" } else { overview.verdict.name() };
     let load = format!(
         "  CPU {}  memory {used} of {total}",
-        known(overview.host.cpu_ratio, units::percent)
+        or_dash(overview.host.cpu_ratio, units::percent)
     );
     frame.render_widget(
         Line::from(vec![

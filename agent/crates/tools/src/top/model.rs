@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::Serialize;
 use serde_json::Value;
-use warpwatch_analysis::overview::{Overview, ProcessRow};
+use warpwatch_model::overview::{Overview, ProcessRow};
 
 const HISTORY: usize = 300;
 

@@ -5,8 +5,8 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize as _};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Cell, Row, Table};
-use warpwatch_analysis::overview::{ProcessRow, ProcessState};
-use warpwatch_model::units::{self, known};
+use warpwatch_model::overview::{ProcessRow, ProcessState};
+use warpwatch_model::units::{self, or_dash};
 
 use super::model::Model;
 use super::screen::{self, COLUMNS, Screen};
@@ -30,10 +30,10 @@ fn right<'a>(text: String) -> Cell<'a> {
 fn figures(model: &Model, process: &ProcessRow) -> [String; 4] {
     let rates = model.rates(process);
     [
-        known(rates.launches_per_second, units::count),
-        known(rates.copied_bytes_per_second.map(f64::round), units::bytes),
-        known(rates.wait_ratio, units::percent),
-        known(screen::memory(process), units::bytes),
+        or_dash(rates.launches_per_second, units::count),
+        or_dash(rates.copied_bytes_per_second.map(f64::round), units::bytes),
+        or_dash(rates.wait_ratio, units::percent),
+        or_dash(screen::memory(process), units::bytes),
     ]
 }
 
@@ -90,7 +90,7 @@ pub fn draw_one(frame: &mut Frame, area: Rect, model: &Model, pid: u32, screen: 
     let blocked = process
         .blocked_in
         .as_ref()
-        .map(|api| format!(", in {api} for {}", known(process.blocked_seconds, units::time)));
+        .map(|api| format!(", in {api} for {}", or_dash(process.blocked_seconds, units::time)));
     let place = process
         .labels
         .iter()
@@ -106,11 +106,11 @@ pub fn draw_one(frame: &mut Frame, area: Rect, model: &Model, pid: u32, screen: 
         Line::from(place.collect::<Vec<_>>().join("  ")),
         Line::from(format!(
             "{launches} launches/s  {copied} copied/s  {waiting} waiting  last submission {} ago",
-            known(process.idle_seconds, units::time)
+            or_dash(process.idle_seconds, units::time)
         )),
         Line::from(format!(
             "memory {memory}, allocations {}",
-            known(process.allocated_bytes.map(|bytes| bytes as f64), units::bytes)
+            or_dash(process.allocated_bytes.map(|bytes| bytes as f64), units::bytes)
         )),
         Line::from(sparkline(&rates.history, area.width, most)).green(),
     ]);
@@ -129,7 +129,7 @@ pub fn draw_one(frame: &mut Frame, area: Rect, model: &Model, pid: u32, screen: 
         (hidden(process.kernels.len(), middle), hidden(process.errors.len(), bottom));
     screen.scroll = screen.scroll.min(hidden_kernels.max(hidden_errors));
     let kernels = process.kernels.iter().skip(screen.scroll.min(hidden_kernels)).map(|kernel| {
-        let rate = known(rates.kernels.get(&kernel.name).copied(), units::count);
+        let rate = or_dash(rates.kernels.get(&kernel.name).copied(), units::count);
         Row::new([right(kernel.launches.to_string()), right(rate), Cell::from(&*kernel.name)])
     });
     let heading =

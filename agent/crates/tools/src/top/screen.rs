@@ -2,7 +2,7 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
-use warpwatch_analysis::overview::ProcessRow;
+use warpwatch_model::overview::ProcessRow;
 
 use super::model::Model;
 

@@ -21,7 +21,7 @@ const UNSAMPLED_CALLS_AFTER_ERROR: u64 = 256;
 /// One thread's sampling state.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct Pace {
+pub struct ResultSampler {
     /// The kernel tick in which the clock was last read. `now_ns` is that reading.
     pub tick: u64,
     pub now_ns: u64,
@@ -36,7 +36,7 @@ pub struct Pace {
     ignore_errors_until_ns: u64,
 }
 
-impl Pace {
+impl ResultSampler {
     /// Whether this call needs neither the clock nor its result. If not, ask [`Self::wants_result`].
     #[inline(always)]
     pub fn skips(&mut self, tick: u64) -> bool {
@@ -96,14 +96,14 @@ impl Pace {
 mod tests {
     use super::*;
 
-    struct Thread {
-        pace: Pace,
+    struct ThreadEntry {
+        sampler: ResultSampler,
         now_ns: u64,
     }
 
-    impl Thread {
+    impl ThreadEntry {
         fn new() -> Self {
-            Self { pace: Pace::default(), now_ns: 77 * SECOND_NS }
+            Self { sampler: ResultSampler::default(), now_ns: 77 * SECOND_NS }
         }
 
         /// Makes calls, and returns how many had their result seen. A tick here is 10 ms, the
@@ -112,10 +112,11 @@ mod tests {
             let mut call = || {
                 self.now_ns += SECOND_NS / per_second;
                 let tick = self.now_ns / 10_000_000;
-                let is_seen = !self.pace.skips(tick) && self.pace.wants_result(tick, self.now_ns);
-                assert!(self.now_ns - self.pace.now_ns < 10_000_000);
+                let is_seen =
+                    !self.sampler.skips(tick) && self.sampler.wants_result(tick, self.now_ns);
+                assert!(self.now_ns - self.sampler.now_ns < 10_000_000);
                 if is_seen && fails {
-                    self.pace.note_error(self.now_ns);
+                    self.sampler.note_error(self.now_ns);
                 }
                 is_seen
             };
@@ -125,14 +126,14 @@ mod tests {
 
     #[test]
     fn a_slow_thread_and_a_short_burst_have_every_result_seen() {
-        assert_eq!(Thread::new().call(20_000, 1900, false), 20_000);
-        assert_eq!(Thread::new().call(500, 1_000_000, false), 500);
+        assert_eq!(ThreadEntry::new().call(20_000, 1900, false), 20_000);
+        assert_eq!(ThreadEntry::new().call(500, 1_000_000, false), 500);
     }
 
     #[test]
     fn a_hot_thread_is_sampled_until_it_slows_down() {
         for per_second in [3000, 25_000, 450_000] {
-            let mut thread = Thread::new();
+            let mut thread = ThreadEntry::new();
             thread.call(1000, per_second, false);
             let seen = thread.call(100_000, per_second, false);
             assert!((340..450).contains(&seen), "{seen} at {per_second}");
@@ -143,7 +144,7 @@ mod tests {
 
     #[test]
     fn an_error_suspends_sampling_at_most_once_a_second() {
-        let mut thread = Thread::new();
+        let mut thread = ThreadEntry::new();
         thread.call(1000, 100_000, false);
         while thread.call(1, 100_000, true) == 0 {}
         assert_eq!(thread.call(256, 100_000, true), 256);
