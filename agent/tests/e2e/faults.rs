@@ -36,7 +36,7 @@ fn a_series_is_there_beforehand_and_counts_each_fault_once_whoever_reports_it() 
         gpus.raise_xid(1, 31)?;
         log(&rig, &line("3b", 31))?;
     }
-    // Each comes after its witness's reports of 31.
+    // Each comes after its source's reports of 31.
     gpus.raise_xid(0, 9999)?;
     log(&rig, &line("18", 94))?;
     let page = await_sums(
@@ -49,7 +49,7 @@ fn a_series_is_there_beforehand_and_counts_each_fault_once_whoever_reports_it() 
 }
 
 #[test]
-fn faults_are_charged_to_a_gpu_that_has_fallen_off_the_bus_or_else_to_its_address() -> Result<()> {
+fn faults_count_for_a_gpu_that_has_fallen_off_the_bus_or_else_to_its_address() -> Result<()> {
     let rig = Rig::new()?;
     let gpus = rig.gpus(GPUS)?;
     log(&rig, &format!("4,1,1000,-;{}", line("3b", 48)))?;
@@ -78,7 +78,7 @@ fn faults_are_charged_to_a_gpu_that_has_fallen_off_the_bus_or_else_to_its_addres
 }
 
 #[test]
-fn with_no_witness_there_is_no_zero() -> Result<()> {
+fn with_no_source_of_faults_there_is_no_zero() -> Result<()> {
     let rig = Rig::new()?;
     let _gpus = rig.gpus(GPUS)?;
     let agent = rig.agent(&[])?;

@@ -1,4 +1,4 @@
-//! Allocations, frees, memsets, and what the books say about copies.
+//! Allocations, frees, memsets, and what the allocations say about copies.
 
 use anyhow::Result;
 use sim::Caller;
@@ -117,7 +117,7 @@ fn the_end_of_a_context_or_of_the_process_releases_what_was_left() -> Result<()>
 
 #[test]
 #[ignore = "needs root"]
-fn the_books_of_a_process_that_the_agent_joined_late_are_partial() -> Result<()> {
+fn the_allocations_of_a_process_that_the_agent_joined_late_are_partial() -> Result<()> {
     isolated(|rig| {
         let mut caller = Caller::with_library(&rig.host_libcuda()?)?;
         let unseen = caller.get("cuMemAlloc_v2 out 500")?;

@@ -90,13 +90,13 @@ fn check_brief_processes(rig: &Rig, cgroups: &Cgroups) -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
-fn a_process_that_is_gone_before_the_agent_looks_is_charged_to_its_workload() -> Result<()> {
+fn a_process_that_is_gone_before_the_agent_looks_counts_for_its_workload() -> Result<()> {
     isolated(|rig| check_brief_processes(rig, &Cgroups::of_our_own(rig.path("cgroups"))?))
 }
 
 #[test]
 #[ignore = "needs root, a guest with the stand-in driver"]
-fn in_a_guest_with_cgroup_v2_a_brief_process_is_charged_too() -> Result<()> {
+fn in_a_guest_with_cgroup_v2_a_brief_process_counts_for_its_workload_too() -> Result<()> {
     in_guest(|rig| check_brief_processes(rig, &Cgroups::unified(rig.path("cgroups"))?))
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use warpwatch_model::snapshot::RecentErrors;
 
+/// The minute is kept as twelve steps of five seconds, and the oldest step drops out whole.
 const STEP: Duration = Duration::from_secs(5);
 const STEPS: usize = 12;
 
 pub struct ErrorRate {
-    /// Each with the time that it began, the newest first.
+    /// Each step comes with the time that it began, and the newest is first.
     steps: VecDeque<(Duration, RecentErrors)>,
 }
 
@@ -22,7 +23,9 @@ impl ErrorRate {
     pub fn add(&mut self, result: i32, calls: u64) {
         if let Some((_, step)) = self.steps.front_mut() {
             step.results_seen += calls;
-            step.errors += if result == 0 { 0 } else { calls };
+            if result != 0 {
+                step.errors += calls;
+            }
         }
     }
 

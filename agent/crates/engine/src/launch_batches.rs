@@ -1,4 +1,4 @@
-//! Adds up like launches before they are classified. A job launches the same hundred kernels over
+//! Adds up launches that are alike before they are classified. A job launches the same hundred kernels over
 //! and over, so this makes most events cost one lookup.
 
 use agent_common::event::Call;
@@ -10,16 +10,28 @@ const MAX_BATCHES: usize = 1024;
 
 /// Launches that are alike in everything that decides where they count.
 pub struct LaunchBatch {
-    /// The first of them, with the time of the last.
+    /// This is the first of the launches, with the time of the last.
     pub call: Call,
     pub totals: SpillTotals,
 }
 
+/// The fields are packed into whole words, because each word costs the hot path one round of hashing.
+#[derive(PartialEq, Eq, Hash)]
+struct BatchKey {
+    /// The result, the call, its flags and the bucket of its duration.
+    outcome: u64,
+    pid_and_tid: u64,
+    process_start_ns: u64,
+    context: u64,
+    stream: u64,
+    kernel_handle: u64,
+}
+
 #[derive(Default)]
 pub struct LaunchBatches {
-    /// In the order of their first launches, which decides which kernels get series first.
+    /// These are in the order of their first launches, which decides which kernels get series first.
     batches: Vec<LaunchBatch>,
-    indexes: FxHashMap<(u64, u64, u64, u64, u64, u64), usize>,
+    indexes: FxHashMap<BatchKey, usize>,
 }
 
 impl LaunchBatches {
@@ -29,15 +41,14 @@ impl LaunchBatches {
         // Durations in one bucket have their mean in it too, so the histogram stays exact.
         let bucket = histogram::bucket(histogram::CALL_NS, call.duration_ns) as u8;
         let outcome = [call.result as u32, u32::from_ne_bytes([call.api, call.flags, bucket, 0])];
-        let thread = [call.origin.pid, call.origin.tid];
-        let key = (
-            bytemuck::cast(outcome),
-            bytemuck::cast(thread),
-            call.origin.start_ns,
-            call.context,
-            call.stream,
-            call.launch().handle,
-        );
+        let key = BatchKey {
+            outcome: bytemuck::cast(outcome),
+            pid_and_tid: bytemuck::cast([call.origin.pid, call.origin.tid]),
+            process_start_ns: call.origin.start_ns,
+            context: call.context,
+            stream: call.stream,
+            kernel_handle: call.launch().handle,
+        };
         let index = *self.indexes.entry(key).or_insert_with(|| {
             self.batches.push(LaunchBatch { call: *call, totals: SpillTotals::default() });
             self.batches.len() - 1

@@ -172,7 +172,7 @@ impl Engine {
         match input {
             Input::SourceStatus(source, status) => {
                 if source == Source::NVML {
-                    shared.gpus.set_answering(status.state.is_up());
+                    shared.gpus.set_nvml_state(status.state);
                 }
                 self.sources.set(&source, status, clock.now);
             }
@@ -233,9 +233,7 @@ impl Engine {
 
             Input::Devices { source, devices, poll_time } => {
                 if source == Source::NVML {
-                    self.xids.note_poll(
-                        devices.iter().map(|gpu| (gpu.identity.clone(), gpu.reports_xids)),
-                    );
+                    self.xids.note_poll(&devices);
                     recorder
                         .recordings()
                         .for_each(|recording| recording.take_readings(&devices, clock.now));

@@ -22,7 +22,7 @@ pub fn resolve_gpus(
     let only_listed_gpu = if let [only] = gpus.listing(sender.id) { *only } else { None };
     for record in records {
         let gpu = match &record.device {
-            RecordDevice::Uuid(uuid) => gpus.with_instance(uuid),
+            RecordDevice::Uuid(uuid) => gpus.with_mig_device(uuid),
             RecordDevice::Ordinal(ordinal) => {
                 traced.map_or(only_listed_gpu, |process| process.gpu(*ordinal))
             }

@@ -7,10 +7,10 @@ use warpwatch_model::workload::DeviceAssignment;
 
 use super::gpu_registry::GpuRegistry;
 
-/// Each with the number of devices or shares in it.
+/// Gives how many devices, or shares of one, each container has of each GPU.
 pub fn assigned_devices(
     assignments: &[DeviceAssignment],
-    devices: &GpuRegistry,
+    gpus: &GpuRegistry,
 ) -> BTreeMap<AssignedDevice, u64> {
     let mut counts = BTreeMap::new();
     for DeviceAssignment { workload, resource, device_id } in assignments {
@@ -20,9 +20,13 @@ pub fn assigned_devices(
         let uuid = match id.strip_prefix("MIG-").unwrap_or(id) {
             // Drivers before 470 name an instance MIG-GPU-…/1/0.
             whole if whole.starts_with("GPU-") => Some(whole.to_owned()),
-            _ => (minor
-                .map_or_else(|| devices.with_instance(id), |minor| devices.with_minor(minor)))
-            .and_then(|gpu| Some(devices.uuid(Some(gpu))?.to_string())),
+            _ => {
+                let gpu = match minor {
+                    Some(minor) => gpus.with_minor(minor),
+                    None => gpus.with_mig_device(id),
+                };
+                gpus.uuid(gpu).map(|uuid| uuid.to_string())
+            }
         };
         let mig_uuid = id.starts_with("MIG-").then(|| device_id.split("::").take(1).collect());
         let assigned = AssignedDevice {

@@ -7,15 +7,16 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use warpwatch_model::device::{Device, DeviceIdentity, ProcessPlacement};
 use warpwatch_model::process::ProcfsId;
+use warpwatch_model::source::SourceState;
 
 use super::table::reading_lifetime;
 
-/// UUIDs are never forgotten. Counts on any further GPU are `unknown`.
+/// UUIDs are never forgotten, so their number is bounded. Calls on any further GPU count as `unknown`.
 const MAX_UUIDS: usize = 256;
-/// Without NVML, only processes vouch for UUIDs, and they may not fill the table.
+/// Without NVML, UUIDs come only from traced processes, which must not be able to fill the table.
 const MAX_UNCONFIRMED_UUIDS: usize = 32;
 
-/// A GPU's UUID, as an index that is cheap to compare; `None` where the GPU is unknown.
+/// A GPU's UUID, as an index that is cheap to compare. It is `None` where the GPU is unknown.
 pub type GpuId = Option<u8>;
 
 /// What does not change about a GPU.
@@ -28,33 +29,36 @@ pub struct InstalledGpu {
 }
 
 pub struct GpuRegistry {
-    answering: bool,
+    is_nvml_answering: bool,
+    /// A [`GpuId`] is an index into these.
     uuids: Vec<Arc<str>>,
-    /// As of the last poll that succeeded.
+    /// These are the GPUs of the last poll that succeeded.
     installed: Vec<InstalledGpu>,
-    /// The GPU of each MIG device, by its UUID.
-    instances: FxHashMap<String, GpuId>,
+    /// This maps a MIG device's UUID to the GPU that it is part of.
+    mig_parents: FxHashMap<String, GpuId>,
     listing_lifetime: Duration,
+    /// The GPUs that NVML lists each process on.
     listings: FxHashMap<ProcfsId, Vec<GpuId>>,
+    /// When the poll that gave the listings began.
     listed_at: Duration,
 }
 
 impl GpuRegistry {
     pub fn new(interval: Duration) -> Self {
         Self {
-            answering: true,
+            is_nvml_answering: true,
             uuids: Vec::new(),
             installed: Vec::new(),
-            instances: FxHashMap::default(),
+            mig_parents: FxHashMap::default(),
             listing_lifetime: reading_lifetime(interval),
             listings: FxHashMap::default(),
             listed_at: Duration::ZERO,
         }
     }
 
-    pub fn set_answering(&mut self, answering: bool) {
-        self.answering = answering;
-        if !answering {
+    pub fn set_nvml_state(&mut self, state: SourceState) {
+        self.is_nvml_answering = state.is_up();
+        if !self.is_nvml_answering {
             self.listings.clear();
         }
     }
@@ -62,7 +66,7 @@ impl GpuRegistry {
     pub fn set_installed(&mut self, gpus: &[Device]) {
         if !gpus.is_empty() {
             self.installed.clear();
-            self.instances.clear();
+            self.mig_parents.clear();
         }
         for gpu in gpus {
             let DeviceIdentity { uuid: Some(uuid), minor, pci_address, model, .. } =
@@ -72,8 +76,8 @@ impl GpuRegistry {
             };
             let id = self.intern(&uuid, MAX_UUIDS);
             self.installed.push(InstalledGpu { id, uuid: uuid.into(), minor, pci_address, model });
-            self.instances
-                .extend(gpu.instances.iter().filter_map(|part| Some((part.uuid.clone()?, id))));
+            self.mig_parents
+                .extend(gpu.instances.iter().filter_map(|mig| Some((mig.uuid.clone()?, id))));
         }
     }
 
@@ -98,6 +102,7 @@ impl GpuRegistry {
         }
     }
 
+    /// Gives a new UUID an id if there are fewer than `limit` so far.
     fn intern(&mut self, uuid: &str, limit: usize) -> GpuId {
         let known = self.uuids.iter().position(|known| **known == *uuid);
         if known.is_none() && self.uuids.len() < limit {
@@ -118,13 +123,15 @@ impl GpuRegistry {
             );
         }
         let limit = if self.installed.is_empty() { MAX_UNCONFIRMED_UUIDS } else { 0 };
-        self.with_instance(&uuid.replace("GPU", "MIG")).or_else(|| self.intern(&uuid, limit))
+        self.with_mig_device(&uuid.replace("GPU", "MIG")).or_else(|| self.intern(&uuid, limit))
     }
 
-    pub fn with_instance(&self, uuid: &str) -> GpuId {
-        *self.instances.get(uuid)?
+    /// The GPU that the MIG device with this UUID is part of.
+    pub fn with_mig_device(&self, uuid: &str) -> GpuId {
+        *self.mig_parents.get(uuid)?
     }
 
+    /// The GPU whose device node is /dev/nvidia followed by this number.
     pub fn with_minor(&self, minor: u8) -> GpuId {
         self.installed.iter().find(|gpu| gpu.minor == Some(minor.into()))?.id
     }
@@ -137,6 +144,7 @@ impl GpuRegistry {
         &self.installed
     }
 
+    /// The GPUs that NVML lists the process on.
     pub fn listing(&self, process: ProcfsId) -> &[GpuId] {
         self.listings.get(&process).map_or(&[], Vec::as_slice)
     }
@@ -151,7 +159,7 @@ impl GpuRegistry {
 
     /// Whether a poll that begins after this time is still to come.
     pub fn will_be_polled_after(&self, time: Duration) -> bool {
-        self.answering && !self.was_polled_since(time)
+        self.is_nvml_answering && !self.was_polled_since(time)
     }
 
     pub fn expire(&mut self, now: Duration) {

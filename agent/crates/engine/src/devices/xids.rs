@@ -1,107 +1,128 @@
 //! Counts Xids. NVML and the kernel's log each see some that the other misses, and most are seen
 //! by both, with nothing to match them by but their time. So reports that lie close together make
-//! a burst, and a burst counts as many as its fullest source saw.
+//! a burst, and a burst counts as many Xids as the source that reported the most of it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use warpwatch_model::device::{DeviceIdentity, Xid, XidSource};
+use warpwatch_model::device::{Device, DeviceIdentity, Xid, XidSource};
 use warpwatch_model::snapshot::XidCount;
 
-/// These have a series before they first happen, so that `increase()` sees that.
-const EXPECTED: [u32; 14] = [13, 31, 43, 45, 48, 62, 63, 64, 74, 79, 94, 95, 109, 119];
+/// These Xids have a series of 0 from the start, so that `increase()` sees the first of each.
+const COMMON_XIDS: [u32; 14] = [13, 31, 43, 45, 48, 62, 63, 64, 74, 79, 94, 95, 109, 119];
 const BURST_GAP: Duration = Duration::from_secs(5);
 /// NVML's reports come a poll late, and have to find their burst still there.
 const MAX_BURSTS: usize = 32;
 const MAX_GPUS: usize = 256;
 const MAX_CODES: usize = 64;
+/// How many Xids can wait for the first poll of NVML, which names their GPUs.
 const MAX_WAITING: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+struct GpuKey {
     uuid: Option<String>,
-    /// Only if there is no UUID.
+    /// This is set only if there is no UUID.
     pci_address: Option<String>,
 }
 
-struct Burst {
+struct ReportBurst {
     first: Duration,
     last: Duration,
-    /// By [`XidSource`].
+    /// How many reports each [`XidSource`] has made.
     reports: [u64; 3],
 }
 
+/// The Xids of one code on one GPU.
 #[derive(Default)]
-struct Tally {
+struct CodeCount {
     count: u64,
+    /// This is in Unix time.
     last_seen: Duration,
-    bursts: VecDeque<Burst>,
+    bursts: VecDeque<ReportBurst>,
 }
 
-impl Tally {
+impl CodeCount {
     fn add(&mut self, at: Duration, source: XidSource) {
-        let is_near = |burst: &Burst| at + BURST_GAP >= burst.first && at <= burst.last + BURST_GAP;
+        let is_near =
+            |burst: &ReportBurst| at + BURST_GAP >= burst.first && at <= burst.last + BURST_GAP;
         if !self.bursts.iter().any(is_near) {
             self.bursts.truncate(MAX_BURSTS - 1);
-            self.bursts.push_front(Burst { first: at, last: at, reports: [0; 3] });
+            self.bursts.push_front(ReportBurst { first: at, last: at, reports: [0; 3] });
         }
         let Some(burst) = self.bursts.iter_mut().find(|burst| is_near(burst)) else { return };
-        (burst.first, burst.last) = (burst.first.min(at), burst.last.max(at));
-        let fullest = burst.reports.iter().copied().max();
+        burst.first = burst.first.min(at);
+        burst.last = burst.last.max(at);
+        let most_so_far = burst.reports.iter().copied().max();
         burst.reports[source as usize] += 1;
-        self.count += u64::from(Some(burst.reports[source as usize]) > fullest);
+        self.count += u64::from(Some(burst.reports[source as usize]) > most_so_far);
     }
+}
+
+struct KnownGpu {
+    identity: DeviceIdentity,
+    /// Whether NVML reports its Xids.
+    reports_xids: bool,
 }
 
 #[derive(Default)]
 pub struct XidCounter {
-    /// Every GPU that NVML has named, the most recent first, and whether NVML reports its Xids.
-    known: Vec<(DeviceIdentity, bool)>,
+    /// Every GPU that NVML has named, with the most recently named first.
+    known: Vec<KnownGpu>,
     /// How many of those were in the last poll that found any.
     listed: usize,
     /// Until NVML has had its first try, a GPU without a name may be about to get one.
     has_polled: bool,
+    /// The Xids from before the first poll, each with the offset from its time to Unix time.
     waiting: Vec<(Xid, Duration)>,
-    tallies: BTreeMap<Key, BTreeMap<Option<u32>, Tally>>,
+    /// The inner key is the code, which is `None` for the codes that had no room.
+    counts: BTreeMap<GpuKey, BTreeMap<Option<u32>, CodeCount>>,
 }
 
 impl XidCounter {
-    pub fn note_poll(&mut self, gpus: impl Iterator<Item = (DeviceIdentity, bool)>) {
-        let mut known: Vec<_> = gpus.filter(|(gpu, _)| gpu.uuid.is_some()).collect();
+    pub fn note_poll(&mut self, gpus: &[Device]) {
+        let named = gpus.iter().filter(|gpu| gpu.identity.uuid.is_some());
+        let mut known: Vec<_> = named
+            .map(|gpu| KnownGpu { identity: gpu.identity.clone(), reports_xids: gpu.reports_xids })
+            .collect();
         if !known.is_empty() {
             self.listed = known.len();
         }
-        for (gpu, reports_xids) in std::mem::take(&mut self.known) {
-            match known.iter().position(|(listed, _)| listed.uuid == gpu.uuid) {
-                Some(place) => known[place].1 |= reports_xids,
-                None => known.push((gpu, reports_xids)),
+        for earlier in std::mem::take(&mut self.known) {
+            match known.iter_mut().find(|gpu| gpu.identity.uuid == earlier.identity.uuid) {
+                Some(gpu) => gpu.reports_xids |= earlier.reports_xids,
+                None => known.push(earlier),
             }
         }
         known.truncate(MAX_GPUS);
-        (self.known, self.has_polled) = (known, true);
-        std::mem::take(&mut self.waiting)
-            .into_iter()
-            .for_each(|(xid, offset)| self.add(xid, offset));
+        self.known = known;
+        self.has_polled = true;
+        for (xid, unix_offset) in std::mem::take(&mut self.waiting) {
+            self.add(xid, unix_offset);
+        }
+    }
+
+    fn identities(&self) -> impl Iterator<Item = &DeviceIdentity> {
+        self.known.iter().map(|gpu| &gpu.identity)
     }
 
     pub fn add(&mut self, xid: Xid, unix_offset: Duration) {
         if !self.has_polled && self.waiting.len() < MAX_WAITING {
-            return self.waiting.push((xid, unix_offset));
+            self.waiting.push((xid, unix_offset));
+            return;
         }
         let is_there =
             |gpu: &&DeviceIdentity| gpu.pci_address.is_some() && gpu.pci_address == xid.pci_address;
-        let cached = self.known.iter().map(|(gpu, _)| gpu).find(is_there);
-        let uuid = cached.and_then(|gpu| gpu.uuid.clone()).or(xid.uuid);
-        let key = Key { pci_address: xid.pci_address.filter(|_| uuid.is_none()), uuid };
-        let has_room = self.tallies.len() < MAX_GPUS || self.tallies.contains_key(&key);
-        let codes = self.tallies.entry(if has_room { key } else { Key::default() }).or_default();
+        let uuid = self.identities().find(is_there).and_then(|gpu| gpu.uuid.clone()).or(xid.uuid);
+        let key = GpuKey { pci_address: xid.pci_address.filter(|_| uuid.is_none()), uuid };
+        let has_room = self.counts.len() < MAX_GPUS || self.counts.contains_key(&key);
+        let codes = self.counts.entry(if has_room { key } else { GpuKey::default() }).or_default();
         let has_room = codes.len() < MAX_CODES || codes.contains_key(&Some(xid.code));
-        let code = Some(xid.code).filter(|code| has_room || EXPECTED.contains(code));
-        let tally = codes.entry(code).or_default();
-        tally.last_seen = tally.last_seen.max(xid.at + unix_offset);
-        // Counting it would make every restart of the agent look like a new fault.
+        let code = Some(xid.code).filter(|code| has_room || COMMON_XIDS.contains(code));
+        let of_code = codes.entry(code).or_default();
+        of_code.last_seen = of_code.last_seen.max(xid.at + unix_offset);
+        // Counting an Xid from before the start would make every restart of the agent look like a new fault.
         if xid.source != XidSource::LogBeforeStart {
-            tally.add(xid.at, xid.source);
+            of_code.add(xid.at, xid.source);
         }
     }
 
@@ -109,21 +130,22 @@ impl XidCounter {
     pub fn counts(&self, is_log_followed: bool) -> Vec<XidCount> {
         let mut rows = BTreeMap::new();
         let listed = self.known.iter().take(self.listed);
-        for (gpu, _) in listed.filter(|(_, reports_xids)| *reports_xids || is_log_followed) {
-            let key = Key { uuid: gpu.uuid.clone(), pci_address: None };
-            rows.extend(EXPECTED.map(|code| ((key.clone(), Some(code)), None)));
+        for gpu in listed.filter(|gpu| gpu.reports_xids || is_log_followed) {
+            let key = GpuKey { uuid: gpu.identity.uuid.clone(), pci_address: None };
+            rows.extend(COMMON_XIDS.map(|code| ((key.clone(), Some(code)), None)));
         }
-        for (key, codes) in &self.tallies {
-            rows.extend(codes.iter().map(|(code, tally)| ((key.clone(), *code), Some(tally))));
+        for (key, codes) in &self.counts {
+            rows.extend(codes.iter().map(|(code, of_code)| ((key.clone(), *code), Some(of_code))));
         }
-        let rows = rows.into_iter().map(|((Key { uuid, pci_address }, code), tally)| XidCount {
-            index: self.known.iter().find(|(gpu, _)| gpu.uuid == uuid).map(|(gpu, _)| gpu.index),
-            uuid,
-            pci_address,
-            code,
-            count: tally.map_or(0, |tally| tally.count),
-            last_seen: tally.map(|tally| tally.last_seen),
-        });
+        let rows =
+            rows.into_iter().map(|((GpuKey { uuid, pci_address }, code), of_code)| XidCount {
+                index: self.identities().find(|gpu| gpu.uuid == uuid).map(|gpu| gpu.index),
+                uuid,
+                pci_address,
+                code,
+                count: of_code.map_or(0, |of_code| of_code.count),
+                last_seen: of_code.map(|of_code| of_code.last_seen),
+            });
         rows.collect()
     }
 }

@@ -6,37 +6,40 @@ use warpwatch_model::snapshot::InternedName;
 
 use crate::classified_call::{CallKind, ClassifiedCall};
 
-/// Programs that are made and never compiled are not seen to go, so the table starts over.
+/// A program that is made and never compiled is not seen to go, so a full table is emptied_context.
 const MAX_UNDER_WAY: usize = 256;
 
 #[derive(Default)]
-struct UnderWay {
+struct Compilation {
     name: Option<InternedName>,
     duration_ns: u64,
 }
 
+/// The key is the handle of the program or the link.
 #[derive(Default)]
-pub struct Compilations(FxHashMap<u64, UnderWay>);
+pub struct Compilations(FxHashMap<u64, Compilation>);
 
 impl Compilations {
     pub fn begin(&mut self, handle: u64, name: Option<InternedName>) {
-        self.keep(handle, UnderWay { name, duration_ns: 0 });
+        self.keep(handle, Compilation { name, duration_ns: 0 });
     }
 
-    fn keep(&mut self, handle: u64, compilation: UnderWay) {
+    fn keep(&mut self, handle: u64, compilation: Compilation) {
         if self.0.len() >= MAX_UNDER_WAY {
             self.0.clear();
         }
         self.0.insert(handle, compilation);
     }
 
+    /// Adds a call to its compilation. The call that completes or fails it gets the time of them all.
     pub fn advance(&mut self, handle: u64, classified: &mut ClassifiedCall) {
-        let UnderWay { name, duration_ns } = self.0.remove(&handle).unwrap_or_default();
+        let Compilation { name, duration_ns } = self.0.remove(&handle).unwrap_or_default();
         let duration_ns = duration_ns.saturating_add(classified.duration_ns);
         if matches!(classified.kind, CallKind::Compile(_)) || classified.error().is_some() {
-            (classified.kind, classified.duration_ns) = (CallKind::Compile(name), duration_ns);
+            classified.kind = CallKind::Compile(name);
+            classified.duration_ns = duration_ns;
         } else {
-            self.keep(handle, UnderWay { name, duration_ns });
+            self.keep(handle, Compilation { name, duration_ns });
         }
     }
 

@@ -12,20 +12,20 @@ const MAX_CONTEXTS: usize = 256;
 struct Context {
     handle: u64,
     device: u8,
-    /// For a primary context, the retains that have not been released.
+    /// How many retains have not been released. Only a primary context has this.
     retains: Option<u64>,
 }
 
 #[derive(Default)]
-pub struct Contexts {
+pub struct ContextTable {
     contexts: Vec<Context>,
-    /// A bit for each device that has ever had a context.
+    /// This has one bit for each device that has ever had a context.
     used: u64,
-    /// A context was made that is not in the table.
-    pub missed_one: bool,
+    /// Whether a context was made that is not in the table.
+    pub has_missed_a_context: bool,
     /// When a device last got its first context.
     pub newest_device_at: Duration,
-    /// What the driver has said each device's UUID is, until the agent has taken it.
+    /// Each ordinal with the UUID that the driver gave for it, until the process's GPU map takes it.
     pub uuids: Vec<(u8, [u8; 16])>,
 }
 
@@ -34,7 +34,7 @@ pub fn ordinal(device: u64) -> Ordinal {
     u8::try_from(device as u32).ok().filter(|ordinal| *ordinal <= MAX_ORDINAL)
 }
 
-impl Contexts {
+impl ContextTable {
     #[inline]
     pub fn device(&self, handle: u64) -> Ordinal {
         self.contexts.iter().find(|context| context.handle == handle).map(|context| context.device)
@@ -63,7 +63,7 @@ impl Contexts {
         self.destroy(handle);
         match device.filter(|_| handle != 0 && self.contexts.len() < MAX_CONTEXTS) {
             Some(device) => self.contexts.push(Context { handle, device, retains }),
-            None => self.missed_one = true,
+            None => self.has_missed_a_context = true,
         }
     }
 
@@ -97,6 +97,7 @@ impl Contexts {
         (context.retains == Some(0)).then_some(context.handle)
     }
 
+    /// Puts a context on the same device as the green context that it stands for.
     pub(super) fn alias(&mut self, handle: u64, original: u64) {
         self.insert(handle, self.device(original), None);
     }
@@ -106,6 +107,8 @@ impl Contexts {
     }
 
     pub(super) fn set_uuid(&mut self, device: u64, halves: [u64; 2]) {
-        self.uuids.extend(ordinal(device).map(|device| (device, bytemuck::cast(halves))));
+        if let Some(device) = ordinal(device) {
+            self.uuids.push((device, bytemuck::cast(halves)));
+        }
     }
 }

@@ -9,13 +9,13 @@ use warpwatch_model::{cuda, text};
 
 const MAX_NAMES: usize = 65_536;
 
-/// Beyond this, profiles too have only a kernel's short name.
+/// Once full names take this much memory, profiles too have only a new kernel's short name.
 const MAX_FULL_NAME_BYTES: usize = 16 << 20;
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct KernelNames {
     pub short: InternedName,
-    /// As the process gave it, and so usually mangled.
+    /// This is the name as the process gave it, which is usually mangled.
     pub full: Option<Box<str>>,
 }
 

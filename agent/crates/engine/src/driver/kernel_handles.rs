@@ -8,19 +8,21 @@ use super::interner::KernelNames;
 use super::tables::TableAccess;
 
 #[derive(Clone, Default)]
-struct Table {
-    /// A function or kernel, with the module or library whose unloading ends it.
+struct HandleTable {
+    /// This maps the handle of a function or a kernel to its names, and to the module or library
+    /// whose unloading ends it.
     handles: FxHashMap<u64, (Arc<KernelNames>, u64)>,
+    /// This maps a module or a library to the handles that go when it is unloaded.
     members: FxHashMap<u64, Vec<u64>>,
     /// The entries in all of `members`, some of which may have been defined anew since.
     member_count: usize,
-    /// From a module to the library that it is part of.
+    /// This maps a module to the library that it is part of.
     libraries: FxHashMap<u64, u64>,
 }
 
-/// Shared with forked children until one of them changes it.
+/// One process's table. Forked children share it until one of them changes it.
 #[derive(Clone, Default)]
-pub struct KernelHandles(Arc<Table>);
+pub struct KernelHandles(Arc<HandleTable>);
 
 impl KernelHandles {
     #[inline]
@@ -32,19 +34,20 @@ impl KernelHandles {
         self.0.member_count + self.0.libraries.len()
     }
 
+    /// A table that several processes share counts against the limit only once.
     pub fn share_of_entries(&self) -> usize {
         self.entries().div_ceil(Arc::strong_count(&self.0))
     }
 
     /// If there is no room for a copy of a shared table, this process starts an empty one.
-    fn table(&mut self, tables: &mut TableAccess) -> &mut Table {
+    fn table(&mut self, tables: &mut TableAccess) -> &mut HandleTable {
         if Arc::strong_count(&self.0) > 1 && !tables.try_reserve(self.entries(), 0) {
             *self = Self::default();
         }
         Arc::make_mut(&mut self.0)
     }
 
-    /// Without a name, the handle only loses the one that it had.
+    /// Gives a handle its name. With no name, the handle only loses the one that it had.
     pub fn define(
         &mut self,
         handle: u64,
@@ -68,6 +71,7 @@ impl KernelHandles {
         }
     }
 
+    /// Gives a function the name of the kernel that it was got from.
     pub fn alias(&mut self, function: u64, kernel: u64, tables: &mut TableAccess) {
         let (name, owner) = self.0.handles.get(&kernel).cloned().unzip();
         self.define(function, owner.unwrap_or(0), name, tables);
@@ -83,7 +87,7 @@ impl KernelHandles {
         }
     }
 
-    /// The driver may give the handles out again for other kernels.
+    /// Forgets the handles of a module or a library, since the driver may give them to other kernels.
     pub fn unload(&mut self, owner: u64, tables: &mut TableAccess) {
         if !self.0.members.contains_key(&owner) {
             return;

@@ -20,12 +20,12 @@ pub struct Location {
 }
 
 impl Location {
-    /// From the `CUmemLocation` and allocation type that the probes read.
+    /// Decodes the `CUmemLocation` and the allocation type that the probes read.
     fn of(location: u64, allocation_type: u64) -> Self {
         let device = ordinal(location >> 32).filter(|_| location as u32 == properties::ON_DEVICE);
         let kind = match location as u32 {
             _ if allocation_type as u32 == properties::MANAGED => MemoryKind::Managed,
-            place if properties::ON_HOST.contains(&place) => MemoryKind::PinnedHost,
+            location_type if properties::ON_HOST.contains(&location_type) => MemoryKind::PinnedHost,
             _ => MemoryKind::Device,
         };
         Self { kind, device }
@@ -33,7 +33,7 @@ impl Location {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Usage {
+pub struct MemoryUsage {
     pub location: Location,
     pub live_bytes: u64,
     pub peak_bytes: u64,
@@ -42,7 +42,7 @@ pub struct Usage {
 struct Allocation {
     bytes: u64,
     location: Location,
-    /// 0 for pool memory, which outlives its context.
+    /// This is 0 for pool memory, which outlives its context.
     context: u64,
     made_at_ns: u64,
 }
@@ -50,12 +50,13 @@ struct Allocation {
 /// Memory from `cuMemCreate`. It lasts until it is both released and unmapped.
 struct Physical {
     bytes: u64,
-    /// `None` for another process's memory.
+    /// This is `None` for memory that was imported from another process.
     location: Option<Location>,
     references: u64,
     made_at_ns: u64,
 }
 
+/// A range of addresses that `cuMemMap` has given to physical memory.
 struct Mapping {
     bytes: u64,
     handle: u64,
@@ -63,20 +64,21 @@ struct Mapping {
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct AllocationTable {
     allocations: BTreeMap<u64, Allocation>,
     physical: FxHashMap<u64, Physical>,
     mappings: BTreeMap<u64, Mapping>,
     pools: FxHashMap<u64, Location>,
-    pub usage: Vec<Usage>,
-    /// By [`MemoryKind`], over all devices.
+    pub usage: Vec<MemoryUsage>,
+    /// The peak over all devices together, indexed by [`MemoryKind`].
     pub peak_bytes: [u64; MemoryKind::ALL.len()],
-    /// The process may have memory that is not in these books.
+    /// Whether the process may have memory that is not in this table.
     pub is_partial: bool,
+    /// Whether it has opened device memory that it did not allocate, such as another process's.
     has_foreign_memory: bool,
 }
 
-impl Memory {
+impl AllocationTable {
     pub(super) fn partial() -> Self {
         Self { is_partial: true, ..Self::default() }
     }
@@ -182,6 +184,7 @@ impl Memory {
         Some(location)
     }
 
+    /// A free that began before the allocation was made was of an earlier one at the same address.
     fn free(&mut self, address: u64, entered_at_ns: u64) -> Option<Location> {
         match self.allocations.get(&address) {
             Some(allocation) if allocation.made_at_ns <= entered_at_ns => {
@@ -214,7 +217,9 @@ impl Memory {
             subtract(&mut self.usage, location, bytes);
         }
         if self.has_room(tables) {
-            physical.location.inspect(|location| self.add(*location, physical.bytes));
+            if let Some(location) = physical.location {
+                self.add(location, physical.bytes);
+            }
             self.physical.insert(handle, physical);
         }
     }
@@ -246,13 +251,14 @@ impl Memory {
         }
     }
 
-    /// Keeps the peaks.
+    /// Forgets every allocation, because some may have been freed unseen. The peaks stay.
     pub(super) fn forget(&mut self) {
-        let usage = self.usage.iter().map(|usage| Usage { live_bytes: 0, ..*usage }).collect();
+        let usage =
+            self.usage.iter().map(|usage| MemoryUsage { live_bytes: 0, ..*usage }).collect();
         *self = Self { usage, peak_bytes: self.peak_bytes, ..Self::partial() };
     }
 
-    /// `None` if the books cannot say. With whole books, any other address is the host's.
+    /// Finds where an address is. If the table is complete, an address that is not in it is the host's.
     pub fn locate(&self, address: u64) -> Option<Location> {
         if let Some(allocation) = self.allocation_around(address) {
             return Some(allocation.location);
@@ -305,7 +311,7 @@ impl Memory {
         let index =
             usage.iter().position(|usage| usage.location == location).unwrap_or(usage.len());
         if index == usage.len() {
-            usage.push(Usage { location, live_bytes: 0, peak_bytes: 0 });
+            usage.push(MemoryUsage { location, live_bytes: 0, peak_bytes: 0 });
         }
         let usage = &mut usage[index];
         usage.live_bytes = usage.live_bytes.saturating_add(bytes);
@@ -317,7 +323,7 @@ impl Memory {
     }
 }
 
-fn subtract(usage: &mut [Usage], location: Location, bytes: u64) {
+fn subtract(usage: &mut [MemoryUsage], location: Location, bytes: u64) {
     if let Some(usage) = usage.iter_mut().find(|usage| usage.location == location) {
         usage.live_bytes = usage.live_bytes.saturating_sub(bytes);
     }

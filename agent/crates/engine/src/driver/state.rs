@@ -6,27 +6,32 @@ use agent_common::ioctl::{self, IoctlCommand};
 use warpwatch_model::cuda::{Api, Effect, FIRST_CUSTOM_API, MemoryKind, Operation};
 
 use super::compilations::Compilations;
-use super::contexts::Contexts;
+use super::contexts::ContextTable;
 use super::kernel_handles::KernelHandles;
-use super::memory::{Location, Memory};
-use super::streams::Streams;
+use super::memory::{AllocationTable, Location};
+use super::streams::StreamTable;
 use super::tables::TableAccess;
 use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
 
 #[derive(Default)]
 pub struct DriverState {
-    pub contexts: Contexts,
-    streams: Streams,
-    pub memory: Memory,
+    pub contexts: ContextTable,
+    streams: StreamTable,
+    pub memory: AllocationTable,
     pub kernels: KernelHandles,
     compilations: Compilations,
     /// The context whose memory the last call with an effect released.
-    pub emptied: Option<u64>,
+    pub emptied_context: Option<u64>,
 }
 
 impl DriverState {
+    /// The state of a process that may have made calls before the probes were attached.
     pub fn partly_seen() -> Self {
-        Self { memory: Memory::partial(), streams: Streams::partial(), ..Self::default() }
+        Self {
+            memory: AllocationTable::partial(),
+            streams: StreamTable::partial(),
+            ..Self::default()
+        }
     }
 
     /// Calls were missed, so whatever the earlier ones set up may have changed unseen.
@@ -52,28 +57,30 @@ impl DriverState {
     /// A stream belongs to the context that it was made in, whichever is current.
     #[inline]
     pub fn device_of(&self, call: &Call) -> Ordinal {
-        let names_context = Api::get(call.api).is_some_and(|api| api.operation == Operation::Wait)
+        let has_context_operand = Api::get(call.api)
+            .is_some_and(|api| api.operation == Operation::Wait)
             && call.args[0] != 0;
         let is_in_doubt =
             || self.streams.may_have_missed(call.stream) && !self.contexts.may_be_on_one_device();
         self.contexts.device(match self.streams.context(call.stream) {
-            _ if names_context => call.args[0],
+            _ if has_context_operand => call.args[0],
             Some(context) => context,
             None if is_in_doubt() => return None,
             None => call.context,
         })
     }
 
-    /// When these calls were made is not known, so neither is whether their stream was capturing.
-    pub fn classify_spilled(&self, like: &Call) -> Option<ClassifiedCall> {
-        if like.api == ioctl::API {
-            return self.classify(like);
+    /// When spilled calls were made is not known, so neither is whether their stream was capturing.
+    pub fn classify_spilled(&self, call: &Call) -> Option<ClassifiedCall> {
+        if call.api == ioctl::API {
+            return self.classify(call);
         }
-        let classified = self.classify(&Call { stream: 0, ..*like })?;
-        Some(ClassifiedCall { device: self.device_of(like), ..classified })
+        let classified = self.classify(&Call { stream: 0, ..*call })?;
+        Some(ClassifiedCall { device: self.device_of(call), ..classified })
     }
 
-    /// What a call comes to, without its effect. `None` if it is no call of ours.
+    /// Resolves a call's kind, kernel and device, without applying its effect. The result is `None`
+    /// if the event names no traced call.
     #[inline(always)]
     pub fn classify(&self, call: &Call) -> Option<ClassifiedCall> {
         let is_complete = call.flags & Call::INCOMPLETE == 0;
@@ -149,7 +156,7 @@ impl DriverState {
         classified: &mut ClassifiedCall,
         tables: &mut TableAccess,
     ) {
-        self.emptied = None;
+        self.emptied_context = None;
         // The first operand is the handle that the call makes, uses or destroys.
         let handle = call.args[0];
         match effect {
@@ -220,12 +227,12 @@ impl DriverState {
             // The context is older than the agent, so which allocations went with it is not known.
             self.memory.forget();
         }
-        let emptied = if effect == Effect::ResetPrimary {
+        let emptied_context = if effect == Effect::ResetPrimary {
             self.contexts.primary(device)
         } else {
             self.contexts.release_primary(device)
         };
-        if let Some(context) = emptied {
+        if let Some(context) = emptied_context {
             self.empty_context(context);
         }
     }
@@ -258,7 +265,7 @@ impl DriverState {
     }
 
     fn empty_context(&mut self, context: u64) {
-        self.emptied = Some(context);
+        self.emptied_context = Some(context);
         self.memory.free_context(context);
         self.streams.destroy_context(context);
     }
@@ -266,25 +273,30 @@ impl DriverState {
     /// A call with this effect succeeded, but its operands are not known. Whatever it may have made
     /// stale is forgotten, so that figures become partial or unknown, and never wrong.
     pub fn forget_affected_state(&mut self, effect: Effect) {
-        use Effect as E;
         match effect {
-            E::Allocate
-            | E::AllocatePitched
-            | E::AllocateFromPool
-            | E::CreatePhysical
-            | E::Map
-            | E::OpenForeignMemory => {
+            Effect::Allocate
+            | Effect::AllocatePitched
+            | Effect::AllocateFromPool
+            | Effect::CreatePhysical
+            | Effect::Map
+            | Effect::OpenForeignMemory => {
                 self.memory.is_partial = true;
             }
-            E::Free | E::ReleasePhysical | E::Unmap => self.memory.forget(),
-            E::DestroyContext | E::ReleasePrimary | E::ResetPrimary => {
+            Effect::Free | Effect::ReleasePhysical | Effect::Unmap => self.memory.forget(),
+            Effect::DestroyContext | Effect::ReleasePrimary | Effect::ResetPrimary => {
                 self.memory.forget();
-                self.streams = Streams::partial();
+                self.streams = StreamTable::partial();
             }
-            E::CreateContext | E::RetainPrimary => self.contexts.missed_one = true,
-            E::CreateStream | E::DestroyStream | E::EndCapture => self.streams = Streams::partial(),
-            E::Unload => self.kernels = KernelHandles::default(),
-            E::NameProgram | E::EndCompilation => self.compilations = Compilations::default(),
+            Effect::CreateContext | Effect::RetainPrimary => {
+                self.contexts.has_missed_a_context = true
+            }
+            Effect::CreateStream | Effect::DestroyStream | Effect::EndCapture => {
+                self.streams = StreamTable::partial()
+            }
+            Effect::Unload => self.kernels = KernelHandles::default(),
+            Effect::NameProgram | Effect::EndCompilation => {
+                self.compilations = Compilations::default()
+            }
             _ => {}
         }
     }

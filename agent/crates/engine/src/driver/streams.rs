@@ -8,16 +8,18 @@ const MAX_STREAMS: usize = 4096;
 const MAX_CAPTURING: usize = 256;
 const MAX_CAPTURED_EVENTS: usize = 1024;
 
-/// A handle, or a thread for its per-thread stream.
+/// A stream's handle, with the thread's id if it is the per-thread stream, and else with 0.
 type StreamKey = (u64, u32);
 
 #[derive(Default)]
-pub struct Streams {
+pub struct StreamTable {
+    /// This maps a stream's handle to its context's.
     contexts: FxHashMap<u64, u64>,
-    /// There may be streams that are not in `contexts`.
+    /// Whether there may be streams that are not in `contexts`.
     is_partial: bool,
-    /// Each with the stream that its capture began on.
+    /// This maps each capturing stream to the one that its capture began on.
     capturing: FxHashMap<StreamKey, StreamKey>,
+    /// This maps each event that was recorded in a capture to the stream that the capture began on.
     captured_events: FxHashMap<u64, StreamKey>,
 }
 
@@ -26,7 +28,7 @@ fn key(call: &Call) -> StreamKey {
     (call.stream, if call.stream == STREAM_PER_THREAD { call.origin.tid } else { 0 })
 }
 
-impl Streams {
+impl StreamTable {
     pub fn partial() -> Self {
         Self { is_partial: true, ..Self::default() }
     }
@@ -54,7 +56,9 @@ impl Streams {
     pub fn create(&mut self, stream: u64, context: u64, losses: &mut Losses) {
         self.destroy(stream);
         let has_room = self.contexts.len() < MAX_STREAMS;
-        losses.add(Loss::DriverTableFull, (!has_room).into());
+        if !has_room {
+            losses.add(Loss::DriverTableFull, 1);
+        }
         if has_room && context != 0 && stream > STREAM_PER_THREAD {
             self.contexts.insert(stream, context);
         } else {

@@ -1,25 +1,27 @@
-//! Which GPU each of a process's device ordinals is. In order of trust: what the driver told the
-//! process, what NVML's listing leaves no doubt about, and the process's environment where NVML
-//! bears it out. Anything else is unknown.
+//! Works out which GPU each of a process's device ordinals is. The most trusted evidence is what the
+//! driver told the process. Next is NVML's list of processes, where it leaves no doubt, and last is
+//! the process's environment, where that list agrees with it. Any other device stays unknown.
 
 use warpwatch_model::process::{GpuVisibility, ProcfsId};
 
 use crate::classified_call::Ordinal;
 use crate::devices::gpu_registry::{GpuId, GpuRegistry, InstalledGpu};
-use crate::driver::contexts::Contexts;
+use crate::driver::contexts::ContextTable;
 
 #[derive(Default)]
 pub struct GpuMap {
+    /// Each ordinal whose GPU is known, with that GPU.
     resolved: Vec<(u8, GpuId)>,
     /// The one GPU that NVML lists the process on. It stays when NVML no longer lists it at all.
     listed: GpuId,
     is_listed_on_several: bool,
+    /// What the process's environment and /dev say about its numbering of GPUs.
     pub visibility: Option<GpuVisibility>,
 }
 
 impl GpuMap {
     #[inline]
-    pub fn gpu(&self, device: Ordinal, contexts: &Contexts) -> GpuId {
+    pub fn gpu(&self, device: Ordinal, contexts: &ContextTable) -> GpuId {
         if let Some(gpu) = device.and_then(|device| self.resolved(device)) {
             return Some(gpu);
         }
@@ -34,12 +36,12 @@ impl GpuMap {
         self.resolved.iter().find(|(known, _)| *known == device)?.1
     }
 
-    fn unresolved(&self, contexts: &Contexts) -> Vec<u8> {
+    fn unresolved(&self, contexts: &ContextTable) -> Vec<u8> {
         contexts.used_devices().filter(|device| self.resolved(*device).is_none()).collect()
     }
 
     /// Whether a poll of NVML could add anything.
-    pub fn has_unresolved_devices(&self, contexts: &Contexts) -> bool {
+    pub fn has_unresolved_devices(&self, contexts: &ContextTable) -> bool {
         match contexts.used_devices().next() {
             Some(_) => !self.unresolved(contexts).is_empty(),
             None => self.listed.is_none() && !self.is_listed_on_several,
@@ -57,13 +59,13 @@ impl GpuMap {
     pub fn update(
         &mut self,
         process: ProcfsId,
-        contexts: &mut Contexts,
-        devices: &mut GpuRegistry,
+        contexts: &mut ContextTable,
+        gpus: &mut GpuRegistry,
     ) {
         for (device, uuid) in std::mem::take(&mut contexts.uuids) {
-            self.resolve(device, devices.with_uuid(uuid));
+            self.resolve(device, gpus.with_uuid(uuid));
         }
-        let listing = devices.listing(process);
+        let listing = gpus.listing(process);
         if !listing.is_empty() {
             self.is_listed_on_several = listing.len() > 1;
             self.listed = listing[0].filter(|_| listing.len() == 1);
@@ -71,32 +73,37 @@ impl GpuMap {
 
         // A listing from before the newest context says nothing about that context's device.
         let is_current =
-            devices.was_polled_since(contexts.newest_device_at) && !contexts.missed_one;
+            gpus.was_polled_since(contexts.newest_device_at) && !contexts.has_missed_a_context;
         let unresolved = self.unresolved(contexts);
         let is_unclaimed = |gpu: &GpuId| self.resolved.iter().all(|(_, claimed)| claimed != gpu);
         let unclaimed: Vec<_> = listing.iter().copied().filter(is_unclaimed).collect();
-        if let ([device], [gpu], true) = (&unresolved[..], &unclaimed[..], is_current) {
-            return self.resolve(*device, *gpu);
+        if is_current && let ([device], [gpu]) = (&unresolved[..], &unclaimed[..]) {
+            self.resolve(*device, *gpu);
+            return;
         }
 
         let Some(visibility) = self.visibility.as_ref().filter(|_| !unresolved.is_empty()) else {
             return;
         };
-        let reachable = reachable_gpus(visibility, devices.installed());
+        let reachable = reachable_gpus(visibility, gpus.installed());
         let predicted = match reachable[..] {
             // No variable can make a container's only GPU another.
             [only] if visibility.minors.is_some() && unresolved == [0] => {
-                return self.resolve(0, only.id);
+                self.resolve(0, only.id);
+                return;
             }
             _ => visible_gpus(visibility, &reachable),
         };
         // A process can change its variables after exec, and /proc does not show that.
         let prediction = |device: u8| predicted.get(usize::from(device)).copied().flatten();
-        let holds = |device| match self.resolved(device) {
+        let prediction_holds = |device| match self.resolved(device) {
             Some(known) => prediction(device) == Some(known),
             None => prediction(device).is_some() && unclaimed.contains(&prediction(device)),
         };
-        if is_current && unclaimed.len() == unresolved.len() && contexts.used_devices().all(holds) {
+        if is_current
+            && unclaimed.len() == unresolved.len()
+            && contexts.used_devices().all(prediction_holds)
+        {
             unresolved.into_iter().for_each(|device| self.resolve(device, prediction(device)));
         }
     }

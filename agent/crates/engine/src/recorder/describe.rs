@@ -15,7 +15,7 @@ pub enum NameForm {
     Short,
 }
 
-/// The call's effect has been applied. Its start is still on the probes' clock.
+/// Describes a call whose effect has been applied. The span's start is on the monotonic clock.
 pub fn call(
     call: &Call,
     classified: &ClassifiedCall,
@@ -113,13 +113,14 @@ fn detail(
         CallKind::Free if classified.result == Some(0) => {
             SpanDetail::Memory { address, bytes: 0, live_bytes: live_bytes(), context: 0 }
         }
-        _ => (process.driver.emptied.filter(|_| effect != Effect::None)).map_or(
+        _ => (process.driver.emptied_context.filter(|_| effect != Effect::None)).map_or(
             SpanDetail::None,
             |context| SpanDetail::Emptied { context, live_bytes: live_bytes() },
         ),
     }
 }
 
+/// Describes a record. One of a profiler's window has no span.
 pub fn record(
     record: &Record,
     pid: u32,

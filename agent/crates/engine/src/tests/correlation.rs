@@ -179,7 +179,7 @@ fn a_process_that_the_agent_cannot_see_is_counted_without_a_pid() -> Result<()> 
 }
 
 #[test]
-fn spills_and_a_census_make_up_for_lost_events() -> Result<()> {
+fn spills_and_a_list_of_live_processes_make_up_for_lost_events() -> Result<()> {
     let (mut replay, gone, renamed) = (Replay::new(), process(7, 1), process(8, 1));
     replay.start(renamed, "before", None);
     let key = SpillKey {

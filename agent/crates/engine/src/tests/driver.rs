@@ -1,4 +1,4 @@
-//! The books when events come out of order, or not at all.
+//! A process's driver state when events come out of order, or not at all.
 
 use agent_common::maps::{ProcessEntry, SpillKey, SpillTotals};
 use anyhow::Result;
@@ -46,7 +46,7 @@ fn frees_that_spilled_leave_the_figure_partial_and_never_too_high() -> Result<()
 }
 
 #[test]
-fn one_process_cannot_fill_the_books() -> Result<()> {
+fn one_process_cannot_fill_the_allocations() -> Result<()> {
     let (mut replay, other) = (job_with_100_bytes(), process(8, 2));
     (1..200_000).for_each(|n| replay.succeed(JOB, "cuMemAlloc_v2", 0, &[0x1000 + 256 * n, 100]));
     replay.succeed(other, "cuMemAlloc_v2", 0, &[0x1000, 5]);
@@ -98,7 +98,7 @@ fn resetting_a_context_that_is_older_than_the_agent_leaves_no_false_leak() -> Re
 }
 
 #[test]
-fn memory_that_a_graph_allocates_makes_the_books_partial() -> Result<()> {
+fn memory_that_a_graph_allocates_makes_the_allocations_partial() -> Result<()> {
     let mut replay = job_with_100_bytes();
     for symbol in ["cuStreamBeginCapture_v2", "cuMemAllocAsync"] {
         let call = Call { stream: 0x50, ..replay.success(JOB, symbol, 0, &[0x9000, 500]) };

@@ -13,7 +13,7 @@ fn xid(code: u32, second: u64, source: XidSource) -> Xid {
 }
 
 #[test]
-fn reports_are_one_fault_only_if_they_are_close_and_from_different_witnesses() -> Result<()> {
+fn reports_are_one_fault_only_if_they_are_close_and_from_different_sourcees() -> Result<()> {
     use XidSource::{Log, LogWithoutCode, Nvml};
     for (reports, count) in [
         (&[(10, Nvml), (20, Nvml)][..], 2.0),

@@ -128,7 +128,7 @@ impl Row {
     /// Gives the engine one GPU's reading, with those of its processes that are workers.
     fn poll(&self, replay: &mut Replay, reading: &Value) {
         let entries = |name: &str| reading[name]["values"].as_array().into_iter().flatten();
-        let resident = |entry: &Value| {
+        let listed_process = |entry: &Value| {
             let id = *self.workers.iter().find(|id| entry[0] == id.pid)?;
             let sample = entries("samples").find(|sample| sample[0] == id.pid);
             let percent = sample.and_then(|sample| sample[2].as_f64()).unwrap_or_default();
@@ -141,16 +141,16 @@ impl Row {
             })
         };
         let uuid = reading["uuid"]["values"][0].as_str().unwrap_or_default();
-        let residents: Vec<_> = entries("processes").filter_map(resident).collect();
-        let listed = residents.iter().filter_map(|resident| resident.info.as_ref());
+        let listed: Vec<_> = entries("processes").filter_map(listed_process).collect();
+        let identified = listed.iter().filter_map(|process| process.info.as_ref());
         let placements =
-            listed.map(|info| ProcessPlacement { process: info.id, uuid: Some(uuid.into()) });
+            identified.map(|info| ProcessPlacement { process: info.id, uuid: Some(uuid.into()) });
         replay.engine.apply(Input::Placements {
             polled_at: replay.now,
             placements: placements.collect(),
             unlisted: Vec::new(),
         });
-        replay.read(Source::NVML, vec![device(0, uuid, residents)]);
+        replay.read(Source::NVML, vec![device(0, uuid, listed)]);
     }
 
     /// The state that the engine gives a process now, with the calls that were then in flight.

@@ -1,4 +1,4 @@
-//! Which GPU a call is charged to.
+//! Which GPU a call counts on.
 
 use anyhow::Result;
 use warpwatch_model::process::GpuVisibility;
@@ -9,7 +9,7 @@ const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
 
 /// A job that was started with this `CUDA_VISIBLE_DEVICES` among four GPUs, a to d. It opens one
 /// ordinal for each GPU that NVML lists it on, and launches 1 time on the first and 10 on the second.
-fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
+fn page_of_launches(visible: &str, models: &str, listed_on: &[&str]) -> Page {
     let mut replay = Replay::new();
     let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| DeviceIdentity {
         uuid: Some(format!("GPU-{name}")),
@@ -41,12 +41,12 @@ fn charged(visible: &str, models: &str, listed_on: &[&str]) -> Page {
 
 #[test]
 fn nvml_beats_the_environment() -> Result<()> {
-    charged("0", "xxxx", &["GPU-b"]).expect(&format!("{LAUNCHES} uuid=GPU-b"), 1.0)
+    page_of_launches("0", "xxxx", &["GPU-b"]).expect(&format!("{LAUNCHES} uuid=GPU-b"), 1.0)
 }
 
 #[test]
 fn the_environment_orders_the_gpus_that_nvml_lists() -> Result<()> {
-    let page = charged("2,0", "xxxx", &["GPU-a", "GPU-c"]);
+    let page = page_of_launches("2,0", "xxxx", &["GPU-a", "GPU-c"]);
     page.expect(&format!("{LAUNCHES} uuid=GPU-c"), 1.0)?;
     page.expect(&format!("{LAUNCHES} uuid=GPU-a"), 10.0)
 }
@@ -54,7 +54,7 @@ fn the_environment_orders_the_gpus_that_nvml_lists() -> Result<()> {
 #[test]
 fn an_environment_that_is_contradicted_or_ambiguous_names_no_gpu() -> Result<()> {
     for (visible, models) in [("0,1", "xxxx"), ("2,0", "xxyy"), ("2", "xxxx")] {
-        let page = charged(visible, models, &["GPU-a", "GPU-c"]);
+        let page = page_of_launches(visible, models, &["GPU-a", "GPU-c"]);
         page.expect(&format!("{LAUNCHES} uuid=unknown"), 11.0)?;
     }
     Ok(())

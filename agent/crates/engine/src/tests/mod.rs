@@ -95,10 +95,10 @@ fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
     }
 }
 
-fn device(index: u32, uuid: &str, residents: Vec<DeviceProcess>) -> Device {
+fn device(index: u32, uuid: &str, listed: Vec<DeviceProcess>) -> Device {
     let identity =
         DeviceIdentity { index, uuid: Some(uuid.to_owned()), ..DeviceIdentity::default() };
-    Device { processes: Some(residents), ..Device::without_readings(identity, DeviceCondition::Up) }
+    Device { processes: Some(listed), ..Device::without_readings(identity, DeviceCondition::Up) }
 }
 
 fn profile_of(max_events: u64) -> RecordingPlan {
@@ -204,9 +204,9 @@ impl Replay {
     }
 
     /// A poll that finds each process alone on the GPU beside it, holding 1000 bytes.
-    fn poll(&mut self, residents: &[(ProcessId, &str)]) {
+    fn poll(&mut self, listed: &[(ProcessId, &str)]) {
         let uuid = |uuid: &str| Some(uuid.to_owned());
-        let placements = residents
+        let placements = listed
             .iter()
             .map(|(id, on)| ProcessPlacement { process: id.procfs_id(), uuid: uuid(on) });
         self.engine.apply(Input::Placements {
@@ -214,16 +214,16 @@ impl Replay {
             placements: placements.collect(),
             unlisted: Vec::new(),
         });
-        let gpus = residents.iter().zip(0..).map(|((id, on), index)| {
+        let gpus = listed.iter().zip(0..).map(|((id, on), index)| {
             let info = Some(info(*id, None));
-            let resident = DeviceProcess {
+            let listed_process = DeviceProcess {
                 pid: id.pid,
                 memory_bytes: Some(1000),
                 utilization: Some(0.5),
                 info,
                 ..DeviceProcess::default()
             };
-            device(index, on, vec![resident])
+            device(index, on, vec![listed_process])
         });
         self.read(Source::NVML, gpus.collect());
     }
@@ -292,7 +292,7 @@ impl Replay {
         Page::parse(warpwatch_export::prometheus_text(&self.engine.snapshot()).unwrap()).unwrap()
     }
 
-    /// The page once every hold has ended.
+    /// The page once no call waits for its labels any more.
     fn page(&mut self) -> Page {
         self.pass(Duration::from_millis(250));
         self.page_now()

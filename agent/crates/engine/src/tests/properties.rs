@@ -17,7 +17,7 @@ enum Step {
     Poll(Vec<(ProcessId, &'static str)>),
     Spill(ProcessId, u32),
     Fork(ProcessId, ProcessId),
-    Census(Vec<ProcessId>),
+    LiveProcesses(Vec<ProcessId>),
     /// Any call of the table, with small operands that meet again.
     Other(ProcessId, prop::sample::Index, [u8; 4]),
     EndedIn(ProcessId, &'static str),
@@ -37,7 +37,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => prop::collection::vec((id(), word()), 0..3).prop_map(Step::Poll),
         1 => (id(), 1..900u32).prop_map(|(id, times)| Step::Spill(id, times)),
         1 => (id(), id()).prop_map(|(parent, child)| Step::Fork(parent, child)),
-        1 => prop::collection::vec(id(), 0..4).prop_map(Step::Census),
+        1 => prop::collection::vec(id(), 0..4).prop_map(Step::LiveProcesses),
         6 => (id(), any::<prop::sample::Index>(), prop::array::uniform4(0..3u8)).prop_map(|(id, row, operands)| Step::Other(id, row, operands)),
         1 => (id(), word()).prop_map(|(id, container)| Step::EndedIn(id, container)),
         1 => Just(Step::Pause),
@@ -63,14 +63,14 @@ proptest! {
                     replay.launch(id, times);
                     launched += times;
                 }
-                Step::Poll(residents) => replay.poll(&residents),
+                Step::Poll(listed) => replay.poll(&listed),
                 Step::Spill(id, times) => {
                     let key = SpillKey { process: in_kernel(id, "a"), api: Api::index_of("cuLaunchKernel"), ..SpillKey::default() };
                     replay.engine.apply(Input::Spill(key, SpillTotals { calls: times.into(), ..SpillTotals::default() }));
                     launched += times;
                 }
                 Step::Fork(parent, child) => replay.engine.observe(Event::Fork(&Lifecycle { origin: origin(child), parent: origin(parent), ..Lifecycle::default() })),
-                Step::Census(live) => replay.engine.apply(Input::LiveProcesses(live.iter().map(|id| (*id, comm("b"))).collect())),
+                Step::LiveProcesses(live) => replay.engine.apply(Input::LiveProcesses(live.iter().map(|id| (*id, comm("b"))).collect())),
                 Step::Other(id, row, [context, operands @ ..]) => {
                     let rows: Vec<_> = (0..).map_while(Api::get).filter(|api| api.operation != Operation::Launch).collect();
                     replay.succeed(id, row.get(&rows).symbol, context.into(), &operands.map(u64::from));

@@ -30,7 +30,7 @@ fn add_devices(replay: &mut Replay) {
         Series::One(figure) => vec![figure],
         Series::By(_, all) => all.iter().map(|(_, figure)| *figure).collect(),
     });
-    let resident = DeviceProcess {
+    let listed_process = DeviceProcess {
         pid: 4000,
         memory_bytes: Some(1 << 30),
         utilization: Some(0.25),
@@ -61,7 +61,7 @@ fn add_devices(replay: &mut Replay) {
         ),
         has_process_list: true,
     };
-    let gpu = device(0, "GPU-a", vec![resident.clone()]);
+    let gpu = device(0, "GPU-a", vec![listed_process.clone()]);
     let described = |device: &Device, address: &str| DeviceIdentity {
         model: Some("Model".to_owned()),
         driver_version: Some("1.0".to_owned()),
@@ -77,7 +77,7 @@ fn add_devices(replay: &mut Replay) {
     );
     replay.read(Source::NVML, vec![gpu, lost]);
     let figures = ones(&mut [Temperature, Power, Utilization, MemoryUsed, MemoryTotal].into_iter());
-    let npu = device(0, "npu-a", vec![resident]);
+    let npu = device(0, "npu-a", vec![listed_process]);
     let identity = described(&npu, "0000:3b:00.0");
     let npu = Device { identity, figures, status: Some("normal".to_owned()), ..npu };
     replay.read(RBLN_SMI, vec![npu]);
