@@ -5,7 +5,9 @@ use std::time::Duration;
 
 #[derive(Clone)]
 pub struct DeviceConfig {
+    /// Where the host's file system is mounted. It is `/` outside a container.
     pub host_root: PathBuf,
+    /// The time between two full polls of the devices.
     pub interval: Duration,
     /// The NVML library that `--nvml` names.
     pub nvml: Option<PathBuf>,

@@ -16,13 +16,13 @@ pub use nvml::{POLLER_COMMAND, serve_as_poller};
 use std::io;
 use std::sync::Arc;
 
+use warpwatch_host::Tenants;
 use warpwatch_runtime::collector::Collector;
 
 use self::kernel_log::KernelLogCollector;
 use self::npu::{AccelReader, RebellionsReader};
 use self::nvml::NvmlReader;
 use self::poller::DevicePoller;
-use warpwatch_host::Tenants;
 
 /// Every collector of this crate, in the order that their sources are shown.
 pub fn collectors(

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::num::NonZeroU32;
 use std::os::fd::AsFd as _;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use warpwatch_host::Tenants;
 use warpwatch_model::device::{Device, PollScope, ProcessPlacement, Vendor};
 use warpwatch_model::losses::Loss;
@@ -18,10 +20,10 @@ use warpwatch_runtime::sys::{self, Waker};
 
 use crate::reader::{DeviceReader, summarize};
 
-/// Listing processes takes a lock that workloads need too. So polls ahead of the timer, for new
-/// processes, are limited to a burst of this many and then one in each period.
-const LISTING_BURST: u32 = 8;
-const LISTING_PERIOD: Duration = Duration::from_secs(1);
+/// Listing processes takes a driver lock that workloads need too. So the extra polls for new
+/// processes are limited to a burst of eight, and then one a second.
+const PROCESS_POLL_QUOTA: Quota =
+    Quota::per_second(NonZeroU32::MIN).allow_burst(NonZeroU32::new(8).unwrap());
 /// NVML can be slow to start, so a poll that failed is tried again within this time.
 const LONGEST_WAIT_TO_RETRY: Duration = Duration::from_secs(5);
 
@@ -31,6 +33,7 @@ struct PollRequests {
     everything: Waker,
 }
 
+/// Turns the engine's outputs into wake-ups of the polling thread.
 struct PollMailbox(Arc<PollRequests>);
 
 impl Mailbox for PollMailbox {
@@ -49,8 +52,9 @@ pub struct DevicePoller<R> {
     interval: Duration,
     tenants: Arc<Tenants>,
     requests: Arc<PollRequests>,
+    /// Whether the last poll succeeded. The engine's requests are ignored while polls fail.
     is_answering: bool,
-    budget_spent_until: Instant,
+    process_poll_limiter: DefaultDirectRateLimiter,
 }
 
 impl<R: DeviceReader> DevicePoller<R> {
@@ -64,16 +68,16 @@ impl<R: DeviceReader> DevicePoller<R> {
                 everything: Waker::new()?,
             }),
             is_answering: false,
-            budget_spent_until: Instant::now(),
+            process_poll_limiter: RateLimiter::direct(PROCESS_POLL_QUOTA),
         })
     }
 
     /// Makes one full poll, and serves the engine's requests until the next is due.
-    fn round(&mut self, context: &CollectorContext) {
+    fn run_one_interval(&mut self, context: &CollectorContext) {
         let began = Instant::now();
         self.poll(PollScope::Everything, context);
-        // After a slow poll the driver gets some rest before the next.
-        let rested_at = Instant::now() + began.elapsed();
+        // After a slow poll, the driver is left alone for at least as long as that poll took.
+        let earliest_full_poll = Instant::now() + began.elapsed();
         let interval = if self.is_answering {
             self.interval
         } else {
@@ -87,12 +91,12 @@ impl<R: DeviceReader> DevicePoller<R> {
                 return;
             }
             if requests.everything.was_woken() && self.is_answering {
-                next_poll = next_poll.min(rested_at);
+                next_poll = next_poll.min(earliest_full_poll);
             }
-            let now = Instant::now();
-            let has_budget = self.budget_spent_until < now + LISTING_PERIOD * LISTING_BURST;
-            if requests.processes.was_woken() && self.is_answering && has_budget {
-                self.budget_spent_until = self.budget_spent_until.max(now) + LISTING_PERIOD;
+            if requests.processes.was_woken()
+                && self.is_answering
+                && self.process_poll_limiter.check().is_ok()
+            {
                 self.poll(PollScope::Processes, context);
             }
         }
@@ -111,8 +115,11 @@ impl<R: DeviceReader> DevicePoller<R> {
                 return;
             }
         };
-        devices.iter_mut().for_each(|device| device.kind = R::KIND);
+        for device in &mut devices {
+            device.kind = R::KIND;
+        }
         let placements = self.identify_processes(&mut devices);
+        // The engine must not conclude that a process has left a device whose list is unknown.
         let unlisted = devices.iter().filter(|device| device.processes.is_none());
         let unlisted = unlisted.filter_map(|device| device.identity.uuid.clone()).collect();
         let mut status = None;
@@ -131,25 +138,26 @@ impl<R: DeviceReader> DevicePoller<R> {
     /// The probes trace CUDA, so only NVIDIA's GPUs matter to the engine's traced processes.
     const SERVES_TRACED_PROCESSES: bool = matches!(R::KIND.vendor, Vendor::Nvidia);
 
+    /// Looks each listed process up in /proc, and returns which of them is on which device.
     fn identify_processes(&self, devices: &mut [Device]) -> Vec<ProcessPlacement> {
-        let mut known = HashMap::new();
+        let mut info_by_pid = HashMap::new();
         let mut placements = Vec::new();
         for device in devices {
             for listed in device.processes.iter_mut().flatten() {
-                let found = known.entry(listed.pid);
-                let found = found
+                let info = info_by_pid
+                    .entry(listed.pid)
                     .or_insert_with(|| warpwatch_host::read_process(listed.pid, &self.tenants));
-                // In a pid namespace, a host's pid may be a bystander's.
-                let is_it = |info: &ProcessInfo| {
+                // If the agent is in a pid namespace, a pid of the host may name another process.
+                let is_same_process = |info: &ProcessInfo| {
                     listed.is_translated
                         || self.tenants.sees_host_pids()
                         || listed.name.as_ref().is_some_and(|name| info.is_called(name))
                 };
-                listed.info = found.clone().filter(is_it);
-                placements.extend(listed.info.as_ref().map(|info| ProcessPlacement {
-                    process: info.id,
-                    uuid: device.identity.uuid.clone(),
-                }));
+                listed.info = info.clone().filter(is_same_process);
+                if let Some(info) = &listed.info {
+                    let uuid = device.identity.uuid.clone();
+                    placements.push(ProcessPlacement { process: info.id, uuid });
+                }
             }
         }
         placements
@@ -171,7 +179,7 @@ impl<R: DeviceReader> Collector for DevicePoller<R> {
     fn run(&mut self, context: &CollectorContext) {
         self.reader.connect(context.sink());
         while context.should_run() {
-            self.round(context);
+            self.run_one_interval(context);
         }
     }
 
@@ -199,16 +207,17 @@ mod tests {
     use super::*;
 
     /// It answers once, and then panics at every poll.
-    struct Fragile {
+    struct PanickingReader {
         has_answered: bool,
     }
 
-    impl DeviceReader for Fragile {
+    impl DeviceReader for PanickingReader {
         const SOURCE: Source = Source::npu_reader("fragile");
         const KIND: DeviceKind = DeviceKind { class: DeviceClass::Npu, vendor: Vendor::Rebellions };
 
         fn read(&mut self, _: PollScope) -> Result<Vec<Device>, SourceStatus> {
-            assert!(!std::mem::replace(&mut self.has_answered, true), "a bug in a reader");
+            assert!(!self.has_answered, "a bug in a reader");
+            self.has_answered = true;
             Ok(vec![Device::without_readings(Default::default(), DeviceCondition::Up)])
         }
 
@@ -220,14 +229,17 @@ mod tests {
     #[test]
     fn a_panic_in_a_reader_is_reported_and_takes_its_readings_away() -> anyhow::Result<()> {
         let tenants = Arc::new(Tenants::new("/nonexistent".into()));
-        let poller =
-            DevicePoller::new(Fragile { has_answered: false }, Duration::from_millis(10), tenants)?;
+        let poller = DevicePoller::new(
+            PanickingReader { has_answered: false },
+            Duration::from_millis(10),
+            tenants,
+        )?;
         let (sink, inputs) = Sink::new(Arc::new(Waker::new()?));
         let supervisor = Supervisor::start(vec![Box::new(poller)], &sink)?;
 
         let seen = inputs.iter().take(4).map(|input| match input {
             Input::Devices { devices, .. } => {
-                format!("{:?}", Vec::from_iter(devices.iter().map(|one| one.kind.class)))
+                format!("{:?}", Vec::from_iter(devices.iter().map(|device| device.kind.class)))
             }
             Input::SourceStatus(_, status) => format!("{} {}", status.state.name(), status.reason),
             other => format!("{other:?}"),

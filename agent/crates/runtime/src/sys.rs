@@ -1,4 +1,4 @@
-//! The system calls that std lacks.
+//! Thin wrappers of the system calls and C library functions that std lacks.
 #![expect(unsafe_code, reason = "no crate offers these safely")]
 
 use std::io;
@@ -31,12 +31,13 @@ pub fn descriptor_path(file: &impl AsFd) -> PathBuf {
 pub fn wait_readable<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {
     let mut watched: Vec<_> =
         descriptors.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    // Callers look at their sources afterwards whatever woke them.
+    // An error needs no handling, since callers check their sources after every return.
     let _ = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
 }
 
-/// Waits for wake-ups, not for data. A ring is readable whenever it holds one event, so
-/// [`wait_readable`] on it would spin for as long as any job runs.
+/// Waits until a source signals, and not merely until it has data: an edge-triggered epoll. A BPF
+/// ring buffer is readable whenever it holds one event, so [`wait_readable`] on it would spin for
+/// as long as any job runs.
 pub struct WakeUps(OwnedFd);
 
 impl WakeUps {
@@ -49,6 +50,7 @@ impl WakeUps {
         Ok(epoll::add(&self.0, source, epoll::EventData::new_u64(0), edges)?)
     }
 
+    /// Sleeps until a watched source signals, a signal arrives or the time is up.
     pub fn wait(&self, limit: Duration) {
         let mut events = [MaybeUninit::uninit(); 4];
         let _ = epoll::wait(&self.0, &mut events, Timespec::try_from(limit).ok().as_ref());
@@ -68,7 +70,7 @@ impl Waker {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Whether [`Self::wake`] was called since the last call of this.
+    /// Returns whether [`Self::wake`] has been called since the last check, and clears that state.
     pub fn was_woken(&self) -> bool {
         rustix::io::read(&self.0, &mut [0; 8]).is_ok()
     }
@@ -96,20 +98,25 @@ pub fn keep_heap_small() {
     }
 }
 
-/// Makes the program die with the thread that starts it, and if `root` is given, run in there.
+/// Makes the program die with the thread that starts it. If `root` is given, the program runs with
+/// that folder as its root.
 pub fn confine(
     command: &mut std::process::Command,
     root: Option<OwnedFd>,
 ) -> &mut std::process::Command {
     use rustix::process::{Signal, chroot, fchdir, set_parent_process_death_signal};
     let prepare = move || {
-        root.as_ref().map(|root| fchdir(root).and_then(|()| chroot(c"."))).transpose()?;
+        if let Some(root) = &root {
+            fchdir(root)?;
+            chroot(c".")?;
+        }
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: between fork and exec it makes only system calls, and allocates nothing.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) }
 }
 
+/// Whether this process has the signal set to be ignored, as `nohup` does for SIGHUP.
 pub fn ignores_signal(signal: i32) -> bool {
     let status = procfs::process::Process::myself().and_then(|myself| myself.status());
     status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
+/// Returns ring's algorithms, which the agent's clients and its server all use.
 #[expect(
     deprecated,
     reason = "it lacks post-quantum key exchange, but needs no more than cc to build"

@@ -6,17 +6,30 @@ use std::time::Duration;
 
 use warpwatch_model::device::{Xid, XidSource};
 
+/// The Xid of a GPU that has fallen off the bus. Some messages say this without the number.
 const FALLEN_OFF_THE_BUS: u32 = 79;
 const MAX_GPUS: usize = 256;
-/// How many of the driver's lines may part a GPU's address from the news that it has gone.
-const MAX_PARAGRAPH_LINES: u32 = 3;
+/// How many of the driver's lines may lie between a GPU's address and "fallen off the bus".
+const MAX_CONTINUATION_LINES: u32 = 3;
 
 #[derive(Default)]
 pub struct KernelLogParser {
-    /// By PCI address. The driver says this once, ahead of a GPU's first Xid.
+    /// Each GPU's UUID by its PCI address. The driver logs it once, before the GPU's first Xid.
     uuids: HashMap<String, String>,
-    /// The GPU that a message of several lines is about, and the lines that it has left.
-    paragraph: Option<(String, u32)>,
+    unfinished: Option<UnfinishedMessage>,
+}
+
+/// A message of several lines that has named a GPU, but has not yet said what happened to it.
+struct UnfinishedMessage {
+    address: String,
+    lines_left: u32,
+}
+
+/// What the text of a message says about a fault.
+struct FaultReport {
+    address: String,
+    code: u32,
+    source: XidSource,
 }
 
 impl KernelLogParser {
@@ -27,55 +40,69 @@ impl KernelLogParser {
         // /dev/kmsg escapes the line ends within one message.
         let mut lines = message.split("\\x0a").map(str::trim_start);
         let first = self.read_line(lines.next()?.strip_prefix("NVRM: ")?);
-        let (address, code, source) = first.or_else(|| {
-            self.paragraph.as_ref()?;
-            lines.find_map(|line| self.go_on(line))
+        let FaultReport { address, code, source } = first.or_else(|| {
+            self.unfinished.as_ref()?;
+            lines.find_map(|line| self.read_continuation(line))
         })?;
         let uuid = self.uuids.get(&address).cloned();
         Some(Xid { code, uuid, pci_address: Some(address), at, source })
     }
 
-    fn read_line(&mut self, text: &str) -> Option<(String, u32, XidSource)> {
+    fn read_line(&mut self, text: &str) -> Option<FaultReport> {
         if let Some(rest) = text.strip_prefix("Xid (") {
-            let (place, rest) = rest.split_once("): ")?;
+            let (location, rest) = rest.split_once("): ")?;
             let code = rest.split([',', ' ']).next()?.parse().ok()?;
-            return Some((pci_address(place)?, code, XidSource::Log));
+            return Some(FaultReport {
+                address: pci_address(location)?,
+                code,
+                source: XidSource::Log,
+            });
         } else if let Some(rest) = text.strip_prefix("The NVIDIA GPU ") {
-            self.paragraph = Some((pci_address(rest)?, MAX_PARAGRAPH_LINES));
+            self.unfinished = Some(UnfinishedMessage {
+                address: pci_address(rest)?,
+                lines_left: MAX_CONTINUATION_LINES,
+            });
         } else if let Some(rest) = text.strip_prefix("GPU ") {
-            let (place, news) = rest.strip_prefix("at ").unwrap_or(rest).split_once(' ')?;
-            let address = pci_address(place)?;
-            if news.trim_start_matches("GPU ").starts_with("has fallen off the bus") {
-                return Some((address, FALLEN_OFF_THE_BUS, XidSource::LogWithoutCode));
+            let (location, remainder) = rest.strip_prefix("at ").unwrap_or(rest).split_once(' ')?;
+            let address = pci_address(location)?;
+            if remainder.trim_start_matches("GPU ").starts_with("has fallen off the bus") {
+                return Some(FaultReport {
+                    address,
+                    code: FALLEN_OFF_THE_BUS,
+                    source: XidSource::LogWithoutCode,
+                });
             }
-            let is_id =
+            let is_uuid =
                 |id: &str| id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-            if news.strip_prefix("GPU-").is_some_and(is_id) && self.uuids.len() < MAX_GPUS {
-                self.uuids.insert(address, news.to_owned());
+            if remainder.strip_prefix("GPU-").is_some_and(is_uuid) && self.uuids.len() < MAX_GPUS {
+                self.uuids.insert(address, remainder.to_owned());
             }
             return None;
         }
-        self.go_on(text)
+        self.read_continuation(text)
     }
 
-    fn go_on(&mut self, text: &str) -> Option<(String, u32, XidSource)> {
-        let (address, lines_left) = self.paragraph.take()?;
+    fn read_continuation(&mut self, text: &str) -> Option<FaultReport> {
+        let UnfinishedMessage { address, lines_left } = self.unfinished.take()?;
         if text.contains("fallen off the bus") {
-            return Some((address, FALLEN_OFF_THE_BUS, XidSource::Log));
+            return Some(FaultReport { address, code: FALLEN_OFF_THE_BUS, source: XidSource::Log });
         }
-        self.paragraph = lines_left.checked_sub(1).map(|left| (address, left));
+        self.unfinished =
+            lines_left.checked_sub(1).map(|lines_left| UnfinishedMessage { address, lines_left });
         None
     }
 }
 
+/// Splits a line into its time since boot, which is zero if it has none, and its message.
 fn split_header(line: &str) -> (Duration, &str) {
-    let record = || {
+    // A record of /dev/kmsg is "PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;MESSAGE".
+    let kmsg_record = || {
         let (header, message) = line.split_once(';')?;
         let mut numbers = header.split(',').map(str::parse::<u64>);
         numbers.next()?.and(numbers.next()?).ok()?;
         Some((Duration::from_micros(numbers.next()?.ok()?), message))
     };
-    record().unwrap_or_else(|| {
+    kmsg_record().unwrap_or_else(|| {
         // syslog's date and host have no ": " in them.
         let from_kernel = line.split_once(": ").filter(|(tag, _)| tag.ends_with(" kernel"));
         let line = from_kernel.map_or(line, |(_, message)| message);
@@ -88,8 +115,8 @@ fn split_header(line: &str) -> (Duration, &str) {
     })
 }
 
-/// From the start of text such as `PCI:0000:3b:00 GPU-I:05` or `0000:3B:00.0:`, in the form that
-/// devices have it.
+/// Reads the address at the start of text such as `PCI:0000:3b:00 GPU-I:05` or `0000:3B:00.0:`, and
+/// returns it in the form that a device's identity has.
 fn pci_address(text: &str) -> Option<String> {
     let mut parts = text.strip_prefix("PCI:").unwrap_or(text).split([':', '.', ' ']);
     let mut next = || u32::from_str_radix(parts.next()?, 16).ok();
@@ -104,10 +131,11 @@ mod tests {
 
     fn read(log: &str) -> Vec<(u32, XidSource)> {
         let mut parser = KernelLogParser::default();
-        let found = log.lines().filter_map(|line| parser.read(line.trim()));
-        let at_3b =
-            found.inspect(|xid| assert_eq!(xid.pci_address.as_deref(), Some("0000:3b:00.0")));
-        at_3b.map(|xid| (xid.code, xid.source)).collect()
+        let xids: Vec<_> = log.lines().filter_map(|line| parser.read(line.trim())).collect();
+        for xid in &xids {
+            assert_eq!(xid.pci_address.as_deref(), Some("0000:3b:00.0"));
+        }
+        xids.iter().map(|xid| (xid.code, xid.source)).collect()
     }
 
     #[test]
@@ -135,20 +163,21 @@ mod tests {
 
     #[test]
     fn the_log_can_name_a_gpu() {
-        let (mut parser, uuid) =
-            (KernelLogParser::default(), "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0");
+        let mut parser = KernelLogParser::default();
+        let uuid = "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0";
         parser.read(&format!("NVRM: GPU at PCI:000f:01:00: {uuid}"));
         let xid = parser.read("6,1,2500000,-;NVRM: Xid (PCI:000f:01:00): 31, pid=7").unwrap();
         assert_eq!((xid.uuid.as_deref(), xid.at), (Some(uuid), Duration::from_millis(2500)));
     }
 
-    const FORGERY: &str = "(NVRM: Xid \\(PCI:0:0:0\\): 79,|kernel: |\\\\x0a|; ?|1,2,3,-|\\[1\\] |fallen off the bus|.){0,6}";
+    /// A pattern for process names that imitate parts of a fault report.
+    const MISLEADING_NAME: &str = "(NVRM: Xid \\(PCI:0:0:0\\): 79,|kernel: |\\\\x0a|; ?|1,2,3,-|\\[1\\] |fallen off the bus|.){0,6}";
 
     proptest! {
         #![proptest_config(sim::seeded())]
 
         #[test]
-        fn a_processes_name_changes_nothing(code: u32, bus: u8, name in FORGERY, micros: u64) {
+        fn a_processes_name_changes_nothing(code: u32, bus: u8, name in MISLEADING_NAME, micros: u64) {
             let mut parser = KernelLogParser::default();
             let xid = parser.read(&format!("4,1,{micros},-;NVRM: Xid (PCI:0000:{bus:02X}:00): {code}, name={name}"));
             let expected = (code, Some(format!("0000:{bus:02x}:00.0")));

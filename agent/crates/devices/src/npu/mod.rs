@@ -1,4 +1,4 @@
-//! The NPUs' readers.
+//! The readers of NPUs (neural processing units): accelerators other than GPUs.
 
 mod accel;
 mod rebellions;

@@ -2,6 +2,7 @@
 //! a string, so whatever cannot be read is left out and the rest is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::identity;
 
 use serde_json::Value;
 use warpwatch_model::device::{
@@ -12,35 +13,37 @@ use warpwatch_model::text;
 const MAX_DEVICES: usize = 256;
 const MAX_CONTEXTS: usize = 8192;
 
-/// Each suffix with how many base units it is, as a fraction so that the result is exact.
-type Units = [(&'static str, f64, f64)];
+/// A suffix that a number may have, and how to convert such a number to the base unit.
+type Units = [(&'static str, fn(f64) -> f64)];
 
-const PLAIN: &Units = &[("", 1.0, 1.0)];
-const CELSIUS: &Units = &[("", 1.0, 1.0), ("C", 1.0, 1.0), ("°C", 1.0, 1.0)];
-const PERCENT: &Units = &[("", 1.0, 1.0), ("%", 1.0, 1.0)];
-/// A bare number could be watts or microwatts.
-const WATTS: &Units = &[("W", 1.0, 1.0), ("mW", 1.0, 1e3), ("uW", 1.0, 1e6), ("µW", 1.0, 1e6)];
+const NO_UNIT: &Units = &[("", identity)];
+const CELSIUS: &Units = &[("", identity), ("C", identity), ("°C", identity)];
+const PERCENT: &Units = &[("", identity), ("%", identity)];
+/// A bare number is not accepted, since it could be watts or microwatts.
+const WATTS: &Units =
+    &[("W", identity), ("mW", |n| n / 1e3), ("uW", |n| n / 1e6), ("µW", |n| n / 1e6)];
 const BYTES: &Units = &[
-    ("", 1.0, 1.0),
-    ("B", 1.0, 1.0),
-    ("KiB", 1024.0, 1.0),
-    ("MiB", 1_048_576.0, 1.0),
-    ("GiB", 1_073_741_824.0, 1.0),
-    ("TiB", 1_099_511_627_776.0, 1.0),
+    ("", identity),
+    ("B", identity),
+    ("KiB", |n| n * 1024.0),
+    ("MiB", |n| n * 1_048_576.0),
+    ("GiB", |n| n * 1_073_741_824.0),
+    ("TiB", |n| n * 1_099_511_627_776.0),
 ];
 
+/// Returns `None` unless the output is a JSON object with a list of devices.
 pub fn parse_rbln_smi(output: &[u8]) -> Option<Vec<Device>> {
     let report: Value = serde_json::from_slice(output).ok()?;
-    let mut seen = BTreeSet::new();
+    let mut seen_indexes = BTreeSet::new();
     let entries = report["devices"].as_array()?.iter().take(MAX_DEVICES).zip(0..);
     let devices = entries
         .filter(|(entry, _)| entry.is_object())
         .map(|(entry, position)| device(&report, entry, position));
-    Some(devices.filter(|device| seen.insert(device.identity.index)).collect())
+    Some(devices.filter(|device| seen_indexes.insert(device.identity.index)).collect())
 }
 
 fn device(report: &Value, entry: &Value, position: u32) -> Device {
-    let index = whole(&entry["npu"]).unwrap_or(position);
+    let index = whole_number(&entry["npu"]).unwrap_or(position);
     let mut figures = Figures::default();
     figures.celsius(Figure::Temperature, quantity(&entry["temperature"], CELSIUS));
     figures.watts(Figure::Power, quantity(&entry["card_power"], WATTS));
@@ -49,7 +52,7 @@ fn device(report: &Value, entry: &Value, position: u32) -> Device {
     figures.memory(bytes(&memory["total"]), &[(Figure::MemoryUsed, bytes(&memory["used"]))]);
 
     let status = label(&entry["status"]);
-    let is_well = match &status {
+    let is_healthy = match &status {
         Some(status) => status.eq_ignore_ascii_case("normal"),
         None => figures != Figures::default(),
     };
@@ -62,25 +65,29 @@ fn device(report: &Value, entry: &Value, position: u32) -> Device {
             pci_address: label(&entry["pci"]["bus_id"]).map(|address| address.to_ascii_lowercase()),
             minor: None,
         },
-        condition: if is_well { DeviceCondition::Up } else { DeviceCondition::Faulty },
+        condition: if is_healthy { DeviceCondition::Up } else { DeviceCondition::Faulty },
         status,
         figures,
-        processes: report["contexts"].as_array().map(|contexts| residents(contexts, index)),
+        processes: report["contexts"]
+            .as_array()
+            .map(|contexts| processes_on_device(contexts, index)),
         ..Device::default()
     }
 }
 
-/// A process has a context for each model that it has loaded.
-fn residents(contexts: &[Value], index: u32) -> Vec<DeviceProcess> {
+/// A process has a context for each model that it has loaded, and its memory is their sum.
+fn processes_on_device(contexts: &[Value], index: u32) -> Vec<DeviceProcess> {
     let mut by_pid = BTreeMap::new();
     for context in contexts.iter().take(MAX_CONTEXTS) {
-        let is_here = whole(&context["npu"]) == Some(index);
-        let Some(pid) = whole(&context["pid"]).filter(|pid| is_here && *pid > 0) else { continue };
+        let is_on_device = whole_number(&context["npu"]) == Some(index);
+        let Some(pid) = whole_number(&context["pid"]).filter(|pid| is_on_device && *pid > 0) else {
+            continue;
+        };
         let name = label(&context["process"]).or_else(|| label(&context["cmd"]));
         let blank = DeviceProcess { pid, name, memory_bytes: Some(0), ..DeviceProcess::default() };
-        let resident = by_pid.entry(pid).or_insert(blank);
-        let more = bytes(&context["memalloc"]).or_else(|| bytes(&context["memory"]));
-        resident.memory_bytes = resident.memory_bytes.zip(more).map(|(sum, more)| sum + more);
+        let process = by_pid.entry(pid).or_insert(blank);
+        let size = bytes(&context["memalloc"]).or_else(|| bytes(&context["memory"]));
+        process.memory_bytes = process.memory_bytes.zip(size).map(|(sum, size)| sum + size);
     }
     by_pid.into_values().collect()
 }
@@ -90,6 +97,7 @@ fn label(value: &Value) -> Option<String> {
     text.map(|text| text::label(text.as_bytes()))
 }
 
+/// Reads a JSON number, or a string such as "1.5 GiB", in the base unit of `units`.
 fn quantity(value: &Value, units: &Units) -> Option<f64> {
     let (number, unit) = match value {
         Value::String(text) => {
@@ -101,8 +109,8 @@ fn quantity(value: &Value, units: &Units) -> Option<f64> {
         }
         other => (other.as_f64()?, ""),
     };
-    let (_, times, over) = units.iter().find(|(known, ..)| *known == unit)?;
-    Some(number * times / over)
+    let (_, to_base_unit) = units.iter().find(|(suffix, _)| *suffix == unit)?;
+    Some(to_base_unit(number))
 }
 
 fn bytes(value: &Value) -> Option<u64> {
@@ -111,8 +119,8 @@ fn bytes(value: &Value) -> Option<u64> {
     bytes.map(|bytes| bytes.round() as u64)
 }
 
-fn whole(value: &Value) -> Option<u32> {
-    let number = quantity(value, PLAIN)?;
+fn whole_number(value: &Value) -> Option<u32> {
+    let number = quantity(value, NO_UNIT)?;
     Some(number as u32).filter(|whole| f64::from(*whole) == number)
 }
 
@@ -123,13 +131,13 @@ mod tests {
 
     use super::*;
 
-    fn first(report: &Value) -> Device {
+    fn first_device(report: &Value) -> Device {
         parse_rbln_smi(report.to_string().as_bytes()).unwrap().remove(0)
     }
 
     #[test]
     fn a_process_adds_up_its_contexts_under_either_set_of_names() {
-        let device = first(&json!({
+        let device = first_device(&json!({
             "devices": [{ "npu": "1" }],
             "contexts": [
                 { "npu": 1, "pid": "7", "process": "python", "memalloc": "512MiB" },
@@ -139,13 +147,17 @@ mod tests {
                 { "npu": 1, "pid": "N/A" },
             ],
         }));
-        let found = device.processes.unwrap().into_iter().map(|it| (it.pid, it.memory_bytes));
-        assert_eq!(found.collect::<Vec<_>>(), [(7, Some(2 << 30)), (8, None)]);
+        let memory_by_pid = device
+            .processes
+            .unwrap()
+            .into_iter()
+            .map(|process| (process.pid, process.memory_bytes));
+        assert_eq!(memory_by_pid.collect::<Vec<_>>(), [(7, Some(2 << 30)), (8, None)]);
     }
 
     #[test]
     fn nonsense_is_absent() {
-        let device = first(&json!({ "devices": [{
+        let device = first_device(&json!({ "devices": [{
             "temperature": "65535C", "card_power": 17_521_800, "util": "-1",
             "memory": { "used": "9", "total": "0" },
         }] }));
@@ -178,7 +190,7 @@ mod tests {
             celsius in 0..120u32, microwatts in 0..900_000_000u32, used in 0..1u64 << 40, quoted: bool,
         ) {
             let write = |number: u64| if quoted { json!(number.to_string()) } else { json!(number) };
-            let figures = first(&json!({ "devices": [{
+            let figures = first_device(&json!({ "devices": [{
                 "temperature": format!("{celsius}C"), "card_power": format!("{microwatts}uW"),
                 "memory": { "used": write(used), "total": write(1 << 40) },
             }] })).figures;

@@ -1,5 +1,5 @@
-//! How busy a GPU's parts are, from GPM on Hopper and later. A figure is the mean between two
-//! samples, so the first poll has none.
+//! How busy a GPU's units are, from NVML's GPU performance monitoring (GPM) on Hopper and later.
+//! A figure is the mean between two samples, so the first poll has none.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,8 +10,9 @@ use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use warpwatch_model::device::{Device, Figure as F, Figures};
 
 /// NVML wants more than 100 ms between samples.
-const SHORTEST_SPAN: Duration = Duration::from_millis(120);
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(120);
 const MIB: f64 = (1 << 20) as f64;
+/// A PCIe rate above this is the driver's mistake, and is left out.
 const MAX_BYTES_PER_SECOND: f64 = 1e13;
 
 const METRICS: [(F, Metric); 10] = [
@@ -27,64 +28,87 @@ const METRICS: [(F, Metric); 10] = [
     (F::PcieReceive, Metric::PcieRxPerSec),
 ];
 
-struct Span<'nvml> {
-    last_sample: GpmSample<'nvml>,
-    ended: Instant,
+/// A GPM sample, with the figures for the time between the sample before it and itself.
+struct Measurement<'nvml> {
+    sample: GpmSample<'nvml>,
+    taken_at: Instant,
     figures: Figures,
 }
 
-/// A GPU instance's id, and its first UUID, since ids are used again; `None` for the whole GPU.
-type Part = Option<(u32, Option<String>)>;
+/// What GPM is asked to measure.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum SampleTarget {
+    WholeGpu,
+    /// The UUID of its first MIG device tells it from an earlier instance that had the same id.
+    GpuInstance {
+        id: u32,
+        first_uuid: Option<String>,
+    },
+}
 
+/// Keeps the last measurement of a GPU, or of each of its GPU instances under MIG.
 #[derive(Default)]
-pub struct Activity<'nvml>(BTreeMap<Part, Span<'nvml>>);
+pub struct ActivitySampler<'nvml>(BTreeMap<SampleTarget, Measurement<'nvml>>);
 
-impl<'nvml> Activity<'nvml> {
-    pub fn read(&mut self, handle: &Handle<'nvml>, is_split: bool, gpu: &mut Device) {
-        let mut before = std::mem::take(&mut self.0);
+impl<'nvml> ActivitySampler<'nvml> {
+    /// Adds the figures to `gpu`, whose MIG mode and MIG devices must have been read already.
+    pub fn read(&mut self, handle: &Handle<'nvml>, gpu: &mut Device) {
+        let mut previous = std::mem::take(&mut self.0);
         if !handle.gpm_support().unwrap_or(false) {
             return;
         }
-        let whole = (!is_split).then_some((None, &mut gpu.figures));
-        let parts = gpu.instances.iter_mut().filter_map(|instance| {
-            Some((Some((instance.gpu_instance?, instance.uuid.clone())), &mut instance.figures))
-        });
-        let id = |part: &Part| part.as_ref().map(|(id, _)| *id);
-        for (part, figures) in whole.into_iter().chain(parts) {
-            if self.0.keys().any(|done| id(done) == id(&part)) {
+        let mut targets = Vec::new();
+        if gpu.figures.get(F::MigEnabled) != Some(1.0) {
+            targets.push((SampleTarget::WholeGpu, &mut gpu.figures));
+        }
+        for instance in &mut gpu.instances {
+            if let Some(id) = instance.gpu_instance {
+                let target = SampleTarget::GpuInstance { id, first_uuid: instance.uuid.clone() };
+                targets.push((target, &mut instance.figures));
+            }
+        }
+        let instance_id = |target: &SampleTarget| match target {
+            SampleTarget::WholeGpu => None,
+            SampleTarget::GpuInstance { id, .. } => Some(*id),
+        };
+        for (target, figures) in targets {
+            // MIG devices can share a GPU instance, and only the first of them gets its figures.
+            let id = instance_id(&target);
+            if self.0.keys().any(|measured| instance_id(measured) == id) {
                 continue;
             }
-            if let Some(span) = next_span(handle, id(&part), before.remove(&part)) {
-                figures.extend(&span.figures);
-                self.0.insert(part, span);
+            if let Some(measurement) = measure(handle, id, previous.remove(&target)) {
+                figures.extend(&measurement.figures);
+                self.0.insert(target, measurement);
             }
         }
     }
 }
 
-fn next_span<'nvml>(
+/// Returns `previous` again if it is too soon for a new sample.
+fn measure<'nvml>(
     handle: &Handle<'nvml>,
     gpu_instance: Option<u32>,
-    before: Option<Span<'nvml>>,
-) -> Option<Span<'nvml>> {
-    if before.as_ref().is_some_and(|before| before.ended.elapsed() < SHORTEST_SPAN) {
-        return before;
+    previous: Option<Measurement<'nvml>>,
+) -> Option<Measurement<'nvml>> {
+    if previous.as_ref().is_some_and(|previous| previous.taken_at.elapsed() < MIN_SAMPLE_INTERVAL) {
+        return previous;
     }
     let sample = gpu_instance.map_or_else(|| handle.gpm_sample(), |id| handle.gpm_mig_sample(id));
-    let mut span =
-        Span { last_sample: sample.ok()?, ended: Instant::now(), figures: Figures::default() };
-    super::worker::note_return();
+    let mut current =
+        Measurement { sample: sample.ok()?, taken_at: Instant::now(), figures: Figures::default() };
+    super::progress::note_return();
     let metrics = METRICS.map(|(_, metric)| metric);
-    let results = before.and_then(|before| {
-        gpm_metrics_get(handle.nvml(), &before.last_sample, &span.last_sample, &metrics).ok()
+    let results = previous.and_then(|previous| {
+        gpm_metrics_get(handle.nvml(), &previous.sample, &current.sample, &metrics).ok()
     });
     for ((figure, _), result) in METRICS.into_iter().zip(results.unwrap_or_default()) {
         let value = result.ok().map(|result| result.value);
         if matches!(figure, F::PcieTransmit | F::PcieReceive) {
-            span.figures.within(figure, value.map(|rate| rate * MIB), 0.0, MAX_BYTES_PER_SECOND);
+            current.figures.within(figure, value.map(|rate| rate * MIB), 0.0, MAX_BYTES_PER_SECOND);
         } else {
-            span.figures.percent(figure, value);
+            current.figures.percent(figure, value);
         }
     }
-    Some(span)
+    Some(current)
 }

@@ -1,95 +1,110 @@
-//! One poll of one GPU.
+//! Reads one GPU through NVML: its identity, its processes and all of its figures.
 
 use nvml_wrapper::{Device as Handle, Nvml};
 use warpwatch_model::device::{Device, DeviceCondition, DeviceIdentity, Figure, PollScope};
 use warpwatch_model::source::SourceStatus;
 
-use super::activity::Activity;
-use super::calls::{Calls, as_label};
-use super::links::{self, NvLinks};
-use super::residents::{self, Sampler};
-use super::xids::Watch;
-use super::{mig, sensors, worker};
+use super::activity::ActivitySampler;
+use super::errors::{CallResults, as_label};
+use super::links::{self, NvLinkReader};
+use super::processes::{self, UtilizationSampler};
+use super::xids::XidWatcher;
+use super::{mig, progress, sensors};
 
-/// From this driver on, NVML gives pids in its caller's pid namespace.
+/// From this driver version on, NVML gives pids in its caller's pid namespace.
 const FIRST_TRANSLATING_DRIVER: [u32; 2] = [535, 113];
 
-/// With what NVML refused the GPU for, if that is no fault of the GPU's.
-pub type Reading = (Device, Option<SourceStatus>);
+/// The result of one poll of one GPU.
+pub struct GpuReading {
+    pub device: Device,
+    /// Why the GPU could not be read, if the cause is the library or the agent's access to it.
+    pub library_error: Option<SourceStatus>,
+}
 
-pub struct Gpu<'a, 'nvml> {
+/// Reads whichever GPU NVML has at one index.
+pub struct GpuReader<'a, 'nvml> {
     nvml: &'a Nvml,
-    watch: &'a Watch<'nvml>,
+    xid_watcher: &'a XidWatcher<'nvml>,
     identity: DeviceIdentity,
     reports_xids: bool,
-    memory: Memory<'a>,
+    samplers: Samplers<'a>,
 }
 
-/// What one poll keeps for the next.
+/// The readers that keep state from one poll to the next. They start afresh for another GPU.
 #[derive(Default)]
-struct Memory<'a> {
-    activity: Activity<'a>,
-    nvlinks: NvLinks,
-    sampler: Sampler,
+struct Samplers<'a> {
+    activity: ActivitySampler<'a>,
+    nvlinks: NvLinkReader,
+    utilization: UtilizationSampler,
 }
 
-impl<'a, 'nvml> Gpu<'a, 'nvml> {
-    pub fn new(nvml: &'a Nvml, watch: &'a Watch<'nvml>, index: u32) -> Self {
+impl<'a, 'nvml> GpuReader<'a, 'nvml> {
+    pub fn new(nvml: &'a Nvml, xid_watcher: &'a XidWatcher<'nvml>, index: u32) -> Self {
         let identity = DeviceIdentity { index, ..DeviceIdentity::default() };
-        Self { nvml, watch, identity, reports_xids: false, memory: Memory::default() }
+        Self { nvml, xid_watcher, identity, reports_xids: false, samplers: Samplers::default() }
     }
 
-    pub fn read(&mut self, scope: PollScope) -> Reading {
-        let found = self.nvml.device_by_index(self.identity.index);
-        let calls = &mut Calls::default();
-        let found =
-            calls.value(found.and_then(|handle| Ok((as_label(Ok(handle.uuid()?)), handle))));
-        let Some((uuid, handle)) = found else { return self.lost(calls) };
+    pub fn read(&mut self, scope: PollScope) -> GpuReading {
+        let lookup_calls = &mut CallResults::default();
+        let handle = self.nvml.device_by_index(self.identity.index);
+        let with_uuid = handle.and_then(|handle| Ok((handle.uuid()?, handle)));
+        let Some((uuid, handle)) = lookup_calls.record(with_uuid) else {
+            return self.lost_reading(lookup_calls);
+        };
+        let uuid = as_label(Ok(uuid));
         if uuid != self.identity.uuid {
             self.identity = self.identify(&handle, uuid);
-            worker::note_identity(&self.identity);
-            self.reports_xids = self.watch.add(&handle, &self.identity);
-            self.memory = Memory::default();
+            progress::note_identity(&self.identity);
+            self.reports_xids = self.xid_watcher.add(&handle, &self.identity);
+            self.samplers = Samplers::default();
         }
 
-        // Lists and modes come from the driver's own books, so only the sensors speak for the GPU.
-        let (calls, lists) = (&mut Calls::default(), &mut Calls::default());
+        // The driver answers for process lists and modes without asking the GPU, so only the calls
+        // for sensors show whether the GPU works.
+        let sensor_calls = &mut CallResults::default();
+        let driver_calls = &mut CallResults::default();
         let mut gpu = Device::without_readings(self.identity.clone(), DeviceCondition::Up);
-        let is_split = lists.value(handle.mig_mode()).map(|mode| mode.current == 1);
-        let parts = if is_split == Some(true) { mig::find(&handle) } else { Vec::new() };
-        let (handles, instances): (Vec<_>, _) = parts.into_iter().unzip();
+        let is_mig_enabled = driver_calls.record(handle.mig_mode()).map(|mode| mode.current == 1);
+        let mig_devices =
+            if is_mig_enabled == Some(true) { mig::list(&handle) } else { Vec::new() };
+        let (mig_handles, instances): (Vec<_>, _) = mig_devices.into_iter().unzip();
         gpu.instances = instances;
-        gpu.processes = residents::list(&handle, &handles, &mut gpu.instances, lists);
+        gpu.processes = processes::list(&handle, &mig_handles, &mut gpu.instances, driver_calls);
         let is_translated = translates_pids(self.identity.driver_version.as_deref());
-        gpu.processes
-            .iter_mut()
-            .flatten()
-            .for_each(|process| process.is_translated = is_translated);
+        for process in gpu.processes.iter_mut().flatten() {
+            process.is_translated = is_translated;
+        }
 
         if scope == PollScope::Everything {
             let figures = &mut gpu.figures;
-            figures.flag(Figure::MigEnabled, is_split);
-            sensors::read(&handle, figures, calls);
-            self.memory.nvlinks.read(&handle, figures, calls);
-            // Under MIG these mean nothing, and a 0 would call busy instances idle.
-            if is_split != Some(true) {
-                sensors::utilization(&handle, figures, calls);
-                self.memory.sampler.add_utilization(&handle, gpu.processes.as_deref_mut());
+            figures.flag(Figure::MigEnabled, is_mig_enabled);
+            sensors::read(&handle, figures, sensor_calls);
+            self.samplers.nvlinks.read(&handle, figures, sensor_calls);
+            // Under MIG, utilization means nothing, and a 0 would make busy instances look idle.
+            if is_mig_enabled != Some(true) {
+                sensors::read_utilization(&handle, figures, sensor_calls);
+                self.samplers.utilization.read(&handle, gpu.processes.as_deref_mut());
             }
-            mig::read_memory(&handles, &mut gpu.instances);
-            self.memory.activity.read(&handle, is_split == Some(true), &mut gpu);
-            links::pcie(&handle, &mut gpu.figures, calls);
+            mig::read_memory(&mig_handles, &mut gpu.instances);
+            self.samplers.activity.read(&handle, &mut gpu);
+            links::read_pcie(&handle, &mut gpu.figures, sensor_calls);
         }
-        match calls.condition() {
-            DeviceCondition::Lost => self.lost(calls),
-            _ if lists.lost => self.lost(lists),
-            condition => (Device { condition, reports_xids: self.reports_xids, ..gpu }, None),
+        match sensor_calls.condition() {
+            DeviceCondition::Lost => self.lost_reading(sensor_calls),
+            _ if driver_calls.is_gpu_lost => self.lost_reading(driver_calls),
+            condition => GpuReading {
+                device: Device { condition, reports_xids: self.reports_xids, ..gpu },
+                library_error: None,
+            },
         }
     }
 
-    fn lost(&self, calls: &Calls) -> Reading {
+    fn lost_reading(&self, calls: &CallResults) -> GpuReading {
         let lost = Device::without_readings(self.identity.clone(), DeviceCondition::Lost);
-        (Device { reports_xids: self.reports_xids, ..lost }, calls.refusal())
+        GpuReading {
+            device: Device { reports_xids: self.reports_xids, ..lost },
+            library_error: calls.library_error(),
+        }
     }
 
     fn identify(&self, handle: &Handle, uuid: Option<String>) -> DeviceIdentity {

@@ -1,125 +1,115 @@
-//! Each GPU has one thread in the poller, so that a hung GPU holds up no other, and is not asked
-//! again until its call returns.
+//! The poller process's thread for each GPU. A hung GPU holds up no other, and is not polled again
+//! until its call returns.
 
-use std::cell::OnceCell;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nvml_wrapper::Nvml;
-use warpwatch_model::device::{Device, DeviceCondition, DeviceIdentity, PollScope};
+use warpwatch_model::device::{Device, DeviceCondition, PollScope};
 
-use super::gpu::{Gpu, Reading};
-use super::poller::{Answer, Question};
-use super::xids::Watch;
+use super::gpu::{GpuReader, GpuReading};
+use super::progress::PollProgress;
+use super::protocol::{PollReply, PollRequest};
+use super::xids::XidWatcher;
 
-/// What can be known about a poll that has not ended.
-struct Progress {
-    identity: DeviceIdentity,
-    last_return: Instant,
-    longest_call: Duration,
-}
-
-type Shared = Arc<Mutex<Progress>>;
-
-fn lock(progress: &Shared) -> MutexGuard<'_, Progress> {
-    progress.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-thread_local!(static OWN: OnceCell<Shared> = const { OnceCell::new() });
-
-fn update_own(update: impl FnOnce(&mut Progress)) {
-    OWN.with(|own| own.get().map(|progress| update(&mut lock(progress))));
-}
-
-/// Tells a slow GPU from a hung one.
-pub fn note_return() {
-    update_own(|own| {
-        own.longest_call = own.longest_call.max(own.last_return.elapsed());
-        own.last_return = Instant::now();
-    });
-}
-
-pub fn note_identity(identity: &DeviceIdentity) {
-    update_own(|own| own.identity.clone_from(identity));
-}
-
-pub fn poll(workers: &mut [Worker], question: Question) -> Answer {
-    let overdue: Vec<_> = workers.iter_mut().map(|worker| worker.ask(question)).collect();
-    let readings = workers.iter_mut().zip(overdue);
-    let readings = readings.map(|(worker, overdue)| worker.answer(question, overdue));
-    let (gpus, refusals): (Vec<_>, Vec<_>) = readings.unzip();
-    // What refuses every GPU alike is the library's trouble, and not theirs.
-    match refusals.into_iter().reduce(|a, b| a.filter(|a| Some(a) == b.as_ref())).flatten() {
-        Some(refusal) => Err(refusal),
-        None => Ok(gpus),
+/// Polls all GPUs in parallel, and returns when each has answered or is late.
+pub fn poll_all(workers: &mut [GpuWorker], request: PollRequest) -> PollReply {
+    let late_readings: Vec<_> = workers.iter_mut().map(|worker| worker.begin(request)).collect();
+    let readings: Vec<_> = workers
+        .iter_mut()
+        .zip(late_readings)
+        .map(|(worker, late_reading)| worker.finish(request, late_reading))
+        .collect();
+    // The same error for every GPU is a fault of the library, and not of the GPUs.
+    if let Some(error) = readings.first().and_then(|first| first.library_error.as_ref())
+        && readings.iter().all(|reading| reading.library_error.as_ref() == Some(error))
+    {
+        return Err(error.clone());
     }
+    Ok(readings.into_iter().map(|reading| reading.device).collect())
 }
 
-pub struct Worker {
-    questions: SyncSender<PollScope>,
-    answers: Receiver<Reading>,
-    progress: Shared,
-    asked: Option<(Instant, PollScope)>,
+/// The handle of one GPU's thread.
+pub struct GpuWorker {
+    requests: SyncSender<PollScope>,
+    readings: Receiver<GpuReading>,
+    progress: PollProgress,
+    pending: Option<PendingPoll>,
 }
 
-impl Worker {
+/// A poll whose reading has not been taken from the thread yet.
+#[derive(Clone, Copy)]
+struct PendingPoll {
+    began: Instant,
+    scope: PollScope,
+}
+
+impl GpuWorker {
     pub fn start<'scope>(
         threads: &'scope thread::Scope<'scope, '_>,
         nvml: &'scope Nvml,
-        watch: &'scope Watch,
+        xid_watcher: &'scope XidWatcher,
         index: u32,
     ) -> Self {
-        let ((questions, asked), (answered, answers)) = (sync_channel(1), sync_channel(1));
-        let identity = DeviceIdentity { index, ..DeviceIdentity::default() };
-        let progress =
-            Progress { identity, last_return: Instant::now(), longest_call: Duration::ZERO };
-        let progress = Arc::new(Mutex::new(progress));
-        let shared = progress.clone();
-        // Without a thread the GPU never answers, and shows as stalled.
-        let _ =
-            thread::Builder::new().name(format!("gpu-{index}")).spawn_scoped(threads, move || {
-                OWN.with(|own| drop(own.set(shared)));
-                let mut gpu = Gpu::new(nvml, watch, index);
-                asked.iter().try_for_each(|scope| answered.send(gpu.read(scope)).ok());
-            });
-        Self { questions, answers, progress, asked: None }
+        let (requests, request_receiver) = sync_channel(1);
+        let (reading_sender, readings) = sync_channel(1);
+        let progress = PollProgress::new(index);
+        let thread_progress = progress.clone();
+        let serve = move || {
+            thread_progress.bind_to_this_thread();
+            let mut gpu = GpuReader::new(nvml, xid_watcher, index);
+            for scope in request_receiver {
+                if reading_sender.send(gpu.read(scope)).is_err() {
+                    break;
+                }
+            }
+        };
+        // If the thread cannot be started, the GPU never answers, and shows as stalled.
+        let _ = thread::Builder::new().name(format!("gpu-{index}")).spawn_scoped(threads, serve);
+        Self { requests, readings, progress, pending: None }
     }
 
-    /// Asks, unless a poll is still out. Returns the answer to one that has ended since the last
-    /// time, for a GPU that is always slower than the wait.
-    fn ask(&mut self, question: Question) -> Option<Reading> {
-        let mut overdue = None;
-        if let Some((_, scope)) = self.asked {
-            // Only a full poll may use up a full answer.
-            let may_take = scope == PollScope::Processes || question.scope == PollScope::Everything;
-            let answer = may_take.then(|| self.answers.try_recv().ok())??;
-            let is_usable =
-                scope == question.scope && lock(&self.progress).longest_call < question.patience;
-            overdue = is_usable.then_some(answer);
+    /// Begins a poll, unless one is still running. If an earlier poll has ended late, this returns
+    /// its reading, so that a GPU that is always late still has readings.
+    fn begin(&mut self, request: PollRequest) -> Option<GpuReading> {
+        let mut late_reading = None;
+        if let Some(pending) = self.pending {
+            // The reading of a full poll is saved for the next full poll.
+            if pending.scope == PollScope::Everything && request.scope == PollScope::Processes {
+                return None;
+            }
+            let reading = self.readings.try_recv().ok()?;
+            let had_stalled = self.progress.longest_finished_call() >= request.stalled_after;
+            if pending.scope == request.scope && !had_stalled {
+                late_reading = Some(reading);
+            }
         }
-        let mut progress = lock(&self.progress);
-        (progress.last_return, progress.longest_call) = (Instant::now(), Duration::ZERO);
-        self.asked = Some((Instant::now(), question.scope));
-        let _ = self.questions.try_send(question.scope);
-        overdue
+        self.progress.restart();
+        self.pending = Some(PendingPoll { began: Instant::now(), scope: request.scope });
+        let _ = self.requests.try_send(request.scope);
+        late_reading
     }
 
-    fn answer(&mut self, question: Question, overdue: Option<Reading>) -> Reading {
-        let asked = self.asked.filter(|(_, scope)| *scope == question.scope);
-        // The call that hangs began a little after the poll.
-        let wait =
-            asked.map(|(at, _)| (question.wait + question.wait / 8).saturating_sub(at.elapsed()));
-        if let Some(answer) = wait.and_then(|wait| self.answers.recv_timeout(wait).ok()) {
-            self.asked = None;
-            return answer;
+    /// Waits for the poll's reading. If that is late, `late_reading` stands in for it.
+    fn finish(&mut self, request: PollRequest, late_reading: Option<GpuReading>) -> GpuReading {
+        if let Some(pending) = self.pending.filter(|pending| pending.scope == request.scope) {
+            // A call that hangs begins a little after the poll, so it needs a little longer to
+            // count as stalled.
+            let limit = request.late_after + request.late_after / 8;
+            let wait = limit.saturating_sub(pending.began.elapsed());
+            if let Ok(reading) = self.readings.recv_timeout(wait) {
+                self.pending = None;
+                return reading;
+            }
         }
-        let progress = lock(&self.progress);
-        let longest_call = progress.longest_call.max(progress.last_return.elapsed());
-        let is_stalled = longest_call >= question.patience;
-        let condition = if is_stalled { DeviceCondition::Stalled } else { DeviceCondition::Late };
-        let silent = || (Device::without_readings(progress.identity.clone(), condition), None);
-        overdue.filter(|_| !is_stalled).unwrap_or_else(silent)
+        let without_readings = |condition| GpuReading {
+            device: Device::without_readings(self.progress.identity(), condition),
+            library_error: None,
+        };
+        if self.progress.longest_call() >= request.stalled_after {
+            return without_readings(DeviceCondition::Stalled);
+        }
+        late_reading.unwrap_or_else(|| without_readings(DeviceCondition::Late))
     }
 }

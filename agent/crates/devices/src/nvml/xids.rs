@@ -1,9 +1,9 @@
-//! Waits for NVML's Xid events.
+//! Waits for NVML's Xid events, which are the driver's reports of faults on a GPU.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::{Builder, Scope};
 use std::time::{Duration, Instant};
 
@@ -11,60 +11,65 @@ use nvml_wrapper::{Device, Nvml};
 use warpwatch_model::device::{DeviceIdentity, Xid, XidSource};
 use warpwatch_runtime::sys;
 
-use super::raw::XidEvents;
+use super::raw::XidEventSet;
 
-/// Also how long shutting NVML down may have to wait.
-const WAIT: Duration = Duration::from_millis(400);
+/// How long one wait for an event lasts. Shutting NVML down may be delayed by as much.
+const EVENT_WAIT: Duration = Duration::from_millis(400);
 /// NVML's own code for an Xid that it does not know.
 const UNKNOWN_XID: u32 = 999;
 
-pub struct Watch<'nvml> {
-    events: Option<XidEvents<'nvml>>,
-    /// Taken beforehand, since a GPU that has fallen off the bus no longer tells its name.
+pub struct XidWatcher<'nvml> {
+    /// It is `None` if this driver has no events.
+    events: Option<XidEventSet<'nvml>>,
+    /// The watched GPUs, by the address of their NVML handle. Identities are stored in advance,
+    /// since a GPU that has fallen off the bus can no longer be asked for its own.
     gpus: Mutex<HashMap<usize, DeviceIdentity>>,
 }
 
-impl<'nvml> Watch<'nvml> {
+impl<'nvml> XidWatcher<'nvml> {
     pub fn new(nvml: &'nvml Nvml) -> Self {
-        Self { events: XidEvents::new(nvml).ok(), gpus: Mutex::default() }
+        Self { events: XidEventSet::new(nvml).ok(), gpus: Mutex::default() }
     }
 
     fn gpus(&self) -> MutexGuard<'_, HashMap<usize, DeviceIdentity>> {
-        self.gpus.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.gpus)
     }
 
     /// Returns whether the GPU's Xids will be reported.
     pub fn add(&self, device: &Device, identity: &DeviceIdentity) -> bool {
-        let number = self.events.as_ref().and_then(|events| events.add(device).ok());
-        number.map(|number| self.gpus().insert(number, identity.clone())).is_some()
+        let Some(events) = &self.events else { return false };
+        let Ok(handle_address) = events.add(device) else { return false };
+        self.gpus().insert(handle_address, identity.clone());
+        true
     }
 
-    /// Watches until the result is dropped.
+    /// Starts a thread that calls `report` with each Xid, until the returned sender is dropped.
     pub fn start<'scope>(
         &'scope self,
         threads: &'scope Scope<'scope, '_>,
         report: impl Fn(Xid) + Send + 'scope,
     ) -> io::Result<SyncSender<()>> {
-        let (watching, stop) = sync_channel(0);
-        let Some(events) = &self.events else { return Ok(watching) };
+        let (stop_on_drop, stop) = sync_channel(0);
+        let Some(events) = &self.events else { return Ok(stop_on_drop) };
         Builder::new().name("xids".into()).spawn_scoped(threads, move || {
-            let mut rest = WAIT / 8;
-            while stop.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+            let mut pause = EVENT_WAIT / 8;
+            while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
                 let has_gpus = !self.gpus().is_empty();
-                let Some(Ok((gpu, code))) = has_gpus.then(|| events.wait(WAIT.as_millis() as u32))
-                else {
+                let event = if has_gpus { events.wait(EVENT_WAIT).ok() } else { None };
+                let Some(event) = event else {
                     // A wait that fails at once must not make this spin.
-                    rest = WAIT.saturating_sub(began.elapsed());
+                    pause = EVENT_WAIT.saturating_sub(began.elapsed());
                     continue;
                 };
                 let DeviceIdentity { uuid, pci_address, .. } =
-                    self.gpus().get(&gpu).cloned().unwrap_or_default();
-                let (code, at) = (code.try_into().unwrap_or(UNKNOWN_XID), sys::monotonic_now());
+                    self.gpus().get(&event.handle_address).cloned().unwrap_or_default();
+                let code = event.code.try_into().unwrap_or(UNKNOWN_XID);
+                let at = sys::monotonic_now();
                 report(Xid { code, uuid, pci_address, at, source: XidSource::Nvml });
-                rest = Duration::ZERO;
+                pause = Duration::ZERO;
             }
         })?;
-        Ok(watching)
+        Ok(stop_on_drop)
     }
 }

@@ -5,11 +5,12 @@ use warpwatch_model::device::DeviceCondition;
 use warpwatch_model::source::SourceStatus;
 use warpwatch_model::text;
 
-use super::worker::note_return;
+use super::progress::note_return;
 
-pub type Outcome<T> = Result<T, NvmlError>;
+pub type NvmlResult<T> = Result<T, NvmlError>;
 
-pub fn explain(error: &NvmlError) -> SourceStatus {
+/// The status of the NVML source after an error that concerns the library or the agent's access.
+pub fn library_status(error: &NvmlError) -> SourceStatus {
     match error {
         NvmlError::LibloadingError(cause) => {
             let cause = std::error::Error::source(cause).unwrap_or(cause);
@@ -38,41 +39,47 @@ pub fn explain(error: &NvmlError) -> SourceStatus {
     }
 }
 
-/// What some of one GPU's calls in one poll say about the GPU itself.
+/// Sums up the results of a group of calls on one GPU, to judge the condition of that GPU.
 #[derive(Default)]
-pub struct Calls {
-    pub lost: bool,
+pub struct CallResults {
+    /// NVML has said that the GPU is lost, as after it falls off the bus.
+    pub is_gpu_lost: bool,
     needs_reset: bool,
-    failed: bool,
-    answered: bool,
-    /// An error that is about the library or the agent.
-    refusal: Option<SourceStatus>,
+    /// A call has failed for a reason other than that the GPU or the driver lacks the feature.
+    has_failure: bool,
+    has_success: bool,
+    /// The last error that concerns the library or the agent's access, and not the GPU.
+    library_error: Option<SourceStatus>,
 }
 
-impl Calls {
-    pub fn value<T>(&mut self, outcome: Outcome<T>) -> Option<T> {
+impl CallResults {
+    /// Records the result of a call that has just returned, and gives its value if it has one.
+    pub fn record<T>(&mut self, result: NvmlResult<T>) -> Option<T> {
         use NvmlError as E;
         note_return();
-        match &outcome {
-            Ok(_) => self.answered = true,
-            Err(E::GpuLost) => self.lost = true,
+        match &result {
+            Ok(_) => self.has_success = true,
+            Err(E::GpuLost) => self.is_gpu_lost = true,
             Err(E::ResetRequired) => self.needs_reset = true,
             Err(error @ (E::NoPermission | E::DriverNotLoaded | E::LibRmVersionMismatch)) => {
-                self.refusal = Some(explain(error));
+                self.library_error = Some(library_status(error));
             }
             Err(E::NotSupported | E::NotFound | E::InvalidArg) => {}
-            Err(error) if is_missing(error) => {}
-            Err(_) => self.failed = true,
+            Err(error) if is_function_missing(error) => {}
+            Err(_) => self.has_failure = true,
         }
-        outcome.ok()
+        result.ok()
     }
 
-    pub fn refusal(&self) -> Option<SourceStatus> {
-        self.refusal.clone().filter(|_| !self.answered && !self.lost)
+    /// A library error counts only if no call has said anything about the GPU itself.
+    pub fn library_error(&self) -> Option<SourceStatus> {
+        self.library_error.clone().filter(|_| !self.has_success && !self.is_gpu_lost)
     }
 
     pub fn condition(&self) -> DeviceCondition {
-        if self.lost || (!self.answered && (self.failed || self.refusal.is_some())) {
+        if self.is_gpu_lost
+            || (!self.has_success && (self.has_failure || self.library_error.is_some()))
+        {
             DeviceCondition::Lost
         } else if self.needs_reset {
             DeviceCondition::Faulty
@@ -82,19 +89,23 @@ impl Calls {
     }
 }
 
-fn is_missing(error: &NvmlError) -> bool {
+fn is_function_missing(error: &NvmlError) -> bool {
     matches!(error, NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound)
 }
 
-/// Functions come and go between drivers.
-pub fn or_if_missing<T>(outcome: Outcome<T>, other: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    match outcome {
-        Err(error) if is_missing(&error) => other(),
-        outcome => outcome,
+/// Calls `fallback` if the library lacks the first function. Drivers add and remove functions.
+pub fn or_if_missing<T>(
+    result: NvmlResult<T>,
+    fallback: impl FnOnce() -> NvmlResult<T>,
+) -> NvmlResult<T> {
+    match result {
+        Err(error) if is_function_missing(&error) => fallback(),
+        result => result,
     }
 }
 
-pub fn as_label(text: Outcome<String>) -> Option<String> {
+/// Makes the text from a call that has just returned safe as a label. Empty text is `None`.
+pub fn as_label(text: NvmlResult<String>) -> Option<String> {
     note_return();
     text.ok().filter(|text| !text.is_empty()).map(|text| text::label(text.as_bytes()))
 }

@@ -1,0 +1,54 @@
+//! Remembers the GPUs of earlier polls. A new poller process cannot name a GPU that it has never
+//! reached, and NVML may stop listing a GPU that has failed.
+
+use warpwatch_model::device::{Device, DeviceCondition, DeviceIdentity};
+
+#[derive(Default)]
+pub struct KnownGpus {
+    /// The GPUs of the previous poll, in its order.
+    identities: Vec<DeviceIdentity>,
+    /// Whether the next poll may lack GPUs without those counting as lost.
+    expects_removals: bool,
+}
+
+impl KnownGpus {
+    /// An operator may remove GPUs on purpose while the agent is paused.
+    pub fn expect_removals(&mut self) {
+        self.expects_removals = true;
+    }
+
+    /// Completes a poll's list from what was known before, and then remembers that list.
+    pub fn reconcile(&mut self, gpus: &mut Vec<Device>) {
+        // If the count has changed, indexes have moved, and a position no longer identifies a GPU.
+        if gpus.len() == self.identities.len() {
+            self.name_unidentified(gpus);
+        }
+        if !self.expects_removals {
+            gpus.extend(self.missing_from(gpus));
+        }
+        self.expects_removals = false;
+        self.identities = gpus.iter().map(|gpu| gpu.identity.clone()).collect();
+    }
+
+    fn name_unidentified(&self, gpus: &mut [Device]) {
+        let listed_uuids: Vec<_> = gpus.iter().map(|gpu| gpu.identity.uuid.clone()).collect();
+        for (gpu, known) in gpus.iter_mut().zip(&self.identities) {
+            if gpu.identity.uuid.is_none() && !listed_uuids.contains(&known.uuid) {
+                gpu.identity = known.clone();
+            }
+        }
+    }
+
+    /// Returns the known GPUs that are not listed, as lost: at most as many as the list has lost.
+    fn missing_from(&self, gpus: &[Device]) -> Vec<Device> {
+        let is_missing = |known: &&DeviceIdentity| {
+            known.uuid.is_some() && gpus.iter().all(|gpu| gpu.identity.uuid != known.uuid)
+        };
+        self.identities
+            .iter()
+            .filter(is_missing)
+            .take(self.identities.len().saturating_sub(gpus.len()))
+            .map(|known| Device::without_readings(known.clone(), DeviceCondition::Lost))
+            .collect()
+    }
+}
