@@ -1,22 +1,26 @@
-//! Which metric each of a device's figures is. A name follows `gpu_`, `gpu_mig_` or `npu_`.
+//! The table that maps each figure of a device to its metric. The names here get the prefix `gpu_`,
+//! `gpu_mig_` or `npu_`.
 
 use warpwatch_model::device::Figure as F;
 
-pub struct Family {
-    /// A counter's ends in `_total`.
+pub struct DeviceFamily {
+    /// A name that ends in `_total` makes the family a counter, and any other a gauge.
     pub name: &'static str,
     pub help: &'static str,
     pub series: Series,
 }
 
+/// The series that one device has in a family.
 pub enum Series {
+    /// The device has a single series, with this figure.
     One(F),
-    /// A label, and the figure for each of its values.
+    /// The device has a series for each value of a label. This holds the label's name, and each
+    /// value with its figure.
     By(&'static str, &'static [(&'static str, F)]),
 }
 
-const fn one(name: &'static str, figure: F, help: &'static str) -> Family {
-    Family { name, help, series: Series::One(figure) }
+const fn one(name: &'static str, figure: F, help: &'static str) -> DeviceFamily {
+    DeviceFamily { name, help, series: Series::One(figure) }
 }
 
 const fn by(
@@ -24,11 +28,11 @@ const fn by(
     label: &'static str,
     figures: &'static [(&'static str, F)],
     help: &'static str,
-) -> Family {
-    Family { name, help, series: Series::By(label, figures) }
+) -> DeviceFamily {
+    DeviceFamily { name, help, series: Series::By(label, figures) }
 }
 
-pub const FAMILIES: &[Family] = &[
+pub const FAMILIES: &[DeviceFamily] = &[
     one("temperature_celsius", F::Temperature, "Temperature of the die."),
     one("memory_temperature_celsius", F::MemoryTemperature, "Temperature of the memory."),
     by(

@@ -1,8 +1,10 @@
-//! `--event-log`: every ring event as a line of JSON. docs/configuration.md has the format.
+//! `--event-log`: turns an event from the probes' ring buffer into a line of JSON.
+//! docs/configuration.md has the format.
 
-use agent_common::event::{Call, Event, Lifecycle};
+use agent_common::event::{Call, Event, Lifecycle, Origin};
 use agent_common::ioctl::{self, IoctlCommand};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use warpwatch_model::cuda::{self, Api, Operation, direction_name};
 use warpwatch_model::text;
 
@@ -11,57 +13,54 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct EventLogLine {
     pub version: u32,
+    /// The kind of event: `call`, `fork`, `start`, `exec` or `exit`.
     pub event: String,
+    /// When the event happened, on the monotonic clock.
     pub time_ns: u64,
     pub pid: u32,
     pub tid: u32,
+    /// When the process started, which tells it from another process with the same pid.
     pub start_ns: u64,
+    /// The further fields, which depend on the kind of event.
     #[serde(flatten)]
-    pub details: serde_json::Map<String, serde_json::Value>,
+    pub details: serde_json::Map<String, Value>,
 }
 
 impl EventLogLine {
-    /// `None` for an event that the log leaves out.
+    /// Returns `None` for an event that the log leaves out.
     pub fn of(event: Event) -> Option<Self> {
-        let lifecycle = |name, event: &Lifecycle| {
-            let details = serde_json::json!({ "comm": text::label_until_nul(&event.comm) });
-            (name, event.origin, event.time_ns, details)
+        let call_line = |call: &Call, name| {
+            Self::new("call", call.origin, call.time_ns, call_details(call, name))
         };
-        let (name, origin, time_ns, details) = match event {
-            Event::Call(call) => ("call", call.origin, call.time_ns, call_details(call, None)),
-            Event::Named(call, name) => {
-                ("call", call.origin, call.time_ns, call_details(call, Some(name)))
+        let lifecycle_line = |kind, event: &Lifecycle| {
+            let details = json!({ "comm": text::label_until_nul(&event.comm) });
+            Self::new(kind, event.origin, event.time_ns, details)
+        };
+        match event {
+            Event::Call(call) => call_line(call, None),
+            Event::Named(call, name) => call_line(call, Some(name)),
+            Event::Fork(fork) => {
+                Self::new("fork", fork.origin, fork.time_ns, json!({ "parent": fork.parent.pid }))
             }
-            Event::Fork(event) => (
-                "fork",
-                event.origin,
-                event.time_ns,
-                serde_json::json!({ "parent": event.parent.pid }),
-            ),
-            Event::Start(event) => lifecycle("start", event),
-            Event::Exec(event) => lifecycle("exec", event),
-            Event::Exit(event) => lifecycle("exit", event),
-            Event::Cgroups(..) | Event::WatchedFork(_) | Event::WatchedExit(_) => return None,
-        };
-        Some(Self {
-            version: FORMAT_VERSION,
-            event: name.to_owned(),
-            time_ns,
-            pid: origin.pid,
-            tid: origin.tid,
-            start_ns: origin.start_ns,
-            details: if let serde_json::Value::Object(map) = details {
-                map
-            } else {
-                Default::default()
-            },
-        })
+            Event::Start(event) => lifecycle_line("start", event),
+            Event::Exec(event) => lifecycle_line("exec", event),
+            Event::Exit(event) => lifecycle_line("exit", event),
+            Event::Cgroups(..) | Event::WatchedFork(_) | Event::WatchedExit(_) => None,
+        }
+    }
+
+    /// Returns `None` unless `details` is a JSON object.
+    fn new(kind: &str, origin: Origin, time_ns: u64, details: Value) -> Option<Self> {
+        let Value::Object(details) = details else { return None };
+        let Origin { pid, tid, start_ns } = origin;
+        let event = kind.to_owned();
+        Some(Self { version: FORMAT_VERSION, event, time_ns, pid, tid, start_ns, details })
     }
 }
 
-/// What is not known is left out.
-fn call_details(call: &Call, name: Option<&[u8]>) -> serde_json::Value {
-    let mut details = serde_json::json!({});
+/// The fields of a call's line. A value that the probes have not seen is left out.
+fn call_details(call: &Call, name: Option<&[u8]>) -> Value {
+    let mut details = json!({});
     if let Some(result) = call.outcome() {
         details["result"] = result.into();
         details["duration_ns"] = call.duration_ns.into();
@@ -72,9 +71,11 @@ fn call_details(call: &Call, name: Option<&[u8]>) -> serde_json::Value {
     if let Some(name) = name {
         details["name"] = String::from_utf8_lossy(name).into();
     }
+    // A call that is no known CUDA function is an ioctl, or a function that the user has probed.
     let Some(api) = Api::get(call.api) else {
         details["api"] = if call.api == ioctl::API { "ioctl" } else { "custom" }.into();
         if call.api == ioctl::API {
+            // An ioctl has no stream, so its event carries the command in that field.
             details["command"] = cuda::ioctl_name(IoctlCommand::from_bits(call.stream)).into();
         }
         return details;

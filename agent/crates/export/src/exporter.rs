@@ -8,7 +8,7 @@ use warpwatch_model::snapshot::Snapshot;
 use warpwatch_model::source::{Source, SourceStatus};
 
 pub trait Exporter: Send {
-    /// Its name is also the exporter's in the metrics.
+    /// The source that reports its status. The source's name is also the `exporter` label's value.
     const SOURCE: Source;
 
     /// Where it delivers, in a form that can be shown to anyone.

@@ -7,25 +7,29 @@ use prost::Message as _;
 use warpwatch_model::exports::ExportSize;
 use warpwatch_model::snapshot::Snapshot;
 
-use crate::families::families;
+use crate::metrics::for_each_family;
 use crate::{json, otlp};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Prometheus,
+    /// Every metric and the health document, as one JSON object.
     Json,
+    /// Only the health document, as indented JSON.
     Health,
+    /// The summary that `top` and `status` show, as JSON.
     Overview,
     OtlpJson,
     OtlpProtobuf,
 }
 
 pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, ExportSize)> {
-    let (began, mut bytes) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut bytes = Vec::new();
     let size = match format {
         Format::Prometheus => {
             let encoder = prometheus::TextEncoder::new();
-            families(snapshot, |family| {
+            for_each_family(snapshot, |family| {
                 Ok(prometheus::Encoder::encode(&encoder, &[family], &mut bytes)?)
             })?
         }
@@ -49,7 +53,7 @@ pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, ExportSiz
     Ok((bytes, ExportSize { took: began.elapsed(), ..size }))
 }
 
-/// The page as text, for tests.
+/// Renders the Prometheus page as a string, for tests.
 pub fn prometheus_text(snapshot: &Snapshot) -> Result<String> {
     Ok(String::from_utf8(render(snapshot, Format::Prometheus)?.0)?)
 }

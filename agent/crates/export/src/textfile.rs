@@ -1,6 +1,6 @@
 //! `--textfile`: the Prometheus page in a file, for node_exporter's textfile collector.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
@@ -56,18 +56,48 @@ impl Exporter for TextfileExporter {
     }
 }
 
-/// A reader sees the old file or the new one, whatever goes wrong.
+/// Replaces the file atomically: a reader sees the old file or the new one, whatever goes wrong.
 fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // The collector reads only names that end in .prom. Two agents may overlap at a restart.
-    let staged = path.with_added_extension(format!("{}.tmp", std::process::id()));
-    let write = || {
-        // Others may be able to write to the folder, so a link that is there is not followed.
-        let _ = fs::remove_file(&staged);
-        let mut file = File::create_new(&staged)?;
-        file.set_permissions(Permissions::from_mode(0o644))?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(&staged, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&staged)))
+    // The temporary name is random, so it does not end in .prom, which node_exporter would read.
+    // `create_new` follows no link that another user has put in the folder. Unlike `tempfile_in`,
+    // it keeps the random name out of errors, so a lasting failure has one status and one log line.
+    let folder = path.parent().unwrap_or(path);
+    let mut staged = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    staged.as_file_mut().write_all(contents)?;
+    staged.as_file().sync_all()?;
+    staged.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_link_is_replaced_by_a_readable_file_and_not_followed() -> io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        let [path, target] = ["gpu.prom", "target"].map(|name| folder.path().join(name));
+        fs::write(&target, "untouched")?;
+        std::os::unix::fs::symlink(&target, &path)?;
+        replace(&path, b"page")?;
+        assert_eq!(fs::read(&target)?, b"untouched");
+        assert_eq!(fs::read(&path)?, b"page");
+        assert_eq!(path.symlink_metadata()?.permissions().mode() & 0o777, 0o644);
+        Ok(())
+    }
+
+    #[test]
+    fn a_failure_leaves_nothing_behind_and_reads_the_same_each_time() -> io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        fs::create_dir(folder.path().join("folder.prom"))?;
+        for name in ["folder.prom", "missing/gpu.prom"] {
+            let error = || replace(&folder.path().join(name), b"page").unwrap_err().to_string();
+            assert_eq!(error(), error());
+        }
+        assert_eq!(fs::read_dir(folder.path())?.count(), 1);
+        Ok(())
+    }
 }

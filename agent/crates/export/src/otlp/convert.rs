@@ -1,55 +1,42 @@
-//! From metric families to OTLP. Names and labels stay as they are, so queries work on both.
-
-use std::collections::BTreeMap;
+//! Converts a snapshot's metric families to OTLP requests. Names and labels stay as they are in
+//! Prometheus's format, so that the same queries work on both.
 
 use anyhow::Result;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point;
-use opentelemetry_proto::tonic::resource::v1::Resource;
 use prometheus::proto::{Metric, MetricFamily, MetricType};
 use prost::Message as _;
 use warpwatch_model::exports::ExportSize;
 use warpwatch_model::snapshot::Snapshot;
 
-use super::settings::resource_attributes;
-use crate::families::families;
+use super::resource::{resource, scope, string_attribute};
+use crate::metrics::for_each_family;
 
 pub use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest as Request;
 
-/// A family is split at this, so that requests can be kept under the receivers' usual 4 MiB.
+/// A larger family is split, so that requests can be kept under the receivers' usual 4 MiB.
 const POINTS_PER_METRIC: usize = 512;
+/// A batch takes no further metric once it has reached this size.
 const BATCH_BYTES: usize = 1 << 20;
 const CUMULATIVE: i32 = otlp::AggregationTemporality::Cumulative as i32;
 
-fn attribute(key: &str, value: &str) -> KeyValue {
-    let value = Some(AnyValue { value: Some(any_value::Value::StringValue(value.to_owned())) });
-    KeyValue { key: key.to_owned(), value, ..KeyValue::default() }
+/// The Unix times, in nanoseconds, that the data points of one snapshot carry.
+#[derive(Clone, Copy)]
+struct PointTimes {
+    /// When the agent started, which is when its counters were zero.
+    start: u64,
+    now: u64,
 }
 
-pub(super) fn origin(host: &str) -> (Resource, InstrumentationScope) {
-    let (name, version) = ("warpwatch", env!("CARGO_PKG_VERSION"));
-    let own = [
-        ("service.name", name),
-        ("service.version", version),
-        ("service.instance.id", host),
-        ("host.name", host),
-    ];
-    let mut attributes: BTreeMap<_, _> =
-        own.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-    attributes.extend(resource_attributes(&|name| std::env::var(name).ok()).unwrap_or_default());
-    let attributes = attributes.iter().map(|(key, value)| attribute(key, value)).collect();
-    let scope =
-        InstrumentationScope { name: name.into(), version: version.into(), ..Default::default() };
-    (Resource { attributes, ..Resource::default() }, scope)
-}
-
+/// Makes one request with all of the snapshot's metrics. [`batches`] splits it for sending.
 pub fn request(snapshot: &Snapshot) -> Result<(Request, ExportSize)> {
-    let times = [snapshot.agent.started_at.unwrap_or_default(), snapshot.taken_at]
-        .map(|time| time.as_nanos() as u64);
+    let times = PointTimes {
+        start: snapshot.agent.started_at.unwrap_or_default().as_nanos() as u64,
+        now: snapshot.taken_at.as_nanos() as u64,
+    };
     let mut metrics = Vec::new();
-    let size = families(snapshot, |family| {
+    let size = for_each_family(snapshot, |family| {
         metrics.extend(
             family
                 .get_metric()
@@ -59,22 +46,22 @@ pub fn request(snapshot: &Snapshot) -> Result<(Request, ExportSize)> {
         Ok(())
     })?;
 
-    let (resource, scope) = origin(&snapshot.hostname);
-    let all = otlp::ResourceMetrics {
-        resource: Some(resource),
+    let resource_metrics = otlp::ResourceMetrics {
+        resource: Some(resource(&snapshot.hostname)),
         scope_metrics: vec![otlp::ScopeMetrics {
-            scope: Some(scope),
+            scope: Some(scope()),
             metrics,
             ..Default::default()
         }],
         ..Default::default()
     };
-    Ok((Request { resource_metrics: vec![all] }, size))
+    Ok((Request { resource_metrics: vec![resource_metrics] }, size))
 }
 
-fn metric(family: &MetricFamily, points: &[Metric], [start, now]: [u64; 2]) -> otlp::Metric {
+fn metric(family: &MetricFamily, points: &[Metric], times: PointTimes) -> otlp::Metric {
+    let PointTimes { start, now } = times;
     let attributes = |point: &Metric| {
-        point.get_label().iter().map(|pair| attribute(pair.name(), pair.value())).collect()
+        point.get_label().iter().map(|pair| string_attribute(pair.name(), pair.value())).collect()
     };
     let numbers = |start, value: fn(&Metric) -> f64| {
         let number = |point| otlp::NumberDataPoint {
@@ -86,20 +73,25 @@ fn metric(family: &MetricFamily, points: &[Metric], [start, now]: [u64; 2]) -> o
         };
         points.iter().map(number).collect()
     };
-    let histogram = |point: &Metric| {
-        let all = point.get_histogram();
-        let cumulative = all.get_bucket().iter().map(|bucket| bucket.cumulative_count());
+    let histogram_point = |point: &Metric| {
+        let histogram = point.get_histogram();
+        // Prometheus's buckets are cumulative and OTLP's are not. The total count is the last one.
+        let cumulative = histogram.get_bucket().iter().map(|bucket| bucket.cumulative_count());
         let counts = cumulative
-            .chain([all.get_sample_count()])
+            .chain([histogram.get_sample_count()])
             .scan(0, |below, count| Some(count - std::mem::replace(below, count)));
         otlp::HistogramDataPoint {
             attributes: attributes(point),
             start_time_unix_nano: start,
             time_unix_nano: now,
-            count: all.get_sample_count(),
-            sum: Some(all.get_sample_sum()),
+            count: histogram.get_sample_count(),
+            sum: Some(histogram.get_sample_sum()),
             bucket_counts: counts.collect(),
-            explicit_bounds: all.get_bucket().iter().map(|bucket| bucket.upper_bound()).collect(),
+            explicit_bounds: histogram
+                .get_bucket()
+                .iter()
+                .map(|bucket| bucket.upper_bound())
+                .collect(),
             ..Default::default()
         }
     };
@@ -110,7 +102,7 @@ fn metric(family: &MetricFamily, points: &[Metric], [start, now]: [u64; 2]) -> o
             is_monotonic: true,
         }),
         MetricType::HISTOGRAM => Data::Histogram(otlp::Histogram {
-            data_points: points.iter().map(histogram).collect(),
+            data_points: points.iter().map(histogram_point).collect(),
             aggregation_temporality: CUMULATIVE,
         }),
         _ => Data::Gauge(otlp::Gauge {
@@ -121,6 +113,7 @@ fn metric(family: &MetricFamily, points: &[Metric], [start, now]: [u64; 2]) -> o
     otlp::Metric { name, description, data: Some(data), ..Default::default() }
 }
 
+/// Splits the result of [`request`] into requests that are small enough to send.
 pub fn batches(mut request: Request) -> impl Iterator<Item = Request> {
     fn metrics_of(request: &mut Request) -> Option<&mut Vec<otlp::Metric>> {
         Some(&mut request.resource_metrics.first_mut()?.scope_metrics.first_mut()?.metrics)
@@ -129,7 +122,8 @@ pub fn batches(mut request: Request) -> impl Iterator<Item = Request> {
         metrics_of(&mut request).map(std::mem::take).unwrap_or_default().into_iter().peekable();
     std::iter::from_fn(move || {
         metrics.peek()?;
-        let (mut batch, mut bytes) = (request.clone(), 0);
+        let mut batch = request.clone();
+        let mut bytes = 0;
         while let Some(metric) = metrics.next_if(|_| bytes < BATCH_BYTES) {
             bytes += metric.encoded_len();
             metrics_of(&mut batch)?.push(metric);

@@ -12,8 +12,8 @@ use super::sender::Sender;
 use super::settings::Settings;
 use crate::exporter::Exporter;
 
-/// Counters are cumulative, so the next collection makes up for one that is given up.
-const LONGEST_TRY: Duration = Duration::from_secs(60);
+/// A delivery is given up after this long. Counters are cumulative, so the next makes up for it.
+const MAX_RETRY_TIME: Duration = Duration::from_secs(60);
 
 pub struct OtlpExporter {
     sender: Sender,
@@ -37,7 +37,7 @@ impl Exporter for OtlpExporter {
 
     /// A large snapshot takes some tens of requests, and each may use up its timeout.
     fn longest_delivery(&self) -> Duration {
-        LONGEST_TRY + 32 * self.timeout
+        MAX_RETRY_TIME + 32 * self.timeout
     }
 
     fn deliver(
@@ -52,7 +52,7 @@ impl Exporter for OtlpExporter {
         let (request, size) = request(&snapshot).map_err(|error| failed(&error))?;
         // Retries can take a minute, for which the snapshot need not stay in memory.
         drop(snapshot);
-        let limit = self.interval.min(LONGEST_TRY);
+        let limit = self.interval.min(MAX_RETRY_TIME);
         let sent = self.sender.send(batches(request), limit, |error| on_retry(failed(error)));
         sent.map(|()| size).map_err(|error| failed(&error))
     }
@@ -62,6 +62,6 @@ impl Exporter for OtlpExporter {
     }
 
     fn wait_after(&self, took: Duration) -> Duration {
-        self.interval.saturating_sub(took).max(self.sender.rest())
+        self.interval.saturating_sub(took).max(self.sender.remaining_throttle())
     }
 }

@@ -2,9 +2,13 @@
 
 mod convert;
 mod exporter;
+mod reply;
+mod resource;
 mod sender;
 mod settings;
 mod traces;
+mod transport;
+mod variables;
 
 pub use convert::{Request, batches, request};
 pub use exporter::OtlpExporter;

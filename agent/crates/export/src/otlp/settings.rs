@@ -1,4 +1,5 @@
-//! The `OTEL_*` variables. An empty one is unset, and one for a signal beats the general one.
+//! Where and how OTLP is sent, as the standard `OTEL_*` variables say. A variable for one signal,
+//! such as `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`, overrides the general one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,166 +10,141 @@ use hyper::{HeaderMap, Uri};
 use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
+use strum::{EnumString, VariantNames};
 
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+use super::variables::{self, EnvVariable, VariableLookup, key_value_pairs, milliseconds, one_of};
 
-/// What is sent.
+/// A kind of telemetry, which OpenTelemetry calls a signal.
 #[derive(Clone, Copy)]
 pub struct Signal {
-    /// In variables.
-    word: &'static str,
+    /// The signal's name as it appears within the names of variables.
+    name: &'static str,
     http_path: &'static str,
     grpc_path: &'static str,
 }
 
 pub const METRICS: Signal = Signal {
-    word: "METRICS",
+    name: "METRICS",
     http_path: "/v1/metrics",
     grpc_path: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
 };
 pub const TRACES: Signal = Signal {
-    word: "TRACES",
+    name: "TRACES",
     http_path: "/v1/traces",
     grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
 };
 
-/// The specification's. The others are for programs that share these variables.
-const EXPORTERS: [&str; 7] =
+/// The exporters that the specification names. Only `otlp` has an effect here, but the others are
+/// accepted, since other programs may share these variables.
+const KNOWN_EXPORTERS: [&str; 7] =
     ["otlp", "none", "console", "logging", "otlp/stdout", "prometheus", "zipkin"];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The first variant is the default.
+#[derive(Clone, Copy, Debug, PartialEq, EnumString, VariantNames)]
 pub enum Protocol {
-    Grpc,
+    #[strum(serialize = "http/protobuf")]
     HttpProtobuf,
+    #[strum(serialize = "http/json")]
     HttpJson,
+    #[strum(serialize = "grpc")]
+    Grpc,
+}
+
+/// The first variant is the default.
+#[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Compression {
+    None,
+    Gzip,
 }
 
 pub struct Settings {
     pub url: Uri,
     pub protocol: Protocol,
     pub headers: HeaderMap,
-    pub gzip: bool,
+    pub compression: Compression,
+    /// The time limit of one attempt at one request.
     pub timeout: Duration,
+    /// The time between two exports of the metrics.
     pub interval: Duration,
+    /// It is `None` for an `http://` URL.
     pub tls: Option<Arc<ClientConfig>>,
 }
 
-/// With the name of the variable that gave it.
-fn get(variables: Variables, name: &str) -> Option<(String, String)> {
-    let value = variables(name).filter(|value| !value.trim().is_empty())?;
-    Some((name.to_owned(), value.trim().to_owned()))
-}
-
-fn milliseconds(setting: Option<(String, String)>, default: u64) -> Result<Duration> {
-    let Some((name, value)) = setting else { return Ok(Duration::from_millis(default)) };
-    let number = value.parse::<u32>().ok().filter(|number| *number > 0);
-    let number = number
-        .with_context(|| format!("{name}: expected milliseconds above 0, such as {default}"))?;
-    Ok(Duration::from_millis(number.into()))
-}
-
-/// An error never repeats a value, which may be a secret.
-fn pairs(setting: Option<(String, String)>) -> Result<Vec<(String, String)>> {
-    let Some((name, list)) = setting else { return Ok(Vec::new()) };
-    let decode = |text: &str| {
-        percent_encoding::percent_decode_str(text.trim()).decode_utf8_lossy().into_owned()
-    };
-    let pair = |entry: &str| entry.split_once('=').map(|(key, value)| (decode(key), decode(value)));
-    let entries = list.split(',').filter(|entry| !entry.trim().is_empty()).map(pair);
-    entries.collect::<Option<_>>().with_context(|| format!("{name}: expected key=value,key=value"))
-}
-
-pub(super) fn resource_attributes(variables: Variables) -> Result<Vec<(String, String)>> {
-    let mut attributes = pairs(get(variables, "OTEL_RESOURCE_ATTRIBUTES"))?;
-    attributes
-        .extend(get(variables, "OTEL_SERVICE_NAME").map(|(_, name)| ("service.name".into(), name)));
-    Ok(attributes)
-}
-
 impl Settings {
-    /// `None` unless an endpoint is set, or the signal's `_EXPORTER` variable asks for OTLP.
+    /// Returns `None` unless an endpoint is set, or `OTEL_<SIGNAL>_EXPORTER` asks for OTLP.
     pub fn from_environment(signal: Signal) -> Result<Option<Self>> {
-        Self::read(&|name| std::env::var(name).ok(), signal)
+        Self::read(&variables::from_process, signal)
     }
 
-    fn read(variables: Variables, signal: Signal) -> Result<Option<Self>> {
-        let word = |name: &str| get(variables, name).map(|(_, value)| value.to_lowercase());
+    fn read(lookup: VariableLookup, signal: Signal) -> Result<Option<Self>> {
+        let get = |name: &str| variables::get(lookup, name);
+        let lowercase = |name: &str| get(name).map(|variable| variable.value.to_lowercase());
         let otlp = |key: &str| {
-            let own = get(variables, &format!("OTEL_EXPORTER_OTLP_{}_{key}", signal.word));
-            own.or_else(|| get(variables, &format!("OTEL_EXPORTER_OTLP_{key}")))
+            get(&format!("OTEL_EXPORTER_OTLP_{}_{key}", signal.name))
+                .or_else(|| get(&format!("OTEL_EXPORTER_OTLP_{key}")))
         };
-        let selector = format!("OTEL_{}_EXPORTER", signal.word);
-        let chosen = word(&selector);
-        let exporters = || chosen.iter().flat_map(|all| all.split(',')).map(str::trim);
-        if let Some(unknown) = exporters().find(|one| !EXPORTERS.contains(one)) {
+        let selector = format!("OTEL_{}_EXPORTER", signal.name);
+        let chosen = lowercase(&selector);
+        let exporters = || chosen.iter().flat_map(|list| list.split(',')).map(str::trim);
+        if let Some(unknown) = exporters().find(|name| !KNOWN_EXPORTERS.contains(name)) {
             bail!("{selector}: expected otlp or none, not {unknown:?}");
         }
-        let is_wanted = exporters().any(|one| one == "otlp")
+        let is_wanted = exporters().any(|name| name == "otlp")
             || (chosen.is_none() && otlp("ENDPOINT").is_some());
-        if !is_wanted || word("OTEL_SDK_DISABLED").as_deref() == Some("true") {
+        if !is_wanted || lowercase("OTEL_SDK_DISABLED").as_deref() == Some("true") {
             return Ok(None);
         }
-        let choice = |key, choices: &[&'static str]| match otlp(key) {
-            None => Ok(choices[0]),
-            Some((name, value)) => (choices
-                .iter()
-                .copied()
-                .find(|known| known.eq_ignore_ascii_case(&value)))
-            .with_context(|| format!("{name}: expected {}, not {value:?}", choices.join(" or "))),
-        };
-        let protocol = match choice("PROTOCOL", &["http/protobuf", "http/json", "grpc"])? {
-            "grpc" => Protocol::Grpc,
-            "http/json" => Protocol::HttpJson,
-            _ => Protocol::HttpProtobuf,
-        };
-        choice("TEMPORALITY_PREFERENCE", &["cumulative"])?;
-        resource_attributes(variables)?;
-        let url = url(
-            otlp("ENDPOINT"),
-            signal,
-            protocol,
-            choice("INSECURE", &["false", "true"])? == "true",
-        )?;
+        let protocol = one_of(otlp("PROTOCOL"), Protocol::VARIANTS)?.parse()?;
+        // These two are read only to report a mistake in them at start.
+        one_of(otlp("TEMPORALITY_PREFERENCE"), &["cumulative"])?;
+        variables::resource_attributes(lookup)?;
+        let is_insecure = one_of(otlp("INSECURE"), &["false", "true"])? == "true";
+        let url = endpoint_url(otlp("ENDPOINT"), signal, protocol, is_insecure)?;
         let header = |(name, value): (String, String)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         };
-        let headers = pairs(otlp("HEADERS"))?.into_iter().map(header).collect::<Option<_>>();
+        let headers =
+            key_value_pairs(otlp("HEADERS"))?.into_iter().map(header).collect::<Option<_>>();
         let is_secure = url.scheme_str() == Some("https");
         Ok(Some(Self {
             headers: headers
                 .context("OTEL_EXPORTER_OTLP_HEADERS: a name or a value cannot be in a header")?,
-            gzip: choice("COMPRESSION", &["none", "gzip"])? == "gzip",
+            compression: one_of(otlp("COMPRESSION"), Compression::VARIANTS)?.parse()?,
             timeout: milliseconds(otlp("TIMEOUT"), 10_000)?,
-            interval: milliseconds(get(variables, "OTEL_METRIC_EXPORT_INTERVAL"), 60_000)?,
-            tls: is_secure.then(|| tls(&otlp, protocol)).transpose()?,
+            interval: milliseconds(get("OTEL_METRIC_EXPORT_INTERVAL"), 60_000)?,
+            tls: is_secure.then(|| tls_config(&otlp, protocol)).transpose()?,
             url,
             protocol,
         }))
     }
 
-    /// Without its path, which may hold a secret.
+    /// The endpoint without its path, which may hold a secret.
     pub fn shown_endpoint(&self) -> String {
         let authority = self.url.authority().map_or("", |authority| authority.as_str());
         format!("{}://{authority}", self.url.scheme_str().unwrap_or_default())
     }
 }
 
-fn url(
-    setting: Option<(String, String)>,
+/// `is_insecure` matters only for a gRPC endpoint without a scheme.
+fn endpoint_url(
+    variable: Option<EnvVariable>,
     signal: Signal,
     protocol: Protocol,
     is_insecure: bool,
 ) -> Result<Uri> {
     let default =
         format!("http://localhost:{}", if protocol == Protocol::Grpc { 4317 } else { 4318 });
-    let (name, mut text) = setting.unwrap_or((String::new(), default));
+    let EnvVariable { name, value: mut text } =
+        variable.unwrap_or(EnvVariable { name: String::new(), value: default });
     if protocol == Protocol::Grpc && !text.contains("://") {
         text = format!("{}://{text}", if is_insecure { "http" } else { "https" });
     }
     let base = text.trim_end_matches('/');
     let whole = match protocol {
         Protocol::Grpc => format!("{base}{}", signal.grpc_path),
-        _ if name.contains(signal.word) => text,
+        // The variable for one signal holds the whole URL, and the general one only its base.
+        _ if name.contains(signal.name) => text,
         _ => format!("{base}{}", signal.http_path),
     };
     let url =
@@ -181,14 +157,15 @@ fn url(
     Ok(url)
 }
 
-fn tls(
-    otlp: &dyn Fn(&str) -> Option<(String, String)>,
+/// `otlp` looks a variable up by the part of its name after `OTEL_EXPORTER_OTLP_`.
+fn tls_config(
+    otlp: &dyn Fn(&str) -> Option<EnvVariable>,
     protocol: Protocol,
 ) -> Result<Arc<ClientConfig>> {
-    let certificates = |(name, file): (String, String)| {
-        let all =
-            CertificateDer::pem_file_iter(&file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        all.with_context(|| format!("{name}: cannot read {file}"))
+    let certificates = |EnvVariable { name, value: file }| {
+        CertificateDer::pem_file_iter(&file)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .with_context(|| format!("{name}: cannot read {file}"))
     };
     let trusted = otlp("CERTIFICATE").map(certificates).transpose()?;
     let mut roots = RootCertStore::empty();
@@ -205,7 +182,7 @@ fn tls(
         .with_root_certificates(roots);
     let mut config = match (otlp("CLIENT_CERTIFICATE"), otlp("CLIENT_KEY")) {
         (None, None) => builder.with_no_client_auth(),
-        (Some(chain), Some((name, key))) => {
+        (Some(chain), Some(EnvVariable { name, value: key })) => {
             let key = PrivateKeyDer::from_pem_file(&key)
                 .with_context(|| format!("{name}: cannot read {key}"))?;
             builder.with_client_auth_cert(certificates(chain)?, key).context(name)?
@@ -214,7 +191,9 @@ fn tls(
             "set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"
         ),
     };
-    config.alpn_protocols.extend((protocol == Protocol::Grpc).then(|| b"h2".to_vec()));
+    if protocol == Protocol::Grpc {
+        config.alpn_protocols.push(b"h2".to_vec());
+    }
     Ok(Arc::new(config))
 }
 
@@ -222,12 +201,13 @@ fn tls(
 mod tests {
     use super::*;
 
+    /// Returns the URL for these variables, in whose names `O_` stands for `OTEL_EXPORTER_OTLP_`.
     fn read(variables: &str) -> Result<Option<String>> {
         let variables = variables.replace("O_", "OTEL_EXPORTER_OTLP_");
         let lookup = |name: &str| {
             variables
                 .split(' ')
-                .find_map(|one| Some(one.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+                .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
         Ok(Settings::read(&lookup, METRICS)?.map(|settings| settings.url.to_string()))
     }

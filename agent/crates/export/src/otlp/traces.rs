@@ -1,4 +1,4 @@
-//! Sends finished traces.
+//! Converts a finished trace to OTLP spans, and sends them.
 
 use std::time::Duration;
 
@@ -8,39 +8,40 @@ use opentelemetry_proto::tonic::trace::v1 as otlp;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans};
 use serde_json::Value;
-use warpwatch_model::capture::TraceStatus;
-
-use super::convert::origin;
-use super::sender::Sender;
 use warpwatch_analysis::trace::ids::unhex;
 use warpwatch_analysis::trace::{Trace, TraceSpan};
+use warpwatch_model::capture::TraceStatus;
+
+use super::resource::{resource, scope};
+use super::sender::Sender;
 
 const SPANS_PER_REQUEST: usize = 512;
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
-fn any(value: &Value) -> AnyValue {
+fn attribute_value(value: &Value) -> AnyValue {
     use any_value::Value as Any;
     let value = match value {
         Value::Bool(flag) => Some(Any::BoolValue(*flag)),
         Value::Number(number) => {
             number.as_i64().map(Any::IntValue).or(number.as_f64().map(Any::DoubleValue))
         }
-        Value::Array(all) => {
-            Some(Any::ArrayValue(ArrayValue { values: all.iter().map(any).collect() }))
-        }
+        Value::Array(items) => Some(Any::ArrayValue(ArrayValue {
+            values: items.iter().map(attribute_value).collect(),
+        })),
         other => other.as_str().map(|text| Any::StringValue(text.to_owned())),
     };
     AnyValue { value }
 }
 
-fn span(trace: &Trace, span: &TraceSpan) -> otlp::Span {
+fn otlp_span(trace: &Trace, span: &TraceSpan) -> otlp::Span {
     let attribute = |(key, value): (&String, _)| KeyValue {
         key: key.clone(),
-        value: Some(any(value)),
+        value: Some(attribute_value(value)),
         ..KeyValue::default()
     };
     let code = match &span.error {
         Some(_) => StatusCode::Error,
+        // The root span, which has the trace's own id, is the only one that can be marked as OK.
         None if span.span_id == trace.id && trace.status == TraceStatus::Ok => StatusCode::Ok,
         None => StatusCode::Unset,
     };
@@ -61,15 +62,14 @@ fn span(trace: &Trace, span: &TraceSpan) -> otlp::Span {
     }
 }
 
-/// Notes in the trace how that went.
+/// Sends the trace, and records the result in its `exported_to` or its `export_error`.
 pub fn send_trace(sender: &mut Sender, trace: &mut Trace) {
     let requests = trace.spans.chunks(SPANS_PER_REQUEST).map(|spans| {
-        let (resource, scope) = origin(&trace.hostname);
-        let spans = spans.iter().map(|one| span(trace, one)).collect();
-        let scope_spans = vec![ScopeSpans { scope: Some(scope), spans, ..Default::default() }];
+        let spans = spans.iter().map(|span| otlp_span(trace, span)).collect();
+        let scope_spans = vec![ScopeSpans { scope: Some(scope()), spans, ..Default::default() }];
         Request {
             resource_spans: vec![ResourceSpans {
-                resource: Some(resource),
+                resource: Some(resource(&trace.hostname)),
                 scope_spans,
                 ..Default::default()
             }],

@@ -5,8 +5,9 @@ use warpwatch_model::histogram::Histogram;
 
 /// The value of a label that is not known.
 pub const UNKNOWN: &str = "unknown";
-pub const NANOSECONDS: f64 = 1e9;
+pub const NANOS_PER_SECOND: f64 = 1e9;
 
+/// The labels of one series, in the order in which they were added.
 #[derive(Clone, Default)]
 pub struct Labels(Vec<LabelPair>);
 
@@ -19,7 +20,8 @@ impl Labels {
         self
     }
 
-    pub fn with_known(self, name: &str, value: Option<impl ToString>) -> Self {
+    /// Leaves the label out if it has no value.
+    pub fn with_optional(self, name: &str, value: Option<impl ToString>) -> Self {
         match value {
             Some(value) => self.with(name, value),
             None => self,
@@ -27,10 +29,10 @@ impl Labels {
     }
 }
 
-/// Hands on each family as it is finished.
-pub struct Page<'a>(pub &'a mut dyn FnMut(MetricFamily));
+/// Builds each family and passes it to the function inside. A family with no samples is left out.
+pub struct FamilyWriter<'a>(pub &'a mut dyn FnMut(MetricFamily));
 
-impl Page<'_> {
+impl FamilyWriter<'_> {
     pub fn gauge(
         &mut self,
         name: &str,
@@ -57,33 +59,33 @@ impl Page<'_> {
         });
     }
 
-    /// Leaves out empty ones. `unit` is how many of a histogram's numbers make one of the metric's.
+    /// Leaves out empty histograms. Bounds and sums are divided by `divisor`, to convert them to
+    /// the metric's unit.
     pub fn histogram<'a>(
         &mut self,
         name: &str,
         help: &str,
-        unit: f64,
+        divisor: f64,
         samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
     ) {
         let samples = samples.into_iter().filter(|(_, values)| values.count() > 0);
         self.family(name, help, MetricType::HISTOGRAM, samples, |metric, values| {
-            let mut below = 0;
+            let mut cumulative_count = 0;
             let buckets = values.bounds.iter().zip(&values.buckets).map(|(bound, count)| {
-                below += count;
+                cumulative_count += count;
                 let mut bucket = proto::Bucket::default();
-                bucket.set_upper_bound(*bound as f64 / unit);
-                bucket.set_cumulative_count(below);
+                bucket.set_upper_bound(*bound as f64 / divisor);
+                bucket.set_cumulative_count(cumulative_count);
                 bucket
             });
             let mut histogram = proto::Histogram::default();
             histogram.set_bucket(buckets.collect());
             histogram.set_sample_count(values.count());
-            histogram.set_sample_sum(values.sum as f64 / unit);
+            histogram.set_sample_sum(values.sum as f64 / divisor);
             metric.set_histogram(histogram);
         });
     }
 
-    /// A family with no samples is left out.
     fn family<T>(
         &mut self,
         name: &str,

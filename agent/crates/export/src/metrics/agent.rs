@@ -1,27 +1,17 @@
-//! Every family, and the agent's own. docs/reference/metrics.md is generated from them.
+//! The `warpwatch_` metrics about the agent itself: its sources, its events and its probes.
 
 use warpwatch_model::losses::Loss;
 use warpwatch_model::probes::ProbeCosts;
 use warpwatch_model::snapshot::Snapshot;
 
-use crate::family::{Labels, Page};
-use crate::{devices, exporters, processes, recordings, workloads};
+use super::writer::{FamilyWriter, Labels};
 
-pub fn add(page: &mut Page, snapshot: &Snapshot) {
-    devices::add(page, snapshot);
-    processes::add(page, snapshot);
-    workloads::add(page, snapshot);
-    agent(page, snapshot);
-    exporters::add(page, snapshot);
-    recordings::add(page, snapshot);
-}
-
-fn agent(page: &mut Page, snapshot: &Snapshot) {
-    let plain = |value: u64| (Labels::default(), value as f64);
+pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
+    let unlabelled = |value: u64| (Labels::default(), value as f64);
     let by_reason =
         |reason: &str, value: u64| (Labels::default().with("reason", reason), value as f64);
     let version = Labels::default().with("version", env!("CARGO_PKG_VERSION"));
-    page.gauge(
+    writer.gauge(
         "warpwatch_build_info",
         "Always 1; the label is the agent's version.",
         [(version, 1.0)],
@@ -33,60 +23,67 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
             .iter()
             .map(|(source, status)| (Labels::default().with("source", source.name()), status))
     };
-    page.gauge(
+    writer.gauge(
         "warpwatch_source_up",
         "Whether the source is delivering data.",
         sources().map(|(labels, status)| (labels, status.state.is_up().into())),
     );
-    page.gauge(
+    writer.gauge(
         "warpwatch_source_status",
         "Always 1; the labels give the source's state and the reason for it.",
         sources().map(|(labels, status)| {
             let reason = Some(&status.reason).filter(|reason| !reason.is_empty());
-            (labels.with("state", status.state.name()).with_known("reason", reason), 1.0)
+            (labels.with("state", status.state.name()).with_optional("reason", reason), 1.0)
         }),
     );
 
-    page.gauge(
+    writer.gauge(
         "warpwatch_paused",
         "Whether an operator has made the agent step aside.",
-        [plain(snapshot.is_paused().into())],
+        [unlabelled(snapshot.is_paused().into())],
     );
 
     let agent = &snapshot.agent;
-    page.gauge(
+    writer.gauge(
         "warpwatch_nvml_poll_seconds",
         "How long the last poll of NVML took.",
         agent.nvml_poll_time.map(|time| (Labels::default(), time.as_secs_f64())),
     );
-    page.counter("warpwatch_events_total", "Events read from the ring.", [plain(agent.events)]);
-    page.counter(
+    writer.counter(
+        "warpwatch_events_total",
+        "Events read from the ring.",
+        [unlabelled(agent.events)],
+    );
+    writer.counter(
         "warpwatch_events_spilled_total",
         "Calls counted in the kernel because the ring was full.",
-        [plain(agent.spilled)],
+        [unlabelled(agent.spilled)],
     );
-    let losses = |partial| {
-        let kinds = Loss::ALL.iter().copied().filter(move |loss| loss.is_partial() == partial);
-        kinds.map(|loss| by_reason(loss.name(), snapshot.losses.get(loss)))
-    };
-    page.counter("warpwatch_events_lost_total", "Events that were not counted.", losses(false));
-    page.counter(
+    let (incomplete, lost): (Vec<Loss>, Vec<Loss>) =
+        Loss::ALL.iter().partition(|loss| loss.is_partial());
+    let loss_sample = |loss: Loss| by_reason(loss.name(), snapshot.losses.get(loss));
+    writer.counter(
+        "warpwatch_events_lost_total",
+        "Events that were not counted.",
+        lost.into_iter().map(loss_sample),
+    );
+    writer.counter(
         "warpwatch_events_incomplete_total",
         "Events counted with a detail missing.",
-        losses(true),
+        incomplete.into_iter().map(loss_sample),
     );
-    page.counter(
+    writer.counter(
         "warpwatch_event_log_dropped_total",
         "Events left out of the event log.",
-        agent.event_log_dropped.map(plain),
+        agent.event_log_dropped.map(unlabelled),
     );
 
     let Some(probes) = &agent.probes else { return };
     let mode = Labels::default()
         .with("links", probes.links)
         .with("results", probes.results.name())
-        .with_known("ioctls", probes.ioctls);
-    page.gauge(
+        .with_optional("ioctls", probes.ioctls);
+    writer.gauge(
         "warpwatch_probes_info",
         "Always 1; the labels say how the probes are attached.",
         [(mode, 1.0)],
@@ -94,7 +91,7 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
     let ProbeCosts { entry, stepped_entry, at_return } = probes.costs;
     let costs =
         [("entry", Some(entry)), ("stepped_entry", Some(stepped_entry)), ("return", at_return)];
-    page.gauge(
+    writer.gauge(
         "warpwatch_probe_cost_seconds",
         "What one hit of a probe costs, as measured on this host.",
         costs.into_iter().filter_map(|(hit, cost)| {
@@ -104,12 +101,12 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
             ))
         }),
     );
-    page.gauge(
+    writer.gauge(
         "warpwatch_probe_map_bytes",
         "Kernel memory in the ring and the other maps.",
-        probes.map_bytes.map(plain),
+        probes.map_bytes.map(unlabelled),
     );
-    page.gauge(
+    writer.gauge(
         "warpwatch_probe_map_entries",
         "Entries in the probes' maps.",
         agent
@@ -117,12 +114,12 @@ fn agent(page: &mut Page, snapshot: &Snapshot) {
             .iter()
             .map(|(map, entries)| (Labels::default().with("map", map), *entries as f64)),
     );
-    page.gauge(
+    writer.gauge(
         "warpwatch_libraries_attached",
         "Library files with probes on them.",
-        [plain(probes.libraries)],
+        [unlabelled(probes.libraries)],
     );
-    page.counter(
+    writer.counter(
         "warpwatch_libraries_skipped_total",
         "Tries to trace a library that came to nothing.",
         probes.skipped.iter().map(|(reason, count)| by_reason(reason.name(), *count)),

@@ -1,34 +1,36 @@
-//! The metrics that come from records. They alone have device-side time.
+//! The metrics that come from records: the measurements that applications and profilers send to
+//! records.sock. These are the only metrics with device-side time.
 
 use warpwatch_model::ledger::{RecordLabels, WorkloadTotals};
 use warpwatch_model::records::{BUILT_IN, RecordMetricId};
 use warpwatch_model::snapshot::Snapshot;
 
-use crate::family::{Labels, NANOSECONDS, Page, UNKNOWN};
+use super::writer::{FamilyWriter, Labels, NANOS_PER_SECOND, UNKNOWN};
 
 fn with_gpu(labels: &Labels, uuid: &Option<std::sync::Arc<str>>) -> Labels {
     labels.clone().with("uuid", uuid.as_deref().unwrap_or(UNKNOWN))
 }
 
-fn with_work(labels: &Labels, label: &str, work: &RecordLabels) -> Labels {
-    with_gpu(labels, &work.uuid)
-        .with(label, &work.name)
-        .with("result", if work.failed { "failure" } else { "success" })
-        .with("source", if work.is_from_profiler { "profiler" } else { "application" })
+/// Adds the labels of a kernel or a memory operation. `name_label` is the label for its name.
+fn with_record_labels(labels: &Labels, name_label: &str, record: &RecordLabels) -> Labels {
+    with_gpu(labels, &record.uuid)
+        .with(name_label, &record.name)
+        .with("result", if record.failed { "failure" } else { "success" })
+        .with("source", if record.is_from_profiler { "profiler" } else { "application" })
 }
 
-pub fn add(page: &mut Page, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snapshot) {
+pub fn add(writer: &mut FamilyWriter, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snapshot) {
     let kernels = rows.iter().flat_map(|(labels, totals)| {
         totals
             .records
             .kernels
             .iter()
-            .map(|(work, times)| (with_work(labels, "kernel", work), times))
+            .map(|(record, times)| (with_record_labels(labels, "kernel", record), times))
     });
-    page.histogram(
+    writer.histogram(
         "gpu_kernel_execution_seconds",
         "Device-side time of kernels, from records.",
-        NANOSECONDS,
+        NANOS_PER_SECOND,
         kernels,
     );
     let memory = || {
@@ -37,16 +39,16 @@ pub fn add(page: &mut Page, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snaps
                 .records
                 .memory
                 .iter()
-                .map(|(work, sums)| (with_work(labels, "operation", work), sums))
+                .map(|(record, sums)| (with_record_labels(labels, "operation", record), sums))
         })
     };
-    page.histogram(
+    writer.histogram(
         "gpu_memory_operation_seconds",
         "Device-side time of memory operations, from records.",
-        NANOSECONDS,
+        NANOS_PER_SECOND,
         memory().map(|(labels, (times, _))| (labels, times)),
     );
-    page.counter(
+    writer.counter(
         "gpu_memory_operation_bytes_total",
         "Bytes in memory operations, from records.",
         memory().filter_map(|(labels, (_, bytes))| Some((labels, (*bytes)? as f64))),
@@ -56,42 +58,44 @@ pub fn add(page: &mut Page, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snaps
             totals.records.windows.iter().map(|(uuid, sums)| (with_gpu(labels, uuid), sums))
         })
     };
-    page.counter(
+    writer.counter(
         "gpu_profiler_windows_total",
         "Windows that a profiler has reported.",
         windows().map(|(labels, (count, _))| (labels, *count as f64)),
     );
-    page.counter(
+    writer.counter(
         "gpu_profiler_window_seconds_total",
         "Time that those windows covered. Figures with source=profiler are of this time only.",
-        windows().map(|(labels, (_, sum))| (labels, *sum as f64 / NANOSECONDS)),
+        windows().map(|(labels, (_, covered_ns))| (labels, *covered_ns as f64 / NANOS_PER_SECOND)),
     );
-    add_values(page, rows, snapshot);
+    add_values(writer, rows, snapshot);
 }
 
-fn add_values(page: &mut Page, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snapshot) {
+/// Adds the metrics whose values records state directly: the built-in ones, and the user's own.
+fn add_values(writer: &mut FamilyWriter, rows: &[(Labels, &WorkloadTotals)], snapshot: &Snapshot) {
     let values = |wanted: RecordMetricId, label| {
         rows.iter().flat_map(move |(labels, totals)| {
-            let own =
+            let matching =
                 totals.records.values.iter().filter(move |((metric, ..), _)| *metric == wanted);
-            own.map(move |((_, name, uuid), value)| {
+            matching.map(move |((_, name, uuid), value)| {
                 (with_gpu(labels, uuid).with(label, name), value.get())
             })
         })
     };
     for (index, metric) in BUILT_IN.iter().enumerate() {
-        page.gauge(metric.name, metric.help, values(RecordMetricId::BuiltIn(index), "kernel"));
+        writer.gauge(metric.name, metric.help, values(RecordMetricId::BuiltIn(index), "kernel"));
     }
-    page.gauge(
+    writer.gauge(
         "gpu_memory_operation_bandwidth_bytes_per_second",
         "The bandwidth that memory operations had.",
         values(RecordMetricId::OperationBandwidth, "operation"),
     );
     for (index, metric) in snapshot.record_metrics.iter().enumerate() {
         let values = values(RecordMetricId::Custom { index, is_sum: metric.is_sum() }, "kernel");
-        match metric.is_sum() {
-            true => page.counter(&metric.name, &metric.help, values),
-            false => page.gauge(&metric.name, &metric.help, values),
+        if metric.is_sum() {
+            writer.counter(&metric.name, &metric.help, values);
+        } else {
+            writer.gauge(&metric.name, &metric.help, values);
         }
     }
 }

@@ -1,46 +1,46 @@
-//! The agent's metrics about profiles, traces and records.
+//! The `warpwatch_` metrics that count profiles, traces, and the records that applications send.
 
 use warpwatch_model::snapshot::Snapshot;
 
-use crate::family::{Labels, NANOSECONDS, Page};
+use super::writer::{FamilyWriter, Labels, NANOS_PER_SECOND};
 
-pub fn add(page: &mut Page, snapshot: &Snapshot) {
-    let plain = |value: u64| [(Labels::default(), value as f64)];
-    for (kind, title, all) in
+pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
+    let unlabelled = |value: u64| [(Labels::default(), value as f64)];
+    for (kind, title, statistics) in
         [("profile", "Profiles", &snapshot.profiles), ("trace", "Traces", &snapshot.traces)]
     {
-        page.counter(
+        writer.counter(
             &format!("warpwatch_{kind}s_created_total"),
             &format!("{title} that were started."),
-            plain(all.created),
+            unlabelled(statistics.created),
         );
-        page.gauge(
+        writer.gauge(
             &format!("warpwatch_{kind}s_active"),
             &format!("{title} that are open."),
-            plain(all.active),
+            unlabelled(statistics.active),
         );
-        page.counter(
+        writer.counter(
             &format!("warpwatch_{kind}s_expired_total"),
             &format!("{title} that were abandoned."),
-            plain(all.expired),
+            unlabelled(statistics.expired),
         );
-        page.histogram(
+        writer.histogram(
             &format!("warpwatch_{kind}_duration_seconds"),
             &format!("How long {kind}s lasted."),
-            NANOSECONDS,
-            [(Labels::default(), &all.durations)],
+            NANOS_PER_SECOND,
+            [(Labels::default(), &statistics.durations)],
         );
     }
     let records = snapshot.agent.records;
-    page.counter(
+    writer.counter(
         "warpwatch_records_total",
         "Lines that came through records.sock.",
         [("accepted", records.taken), ("refused", records.refused)]
             .map(|(result, count)| (Labels::default().with("result", result), count as f64)),
     );
-    page.counter(
+    writer.counter(
         "warpwatch_record_values_dropped_total",
         "Values in records that found no room for a series.",
-        plain(records.values_left_out),
+        unlabelled(records.values_left_out),
     );
 }

@@ -9,37 +9,38 @@ use warpwatch_model::ledger::{TIMED_OPERATIONS, WorkloadTotals};
 use warpwatch_model::snapshot::Snapshot;
 use warpwatch_model::workload::Workload;
 
-use crate::family::{Labels, NANOSECONDS, Page, UNKNOWN};
-use crate::{counters, records};
+use super::writer::{FamilyWriter, Labels, NANOS_PER_SECOND, UNKNOWN};
+use super::{counters, records};
 
+/// Each workload's totals, with the labels that identify the workload.
 type Rows<'a> = [(Labels, &'a WorkloadTotals)];
 
-pub fn with_labels(labels: Labels, workload: &Workload) -> Labels {
+pub fn with_workload(labels: Labels, workload: &Workload) -> Labels {
     workload.labels().fold(labels, |labels, (name, value)| labels.with(name, value))
 }
 
-pub fn add(page: &mut Page, snapshot: &Snapshot) {
+pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     let rows: Vec<_> = snapshot
         .ledger
         .workloads
         .iter()
-        .map(|totals| (with_labels(Labels::default(), &totals.labels), totals))
+        .map(|totals| (with_workload(Labels::default(), &totals.labels), totals))
         .collect();
     let (mut by_gpu, mut ioctls) = (Vec::new(), Vec::new());
     let (mut launches, mut threads) = (Vec::new(), Vec::new());
     for (labels, totals) in &rows {
-        let mut by_kernel = BTreeMap::<_, u128>::new();
+        let mut threads_by_kernel = BTreeMap::<_, u128>::new();
         for on_gpu in &totals.by_gpu {
             let labels = labels.clone().with("uuid", on_gpu.uuid.as_deref().unwrap_or(UNKNOWN));
             for kernel in on_gpu.kernels.iter().flatten() {
                 launches
                     .push((labels.clone().with("kernel", &kernel.name), kernel.launches as f64));
-                *by_kernel.entry(&kernel.name).or_default() += kernel.threads;
+                *threads_by_kernel.entry(&kernel.name).or_default() += kernel.threads;
             }
             by_gpu.push((labels, &on_gpu.all));
         }
         threads.extend(
-            by_kernel
+            threads_by_kernel
                 .into_iter()
                 .map(|(name, sum)| (labels.clone().with("kernel", name), sum as f64)),
         );
@@ -47,52 +48,58 @@ pub fn add(page: &mut Page, snapshot: &Snapshot) {
             totals
                 .ioctls
                 .iter()
-                .map(|(command, tally)| (labels.clone().with("command", command), tally)),
+                .map(|(command, counters)| (labels.clone().with("command", command), counters)),
         );
     }
-    counters::add(page, "gpu_workload", &by_gpu, snapshot.agent.sees_returns());
-    counters::add_ioctls(page, "gpu_workload", &ioctls);
+    counters::add(writer, "gpu_workload", &by_gpu, snapshot.agent.sees_returns());
+    counters::add_ioctls(writer, "gpu_workload", &ioctls);
 
-    page.counter("gpu_kernel_launches_total", "Launch calls by the kernel's short name.", launches);
-    page.counter(
+    writer.counter(
+        "gpu_kernel_launches_total",
+        "Launch calls by the kernel's short name.",
+        launches,
+    );
+    writer.counter(
         "gpu_kernel_threads_total",
         "Threads in launches not known to have failed.",
         threads,
     );
 
-    add_histograms(page, &rows);
-    records::add(page, &rows, snapshot);
+    add_histograms(writer, &rows);
+    records::add(writer, &rows, snapshot);
     for (index, metric) in snapshot.custom_metrics.iter().enumerate() {
         add_custom(
-            page,
+            writer,
             metric,
             rows.iter().map(|(labels, totals)| (labels.clone(), &totals.custom[index])),
         );
     }
 }
 
-fn add_histograms(page: &mut Page, rows: &Rows) {
-    let mut split =
-        |name, help, unit, label, values: &[&str], pick: fn(&WorkloadTotals) -> &[Histogram]| {
+fn add_histograms(writer: &mut FamilyWriter, rows: &Rows) {
+    // This writes a family in which each workload has a histogram for each value of one label.
+    // `pick` returns those histograms in the order of `values`.
+    let mut by_label =
+        |name, help, divisor, label, values: &[&str], pick: fn(&WorkloadTotals) -> &[Histogram]| {
             let samples = rows.iter().flat_map(|(labels, totals)| {
                 values
                     .iter()
                     .zip(pick(totals))
                     .map(|(value, histogram)| (labels.clone().with(label, value), histogram))
             });
-            page.histogram(name, help, unit, samples);
+            writer.histogram(name, help, divisor, samples);
         };
-    split(
+    by_label(
         "gpu_workload_call_duration_seconds",
         "Host-side time inside driver calls; not GPU time.",
-        NANOSECONDS,
+        NANOS_PER_SECOND,
         "operation",
         &TIMED_OPERATIONS,
         |totals| &totals.durations,
     );
     let directions: [_; agent_common::event::direction::COUNT] =
         std::array::from_fn(|code| direction_name(code as u8));
-    split(
+    by_label(
         "gpu_workload_memcpy_size_bytes",
         "Sizes of copies not known to have failed.",
         1.0,
@@ -100,37 +107,38 @@ fn add_histograms(page: &mut Page, rows: &Rows) {
         &directions,
         |totals| &totals.copy_sizes,
     );
-    let results = ["success", "failure"];
-    split(
+    by_label(
         "gpu_module_load_duration_seconds",
         "Host-side time in module and library loads.",
-        NANOSECONDS,
+        NANOS_PER_SECOND,
         "result",
-        &results,
+        &["success", "failure"],
         |totals| &totals.loads,
     );
 
     let compilations = rows.iter().flat_map(|(labels, totals)| {
         totals.compilations.iter().map(|(compilation, histogram)| {
-            let labels = labels.clone().with("result", results[usize::from(compilation.failed)]);
+            let labels = labels
+                .clone()
+                .with("result", if compilation.failed { "failure" } else { "success" });
             (
                 labels
-                    .with_known("kernel", compilation.program.as_ref())
-                    .with_known("uuid", compilation.uuid.as_ref()),
+                    .with_optional("kernel", compilation.program.as_ref())
+                    .with_optional("uuid", compilation.uuid.as_ref()),
                 histogram,
             )
         })
     });
-    page.histogram(
+    writer.histogram(
         "gpu_compilation_duration_seconds",
         "Host-side time in NVRTC, nvJitLink, the driver's JIT link, and compilations from records.",
-        NANOSECONDS,
+        NANOS_PER_SECOND,
         compilations,
     );
 }
 
 fn add_custom<'a>(
-    page: &mut Page,
+    writer: &mut FamilyWriter,
     metric: &CustomMetric,
     rows: impl Iterator<Item = (Labels, &'a Histogram)>,
 ) {
@@ -138,12 +146,12 @@ fn add_custom<'a>(
     let rows = rows.filter(|(_, values)| values.count() > 0);
     match metric.kind {
         CustomKind::Calls => {
-            page.counter(name, help, rows.map(|(labels, values)| (labels, values.count() as f64)))
+            writer.counter(name, help, rows.map(|(labels, values)| (labels, values.count() as f64)))
         }
         CustomKind::Sum => {
-            page.counter(name, help, rows.map(|(labels, values)| (labels, values.sum as f64)))
+            writer.counter(name, help, rows.map(|(labels, values)| (labels, values.sum as f64)))
         }
-        CustomKind::Duration => page.histogram(name, help, NANOSECONDS, rows),
-        CustomKind::Histogram => page.histogram(name, help, 1.0, rows),
+        CustomKind::Duration => writer.histogram(name, help, NANOS_PER_SECOND, rows),
+        CustomKind::Histogram => writer.histogram(name, help, 1.0, rows),
     }
 }

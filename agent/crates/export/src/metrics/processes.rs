@@ -4,81 +4,81 @@ use warpwatch_model::cuda::MemoryKind;
 use warpwatch_model::ledger::ProcessLabels;
 use warpwatch_model::snapshot::{AllocatedBytes, ProcessGauges, Snapshot};
 
-use crate::family::{Labels, Page, UNKNOWN};
-use crate::{counters, workloads};
+use super::writer::{FamilyWriter, Labels, UNKNOWN};
+use super::{counters, workloads};
 
 fn labels(process: &ProcessLabels) -> Labels {
     let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
-    workloads::with_labels(
+    workloads::with_workload(
         Labels::default().with("pid", pid).with("comm", &process.comm),
         &process.workload,
     )
     .with("uuid", process.uuid.as_deref().unwrap_or(UNKNOWN))
-    .with_known("generation", Some(process.generation).filter(|number| *number > 0))
+    .with_optional("generation", Some(process.generation).filter(|number| *number > 0))
 }
 
-pub fn add(page: &mut Page, snapshot: &Snapshot) {
-    add_memory(page, "gpu_process_memory_used_bytes", &snapshot.gauges);
-    add_memory(page, "npu_process_memory_used_bytes", &snapshot.npu_gauges);
+pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
+    add_memory(writer, "gpu_process_memory_used_bytes", &snapshot.gauges);
+    add_memory(writer, "npu_process_memory_used_bytes", &snapshot.npu_gauges);
     let rows: Vec<_> =
         snapshot.gauges.iter().map(|(process, gauges)| (labels(process), gauges)).collect();
-    add_gauges(page, &rows);
+    add_gauges(writer, &rows);
     let rows: Vec<_> = snapshot
         .ledger
         .processes
         .iter()
         .map(|series| (labels(&series.labels), &series.counters))
         .collect();
-    counters::add(page, "gpu_process", &rows, snapshot.agent.sees_returns());
+    counters::add(writer, "gpu_process", &rows, snapshot.agent.sees_returns());
     let ioctls: Vec<_> =
         rows.into_iter().map(|(labels, counters)| (labels, &counters.ioctls)).collect();
-    counters::add_ioctls(page, "gpu_process", &ioctls);
+    counters::add_ioctls(writer, "gpu_process", &ioctls);
 }
 
-fn add_memory(page: &mut Page, name: &str, rows: &[(ProcessLabels, ProcessGauges)]) {
+fn add_memory(writer: &mut FamilyWriter, name: &str, rows: &[(ProcessLabels, ProcessGauges)]) {
     let samples = rows.iter().flat_map(|(process, gauges)| {
         gauges.memory_used_bytes.iter().map(|((mig_uuid, gpu_instance), bytes)| {
-            let labels = labels(process).with_known("mig_uuid", mig_uuid.as_ref());
-            (labels.with_known("gpu_instance", *gpu_instance), *bytes as f64)
+            let labels = labels(process).with_optional("mig_uuid", mig_uuid.as_ref());
+            (labels.with_optional("gpu_instance", *gpu_instance), *bytes as f64)
         })
     });
-    page.gauge(name, "Device memory that the driver charges to the process.", samples);
+    writer.gauge(name, "Device memory that the driver charges to the process.", samples);
 }
 
-fn add_gauges(page: &mut Page, rows: &[(Labels, &ProcessGauges)]) {
-    let mut plain = |name, help, read: fn(&ProcessGauges) -> Option<f64>| {
-        page.gauge(
+fn add_gauges(writer: &mut FamilyWriter, rows: &[(Labels, &ProcessGauges)]) {
+    let mut gauge = |name, help, read: fn(&ProcessGauges) -> Option<f64>| {
+        writer.gauge(
             name,
             help,
             rows.iter().filter_map(|(labels, gauges)| Some((labels.clone(), read(gauges)?))),
         );
     };
-    plain(
+    gauge(
         "gpu_process_mps_client",
         "Always 1; the process works through an MPS server.",
         |gauges| gauges.is_mps_client.then_some(1.0),
     );
-    plain(
+    gauge(
         "gpu_process_utilization_ratio",
         "Share of time in which the process's kernels ran, from NVML.",
         |gauges| gauges.utilization,
     );
-    plain(
+    gauge(
         "gpu_process_blocked_seconds",
         "Age of the oldest driver call that has not returned, else 0.",
         |gauges| gauges.blocked.map(|age| age.as_secs_f64()),
     );
-    plain(
+    gauge(
         "gpu_process_last_submit_timestamp_seconds",
         "When the last launch, graph launch or copy was made.",
         |gauges| gauges.last_submission.map(|time| time.as_secs_f64()),
     );
-    plain(
+    gauge(
         "gpu_process_observed_since_timestamp_seconds",
         "Since when the probes have seen the process's calls without a gap.",
         |gauges| gauges.observed_since.map(|time| time.as_secs_f64()),
     );
-    plain(
+    gauge(
         "gpu_process_allocations_partial",
         "Whether the process may have allocations that were not seen.",
         |gauges| gauges.allocations_are_partial.map(f64::from),
@@ -91,7 +91,7 @@ fn add_gauges(page: &mut Page, rows: &[(Labels, &ProcessGauges)]) {
                 Some((labels.clone().with("kind", kind.name()), read(allocated?) as f64))
             })
         });
-        page.gauge(name, help, samples);
+        writer.gauge(name, help, samples);
     };
     by_kind("gpu_process_allocated_bytes", "Bytes in live allocations.", |allocated| {
         allocated.live_bytes

@@ -1,0 +1,54 @@
+//! Turns a snapshot into metric families, from which every format is made. The metric reference,
+//! docs/reference/metrics.md, is generated from the names and help texts in these modules.
+
+mod agent;
+mod counters;
+mod devices;
+mod exporters;
+mod processes;
+mod recordings;
+mod records;
+mod workloads;
+mod writer;
+
+use anyhow::Result;
+use prometheus::proto::{MetricFamily, MetricType};
+use warpwatch_model::exports::ExportSize;
+use warpwatch_model::snapshot::Snapshot;
+
+use self::writer::FamilyWriter;
+
+/// Calls `consume` with each family, until it fails. Families are built one at a time, since all of
+/// them together take many times the memory of their text.
+pub fn for_each_family(
+    snapshot: &Snapshot,
+    mut consume: impl FnMut(MetricFamily) -> Result<()>,
+) -> Result<ExportSize> {
+    let mut size = ExportSize::default();
+    let mut result = Ok(());
+    let writer = &mut FamilyWriter(&mut |family| {
+        size.families += 1;
+        size.series += count_series(&family);
+        if result.is_ok() {
+            result = consume(family);
+        }
+    });
+    devices::add(writer, snapshot);
+    processes::add(writer, snapshot);
+    workloads::add(writer, snapshot);
+    agent::add(writer, snapshot);
+    exporters::add(writer, snapshot);
+    recordings::add(writer, snapshot);
+    result.map(|()| size)
+}
+
+fn count_series(family: &MetricFamily) -> usize {
+    let metrics = family.get_metric();
+    match metrics.first() {
+        // Beside its listed buckets, a histogram has the `+Inf` bucket, a sum and a count.
+        Some(first) if family.get_field_type() == MetricType::HISTOGRAM => {
+            metrics.len() * (first.get_histogram().get_bucket().len() + 3)
+        }
+        _ => metrics.len(),
+    }
+}
