@@ -13,15 +13,18 @@ use anyhow::{Context as _, Result, ensure};
 
 use warpwatch_export::event_log::EventLogLine;
 
-/// A ring record, in words so that it stays aligned.
+/// A copy of one event from the probes' ring buffer. It is held as `u64`s, because decoding needs
+/// that alignment.
 type RingRecord = Vec<u64>;
 
 const QUEUE_CAPACITY: usize = 65_536;
 
+/// The log stops at this size, so that it cannot fill the disk.
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 pub struct EventLog {
     queue: SyncSender<RingRecord>,
+    /// The number of events that found the queue full, or came after the writer had stopped.
     dropped: Arc<AtomicU64>,
 }
 
@@ -29,7 +32,8 @@ impl EventLog {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             let mut options = File::options();
-            // The agent is root: no link may redirect it, and no FIFO may hold it up.
+            // The agent runs as root, so it must not follow a link or block on a FIFO that another
+            // user has put there.
             options
                 .append(true)
                 .create(true)
@@ -45,7 +49,7 @@ impl EventLog {
         let dropped = Arc::new(AtomicU64::new(0));
         let log = Self { queue, dropped: dropped.clone() };
         std::thread::Builder::new().name("event-log".into()).spawn(move || {
-            if let Err(error) = write(file, &events) {
+            if let Err(error) = write_events(file, &events) {
                 log::warn!("the event log has stopped: {error}");
             }
             for _ in events {
@@ -55,6 +59,7 @@ impl EventLog {
         Ok(log)
     }
 
+    /// Queues an event for writing. It never blocks: if the queue is full, the event is dropped.
     pub fn record(&self, record: &[u8]) {
         if self.queue.try_send(bytemuck::pod_collect_to_vec(record)).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
@@ -66,7 +71,8 @@ impl EventLog {
     }
 }
 
-fn write(file: File, events: &Receiver<RingRecord>) -> io::Result<()> {
+/// Writes until the queue closes, and flushes whenever the queue is empty.
+fn write_events(file: File, events: &Receiver<RingRecord>) -> io::Result<()> {
     let mut size = file.metadata()?.len();
     let mut file = BufWriter::new(file);
     while let Ok(first) = events.recv() {

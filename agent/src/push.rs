@@ -1,4 +1,5 @@
-//! The one loop behind every exporter that delivers on a timer.
+//! The loop that takes snapshots from the engine and gives them to an exporter, on that exporter's
+//! timer. The textfile and OTLP's metrics each run in one.
 
 use std::time::{Duration, Instant};
 
@@ -27,10 +28,9 @@ impl<E: Exporter> Collector for PushLoop<E> {
     }
 
     fn run(&mut self, context: &CollectorContext) {
-        let (exporter, endpoint) = (E::SOURCE.name().to_owned(), self.exporter.endpoint());
         context.send(Input::ExporterStarted {
-            exporter: exporter.clone(),
-            endpoint: endpoint.clone(),
+            exporter: E::SOURCE.name().to_owned(),
+            endpoint: self.exporter.endpoint(),
         });
         // The first delivery would otherwise lack every source that is still starting.
         while !self.engine.is_ready() {
@@ -40,16 +40,18 @@ impl<E: Exporter> Collector for PushLoop<E> {
             let began = Instant::now();
             if let Some(snapshot) = context.idle(|| self.engine.blocking_snapshot()) {
                 let snapshot_taken_at = Some(snapshot.taken_at);
-                let outcome =
-                    self.exporter.deliver(snapshot, &|status| context.report(&E::SOURCE, status));
-                let delivered =
-                    outcome.as_ref().ok().map(|size| ExportSize { took: began.elapsed(), ..*size });
-                context
-                    .report(&E::SOURCE, outcome.err().unwrap_or_else(|| self.exporter.healthy()));
-                let (exporter, endpoint) = (exporter.clone(), endpoint.clone());
+                let on_retry = |status| context.report(&E::SOURCE, status);
+                let (status, delivered) = match self.exporter.deliver(snapshot, &on_retry) {
+                    Ok(size) => (
+                        self.exporter.healthy(),
+                        Some(ExportSize { took: began.elapsed(), ..size }),
+                    ),
+                    Err(status) => (status, None),
+                };
+                context.report(&E::SOURCE, status);
                 context.send(Input::Export(ExportAttempt {
-                    exporter,
-                    endpoint,
+                    exporter: E::SOURCE.name().to_owned(),
+                    endpoint: self.exporter.endpoint(),
                     delivered,
                     snapshot_taken_at,
                 }));

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use tokio::sync::oneshot;
+use warpwatch_analysis::trace::Trace;
+use warpwatch_export::otlp;
 use warpwatch_model::capture::{FinishedTrace, TraceStatus};
 use warpwatch_model::exports::{ExportAttempt, ExportSize};
 use warpwatch_model::losses::Loss;
@@ -13,31 +15,31 @@ use warpwatch_model::messages::{Input, Output};
 use warpwatch_runtime::collector::{Collector, CollectorSpec, Mailbox};
 use warpwatch_runtime::context::CollectorContext;
 
-use warpwatch_analysis::trace::Trace;
-use warpwatch_export::otlp;
-
+/// The value of the `exporter` label in the agent's metrics about these exports.
 const EXPORTER: &str = "otlp_traces";
-/// As many traces as can be open, and so expire, at once.
+/// The queue holds as many traces as can be open at once, since all of them may expire together.
 const QUEUE_CAPACITY: usize = 32;
 /// A client waits this long for its trace to be sent, retries included.
 const SEND_LIMIT: Duration = Duration::from_secs(40);
 
-enum Job {
+enum ExportJob {
+    /// The engine has ended this trace because its time ran out, and no client waits for it.
     Expired(Box<FinishedTrace>),
+    /// A client has ended this trace, and gets it back through the channel after the export.
     Finished(Box<Trace>, oneshot::Sender<Trace>),
 }
 
-/// The way to the [`TraceSender`].
+/// The queue of traces for the [`TraceSender`], which the control socket and the engine both fill.
 #[derive(Clone)]
-pub struct TraceQueue(SyncSender<Job>);
+pub struct TraceQueue(SyncSender<ExportJob>);
 
 impl TraceQueue {
-    /// Returns the trace with a note of how its export went.
+    /// Waits for the export, and returns the trace with its `exported_to` or `export_error` set.
     pub async fn send(&self, trace: Trace) -> Result<Trace> {
-        let (reply, answer) = oneshot::channel();
-        let queued = self.0.try_send(Job::Finished(Box::new(trace), reply));
+        let (reply, exported) = oneshot::channel();
+        let queued = self.0.try_send(ExportJob::Finished(Box::new(trace), reply));
         queued.ok().context("too many traces are waiting to be exported")?;
-        Ok(tokio::time::timeout(SEND_LIMIT, answer)
+        Ok(tokio::time::timeout(SEND_LIMIT, exported)
             .await
             .context("its export is still under way")??)
     }
@@ -46,7 +48,7 @@ impl TraceQueue {
 impl Mailbox for TraceQueue {
     fn offer(&self, output: &Output) -> Result<(), Loss> {
         if let Output::TraceExpired(trace) = output
-            && self.0.try_send(Job::Expired(trace.clone())).is_err()
+            && self.0.try_send(ExportJob::Expired(trace.clone())).is_err()
         {
             log::warn!("an expired trace is not exported: too many are waiting");
         }
@@ -57,7 +59,7 @@ impl Mailbox for TraceQueue {
 pub struct TraceSender {
     sender: otlp::Sender,
     pub queue: TraceQueue,
-    jobs: Receiver<Job>,
+    jobs: Receiver<ExportJob>,
 }
 
 impl TraceSender {
@@ -79,8 +81,8 @@ impl Collector for TraceSender {
     fn run(&mut self, context: &CollectorContext) {
         while let Ok(job) = context.idle(|| self.jobs.recv()) {
             let (mut trace, reply) = match job {
-                Job::Expired(trace) => (Trace::new(*trace, TraceStatus::Expired), None),
-                Job::Finished(trace, reply) => (*trace, Some(reply)),
+                ExportJob::Expired(trace) => (Trace::new(*trace, TraceStatus::Expired), None),
+                ExportJob::Finished(trace, reply) => (*trace, Some(reply)),
             };
             let began = Instant::now();
             otlp::send_trace(&mut self.sender, &mut trace);
