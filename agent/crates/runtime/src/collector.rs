@@ -1,42 +1,12 @@
 //! The interface of everything that has a thread of its own and reports to the engine.
 
-use std::time::Duration;
+pub use crate::spec::CollectorSpec;
 
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Output;
-use warpwatch_model::source::Source;
 
 use crate::check::CheckReport;
 use crate::context::CollectorContext;
-
-const DEFAULT_HEARTBEAT_LIMIT: Duration = Duration::from_secs(15);
-
-/// What the supervisor has to know about a collector.
-pub struct CollectorSpec {
-    /// The name of its thread, and of the collector in the log.
-    pub name: String,
-    /// The sources whose status it reports.
-    pub sources: Vec<Source>,
-    /// Whether the agent is ready only once this collector has had its first try.
-    pub delays_readiness: bool,
-    /// Whether it holds on to a driver, and so has to let go for `warpwatch pause`.
-    pub holds_driver: bool,
-    /// After working for this long without a heartbeat, its sources are shown as unresponsive.
-    pub heartbeat_limit: Duration,
-}
-
-impl CollectorSpec {
-    /// A collector that delays readiness and holds no driver.
-    pub fn new(name: impl Into<String>, sources: impl Into<Vec<Source>>) -> Self {
-        Self {
-            name: name.into(),
-            sources: sources.into(),
-            delays_readiness: true,
-            holds_driver: false,
-            heartbeat_limit: DEFAULT_HEARTBEAT_LIMIT,
-        }
-    }
-}
 
 /// Making a collector must not touch the host, because `doctor` makes them all too.
 pub trait Collector: Send {

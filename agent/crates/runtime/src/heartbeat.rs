@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use warpwatch_model::source::{Source, SourceStatus, reason};
 
-use crate::collector::CollectorSpec;
+use crate::spec::CollectorSpec;
 use crate::sys;
 
 /// A collector has to be overdue at two looks this far apart. After the whole agent was stopped
