@@ -8,12 +8,13 @@ use warpwatch_model::overview::{ProcessRow, ProcessState};
 use warpwatch_model::snapshot::{RecentErrors, Snapshot};
 use warpwatch_model::source::{Source, SourceStatus};
 
-use crate::host_verdict::judge;
+use crate::host_verdict::host_verdict;
 use crate::process_rows::process_rows;
 
+/// Returns the document that `/api/v1/health` serves.
 pub fn health(snapshot: &Snapshot) -> Health {
     let processes = process_rows(snapshot);
-    let (verdict, reasons) = judge(snapshot, &processes);
+    let (verdict, reasons) = host_verdict(snapshot, &processes);
     let is_active =
         |row: &&ProcessRow| matches!(row.state, ProcessState::Running | ProcessState::Waiting);
     let is_probed = snapshot.is_up(&Source::PROBES);
@@ -43,7 +44,7 @@ pub fn health(snapshot: &Snapshot) -> Health {
             .exports
             .0
             .iter()
-            .map(|(name, all)| exporter_health(name, all))
+            .map(|(name, statistics)| exporter_health(name, statistics))
             .collect(),
     }
 }

@@ -1,5 +1,5 @@
-//! What snapshots and recordings mean: the host's health, the overview, and the analyses of profiles
-//! and traces. Everything here is a pure function of its arguments.
+//! Interprets snapshots and recordings: the host's health, the overview, and the analyses of
+//! profiles and traces. Everything here is a pure function of its arguments.
 #![forbid(unsafe_code)]
 
 mod health;
@@ -7,6 +7,7 @@ mod host_verdict;
 mod overview;
 mod process_rows;
 pub mod profile;
+mod table;
 pub mod trace;
 
 pub use health::health;

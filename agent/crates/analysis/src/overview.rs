@@ -1,18 +1,19 @@
-//! Makes the overview of a snapshot.
+//! Makes the overview of a snapshot: the host's verdict, and a row for each device and process.
 
 use warpwatch_model::device::{Device, DeviceCondition, Figure};
 use warpwatch_model::overview::{DeviceRow, Overview};
 use warpwatch_model::snapshot::Snapshot;
 
-use crate::host_verdict::judge;
+use crate::host_verdict::host_verdict;
 use crate::process_rows::process_rows;
 
 const FORMAT_VERSION: u32 = 1;
 
+/// Returns the document that `/api/v1/overview` serves.
 pub fn overview(snapshot: &Snapshot) -> Overview {
     let processes = process_rows(snapshot);
-    let (verdict, reasons) = judge(snapshot, &processes);
-    let device = |device: &Device| DeviceRow {
+    let (verdict, reasons) = host_verdict(snapshot, &processes);
+    let device_row = |device: &Device| DeviceRow {
         name: device.title(),
         uuid: device.identity.uuid.clone(),
         model: device.identity.model.clone(),
@@ -30,7 +31,7 @@ pub fn overview(snapshot: &Snapshot) -> Overview {
         verdict,
         reasons,
         host: snapshot.host,
-        devices: snapshot.devices.iter().map(device).collect(),
+        devices: snapshot.devices.iter().map(device_row).collect(),
         processes,
     }
 }

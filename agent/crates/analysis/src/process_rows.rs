@@ -1,4 +1,4 @@
-//! Makes one row of each live process, with its state, from its gauges and counters on all GPUs.
+//! Makes the overview's row for each live process, from its gauges and counters on all devices.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,28 +9,43 @@ use warpwatch_model::overview::{ErrorRow, KernelRow, ProcessRow, ProcessState};
 use warpwatch_model::snapshot::{ProcessGauges, Snapshot};
 use warpwatch_model::units::seconds;
 
-const MAX_KERNELS: usize = 32;
+const MAX_KERNELS_LISTED: usize = 32;
+/// A process is waiting when one call has blocked for this long and nothing was submitted since.
 const WAITING_AFTER: Duration = Duration::from_millis(500);
+/// A waiting process is stuck after this long. A profile's verdict uses the same limit.
 pub const STUCK_AFTER: Duration = Duration::from_secs(10);
+/// A process is idle when it has submitted nothing for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(5);
 
-/// A process is live if it has gauges.
+/// What a snapshot has about one process, across its devices.
+#[derive(Default)]
+struct ProcessData<'a> {
+    device_uuids: Vec<&'a str>,
+    gauges: Vec<&'a ProcessGauges>,
+    counters: Vec<&'a Counters>,
+}
+
+/// Only live processes have gauges, so a process that has only counters gets no row.
 pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
     let without_gpu = |labels: &ProcessLabels| ProcessLabels { uuid: None, ..labels.clone() };
-    let mut parts = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    let mut processes = BTreeMap::<_, ProcessData>::new();
     for (labels, gauges) in snapshot.gauges.iter().chain(&snapshot.npu_gauges) {
-        parts.entry(without_gpu(labels)).or_default().0.push((labels.uuid.as_deref(), gauges));
+        let process = processes.entry(without_gpu(labels)).or_default();
+        process.device_uuids.extend(labels.uuid.as_deref());
+        process.gauges.push(gauges);
     }
     for ProcessSeries { labels, counters, .. } in &snapshot.ledger.processes {
-        parts.entry(without_gpu(labels)).and_modify(|(_, all)| all.push(counters));
+        if let Some(process) = processes.get_mut(&without_gpu(labels)) {
+            process.counters.push(counters);
+        }
     }
-    let names: BTreeMap<_, _> = snapshot
+    let device_titles: BTreeMap<_, _> = snapshot
         .devices
         .iter()
         .filter_map(|device| Some((device.identity.uuid.as_deref()?, device.title())))
         .collect();
-    let rows = parts.into_iter().filter_map(|(labels, (gauges, counters))| {
-        let (uuids, gauges): (Vec<_>, Vec<_>) = gauges.into_iter().unzip();
+    let rows = processes.into_iter().filter_map(|(labels, process)| {
+        let ProcessData { device_uuids, gauges, counters } = process;
         Some(ProcessRow {
             pid: labels.pid?,
             workload: labels.workload.title(),
@@ -40,34 +55,42 @@ pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
             comm: labels.comm,
-            devices: uuids.iter().filter_map(|uuid| names.get((*uuid)?).cloned()).collect(),
-            ..figures(&gauges, &counters, snapshot.taken_at)
+            devices: device_uuids
+                .iter()
+                .filter_map(|uuid| device_titles.get(uuid).cloned())
+                .collect(),
+            ..measurements(&gauges, &counters, snapshot.taken_at)
         })
     });
     rows.collect()
 }
 
-fn figures(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration) -> ProcessRow {
+/// `blocked` is the age of the process's oldest call in flight, and `idle` is the time since its
+/// last submission.
+fn process_state(blocked: Option<Duration>, idle: Option<Duration>) -> ProcessState {
+    let is_blocked_for = |time| blocked >= Some(time) && idle.is_none_or(|idle| idle >= time);
+    if blocked.is_none() && idle.is_none() {
+        ProcessState::NotTraced
+    } else if is_blocked_for(STUCK_AFTER) {
+        ProcessState::Stuck
+    } else if is_blocked_for(WAITING_AFTER) {
+        ProcessState::Waiting
+    } else if idle.is_some_and(|idle| idle < IDLE_AFTER) {
+        ProcessState::Running
+    } else {
+        ProcessState::Idle
+    }
+}
+
+/// Returns a row that has everything but the fields that identify the process.
+fn measurements(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration) -> ProcessRow {
     let (blocked, blocked_in) =
         gauges.iter().map(|row| (row.blocked, row.blocked_in)).max().unwrap_or_default();
     let idle =
         gauges.iter().filter_map(|row| row.last_submission).max().map(|at| now.saturating_sub(at));
-    let state = match (blocked, idle) {
-        (None, None) => ProcessState::NotTraced,
-        (Some(blocked), _)
-            if blocked >= STUCK_AFTER && idle.is_none_or(|idle| idle >= STUCK_AFTER) =>
-        {
-            ProcessState::Stuck
-        }
-        (Some(blocked), _)
-            if blocked >= WAITING_AFTER && idle.is_none_or(|idle| idle >= WAITING_AFTER) =>
-        {
-            ProcessState::Waiting
-        }
-        (_, Some(idle)) if idle < IDLE_AFTER => ProcessState::Running,
-        _ => ProcessState::Idle,
-    };
-    // A process that found the series table full has submissions and no counters of its own.
+    let state = process_state(blocked, idle);
+    // When the table of series is full, a process can have submissions and no counters of its own.
+    // Its counts are then unknown, and not zero.
     let has_counts = state != ProcessState::NotTraced && (idle.is_none() || !counters.is_empty());
     let waited_ns = counters.iter().map(|row| row.waits.duration_ns).fold(0, u64::saturating_add);
     let waiting: Duration = gauges.iter().map(|row| row.waiting).sum();
@@ -76,10 +99,10 @@ fn figures(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration) -> 
     });
 
     let mut errors = BTreeMap::<_, u64>::new();
-    for kind in counters.iter().flat_map(|row| &row.errors) {
-        *errors.entry((&*kind.api, kind.code)).or_default() += kind.count;
+    for error in counters.iter().flat_map(|row| &row.errors) {
+        *errors.entry((&*error.api, error.code)).or_default() += error.count;
     }
-    let failure = |((api, code), count): ((&str, Option<i32>), u64)| ErrorRow {
+    let error_row = |((api, code), count): ((&str, Option<i32>), u64)| ErrorRow {
         api: api.to_owned(),
         error: code.map_or("other".to_owned(), |code| cuda::DRIVER.error_name(code)),
         count,
@@ -87,7 +110,7 @@ fn figures(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration) -> 
     let kernels = gauges
         .iter()
         .filter_map(|row| row.kernel_launches.as_ref())
-        .flat_map(|all| all.top(MAX_KERNELS));
+        .flat_map(|launches| launches.top(MAX_KERNELS_LISTED));
     ProcessRow {
         state,
         blocked_seconds: blocked.map(|age| age.as_secs_f64()),
@@ -113,7 +136,7 @@ fn figures(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration) -> 
         kernels: kernels
             .map(|(name, launches)| KernelRow { name: name.to_owned(), launches })
             .collect(),
-        errors: errors.into_iter().map(failure).collect(),
+        errors: errors.into_iter().map(error_row).collect(),
         ..ProcessRow::default()
     }
 }

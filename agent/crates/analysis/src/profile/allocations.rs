@@ -1,43 +1,67 @@
-//! What was allocated during a profile, and what became of it.
+//! Summarises the allocations that were made during a profile, and finds those never freed.
 
 use std::collections::HashMap;
 
 use serde::Serialize;
-use warpwatch_model::capture::{Capture, Span, SpanDetail, SpanKind};
+use warpwatch_model::capture::{Capture, RecordingInfo, Span, SpanDetail, SpanKind};
 use warpwatch_model::units::seconds;
 
-use super::analysis::{Class, size_classes};
+use super::buckets::{LabelledBucket, size_histogram};
 
+/// The summary lists this many of the allocations that were never freed.
 const MAX_LISTED: usize = 10;
-/// Fewer are no pattern.
-const REPEATS: u64 = 10;
+const MIN_ALLOCATIONS_FOR_CHURN: u64 = 10;
 
+/// How the processes' memory behaved during the profile.
+#[derive(Clone, Copy, Debug, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum AllocationPattern {
+    /// Nothing was allocated.
+    Steady,
+    /// Memory was allocated, and it neither grew throughout nor churned.
+    OneTime,
+    /// Each of the profile's last three quarters has an allocation that was never freed.
+    Growing,
+    /// There were many allocations, and at least half as many frees.
+    Churning,
+}
+
+/// An allocation that was made during the profile and not freed by its end.
 #[derive(Debug, Serialize)]
-pub struct Kept {
+pub struct UnfreedAllocation {
     pub pid: u32,
     pub address: String,
+    /// The kind of memory, such as `device`.
     pub kind: String,
     pub bytes: u64,
-    /// Since the profile began.
+    /// The time from the start of the profile to the allocation.
     pub at_seconds: f64,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct Allocations {
-    /// `steady`, `one_time`, `growing` or `churning`.
-    pub pattern: &'static str,
+/// The allocations and frees of all processes in a profile.
+#[derive(Debug, Serialize)]
+pub struct AllocationSummary {
+    pub pattern: AllocationPattern,
     pub allocations: u64,
     pub frees: u64,
     pub failures: u64,
     pub allocated_bytes: u64,
-    pub sizes: Vec<Class>,
-    /// Allocated during the profile, and not freed by its end.
+    pub sizes: Vec<LabelledBucket>,
+    /// How many allocations were made during the profile and not freed by its end.
     pub never_freed: u64,
     pub never_freed_bytes: u64,
-    pub largest_never_freed: Vec<Kept>,
+    pub largest_never_freed: Vec<UnfreedAllocation>,
 }
 
-impl Allocations {
+struct LiveAllocation<'a> {
+    call: &'a Span,
+    address: u64,
+    bytes: u64,
+    context: u64,
+}
+
+impl AllocationSummary {
     pub fn of(capture: &Capture) -> Self {
         let mut calls: Vec<_> = capture
             .spans
@@ -47,63 +71,73 @@ impl Allocations {
                     || matches!(span.detail, SpanDetail::Memory { .. } | SpanDetail::Emptied { .. })
             })
             .collect();
-        // An address can be given out again as soon as its free has begun.
+        // The driver can reuse an address as soon as its free has begun.
         calls.sort_by_key(
             |span| if span.kind == SpanKind::Free { span.start_ns } else { span.end_ns() },
         );
-        let (mut this, mut live, mut sizes) =
-            (Self::default(), HashMap::<_, (&Span, u64)>::new(), Vec::new());
-        for span in calls {
-            this.failures += u64::from(span.kind == SpanKind::Allocate && span.error().is_some());
-            if let SpanDetail::Emptied { context: gone, .. } = span.detail {
-                let is_gone = |made: &Span| matches!(made.detail, SpanDetail::Memory { context, .. } if context == gone);
-                this.frees += live
-                    .extract_if(|_, (made, _)| made.pid == span.pid && is_gone(made))
-                    .count() as u64;
+        let mut live = HashMap::<_, LiveAllocation>::new();
+        let mut sizes = Vec::new();
+        let mut frees = 0;
+        let mut failures = 0;
+        for call in calls {
+            if call.kind == SpanKind::Allocate && call.error().is_some() {
+                failures += 1;
             }
-            let SpanDetail::Memory { address, bytes, .. } = span.detail else { continue };
-            if span.kind == SpanKind::Free {
-                this.frees += 1;
-                live.remove(&(span.pid, address));
-            } else {
-                sizes.push(bytes);
-                live.insert((span.pid, address), (span, bytes));
+            match call.detail {
+                SpanDetail::Emptied { context, .. } => {
+                    let freed = live
+                        .extract_if(|_, old| old.call.pid == call.pid && old.context == context);
+                    frees += freed.count() as u64;
+                }
+                SpanDetail::Memory { address, .. } if call.kind == SpanKind::Free => {
+                    frees += 1;
+                    live.remove(&(call.pid, address));
+                }
+                SpanDetail::Memory { address, bytes, context, .. } => {
+                    sizes.push(bytes);
+                    live.insert(
+                        (call.pid, address),
+                        LiveAllocation { call, address, bytes, context },
+                    );
+                }
+                _ => {}
             }
         }
-        let mut kept: Vec<_> = live.into_iter().collect();
-        kept.sort_by_key(|(_, (span, bytes))| (std::cmp::Reverse(*bytes), span.start_ns));
-        let (start_ns, end_ns) = (capture.info.start_ns, capture.info.end_ns);
-        // A job that is only starting allocates in the first quarters, and a leak in all.
-        let is_kept_in = |quarter: u64| {
-            kept.iter().any(|(_, (span, _))| {
-                span.start_ns.saturating_sub(start_ns) * 4 / (end_ns - start_ns).max(1) == quarter
-            })
+        let mut unfreed: Vec<_> = live.into_values().collect();
+        unfreed.sort_by_key(|live| (std::cmp::Reverse(live.bytes), live.call.start_ns));
+        let describe = |live: &LiveAllocation| UnfreedAllocation {
+            pid: live.call.pid,
+            address: format!("{:#x}", live.address),
+            kind: capture.name(live.call.name).to_owned(),
+            bytes: live.bytes,
+            at_seconds: seconds(live.call.start_ns.saturating_sub(capture.info.start_ns)),
         };
+        let allocations = sizes.len() as u64;
         Self {
-            pattern: match sizes.len() as u64 {
-                0 => "steady",
-                _ if (1..4).all(is_kept_in) => "growing",
-                count if count >= REPEATS && this.frees * 2 >= count => "churning",
-                _ => "one_time",
+            pattern: if allocations == 0 {
+                AllocationPattern::Steady
+            } else if is_growing(&unfreed, &capture.info) {
+                AllocationPattern::Growing
+            } else if allocations >= MIN_ALLOCATIONS_FOR_CHURN && frees * 2 >= allocations {
+                AllocationPattern::Churning
+            } else {
+                AllocationPattern::OneTime
             },
-            allocations: sizes.len() as u64,
+            allocations,
+            frees,
+            failures,
             allocated_bytes: sizes.iter().copied().fold(0, u64::saturating_add),
-            sizes: size_classes(&sizes),
-            never_freed: kept.len() as u64,
-            never_freed_bytes: kept
-                .iter()
-                .map(|(_, (_, bytes))| *bytes)
-                .fold(0, u64::saturating_add),
-            largest_never_freed: (kept.iter().take(MAX_LISTED))
-                .map(|((pid, address), (span, bytes))| Kept {
-                    pid: *pid,
-                    address: format!("{address:#x}"),
-                    kind: capture.name(span.name).to_owned(),
-                    bytes: *bytes,
-                    at_seconds: seconds(span.start_ns.saturating_sub(start_ns)),
-                })
-                .collect(),
-            ..this
+            sizes: size_histogram(&sizes),
+            never_freed: unfreed.len() as u64,
+            never_freed_bytes: unfreed.iter().map(|live| live.bytes).fold(0, u64::saturating_add),
+            largest_never_freed: unfreed.iter().take(MAX_LISTED).map(describe).collect(),
         }
     }
+}
+
+/// A job that is only starting allocates early in the profile, while a leak goes on to its end.
+fn is_growing(unfreed: &[LiveAllocation], info: &RecordingInfo) -> bool {
+    let length_ns = (info.end_ns - info.start_ns).max(1);
+    let quarter_of = |call: &Span| call.start_ns.saturating_sub(info.start_ns) * 4 / length_ns;
+    (1..4).all(|quarter| unfreed.iter().any(|live| quarter_of(live.call) == quarter))
 }

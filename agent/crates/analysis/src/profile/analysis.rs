@@ -1,98 +1,31 @@
-//! What a capture comes to. Its JSON form is a saved format: see docs/profiles.md.
+//! The analysis of a whole profile. Its JSON is a released format, which docs/profiles.md explains.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
-use warpwatch_model::capture::{
-    Capture, Outcome, SampleKind, SampleSubject, Span, SpanDetail, SpanKind,
-};
-use warpwatch_model::cuda::{Api, Effect, direction_name};
+use warpwatch_model::capture::{Capture, Outcome, SpanKind};
+use warpwatch_model::cuda::{Api, Effect};
 use warpwatch_model::units::seconds;
 
-use super::allocations::Allocations;
-use super::series;
-use super::time_use::{Shares, TimeUse};
-use super::verdict::{Case, ProfileVerdict};
+use super::allocations::AllocationSummary;
+use super::buckets::SubmissionGaps;
+use super::groups::{self, SpanGroup};
+use super::processes::{self, ProcessAnalysis};
+use super::series::{self, SeriesSummary};
+use super::verdict::{Diagnosis, ProfileVerdict};
 
 const FORMAT_VERSION: u32 = 1;
-const SIZES: [(u64, &str); 5] = [
-    (1 << 10, "up to 1 KiB"),
-    (64 << 10, "up to 64 KiB"),
-    (4 << 20, "up to 4 MiB"),
-    (256 << 20, "up to 256 MiB"),
-    (u64::MAX, "over 256 MiB"),
-];
-const GAPS_NS: [(u64, &str); 6] = [
-    (10_000, "up to 10 µs"),
-    (100_000, "up to 100 µs"),
-    (1_000_000, "up to 1 ms"),
-    (10_000_000, "up to 10 ms"),
-    (100_000_000, "up to 100 ms"),
-    (u64::MAX, "over 100 ms"),
-];
 
+/// How often one call failed with one error.
 #[derive(Debug, Serialize)]
-pub struct Class {
-    pub class: &'static str,
-    pub count: u64,
-    /// In bytes, or in seconds.
-    pub sum: f64,
-}
-
-/// Spans that have a name in common.
-#[derive(Debug, Serialize)]
-pub struct Group {
-    pub name: String,
-    /// For copies: their name is their direction.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub size: Option<&'static str>,
-    pub count: u64,
-    pub failures: u64,
-    pub bytes: Option<u64>,
-    /// At most one of these two, and neither unless every span was timed.
-    pub host_seconds: Option<f64>,
-    pub gpu_seconds: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Process {
-    pub pid: u32,
-    pub comm: String,
-    pub workload: Option<String>,
-    pub gpus: BTreeSet<String>,
-    pub verdict: ProfileVerdict,
-    pub evidence: Vec<String>,
-    pub events: usize,
-    pub launches: u64,
-    pub active_seconds: f64,
-    pub time_ratios: Option<Shares<f64>>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Usage {
-    pub subject: String,
-    pub reading: &'static str,
-    pub average: f64,
-    pub peak: f64,
-    #[serde(skip)]
-    pub kind: SampleKind,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Gaps {
-    pub median_seconds: f64,
-    pub p99_seconds: f64,
-    pub longest_seconds: f64,
-    pub lengths: Vec<Class>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Failure {
+pub struct ProfileErrorCount {
+    /// The name of the call, of an ioctl's command, or of a record.
     pub api: String,
     pub error: String,
     pub count: u64,
 }
 
+/// What limits the profiled job, and the totals of its calls and its work on the GPU.
 #[derive(Debug, Serialize)]
 pub struct ProfileAnalysis {
     pub version: u32,
@@ -100,200 +33,42 @@ pub struct ProfileAnalysis {
     pub hostname: String,
     pub start_timestamp_seconds: f64,
     pub duration_seconds: f64,
+    /// The number of spans.
     pub events: usize,
+    /// Why the profile ended early, if it did.
     pub cut_short: Option<String>,
+    /// Each caveat is a reason why the profile may be incomplete.
     pub caveats: Vec<String>,
     pub verdict: ProfileVerdict,
     pub evidence: Vec<String>,
-    pub processes: Vec<Process>,
-    pub kernels: Vec<Group>,
-    pub gpu_kernels: Vec<Group>,
-    pub copies: Vec<Group>,
-    pub gpu_memory_operations: Vec<Group>,
-    pub compilations: Vec<Group>,
-    pub usage: Vec<Usage>,
-    pub allocations: Option<Allocations>,
-    pub gaps: Option<Gaps>,
-    pub errors: Vec<Failure>,
-}
-
-fn class_of(bounds: &[(u64, &'static str)], value: u64) -> usize {
-    bounds.iter().take_while(|(bound, _)| value > *bound).count()
-}
-
-fn classes(bounds: &[(u64, &'static str)], values: &[u64], unit: f64) -> Vec<Class> {
-    let mut all: Vec<_> =
-        bounds.iter().map(|(_, class)| Class { class, count: 0, sum: 0.0 }).collect();
-    for value in values {
-        let class = &mut all[class_of(bounds, *value)];
-        (class.count, class.sum) = (class.count + 1, class.sum + *value as f64 / unit);
-    }
-    all.into_iter().filter(|class| class.count > 0).collect()
-}
-
-pub(super) fn size_classes(sizes: &[u64]) -> Vec<Class> {
-    classes(&SIZES, sizes, 1.0)
-}
-
-/// `key` gives a name and a size class, or `None` to leave the span out.
-fn groups<'a>(
-    capture: &'a Capture,
-    key: impl Fn(&'a Span) -> Option<(&'a str, Option<usize>)>,
-) -> Vec<Group> {
-    let mut members = BTreeMap::<_, Vec<&Span>>::new();
-    for (span, key) in capture.spans.iter().filter_map(|span| Some((span, key(span)?))) {
-        members.entry(key).or_default().push(span);
-    }
-    let group = |((name, size), spans): ((&str, Option<usize>), Vec<&Span>)| {
-        let is_timed = spans.iter().all(|span| span.outcome != Outcome::Unseen);
-        let time = is_timed.then(|| {
-            seconds(spans.iter().map(|span| span.duration_ns).fold(0, u64::saturating_add))
-        });
-        let is_on_device = spans.iter().all(|span| span.kind.is_on_device());
-        Group {
-            name: name.to_owned(),
-            size: size.map(|class| SIZES[class].1),
-            count: spans.len() as u64,
-            failures: spans.iter().filter(|span| span.error().is_some()).count() as u64,
-            bytes: spans.iter().filter_map(|span| span.bytes_moved()).reduce(u64::saturating_add),
-            host_seconds: time.filter(|_| !is_on_device),
-            gpu_seconds: time.filter(|_| is_on_device),
-        }
-    };
-    members.into_iter().map(group).collect()
-}
-
-fn by_name(capture: &Capture, kinds: &[SpanKind], weight: fn(&Group) -> Option<f64>) -> Vec<Group> {
-    let name = |span: &Span| capture.name(if span.name == 0 { span.api } else { span.name });
-    let mut all = groups(capture, |span| kinds.contains(&span.kind).then(|| (name(span), None)));
-    all.sort_by(|a, b| weight(b).unwrap_or(0.0).total_cmp(&weight(a).unwrap_or(0.0)));
-    all
-}
-
-fn gaps(mut lengths_ns: Vec<u64>) -> Option<Gaps> {
-    lengths_ns.sort_unstable();
-    let at = |percent: usize| {
-        Some(seconds(lengths_ns[lengths_ns.len().checked_sub(1)? * percent / 100]))
-    };
-    Some(Gaps {
-        median_seconds: at(50)?,
-        p99_seconds: at(99)?,
-        longest_seconds: at(100)?,
-        lengths: classes(&GAPS_NS, &lengths_ns, 1e9),
-    })
-}
-
-fn errors(capture: &Capture) -> Vec<Failure> {
-    let mut counts = BTreeMap::<_, u64>::new();
-    for (span, error) in capture.spans.iter().filter_map(|span| Some((span, span.error()?))) {
-        let what = if span.api == 0 || span.kind == SpanKind::Ioctl { span.name } else { span.api };
-        *counts.entry((capture.name(what), capture.name(error))).or_default() += 1;
-    }
-    let mut all: Vec<_> = counts
-        .into_iter()
-        .map(|((api, error), count)| Failure { api: api.into(), error: error.into(), count })
-        .collect();
-    all.sort_by_key(|failure| std::cmp::Reverse(failure.count));
-    all
-}
-
-fn caveats(capture: &Capture) -> Vec<String> {
-    let takes_no_return = |name: &str| {
-        (0..=u8::MAX).filter_map(Api::get).any(|api| {
-            api.name() == name && matches!(api.effect, Effect::RecordEvent | Effect::WaitForEvent)
-        })
-    };
-    let unseen = groups(capture, |span| {
-        (span.outcome == Outcome::Unseen).then(|| (capture.name(span.api), None))
-    });
-    let unseen: u64 =
-        unseen.iter().filter(|group| !takes_no_return(&group.name)).map(|group| group.count).sum();
-    let has_unknown = capture
-        .spans
-        .iter()
-        .any(|span| span.kind == SpanKind::Launch && capture.name(span.name) == "unknown");
-    let own = [
-        (unseen > 0).then(|| format!("{unseen} calls have no result and no duration")),
-        has_unknown.then(|| "some kernels are `unknown`: their names were looked up unseen, as before the agent started".to_owned()),
-    ];
-    capture.info.caveats.iter().cloned().chain(own.into_iter().flatten()).collect()
-}
-
-/// With all the gaps between their submissions.
-fn processes(capture: &Capture, usage: &[Usage]) -> (Vec<Process>, Vec<u64>) {
-    let mut by_pid: BTreeMap<_, Vec<&Span>> =
-        capture.info.processes.keys().map(|pid| (*pid, Vec::new())).collect();
-    capture.spans.iter().for_each(|span| by_pid.entry(span.pid).or_default().push(span));
-    let mut gaps_ns = Vec::new();
-    let process = |(pid, spans): (u32, Vec<&Span>)| {
-        let about = capture.info.processes.get(&pid).cloned().unwrap_or_default();
-        let time = TimeUse::of(&spans, (capture.info.start_ns, capture.info.end_ns));
-        let gpus: BTreeSet<_> = spans.iter().filter_map(|span| capture.gpu(span)).collect();
-        let own = usage
-            .iter()
-            .filter(|row| row.kind == SampleKind::Utilization && gpus.contains(&*row.subject));
-        let utilization = own.map(|row| row.average).reduce(f64::max);
-        let (verdict, evidence) =
-            Case { capture, spans: &spans, time: &time, has_exited: about.has_exited, utilization }
-                .judge();
-        gaps_ns.extend(&time.gaps_ns);
-        Process {
-            pid,
-            workload: about.workload.title(),
-            comm: about.comm,
-            gpus: gpus.into_iter().map(str::to_owned).collect(),
-            verdict,
-            evidence,
-            events: spans.len(),
-            launches: time.launches,
-            active_seconds: seconds(time.active_ns()),
-            time_ratios: time.shares(),
-        }
-    };
-    (by_pid.into_iter().map(process).collect(), gaps_ns)
-}
-
-/// Ranks wait for their slowest, so a cause on the host comes before waiting. A process that was
-/// active only briefly does not speak for the job.
-fn leading(processes: &[Process]) -> Option<&Process> {
-    let longest = processes.iter().map(|one| one.active_seconds).fold(0.0, f64::max);
-    let counts = |one: &&Process| {
-        one.verdict == ProfileVerdict::Stuck || one.active_seconds * 2.0 >= longest
-    };
-    processes.iter().filter(counts).min_by_key(|one| (one.verdict, std::cmp::Reverse(one.events)))
+    pub processes: Vec<ProcessAnalysis>,
+    /// The launch calls, whose time is the host's.
+    pub kernels: Vec<SpanGroup>,
+    /// The kernels that records describe, whose time is the GPU's.
+    pub gpu_kernels: Vec<SpanGroup>,
+    /// The copy calls, whose time is the host's.
+    pub copies: Vec<SpanGroup>,
+    /// The copies and memsets that records describe, whose time is the GPU's.
+    pub gpu_memory_operations: Vec<SpanGroup>,
+    /// Module loads are among these.
+    pub compilations: Vec<SpanGroup>,
+    pub usage: Vec<SeriesSummary>,
+    /// This is `None` if the profile did not record allocations.
+    pub allocations: Option<AllocationSummary>,
+    pub gaps: Option<SubmissionGaps>,
+    /// The most frequent error comes first.
+    pub errors: Vec<ProfileErrorCount>,
 }
 
 impl ProfileAnalysis {
-    /// The capture has been prepared.
+    /// The capture has to have been through [`prepare`](super::prepare()).
     pub fn of(capture: &Capture) -> Self {
         let info = &capture.info;
-        let usage =
-            |((kind, subject), points): ((SampleKind, SampleSubject), series::Points)| Usage {
-                subject: series::subject_name(&subject),
-                reading: series::presentation(kind).key,
-                average: series::average(kind, &points, info.end_ns),
-                peak: points.iter().map(|(_, value)| *value).fold(f64::MIN, f64::max),
-                kind,
-            };
-        let usage: Vec<_> = series::all(capture).into_iter().map(usage).collect();
-        let (processes, gaps_ns) = processes(capture, &usage);
-        let (verdict, evidence) = match leading(&processes) {
-            None => (
-                ProfileVerdict::Unclear,
-                vec!["no process that matches called the driver".to_owned()],
-            ),
-            Some(only) if processes.len() == 1 => (only.verdict, only.evidence.clone()),
-            Some(one) => (
-                one.verdict,
-                one.evidence.iter().map(|line| format!("process {}: {line}", one.pid)).collect(),
-            ),
-        };
-        let copy_class = |span: &Span| match (span.kind, span.detail) {
-            (SpanKind::Copy, SpanDetail::Transfer { direction, bytes, .. }) => {
-                Some((direction_name(direction), bytes.map(|bytes| class_of(&SIZES, bytes))))
-            }
-            _ => None,
-        };
+        let usage = series::summaries(capture);
+        let processes = processes::analyse_each(capture, &usage);
+        let Diagnosis { verdict, evidence } = processes::diagnose_job(&processes);
+        let gaps_ns = processes.iter().flat_map(|process| &process.gaps_ns).copied().collect();
+        let by_name = |kinds, weight| groups::by_name(capture, kinds, weight);
         Self {
             version: FORMAT_VERSION,
             correlation_id: info.correlation_id.clone(),
@@ -306,21 +81,67 @@ impl ProfileAnalysis {
             verdict,
             evidence,
             processes,
-            kernels: by_name(capture, &[SpanKind::Launch, SpanKind::GraphLaunch], |group| {
+            kernels: by_name(&[SpanKind::Launch, SpanKind::GraphLaunch], |group| {
                 Some(group.count as f64)
             }),
-            gpu_kernels: by_name(capture, &[SpanKind::GpuKernel], |group| group.gpu_seconds),
-            copies: groups(capture, copy_class),
-            gpu_memory_operations: by_name(capture, &[SpanKind::GpuMemory], |group| {
-                group.gpu_seconds
-            }),
-            compilations: by_name(capture, &[SpanKind::Compile, SpanKind::Load], |group| {
-                group.host_seconds
-            }),
+            gpu_kernels: by_name(&[SpanKind::GpuKernel], |group| group.gpu_seconds),
+            copies: groups::copies(capture),
+            gpu_memory_operations: by_name(&[SpanKind::GpuMemory], |group| group.gpu_seconds),
+            compilations: by_name(&[SpanKind::Compile, SpanKind::Load], |group| group.host_seconds),
             usage,
-            allocations: capture.has_allocations.then(|| Allocations::of(capture)),
-            gaps: gaps(gaps_ns),
+            allocations: capture.has_allocations.then(|| AllocationSummary::of(capture)),
+            gaps: SubmissionGaps::of(gaps_ns),
             errors: errors(capture),
         }
     }
+}
+
+fn errors(capture: &Capture) -> Vec<ProfileErrorCount> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for span in &capture.spans {
+        let Some(error) = span.error() else { continue };
+        // A record has no call, and an ioctl is better known by its command.
+        let api = if span.api == 0 || span.kind == SpanKind::Ioctl { span.name } else { span.api };
+        *counts.entry((capture.name(api), capture.name(error))).or_default() += 1;
+    }
+    let mut errors: Vec<_> = counts
+        .into_iter()
+        .map(|((api, error), count)| ProfileErrorCount {
+            api: api.into(),
+            error: error.into(),
+            count,
+        })
+        .collect();
+    errors.sort_by_key(|error| std::cmp::Reverse(error.count));
+    errors
+}
+
+/// Returns the recording's own caveats, and those that its spans reveal.
+fn caveats(capture: &Capture) -> Vec<String> {
+    let mut caveats: Vec<_> = capture.info.caveats.iter().cloned().collect();
+    // The calls on CUDA events never have a return probe, so nobody misses their results.
+    let never_timed: HashSet<_> = (0..=u8::MAX)
+        .filter_map(Api::get)
+        .filter(|api| matches!(api.effect, Effect::RecordEvent | Effect::WaitForEvent))
+        .map(Api::name)
+        .collect();
+    let untimed = capture
+        .spans
+        .iter()
+        .filter(|span| span.outcome == Outcome::Unseen)
+        .filter(|span| !never_timed.contains(capture.name(span.api)))
+        .count();
+    if untimed > 0 {
+        caveats.push(format!("{untimed} calls have no result and no duration"));
+    }
+    let has_unknown_kernels = capture
+        .spans
+        .iter()
+        .any(|span| span.kind == SpanKind::Launch && capture.name(span.name) == "unknown");
+    if has_unknown_kernels {
+        let caveat = "some kernels are `unknown`: their names were looked up unseen, \
+                      as before the agent started";
+        caveats.push(caveat.to_owned());
+    }
+    caveats
 }

@@ -1,195 +1,254 @@
-//! An analysis as tables, and as text.
+//! Prints a profile's analysis as text. The HTML report reuses the headline, notes and tables.
 
 use warpwatch_model::units::{self, or_dash, percent};
 
-use super::analysis::{Class, Group, ProfileAnalysis};
-use super::series;
-use super::table::Table;
+use super::allocations::AllocationSummary;
+use super::analysis::ProfileAnalysis;
+use super::buckets::{LabelledBucket, SubmissionGaps};
+use super::groups::SpanGroup;
+use super::series::{self, SeriesSummary};
+use super::time_use::TimeBreakdown;
+use crate::table::{Table, TableColumn as Column};
 
-const TEXT_ROWS: usize = 10;
+const MAX_TEXT_ROWS: usize = 10;
 
-pub fn headline(analysis: &ProfileAnalysis) -> String {
-    let place = if analysis.hostname.is_empty() {
-        String::new()
-    } else {
-        format!(" on {}", analysis.hostname)
-    };
-    let processes = if analysis.processes.len() == 1 { "process" } else { "processes" };
-    format!(
-        "{} events of {} {processes} in {}{place}",
-        analysis.events,
-        analysis.processes.len(),
-        units::time(analysis.duration_seconds)
-    )
-}
-
-pub fn notes(analysis: &ProfileAnalysis) -> impl Iterator<Item = String> {
-    let cut = analysis.cut_short.iter().map(|why| format!("The profile was cut short: {why}"));
-    cut.chain(analysis.caveats.iter().map(|caveat| format!("Note: {caveat}")))
-}
-
-fn bytes(bytes: Option<u64>) -> String {
-    or_dash(bytes.map(|bytes| bytes as f64), units::bytes)
-}
-
-fn group_table(
-    title: &str,
-    time: &'static str,
-    groups: &[Group],
-    weight: fn(&Group) -> Option<f64>,
-) -> Table {
-    let seconds = |group: &Group| group.gpu_seconds.or(group.host_seconds);
-    let row = |one: &Group| {
-        let each = seconds(one).map(|all| all / one.count as f64);
-        [
-            one.count.to_string(),
-            or_dash(seconds(one), units::time),
-            or_dash(each, units::time),
-            one.name.clone(),
-        ]
-    };
-    let total = groups.iter().map(seconds).sum::<Option<f64>>();
-    let count: u64 = groups.iter().map(|group| group.count).sum();
-    let names =
-        if groups.len() > 1 { format!(" under {} names", groups.len()) } else { String::new() };
-    let title = format!("{title}: {count}{names}, {} in all", or_dash(total, units::time));
-    Table::new(title, ["count", time, "each", "<name"], groups.iter().map(row))
-        .with_bars(groups.iter().map(|one| weight(one).unwrap_or(0.0)))
-}
-
-fn class_table(
-    title: String,
-    what: &'static str,
-    classes: &[Class],
-    show: fn(f64) -> String,
-) -> Table {
-    let row = |one: &Class| [one.class.to_owned(), one.count.to_string(), show(one.sum)];
-    Table::new(title, [what, "count", "in all"], classes.iter().map(row))
-        .with_bars(classes.iter().map(|one| one.sum))
-}
-
-fn process_table(analysis: &ProfileAnalysis) -> Table {
-    let rows = analysis.processes.iter().map(|one| {
-        let share = |pick: fn(super::time_use::Shares<f64>) -> f64| {
-            or_dash(one.time_ratios.map(pick), percent)
-        };
-        [
-            one.pid.to_string(),
-            one.workload
-                .as_ref()
-                .map_or(one.comm.clone(), |workload| format!("{} in {workload}", one.comm)),
-            share(|all| all.launching),
-            share(|all| all.copying),
-            share(|all| all.waiting),
-            share(|all| all.compiling),
-            share(|all| all.before_input + all.elsewhere),
-            share(|all| all.other_calls),
-            one.verdict.name().to_owned(),
-        ]
-    });
-    Table::new(
-        "Host-side time",
-        ["pid", "<name", "launch", "copy", "wait", "compile", "gaps", "other", "<verdict"],
-        rows,
-    )
-}
-
-fn allocation_tables(analysis: &ProfileAnalysis) -> Vec<Table> {
-    let Some(all) = &analysis.allocations else { return Vec::new() };
-    let title = format!(
-        "Allocations ({}): {} made, {} freed, {} failed",
-        all.pattern.replace('_', "-"),
-        all.allocations,
-        all.frees,
-        all.failures
-    );
-    let kept = all.largest_never_freed.iter().map(|one| {
-        [
-            one.pid.to_string(),
-            bytes(Some(one.bytes)),
-            units::time(one.at_seconds),
-            one.kind.clone(),
-            one.address.clone(),
-        ]
-    });
-    let kept_title =
-        format!("Never freed: {}, with {}", all.never_freed, bytes(Some(all.never_freed_bytes)));
-    vec![
-        class_table(title, "<size", &all.sizes, units::bytes),
-        Table::new(kept_title, ["pid", "size", "made at", "<kind", "<address"], kept),
-    ]
-}
-
-/// Those that have rows, each cut to this many.
-pub fn tables(analysis: &ProfileAnalysis, limit: usize) -> Vec<Table> {
-    let transfers = |title, name, time, groups: &[Group]| {
-        let row = |one: &Group| {
-            let name = one.size.map_or(one.name.clone(), |size| format!("{}, {size}", one.name));
-            [
-                name,
-                one.count.to_string(),
-                bytes(one.bytes),
-                or_dash(one.host_seconds.or(one.gpu_seconds), units::time),
-            ]
-        };
-        Table::new(title, [name, "count", "bytes", time], groups.iter().map(row))
-            .with_bars(groups.iter().map(|one| one.bytes.unwrap_or(0) as f64))
-    };
-    let usage = analysis.usage.iter().map(|one| {
-        let shown = series::presentation(one.kind);
-        [
-            shown.title.to_owned(),
-            (shown.show)(one.average),
-            (shown.show)(one.peak),
-            one.subject.clone(),
-        ]
-    });
-    let gaps = analysis.gaps.iter().map(|gaps| {
-        let [median, p99, longest] =
-            [gaps.median_seconds, gaps.p99_seconds, gaps.longest_seconds].map(units::time);
-        let title = format!(
-            "Gaps between submissions: median {median}, 99th percentile {p99}, longest {longest}"
-        );
-        class_table(title, "<length", &gaps.lengths, units::time)
-    });
-    let errors = analysis
-        .errors
-        .iter()
-        .map(|one| [one.count.to_string(), one.api.clone(), one.error.clone()]);
-    let mut all = vec![
-        process_table(analysis),
-        group_table("Kernels on the GPU", "GPU time", &analysis.gpu_kernels, |group| {
-            group.gpu_seconds
-        }),
-        transfers(
-            "Memory operations on the GPU",
-            "<operation",
-            "GPU time",
-            &analysis.gpu_memory_operations,
-        ),
-        group_table("Launches", "host time", &analysis.kernels, |group| Some(group.count as f64)),
-        transfers("Copies", "<direction and size", "host time", &analysis.copies),
-        group_table("Compilations and loads", "host time", &analysis.compilations, |group| {
-            group.host_seconds
-        }),
-        Table::new("Use", ["<of", "average", "peak", "<by"], usage),
-    ];
-    all.extend(allocation_tables(analysis).into_iter().chain(gaps));
-    all.push(Table::new("Errors", ["count", "<call", "<error"], errors));
-    all.retain(|table| !table.rows.is_empty());
-    for table in all.iter_mut().filter(|table| table.rows.len() > limit) {
-        table.title += &format!(" (the first {limit} rows of {})", table.rows.len());
-        table.rows.truncate(limit);
-    }
-    all
-}
-
+/// Returns the analysis as `warpwatch profile` prints it.
 pub fn text_report(analysis: &ProfileAnalysis) -> String {
     let mut text = format!("{}\n", headline(analysis));
     text.extend(notes(analysis).map(|note| note + "\n"));
     text += &format!("\nVerdict: {}\n", analysis.verdict.name());
     text.extend(analysis.evidence.iter().map(|line| format!("  {line}\n")));
     text += &format!("  {}\n", analysis.verdict.advice());
-    text.extend(tables(analysis, TEXT_ROWS).iter().map(Table::text));
+    text.extend(tables(analysis, MAX_TEXT_ROWS).iter().map(Table::text));
     text
+}
+
+pub fn headline(analysis: &ProfileAnalysis) -> String {
+    let on_host = if analysis.hostname.is_empty() {
+        String::new()
+    } else {
+        format!(" on {}", analysis.hostname)
+    };
+    let processes = if analysis.processes.len() == 1 { "process" } else { "processes" };
+    format!(
+        "{} events of {} {processes} in {}{on_host}",
+        analysis.events,
+        analysis.processes.len(),
+        units::time(analysis.duration_seconds)
+    )
+}
+
+/// Returns one sentence for each reason why the profile may be incomplete.
+pub fn notes(analysis: &ProfileAnalysis) -> impl Iterator<Item = String> {
+    let cut = analysis.cut_short.iter().map(|why| format!("The profile was cut short: {why}"));
+    cut.chain(analysis.caveats.iter().map(|caveat| format!("Note: {caveat}")))
+}
+
+/// Returns the tables that have rows, each cut to `max_rows`.
+pub fn tables(analysis: &ProfileAnalysis, max_rows: usize) -> Vec<Table> {
+    let gpu_time = Column::right("GPU time");
+    let host_time = Column::right("host time");
+    let mut tables = vec![
+        process_table(analysis),
+        time_table("Kernels on the GPU", gpu_time, &analysis.gpu_kernels, |group| {
+            group.gpu_seconds
+        }),
+        transfer_table(
+            "Memory operations on the GPU",
+            Column::left("operation"),
+            gpu_time,
+            &analysis.gpu_memory_operations,
+        ),
+        time_table("Launches", host_time, &analysis.kernels, |group| Some(group.count as f64)),
+        transfer_table("Copies", Column::left("direction and size"), host_time, &analysis.copies),
+        time_table("Compilations and loads", host_time, &analysis.compilations, |group| {
+            group.host_seconds
+        }),
+        usage_table(&analysis.usage),
+    ];
+    if let Some(allocations) = &analysis.allocations {
+        tables.push(allocation_table(allocations));
+        tables.push(unfreed_table(allocations));
+    }
+    if let Some(gaps) = &analysis.gaps {
+        tables.push(gap_table(gaps));
+    }
+    tables.push(error_table(analysis));
+    tables.retain(|table| !table.rows.is_empty());
+    for table in tables.iter_mut().filter(|table| table.rows.len() > max_rows) {
+        table.title += &format!(" (the first {max_rows} rows of {})", table.rows.len());
+        table.rows.truncate(max_rows);
+    }
+    tables
+}
+
+fn process_table(analysis: &ProfileAnalysis) -> Table {
+    let rows = analysis.processes.iter().map(|process| {
+        let share =
+            |pick: fn(TimeBreakdown<f64>) -> f64| or_dash(process.time_ratios.map(pick), percent);
+        let name = match &process.workload {
+            Some(workload) => format!("{} in {workload}", process.comm),
+            None => process.comm.clone(),
+        };
+        [
+            process.pid.to_string(),
+            name,
+            share(|time| time.launching),
+            share(|time| time.copying),
+            share(|time| time.waiting),
+            share(|time| time.compiling),
+            share(|time| time.before_input + time.elsewhere),
+            share(|time| time.other_calls),
+            process.verdict.name().to_owned(),
+        ]
+    });
+    Table::new(
+        "Host-side time",
+        [
+            Column::right("pid"),
+            Column::left("name"),
+            Column::right("launch"),
+            Column::right("copy"),
+            Column::right("wait"),
+            Column::right("compile"),
+            Column::right("gaps"),
+            Column::right("other"),
+            Column::left("verdict"),
+        ],
+        rows,
+    )
+}
+
+/// Shows each group's count and time. `weight` gives the length of a group's bar.
+fn time_table(
+    title: &str,
+    time_column: Column,
+    groups: &[SpanGroup],
+    weight: fn(&SpanGroup) -> Option<f64>,
+) -> Table {
+    let row = |group: &SpanGroup| {
+        let mean = group_seconds(group).map(|total| total / group.count as f64);
+        [
+            group.count.to_string(),
+            or_dash(group_seconds(group), units::time),
+            or_dash(mean, units::time),
+            group.name.clone(),
+        ]
+    };
+    let total = groups.iter().map(group_seconds).sum::<Option<f64>>();
+    let count: u64 = groups.iter().map(|group| group.count).sum();
+    let names =
+        if groups.len() > 1 { format!(" under {} names", groups.len()) } else { String::new() };
+    let title = format!("{title}: {count}{names}, {} in all", or_dash(total, units::time));
+    Table::new(
+        title,
+        [Column::right("count"), time_column, Column::right("each"), Column::left("name")],
+        groups.iter().map(row),
+    )
+    .with_bars(groups.iter().map(|group| weight(group).unwrap_or(0.0)))
+}
+
+fn group_seconds(group: &SpanGroup) -> Option<f64> {
+    group.gpu_seconds.or(group.host_seconds)
+}
+
+/// Shows each group's count, bytes and time.
+fn transfer_table(
+    title: &str,
+    name_column: Column,
+    time_column: Column,
+    groups: &[SpanGroup],
+) -> Table {
+    let row = |group: &SpanGroup| {
+        [
+            group.size.map_or(group.name.clone(), |size| format!("{}, {size}", group.name)),
+            group.count.to_string(),
+            or_dash(group.bytes.map(|bytes| bytes as f64), units::bytes),
+            or_dash(group_seconds(group), units::time),
+        ]
+    };
+    Table::new(
+        title,
+        [name_column, Column::right("count"), Column::right("bytes"), time_column],
+        groups.iter().map(row),
+    )
+    .with_bars(groups.iter().map(|group| group.bytes.unwrap_or(0) as f64))
+}
+
+fn usage_table(usage: &[SeriesSummary]) -> Table {
+    let rows = usage.iter().map(|summary| {
+        let series::Presentation { title, format, .. } = series::presentation(summary.kind);
+        [title.to_owned(), format(summary.average), format(summary.peak), summary.subject.clone()]
+    });
+    Table::new(
+        "Use",
+        [Column::left("of"), Column::right("average"), Column::right("peak"), Column::left("by")],
+        rows,
+    )
+}
+
+fn histogram_table(
+    title: String,
+    label_column: Column,
+    buckets: &[LabelledBucket],
+    format_sum: fn(f64) -> String,
+) -> Table {
+    let rows = buckets
+        .iter()
+        .map(|bucket| [bucket.label.to_owned(), bucket.count.to_string(), format_sum(bucket.sum)]);
+    Table::new(title, [label_column, Column::right("count"), Column::right("in all")], rows)
+        .with_bars(buckets.iter().map(|bucket| bucket.sum))
+}
+
+fn allocation_table(summary: &AllocationSummary) -> Table {
+    let AllocationSummary { pattern, allocations, frees, failures, sizes, .. } = summary;
+    let title =
+        format!("Allocations ({pattern}): {allocations} made, {frees} freed, {failures} failed");
+    histogram_table(title, Column::left("size"), sizes, units::bytes)
+}
+
+fn unfreed_table(summary: &AllocationSummary) -> Table {
+    let rows = summary.largest_never_freed.iter().map(|allocation| {
+        [
+            allocation.pid.to_string(),
+            units::bytes(allocation.bytes as f64),
+            units::time(allocation.at_seconds),
+            allocation.kind.clone(),
+            allocation.address.clone(),
+        ]
+    });
+    let bytes = units::bytes(summary.never_freed_bytes as f64);
+    let title = format!("Never freed: {}, with {bytes}", summary.never_freed);
+    Table::new(
+        title,
+        [
+            Column::right("pid"),
+            Column::right("size"),
+            Column::right("made at"),
+            Column::left("kind"),
+            Column::left("address"),
+        ],
+        rows,
+    )
+}
+
+fn gap_table(gaps: &SubmissionGaps) -> Table {
+    let [median, p99, longest] =
+        [gaps.median_seconds, gaps.p99_seconds, gaps.longest_seconds].map(units::time);
+    let title = format!(
+        "Gaps between submissions: median {median}, 99th percentile {p99}, longest {longest}"
+    );
+    histogram_table(title, Column::left("length"), &gaps.lengths, units::time)
+}
+
+fn error_table(analysis: &ProfileAnalysis) -> Table {
+    let rows = analysis
+        .errors
+        .iter()
+        .map(|row| [row.count.to_string(), row.api.clone(), row.error.clone()]);
+    Table::new(
+        "Errors",
+        [Column::right("count"), Column::left("call"), Column::left("error")],
+        rows,
+    )
 }

@@ -1,182 +1,203 @@
-//! Where one process's host-side time went, from its first call to its last.
+//! Attributes one process's host-side time, from its first call to its last, to activities such as
+//! launching, copying and waiting.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use agent_common::event::direction;
 use serde::Serialize;
-use warpwatch_model::capture::{Outcome, Span, SpanDetail, SpanKind};
+use warpwatch_model::capture::{Outcome, Span, SpanDetail, SpanKind, StringId};
 
-/// Between two launches, a framework takes tens of microseconds. This is something else.
+/// A framework takes tens of microseconds between two launches, so a gap this long is other work.
 const LONG_GAP_NS: u64 = 1_000_000;
-/// A compiler that runs as a program shows only as such a gap, and then a load.
+/// A compiler that runs as a separate program shows only as a gap this long, and then a load.
 const COMPILER_GAP_NS: u64 = 50_000_000;
-/// A launch that takes longer has found the GPU's queue full.
+/// A launch that takes this long has blocked on a full GPU queue.
 const BLOCKED_LAUNCH_NS: u64 = 500_000;
-/// Slower than any link. A copy that takes longer than this explains has waited for kernels.
+/// Every real link is faster. A copy that takes longer than this rate and [`COPY_SETUP_NS`] explain
+/// has waited for kernels.
 const SLOWEST_BYTES_PER_NS: u64 = 1;
 const COPY_SETUP_NS: u64 = 20_000;
 
-/// In nanoseconds, while it is being added up.
+/// A process's time by activity: `u64` for nanoseconds, or `f64` for shares of its active time.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Shares<T> {
-    /// In launches, and the short gaps between calls.
+pub struct TimeBreakdown<T> {
+    /// The time in launches, and in the short gaps between calls.
     pub launching: T,
     pub copying: T,
     pub waiting: T,
-    /// Loads too.
+    /// The time in compilations and module loads.
     pub compiling: T,
-    /// In gaps that end with a copy to the GPU.
+    /// The time in long gaps that end with a copy to the GPU.
     pub before_input: T,
-    /// In other long gaps.
+    /// The time in all other long gaps.
     pub elsewhere: T,
     pub other_calls: T,
 }
 
+/// How one process used its time, with the counts that the verdict's rules need.
 #[derive(Debug, Default)]
-pub struct TimeUse {
-    ns: Shares<u64>,
-    pub start_ns: u64,
+pub(super) struct TimeUse {
+    ns: TimeBreakdown<u64>,
+    start_ns: u64,
+    /// The end of the process's last call.
     pub end_ns: u64,
     pub launches: u64,
+    /// How many long gaps ended with a copy to the GPU.
     pub input_gaps: u64,
+    /// How many gaps of at least [`COMPILER_GAP_NS`] ended with a load.
     pub compiler_gaps: u64,
+    /// The total length of those gaps.
     pub compiler_gap_ns: u64,
-    /// Launches and copies whose duration is not known.
+    /// How many submissions have no known duration.
     pub untimed: u64,
-    /// From the end of each submission to the start of the next.
+    /// The times from the end of each submission to the start of the next.
     pub gaps_ns: Vec<u64>,
-    pub last_submission_ns: Option<u64>,
 }
 
 impl TimeUse {
-    /// `spans` are one process's, in order. Threads share one clock, so no time counts twice.
-    pub fn of(spans: &[&Span], window: (u64, u64)) -> Self {
+    /// `spans` are one process's, in order of their starts. Only time within `window_ns` counts,
+    /// and time in which the calls of several threads overlap counts once.
+    pub fn of(spans: &[&Span], window_ns: Range<u64>) -> Self {
         let submitters: HashSet<_> =
             spans.iter().filter(|span| span.kind.is_submission()).map(|span| span.tid).collect();
-        // A helper thread that only waits says nothing about what holds the job back.
-        let counts = |span: &&&Span| {
-            span.tid != 0
-                && span.kind != SpanKind::Ioctl
-                && (span.kind != SpanKind::Wait
-                    || submitters.is_empty()
-                    || submitters.contains(&span.tid))
+        // A helper thread that only waits says nothing about what limits the job.
+        let is_helper_wait = |span: &Span| {
+            span.kind == SpanKind::Wait && !submitters.is_empty() && !submitters.contains(&span.tid)
         };
-        let within = |time: u64| time.clamp(window.0, window.1);
-        let start_ns = spans.iter().find(counts).map_or(window.0, |first| within(first.start_ns));
-        let mut this = Self { start_ns, end_ns: start_ns, ..Self::default() };
-        let (mut queued, mut launched, mut unexplained_ns) =
-            (Queued::Kernels(0), HashSet::new(), 0);
-        for span in spans.iter().filter(counts) {
-            let gap_ns = within(span.start_ns).saturating_sub(this.end_ns);
-            let own_ns = within(span.end_ns()).saturating_sub(this.end_ns + gap_ns);
-            this.end_ns += gap_ns + own_ns;
-            *(if gap_ns >= LONG_GAP_NS { &mut unexplained_ns } else { &mut this.ns.launching }) +=
-                gap_ns;
-            if span.kind.is_submission() || span.kind == SpanKind::Load {
-                this.explain_gap(std::mem::take(&mut unexplained_ns), span);
+        let mut calls = spans
+            .iter()
+            .filter(|span| span.tid != 0 && span.kind != SpanKind::Ioctl && !is_helper_wait(span))
+            .peekable();
+        let clamp = |time: u64| time.clamp(window_ns.start, window_ns.end);
+        let start_ns = calls.peek().map_or(window_ns.start, |first| clamp(first.start_ns));
+        let mut time = Self { start_ns, end_ns: start_ns, ..Self::default() };
+        let mut queue = GpuQueue::default();
+        let mut last_submission_end_ns = None;
+        // Long gaps add up here until the next submission or load shows what they were for.
+        let mut unattributed_ns = 0;
+        for call in calls {
+            let gap_ns = clamp(call.start_ns).saturating_sub(time.end_ns);
+            let call_ns = clamp(call.end_ns()).saturating_sub(time.end_ns + gap_ns);
+            time.end_ns += gap_ns + call_ns;
+            if gap_ns >= LONG_GAP_NS {
+                unattributed_ns += gap_ns;
+            } else {
+                time.ns.launching += gap_ns;
             }
-            if span.kind.is_submission() {
-                this.gaps_ns
-                    .extend(this.last_submission_ns.map(|last| span.start_ns.saturating_sub(last)));
-                this.last_submission_ns = this.last_submission_ns.max(Some(span.end_ns()));
-                this.untimed += u64::from(span.outcome == Outcome::Unseen);
+            if call.kind.is_submission() || call.kind == SpanKind::Load {
+                time.attribute_gap(std::mem::take(&mut unattributed_ns), call);
             }
-            // A kernel's first launch may load it.
-            let is_first = span.kind == SpanKind::Launch && launched.insert(span.name);
-            this.add_call(span, own_ns, is_first, &mut queued);
+            if call.kind.is_submission() {
+                if let Some(last_ns) = last_submission_end_ns {
+                    time.gaps_ns.push(call.start_ns.saturating_sub(last_ns));
+                }
+                last_submission_end_ns = last_submission_end_ns.max(Some(call.end_ns()));
+                time.untimed += u64::from(call.outcome == Outcome::Unseen);
+            }
+            time.attribute_call(call, call_ns, &mut queue);
         }
-        this.ns.elsewhere += unexplained_ns;
-        this
+        time.ns.elsewhere += unattributed_ns;
+        time
     }
 
-    fn explain_gap(&mut self, gap_ns: u64, next: &Span) {
-        if gap_ns > 0
-            && matches!(
-                next.detail,
-                SpanDetail::Transfer { direction: direction::HOST_TO_DEVICE, .. }
-            )
-        {
+    fn attribute_gap(&mut self, gap_ns: u64, next: &Span) {
+        let is_input = matches!(
+            next.detail,
+            SpanDetail::Transfer { direction: direction::HOST_TO_DEVICE, .. }
+        );
+        if gap_ns > 0 && is_input {
             self.input_gaps += 1;
-            return self.ns.before_input += gap_ns;
+            self.ns.before_input += gap_ns;
+            return;
         }
         if gap_ns >= COMPILER_GAP_NS && next.kind == SpanKind::Load {
-            (self.compiler_gaps, self.compiler_gap_ns) =
-                (self.compiler_gaps + 1, self.compiler_gap_ns + gap_ns);
+            self.compiler_gaps += 1;
+            self.compiler_gap_ns += gap_ns;
         }
         self.ns.elsewhere += gap_ns;
     }
 
-    fn add_call(&mut self, span: &Span, own_ns: u64, is_first: bool, queued: &mut Queued) {
+    /// `call_ns` is the part of the call's duration that no earlier call overlaps.
+    fn attribute_call(&mut self, call: &Span, call_ns: u64, queue: &mut GpuQueue) {
         let ns = &mut self.ns;
-        match (span.kind, span.detail) {
+        match (call.kind, call.detail) {
             (SpanKind::Launch | SpanKind::GraphLaunch | SpanKind::Memset, _) => {
-                self.launches += u64::from(span.kind != SpanKind::Memset);
-                let is_slow =
-                    span.duration_ns >= BLOCKED_LAUNCH_NS && span.kind != SpanKind::GraphLaunch;
-                *match (is_slow, is_first) {
-                    (true, true) => &mut ns.other_calls,
-                    (true, false) => &mut ns.waiting,
-                    (false, _) => &mut ns.launching,
-                } += own_ns;
-                *queued = Queued::Kernels(0);
+                self.launches += u64::from(call.kind != SpanKind::Memset);
+                let is_first =
+                    call.kind == SpanKind::Launch && queue.kernels_seen.insert(call.name);
+                if call.duration_ns < BLOCKED_LAUNCH_NS || call.kind == SpanKind::GraphLaunch {
+                    ns.launching += call_ns;
+                } else if is_first {
+                    // A kernel's first launch may be slow because it loads the kernel.
+                    ns.other_calls += call_ns;
+                } else {
+                    ns.waiting += call_ns;
+                }
+                queue.pending = PendingWork::Kernels;
             }
             (SpanKind::Copy, SpanDetail::Transfer { bytes, blocks_until_done, .. }) => {
-                *queued = queued.and_copy(
-                    COPY_SETUP_NS.saturating_add(bytes.unwrap_or(0) / SLOWEST_BYTES_PER_NS),
-                );
-                queued.split(own_ns, ns);
-                *queued = if blocks_until_done { Queued::Nothing } else { *queued };
+                if queue.pending == PendingWork::Kernels {
+                    let slowest_copy_ns =
+                        COPY_SETUP_NS.saturating_add(bytes.unwrap_or(0) / SLOWEST_BYTES_PER_NS);
+                    ns.copying += call_ns.min(slowest_copy_ns);
+                    ns.waiting += call_ns.saturating_sub(slowest_copy_ns);
+                } else {
+                    ns.copying += call_ns;
+                    queue.pending = PendingWork::OnlyCopies;
+                }
+                if blocks_until_done {
+                    queue.pending = PendingWork::Nothing;
+                }
             }
             (SpanKind::Wait, _) => {
-                // With kernels in the queue, nothing shows how much of this was for copies.
-                *(if matches!(*queued, Queued::OnlyCopies) {
-                    &mut ns.copying
+                // With kernels in the queue, nothing shows how much of a wait was for copies.
+                if queue.pending == PendingWork::OnlyCopies {
+                    ns.copying += call_ns;
                 } else {
-                    &mut ns.waiting
-                }) += own_ns;
-                *queued = Queued::Nothing;
+                    ns.waiting += call_ns;
+                }
+                queue.pending = PendingWork::Nothing;
             }
-            (SpanKind::Load | SpanKind::Compile, _) => ns.compiling += own_ns,
-            _ => ns.other_calls += own_ns,
+            (SpanKind::Load | SpanKind::Compile, _) => ns.compiling += call_ns,
+            _ => ns.other_calls += call_ns,
         }
     }
 
+    /// Returns the time from the process's first call to the end of its last.
     pub fn active_ns(&self) -> u64 {
         self.end_ns - self.start_ns
     }
 
-    pub fn shares(&self) -> Option<Shares<f64>> {
-        let (share, ns) = (|ns: u64| ns as f64 / self.active_ns() as f64, self.ns);
-        (self.active_ns() > 0).then(|| Shares {
-            launching: share(ns.launching),
-            copying: share(ns.copying),
-            waiting: share(ns.waiting),
-            compiling: share(ns.compiling),
-            before_input: share(ns.before_input),
-            elsewhere: share(ns.elsewhere),
-            other_calls: share(ns.other_calls),
+    /// Returns `None` if the process had no active time.
+    pub fn shares(&self) -> Option<TimeBreakdown<f64>> {
+        let share = |ns: u64| ns as f64 / self.active_ns() as f64;
+        (self.active_ns() > 0).then(|| TimeBreakdown {
+            launching: share(self.ns.launching),
+            copying: share(self.ns.copying),
+            waiting: share(self.ns.waiting),
+            compiling: share(self.ns.compiling),
+            before_input: share(self.ns.before_input),
+            elsewhere: share(self.ns.elsewhere),
+            other_calls: share(self.ns.other_calls),
         })
     }
 }
 
-/// What the GPU may still have to do.
-#[derive(Clone, Copy)]
-enum Queued {
-    Nothing,
-    OnlyCopies,
-    /// Or work from before the profile. With the longest that the latest copy could take by itself.
-    Kernels(u64),
+/// What the calls so far imply about the work that the process has given to the GPU.
+#[derive(Default)]
+struct GpuQueue {
+    pending: PendingWork,
+    /// The names of the kernels that have been launched at least once.
+    kernels_seen: HashSet<StringId>,
 }
 
-impl Queued {
-    fn and_copy(self, longest_ns: u64) -> Self {
-        if let Self::Kernels(_) = self { Self::Kernels(longest_ns) } else { Self::OnlyCopies }
-    }
-
-    /// Shares out the time inside a copy.
-    fn split(self, own_ns: u64, ns: &mut Shares<u64>) {
-        let copying =
-            if let Self::Kernels(longest_ns) = self { own_ns.min(longest_ns) } else { own_ns };
-        (ns.copying, ns.waiting) = (ns.copying + copying, ns.waiting + own_ns - copying);
-    }
+/// What the GPU may still have to do.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum PendingWork {
+    Nothing,
+    OnlyCopies,
+    /// This is assumed at first, because work from before the profile may still be queued.
+    #[default]
+    Kernels,
 }

@@ -1,95 +1,129 @@
-//! A capture in Chrome's trace format, which Perfetto opens.
+//! Writes a profile as a timeline in Chrome's trace format, which Perfetto opens.
 
 use std::collections::HashMap;
 use std::io::Write;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use warpwatch_model::capture::{Capture, Outcome, SampleSubject, Span, SpanDetail, SpanKind};
 use warpwatch_model::cuda::direction_name;
 
-use super::series;
+use super::series::{self, Point};
 
 const FORMAT_VERSION: u32 = 1;
-/// Above any pid, for what is no process or thread.
-const FIRST_OWN_ID: u32 = 1 << 23;
-/// Of one track. Beyond this, spans overlap.
-const MAX_ROWS: usize = 64;
+/// Rows that are no thread, and GPUs, get made-up ids above this one, which no real pid reaches.
+const SYNTHETIC_ID_BASE: u32 = 1 << 23;
+/// When a track has this many rows, further overlapping spans share its last row.
+const MAX_ROWS_PER_TRACK: usize = 64;
+/// A row remembers only this many levels of nested spans.
+const MAX_NESTING: usize = 64;
 
-/// A process, a thread or 0, a stream, a GPU for a record, and whether starts are guessed.
-type Track<'a> = (u32, u32, u64, Option<&'a str>, bool);
-
-struct Row {
-    id: u32,
-    /// The ends of the spans that are open, the innermost last.
-    open: Vec<u64>,
+/// Spans with the same key belong to one track, which is drawn as one or more rows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct TrackKey<'a> {
+    pid: u32,
+    /// This is 0 for records.
+    tid: u32,
+    stream: u64,
+    /// Only work on the device has a GPU here.
+    gpu: Option<&'a str>,
+    start_is_guessed: bool,
 }
 
-struct Writer<'a> {
+impl TrackKey<'_> {
+    fn title(&self) -> String {
+        let owner = match (self.gpu, self.tid) {
+            (Some(gpu), _) => gpu.to_owned(),
+            (None, 0) => "records".to_owned(),
+            (None, tid) => format!("thread {tid}"),
+        };
+        let stream = match self.stream {
+            0 => String::new(),
+            number @ ..0x10000 => format!(", stream {number}"),
+            handle => format!(", stream {handle:#x}"),
+        };
+        let guessed = if self.start_is_guessed { ", placed at arrival" } else { "" };
+        format!("{owner}{stream}{guessed}")
+    }
+}
+
+/// One row of a track. The file presents each row as a thread.
+struct Row {
+    tid: u32,
+    /// The ends of the spans that are still open in this row, with the innermost last.
+    open_until_ns: Vec<u64>,
+}
+
+/// The metadata events that give a name to an id.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Metadata {
+    ProcessName,
+    ThreadName,
+}
+
+struct TimelineWriter<'a> {
     capture: &'a Capture,
     out: &'a mut dyn Write,
+    /// The Unix time that the file's timestamps count from.
     origin_ns: u64,
-    tracks: HashMap<Track<'a>, Vec<Row>>,
-    next_id: u32,
+    tracks: HashMap<TrackKey<'a>, Vec<Row>>,
+    last_synthetic_id: u32,
 }
 
 fn microseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e3
 }
 
-impl<'a> Writer<'a> {
-    fn event(&mut self, event: &Value) -> Result<()> {
+impl<'a> TimelineWriter<'a> {
+    fn write_event(&mut self, event: &Value) -> Result<()> {
         self.out.write_all(b",\n")?;
         Ok(serde_json::to_writer(&mut self.out, event)?)
     }
 
-    fn name(&mut self, what: &str, pid: u32, tid: u32, name: &str) -> Result<()> {
-        self.event(
-            &json!({ "ph": "M", "name": what, "pid": pid, "tid": tid, "args": { "name": name } }),
+    fn write_name(&mut self, kind: Metadata, pid: u32, tid: u32, name: &str) -> Result<()> {
+        self.write_event(
+            &json!({ "ph": "M", "name": kind, "pid": pid, "tid": tid, "args": { "name": name } }),
         )
     }
 
     fn new_id(&mut self) -> u32 {
-        self.next_id += 1;
-        self.next_id
+        self.last_synthetic_id += 1;
+        self.last_synthetic_id
     }
 
-    /// Perfetto drops a span that overlaps another without lying inside it, so that gets a new row.
-    fn row(&mut self, span: &'a Span) -> Result<u32> {
+    /// Returns the thread id of the row that the span goes in. Perfetto drops a span that overlaps
+    /// another without lying inside it, so such a span goes in another row. Work on the device
+    /// never nests.
+    fn assign_row(&mut self, span: &'a Span) -> Result<u32> {
+        let Span { pid, tid, stream, start_is_guessed, .. } = *span;
         let gpu = span.kind.is_on_device().then(|| self.capture.gpu(span).unwrap_or("GPU"));
-        let track = (span.pid, span.tid, span.stream, gpu, span.start_is_guessed);
+        let track = TrackKey { pid, tid, stream, gpu, start_is_guessed };
         let rows = self.tracks.entry(track).or_default();
-        let (count, is_full) = (rows.len(), rows.len() >= MAX_ROWS);
         for (index, row) in rows.iter_mut().enumerate() {
-            row.open.retain(|end| *end > span.start_ns);
-            if row.open.last().is_none_or(|end| span.end_ns() <= *end && !span.kind.is_on_device())
-                || (is_full && index + 1 == count)
-            {
-                row.open.truncate(MAX_ROWS);
-                row.open.push(span.end_ns());
-                return Ok(row.id);
+            row.open_until_ns.retain(|end| *end > span.start_ns);
+            let nests_in = |end: &u64| span.end_ns() <= *end && !span.kind.is_on_device();
+            if row.open_until_ns.last().is_none_or(nests_in) || index + 1 == MAX_ROWS_PER_TRACK {
+                row.open_until_ns.truncate(MAX_NESTING);
+                row.open_until_ns.push(span.end_ns());
+                return Ok(row.tid);
             }
         }
-        let is_thread = span.tid != 0 && span.stream == 0 && count == 0;
-        let id = if is_thread { span.tid } else { self.new_id() };
-        self.tracks.entry(track).or_default().push(Row { id, open: vec![span.end_ns()] });
-        let owner = gpu.map_or_else(
-            || if span.tid == 0 { "records".to_owned() } else { format!("thread {}", span.tid) },
-            str::to_owned,
-        );
-        let stream = match span.stream {
-            0 => String::new(),
-            number @ ..0x10000 => format!(", stream {number}"),
-            handle => format!(", stream {handle:#x}"),
-        };
-        let guessed = if span.start_is_guessed { ", placed at arrival" } else { "" };
-        self.name("thread_name", span.pid, id, &format!("{owner}{stream}{guessed}")).map(|()| id)
+        let is_threads_own_row = tid != 0 && stream == 0 && rows.is_empty();
+        let row_tid = if is_threads_own_row { tid } else { self.new_id() };
+        let row = Row { tid: row_tid, open_until_ns: vec![span.end_ns()] };
+        self.tracks.entry(track).or_default().push(row);
+        self.write_name(Metadata::ThreadName, pid, row_tid, &track.title())?;
+        Ok(row_tid)
     }
 
-    fn span(&mut self, span: &'a Span) -> Result<()> {
-        let (capture, tid) = (self.capture, self.row(span)?);
+    fn write_span(&mut self, span: &'a Span) -> Result<()> {
+        let capture = self.capture;
+        let tid = self.assign_row(span)?;
+        // The name of an allocation is its kind of memory, so its call makes the better title.
         let is_named = span.name != 0 && span.kind != SpanKind::Allocate;
-        self.event(&json!({
+        self.write_event(&json!({
             "ph": "X",
             "cat": span.kind.name(),
             "name": capture.name(if is_named { span.name } else { span.api }),
@@ -101,30 +135,32 @@ impl<'a> Writer<'a> {
         }))
     }
 
-    fn counters(&mut self) -> Result<()> {
-        let mut gpus = HashMap::new();
-        for ((reading, subject), points) in series::all(self.capture) {
+    /// Writes each time series as a counter. The file presents each GPU as a process.
+    fn write_counters(&mut self) -> Result<()> {
+        let mut gpu_pids = HashMap::new();
+        for ((kind, subject), points) in series::time_series(self.capture) {
             let pid = match subject {
                 SampleSubject::Process(pid) => pid,
-                SampleSubject::Gpu(uuid) if gpus.contains_key(&uuid) => gpus[&uuid],
+                SampleSubject::Gpu(uuid) if gpu_pids.contains_key(&uuid) => gpu_pids[&uuid],
                 SampleSubject::Gpu(uuid) => {
                     let id = self.new_id();
-                    self.name("process_name", id, 0, &uuid)?;
-                    *gpus.entry(uuid).or_insert(id)
+                    self.write_name(Metadata::ProcessName, id, 0, &uuid)?;
+                    *gpu_pids.entry(uuid).or_insert(id)
                 }
             };
-            let name = series::presentation(reading).key;
-            for (time_ns, value) in points {
+            let name = series::presentation(kind).key;
+            for Point { time_ns, value } in points {
                 let time = microseconds(time_ns.saturating_sub(self.origin_ns));
-                self.event(&json!({ "ph": "C", "name": name, "pid": pid, "ts": time, "args": { "value": value } }))?;
+                self.write_event(&json!({ "ph": "C", "name": name, "pid": pid, "ts": time, "args": { "value": value } }))?;
             }
         }
         Ok(())
     }
 }
 
+/// Returns the `args` of a span's event, without those that are not known.
 fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
-    let mut all = match span.detail {
+    let mut args = match span.detail {
         SpanDetail::None | SpanDetail::Emptied { .. } => json!({}),
         SpanDetail::Geometry { grid, block, shared_bytes } => {
             json!({ "grid": grid, "block": block, "shared_bytes": shared_bytes })
@@ -140,26 +176,26 @@ fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
             json!({ "address": format!("{address:#x}"), "bytes": bytes, "kind": capture.name(span.name) })
         }
     };
-    all["api"] = json!((span.api != 0).then(|| capture.name(span.api)));
-    all["stream"] = json!((span.stream != 0).then(|| format!("{:#x}", span.stream)));
-    all["gpu"] = json!(capture.gpu(span));
-    all["result"] = json!(match span.outcome {
+    args["api"] = json!((span.api != 0).then(|| capture.name(span.api)));
+    args["stream"] = json!((span.stream != 0).then(|| format!("{:#x}", span.stream)));
+    args["gpu"] = json!(capture.gpu(span));
+    args["result"] = json!(match span.outcome {
         Outcome::Unseen | Outcome::Returned => None,
         Outcome::Success => Some("success"),
         Outcome::Error(name) => Some(capture.name(name)),
         Outcome::Unfinished => Some("unfinished"),
     });
-    let Value::Object(mut all) = all else { return Map::new() };
-    all.retain(|_, value| !value.is_null());
-    all
+    let Value::Object(mut args) = args else { return Map::new() };
+    args.retain(|_, value| !value.is_null());
+    args
 }
 
-/// The capture has been prepared.
+/// The capture has to have been through [`prepare`](super::prepare()).
 pub fn write_timeline(capture: &Capture, out: &mut dyn Write) -> Result<()> {
     let info = &capture.info;
     let origin_ns =
         capture.spans.first().map_or(info.start_ns, |first| first.start_ns.min(info.start_ns));
-    let about = json!({
+    let other_data = json!({
         "version": FORMAT_VERSION,
         "correlation_id": info.correlation_id,
         "hostname": info.hostname,
@@ -169,18 +205,21 @@ pub fn write_timeline(capture: &Capture, out: &mut dyn Write) -> Result<()> {
     });
     let start = json!({ "ph": "i", "s": "g", "name": "profile begins", "ts": microseconds(info.start_ns - origin_ns) });
     write!(out, r#"{{"traceEvents":[{start}"#)?;
-    let mut writer =
-        Writer { capture, out, origin_ns, tracks: HashMap::new(), next_id: FIRST_OWN_ID };
+    let mut writer = TimelineWriter {
+        capture,
+        out,
+        origin_ns,
+        tracks: HashMap::new(),
+        last_synthetic_id: SYNTHETIC_ID_BASE,
+    };
     for (pid, process) in &info.processes {
-        let workload = process.workload.title().map(|title| format!(" in {title}"));
-        writer.name(
-            "process_name",
-            *pid,
-            0,
-            &(process.comm.clone() + &workload.unwrap_or_default()),
-        )?;
+        let title = match process.workload.title() {
+            Some(workload) => format!("{} in {workload}", process.comm),
+            None => process.comm.clone(),
+        };
+        writer.write_name(Metadata::ProcessName, *pid, 0, &title)?;
     }
-    capture.spans.iter().try_for_each(|span| writer.span(span))?;
-    writer.counters()?;
-    Ok(writeln!(out, "],\n\"displayTimeUnit\":\"ns\",\"otherData\":{about}}}")?)
+    capture.spans.iter().try_for_each(|span| writer.write_span(span))?;
+    writer.write_counters()?;
+    Ok(writeln!(out, "],\n\"displayTimeUnit\":\"ns\",\"otherData\":{other_data}}}")?)
 }

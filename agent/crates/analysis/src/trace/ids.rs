@@ -1,4 +1,4 @@
-//! Trace and span ids, and W3C's `traceparent`.
+//! Derives trace and span ids, and reads W3C's `traceparent` header.
 
 use sha2::{Digest as _, Sha256};
 
@@ -6,21 +6,23 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Reverses [`hex`], and skips any pair of characters that is not hexadecimal.
 pub fn unhex(text: &str) -> Vec<u8> {
-    let pair = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    text.as_bytes().chunks(2).filter_map(pair).collect()
+    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    text.as_bytes().chunks(2).filter_map(byte).collect()
 }
 
-/// Every host works out the same one.
+/// The id is a hash, so all hosts derive the same trace id from one correlation id.
 pub fn trace_id_of(correlation_id: &str) -> String {
     hex(&Sha256::digest(correlation_id)[..16])
 }
 
+/// Derives a span's id from the root span's id and the span's position in the trace.
 pub fn child_id(root: &str, number: usize) -> String {
     hex(&Sha256::digest(format!("{root}/{number}"))[..8])
 }
 
-/// The trace id, the parent's span id and the flags, if the header is valid.
+/// Returns the trace id, the parent's span id and the flags, in that order, if the header is valid.
 pub fn parse_traceparent(header: &str) -> Option<[&str; 3]> {
     let is_hex = |text: &str, length| {
         text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
@@ -29,8 +31,9 @@ pub fn parse_traceparent(header: &str) -> Option<[&str; 3]> {
     let parts: Vec<_> = header.trim().split('-').collect();
     let [version, trace, parent, flags, later @ ..] = &parts[..] else { return None };
     // A later version may have more fields.
-    let is_known = is_hex(version, 2) && *version != "ff" && (*version != "00" || later.is_empty());
-    (is_known && is_id(trace, 32) && is_id(parent, 16) && is_hex(flags, 2))
+    let is_valid_version =
+        is_hex(version, 2) && *version != "ff" && (*version != "00" || later.is_empty());
+    (is_valid_version && is_id(trace, 32) && is_id(parent, 16) && is_hex(flags, 2))
         .then_some([trace, parent, flags])
 }
 

@@ -1,69 +1,102 @@
-//! A trace's analysis as text.
+//! Prints a trace's analysis as text.
 
 use warpwatch_model::units::{self, or_dash};
 
-use super::Trace;
-use crate::profile::Table;
+use super::document::Trace;
+use crate::table::{Table, TableColumn as Column};
 
 impl Trace {
+    /// Returns the summary and the tables that `warpwatch trace` prints.
     pub fn text(&self) -> String {
         let Self { name, hostname, trace_id, analysis, .. } = self;
-        let (status, length) = (self.status.name(), units::time(self.duration_seconds));
+        let status = self.status.name();
+        let length = units::time(self.duration_seconds);
         let mut text = format!(
             "{name} on {hostname}: {status} after {length}\ntrace: {trace_id}\nspans: {}\n",
             self.spans.len()
         );
-        text.extend(self.exported_to.iter().map(|endpoint| format!("sent to {endpoint}\n")));
+        if let Some(endpoint) = &self.exported_to {
+            text += &format!("sent to {endpoint}\n");
+        }
         text.extend(self.caveats.iter().map(|caveat| format!("note: {caveat}\n")));
-        text.extend(
-            analysis
-                .slowest_rank
-                .iter()
-                .map(|rank| format!("slowest rank: process {} ({})\n", rank.pid, rank.comm)),
-        );
-        let (count, time) = (
-            |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string()),
-            |seconds| or_dash(seconds, units::time),
-        );
-        let devices = analysis.devices.iter().map(|one| {
+        if let Some(rank) = &analysis.slowest_rank {
+            text += &format!("slowest rank: process {} ({})\n", rank.pid, rank.comm);
+        }
+        let count = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
+        let time = |seconds| or_dash(seconds, units::time);
+        let devices = analysis.devices.iter().map(|device| {
             [
-                one.uuid.clone(),
-                units::time(one.active_seconds),
-                count(one.launches),
-                count(one.copies),
-                time(one.wait_seconds),
-                time(one.gpu_seconds),
+                device.uuid.clone(),
+                units::time(device.active_seconds),
+                count(device.launches),
+                count(device.copies),
+                time(device.wait_seconds),
+                time(device.gpu_seconds),
             ]
         });
-        let transfers = analysis.transfers.iter().map(|one| {
+        let transfers = analysis.transfers.iter().map(|transfer| {
             [
-                one.from.clone(),
-                one.to.clone(),
-                one.calls.to_string(),
-                units::bytes(one.bytes as f64),
+                transfer.from.clone(),
+                transfer.to.clone(),
+                transfer.calls.to_string(),
+                units::bytes(transfer.bytes as f64),
             ]
         });
-        let ranks = analysis.ranks.iter().map(|one| {
-            let remark = if one.is_in_a_call { ", in a call that has not returned" } else { "" };
+        let ranks = analysis.ranks.iter().map(|rank| {
+            let remark = if rank.is_in_a_call { ", in a call that has not returned" } else { "" };
             [
-                one.pid.to_string(),
-                time(one.busy_seconds),
-                time(one.wait_seconds),
-                format!("{}{remark}", one.comm),
+                rank.pid.to_string(),
+                time(rank.busy_seconds),
+                time(rank.wait_seconds),
+                format!("{}{remark}", rank.comm),
             ]
         });
-        let errors = analysis.errors.iter().map(|one| {
-            [one.pid.to_string(), one.count.to_string(), one.api.clone(), one.error.clone()]
+        let errors = analysis.errors.iter().map(|row| {
+            [row.pid.to_string(), row.count.to_string(), row.api.clone(), row.error.clone()]
         });
         let tables = [
             Table::new(
                 "Devices",
-                ["<GPU", "active", "launches", "copies", "waited for", "GPU time"],
+                [
+                    Column::left("GPU"),
+                    Column::right("active"),
+                    Column::right("launches"),
+                    Column::right("copies"),
+                    Column::right("waited for"),
+                    Column::right("GPU time"),
+                ],
                 devices,
             ),
-            Table::new("Transfers", ["<from", "<to", "calls", "bytes"], transfers),
-            Table::new("Ranks", ["pid", "busy", "waiting", "<name"], ranks),
-            Table::new("Errors", ["pid", "count", "<call", "<error"], errors),
+            Table::new(
+                "Transfers",
+                [
+                    Column::left("from"),
+                    Column::left("to"),
+                    Column::right("calls"),
+                    Column::right("bytes"),
+                ],
+                transfers,
+            ),
+            Table::new(
+                "Ranks",
+                [
+                    Column::right("pid"),
+                    Column::right("busy"),
+                    Column::right("waiting"),
+                    Column::left("name"),
+                ],
+                ranks,
+            ),
+            Table::new(
+                "Errors",
+                [
+                    Column::right("pid"),
+                    Column::right("count"),
+                    Column::left("call"),
+                    Column::left("error"),
+                ],
+                errors,
+            ),
         ];
         text.extend(tables.iter().filter(|table| !table.rows.is_empty()).map(Table::text));
         text

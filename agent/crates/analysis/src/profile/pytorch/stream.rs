@@ -1,4 +1,4 @@
-//! Reads the events of a PyTorch profiler's trace one at a time, so that the file is never held.
+//! Reads a PyTorch profiler's trace one event at a time, so that the whole file is never in memory.
 
 use std::fmt;
 use std::io::{BufRead as _, BufReader, Read};
@@ -10,25 +10,40 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use serde_json::Value;
 use warpwatch_model::text;
 
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// One event in Chrome's trace format, which the profiler writes.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Event {
-    pub ph: String,
-    pub cat: String,
+pub(super) struct Event {
+    #[serde(rename = "ph")]
+    phase: String,
+    #[serde(rename = "cat")]
+    pub category: String,
     pub name: String,
-    /// These two can be texts too.
+    /// The pid and the tid can be numbers or texts.
     pub pid: Value,
     pub tid: Value,
-    /// These two are in microseconds.
-    pub ts: f64,
-    pub dur: f64,
+    #[serde(rename = "ts")]
+    pub start_us: f64,
+    #[serde(rename = "dur")]
+    pub duration_us: f64,
     pub args: Arguments,
 }
 
-/// Other events use these keys in other ways.
+impl Event {
+    /// Whether the event has a start and a duration, which the format calls complete.
+    pub fn is_complete(&self) -> bool {
+        self.phase == "X"
+    }
+}
+
+/// The `args` of an event. They are untyped, because other events use the same keys for other
+/// types.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Arguments {
+pub(super) struct Arguments {
     pub name: Value,
     pub device: Value,
     pub stream: Value,
@@ -46,13 +61,15 @@ pub struct Arguments {
     pub gigabytes_per_second: Value,
 }
 
-struct Trace<'a> {
-    take: &'a mut dyn FnMut(Event) -> Result<(), String>,
+/// Walks the file's JSON, and passes each event to `on_event`.
+struct EventVisitor<'a> {
+    on_event: &'a mut dyn FnMut(Event) -> Result<(), String>,
     has_events: bool,
+    /// The Unix time that the events' times count from.
     base_ns: u64,
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Trace<'_> {
+impl<'de> DeserializeSeed<'de> for &mut EventVisitor<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
@@ -60,8 +77,8 @@ impl<'de> DeserializeSeed<'de> for &mut Trace<'_> {
     }
 }
 
-/// The oldest form is a bare list of events.
-impl<'de> Visitor<'de> for &mut Trace<'_> {
+/// A trace is an object with `traceEvents` or, in its oldest form, a bare list of events.
+impl<'de> Visitor<'de> for &mut EventVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -71,7 +88,7 @@ impl<'de> Visitor<'de> for &mut Trace<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> Result<(), A::Error> {
         self.has_events = true;
         while let Some(event) = events.next_element()? {
-            (self.take)(event).map_err(A::Error::custom)?;
+            (self.on_event)(event).map_err(A::Error::custom)?;
         }
         Ok(())
     }
@@ -88,26 +105,28 @@ impl<'de> Visitor<'de> for &mut Trace<'_> {
     }
 }
 
-/// Returns the Unix nanoseconds that the events' times count from.
-pub fn read(file: impl Read, take: &mut dyn FnMut(Event) -> Result<(), String>) -> Result<u64> {
+/// Calls `on_event` for each event of the file, which may be gzipped. Returns the Unix time in
+/// nanoseconds that the events' times count from.
+pub(super) fn read_events(
+    file: impl Read,
+    on_event: &mut dyn FnMut(Event) -> Result<(), String>,
+) -> Result<u64> {
     let mut file = BufReader::new(file);
     let start = file.fill_buf()?;
     anyhow::ensure!(!start.is_empty(), "it is empty");
-    let plain: Box<dyn Read> = if start.starts_with(&[0x1f, 0x8b]) {
+    let json: Box<dyn Read> = if start.starts_with(&GZIP_MAGIC) {
         Box::new(MultiGzDecoder::new(file))
     } else {
         Box::new(file)
     };
-    let mut plain = BufReader::new(plain);
-    if plain.fill_buf().is_ok_and(|start| start.starts_with("\u{feff}".as_bytes())) {
-        plain.consume(3);
+    let mut json = BufReader::new(json);
+    if json.fill_buf().is_ok_and(|start| start.starts_with(BYTE_ORDER_MARK)) {
+        json.consume(BYTE_ORDER_MARK.len());
     }
-    let (mut trace, mut input) = (
-        Trace { take, has_events: false, base_ns: 0 },
-        serde_json::Deserializer::from_reader(plain),
-    );
-    match trace.deserialize(&mut input).and_then(|()| input.end()) {
-        Ok(()) if trace.has_events => Ok(trace.base_ns),
+    let mut visitor = EventVisitor { on_event, has_events: false, base_ns: 0 };
+    let mut input = serde_json::Deserializer::from_reader(json);
+    match visitor.deserialize(&mut input).and_then(|()| input.end()) {
+        Ok(()) if visitor.has_events => Ok(visitor.base_ns),
         Ok(()) => Err(anyhow!("it has no traceEvents, so it is no trace of the PyTorch profiler")),
         Err(error)
             if error.is_eof()

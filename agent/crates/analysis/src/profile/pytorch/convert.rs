@@ -1,0 +1,251 @@
+//! Converts the events of a PyTorch profiler's trace to spans: CUDA calls on the host, and the work
+//! that they queued on the GPU.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use agent_common::event::direction;
+use serde::Serialize;
+use serde_json::Value;
+use warpwatch_model::capture::{GpuRef, Outcome, Span, SpanDetail, SpanKind, StringTable};
+use warpwatch_model::cuda::direction_name;
+use warpwatch_model::records::whole_number;
+use warpwatch_model::text;
+
+use super::stream::{Arguments, Event};
+
+const MAX_EVENTS: usize = 10_000_000;
+
+/// A call of the CUDA runtime or driver.
+pub(super) struct HostCall {
+    pub span: Span,
+    /// The profiler gives the same id to a call and to the work that it queued.
+    correlation: Option<u64>,
+}
+
+/// A kernel, copy or memset that ran on the GPU.
+pub(super) struct GpuWork {
+    pub span: Span,
+    correlation: Option<u64>,
+    pub metrics: WorkMetrics,
+}
+
+/// What the profiler measured about some work. The field names are the keys in a record's `metrics`.
+#[derive(Default, Serialize)]
+pub(super) struct WorkMetrics {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    occupancy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    registers_per_thread: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared_memory_bytes: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory_bandwidth: Option<f64>,
+}
+
+impl WorkMetrics {
+    /// Implausible values are left out.
+    fn of(kind: SpanKind, args: &Arguments) -> Self {
+        let scaled = |value: &Value, unit: f64, max: f64| {
+            Some(value.as_f64()? * unit).filter(|value| (0.0..=max).contains(value))
+        };
+        let memory_bandwidth = scaled(&args.gigabytes_per_second, 1e9, 1e18);
+        if kind != SpanKind::GpuKernel {
+            return Self { memory_bandwidth, ..Self::default() };
+        }
+        Self {
+            // The profiler writes 0 where its estimate fails.
+            occupancy: scaled(&args.occupancy_percent, 0.01, 1.0).filter(|ratio| *ratio > 0.0),
+            registers_per_thread: scaled(&args.registers, 1.0, 1e9),
+            shared_memory_bytes: scaled(&args.shared_memory, 1.0, 1e9),
+            memory_bandwidth,
+        }
+    }
+}
+
+/// Collects the spans of one trace. Their times still count from the trace's own base time.
+#[derive(Default)]
+pub(super) struct Converter {
+    pub names: StringTable,
+    pub calls: Vec<HostCall>,
+    pub work: Vec<GpuWork>,
+    pub process_names: HashMap<u32, String>,
+    /// The time that the profiler says it covered.
+    declared_window_ns: Option<Range<u64>>,
+    /// The time from the start of the first event to the end of the last.
+    event_extent_ns: Option<Range<u64>>,
+}
+
+impl Converter {
+    /// `devices` has the UUID of each of the trace's devices, or one UUID for all of them.
+    pub fn add(&mut self, event: Event, devices: &[String]) -> Result<(), String> {
+        let args = &event.args;
+        let pid = numeric_id(&event.pid).unwrap_or(0) as u32;
+        if event.name == "process_name"
+            && let Some(name) = args.name.as_str()
+        {
+            self.process_names.insert(pid, text::label(name.as_bytes()));
+        }
+        if !event.is_complete() {
+            return Ok(());
+        }
+        if self.calls.len() + self.work.len() >= MAX_EVENTS {
+            return Err(format!("it has over {MAX_EVENTS} CUDA events"));
+        }
+        let timed = Span {
+            start_ns: nanoseconds(event.start_us),
+            duration_ns: nanoseconds(event.duration_us),
+            ..Span::default()
+        };
+        let category = event.category.to_lowercase();
+        if category == "trace" {
+            widen(&mut self.declared_window_ns, &timed);
+        } else {
+            widen(&mut self.event_extent_ns, &timed);
+        }
+        let correlation = whole_number(&args.correlation);
+        let bytes = whole_number(&args.bytes);
+        let name = text::long_name(event.name.as_bytes());
+        let (kind, label, detail) = match &*category {
+            "kernel" => (SpanKind::GpuKernel, &*name, geometry(args).unwrap_or_default()),
+            "gpu_memcpy" | "memcpy" => {
+                let direction = copy_direction(&name);
+                (SpanKind::GpuMemory, direction_name(direction), transfer(direction, bytes))
+            }
+            "gpu_memset" | "memset" => {
+                (SpanKind::GpuMemory, "memset", transfer(direction::UNKNOWN, bytes))
+            }
+            "cuda_runtime" | "cuda_driver" | "runtime" => {
+                let span = Span {
+                    kind: call_kind(&name),
+                    api: self.names.id(&name),
+                    outcome: Outcome::Returned,
+                    pid,
+                    // A thread id of 0 would mark the span as a record.
+                    tid: (numeric_id(&event.tid).unwrap_or(0) as u32).max(1),
+                    ..timed
+                };
+                self.calls.push(HostCall { span, correlation });
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        let span = Span {
+            kind,
+            name: self.names.id(if label.is_empty() { "unknown" } else { label }),
+            outcome: Outcome::Success,
+            stream: numeric_id(&args.stream).or(numeric_id(&event.tid)).unwrap_or(0),
+            gpu_ref: self.gpu_ref(args, devices),
+            detail,
+            ..timed
+        };
+        self.work.push(GpuWork { span, correlation, metrics: WorkMetrics::of(kind, args) });
+        Ok(())
+    }
+
+    fn gpu_ref(&mut self, args: &Arguments, devices: &[String]) -> GpuRef {
+        let ordinal = whole_number(&args.device).and_then(|device| u8::try_from(device).ok());
+        let uuid = match devices {
+            [only] => Some(only),
+            _ => ordinal.and_then(|ordinal| devices.get(usize::from(ordinal))),
+        };
+        uuid.map_or(GpuRef::Ordinal(ordinal), |uuid| {
+            GpuRef::Named(self.names.id(&text::label(uuid.as_bytes())))
+        })
+    }
+
+    /// Gives each call the kernel name, sizes and GPU of the work that it queued, and gives all
+    /// work the pid of the first call.
+    pub fn join_calls_and_work(&mut self) {
+        let work_by_correlation: HashMap<_, _> =
+            self.work.iter().filter_map(|work| Some((work.correlation?, work.span))).collect();
+        let unknown = self.names.id("unknown");
+        for HostCall { span: call, correlation } in &mut self.calls {
+            match (call.kind, correlation.and_then(|id| work_by_correlation.get(&id))) {
+                (SpanKind::Launch, Some(work)) => {
+                    call.name = work.name;
+                    call.detail = work.detail;
+                    call.gpu_ref = work.gpu_ref;
+                }
+                (SpanKind::Launch, None) => call.name = unknown,
+                (SpanKind::Copy, Some(work)) => {
+                    call.detail = work.detail;
+                    call.gpu_ref = work.gpu_ref;
+                }
+                (SpanKind::Copy, None) => call.detail = transfer(direction::UNKNOWN, None),
+                _ => {}
+            }
+        }
+        let pid = self.calls.first().map_or(0, |call| call.span.pid);
+        for work in &mut self.work {
+            work.span.pid = pid;
+        }
+    }
+
+    /// Returns the time that the trace covers.
+    pub fn window_ns(&self) -> Range<u64> {
+        self.declared_window_ns.clone().or(self.event_extent_ns.clone()).unwrap_or_default()
+    }
+}
+
+fn widen(range_ns: &mut Option<Range<u64>>, span: &Span) {
+    let range_ns = range_ns.get_or_insert(span.start_ns..span.end_ns());
+    range_ns.start = range_ns.start.min(span.start_ns);
+    range_ns.end = range_ns.end.max(span.end_ns());
+}
+
+/// The whole part and the fraction are converted separately, because a Unix time in nanoseconds
+/// has more digits than a float holds.
+fn nanoseconds(microseconds: f64) -> u64 {
+    (microseconds as u64)
+        .saturating_mul(1000)
+        .saturating_add((microseconds.fract() * 1e3).round() as u64)
+}
+
+/// An id is a number, which may be negative, or a text that ends in one, such as `stream 7`.
+fn numeric_id(id: &Value) -> Option<u64> {
+    id.as_i64().map(i64::unsigned_abs).or_else(|| id.as_str()?.rsplit(' ').next()?.parse().ok())
+}
+
+/// Reads a name such as `Memcpy HtoD (Pinned -> Device)`. `A` is an array, which is device memory.
+fn copy_direction(name: &str) -> u8 {
+    match &*name.split(' ').nth(1).unwrap_or_default().replace('A', "D") {
+        "HtoD" => direction::HOST_TO_DEVICE,
+        "DtoH" => direction::DEVICE_TO_HOST,
+        "DtoD" => direction::DEVICE_TO_DEVICE,
+        "HtoH" => direction::HOST_TO_HOST,
+        "PtoP" => direction::PEER,
+        _ => direction::UNKNOWN,
+    }
+}
+
+/// The first word in the list that the call's name contains decides its kind.
+fn call_kind(name: &str) -> SpanKind {
+    let words = [
+        ("GraphLaunch", SpanKind::GraphLaunch),
+        ("LaunchHostFunc", SpanKind::Other),
+        ("Launch", SpanKind::Launch),
+        ("Memcpy", SpanKind::Copy),
+        ("Memset", SpanKind::Memset),
+        ("Synchronize", SpanKind::Wait),
+        ("ModuleLoad", SpanKind::Load),
+        ("LibraryLoad", SpanKind::Load),
+        ("Malloc", SpanKind::Allocate),
+        ("Alloc", SpanKind::Allocate),
+        ("Free", SpanKind::Free),
+    ];
+    words.iter().find(|(word, _)| name.contains(word)).map_or(SpanKind::Other, |(_, kind)| *kind)
+}
+
+fn geometry(args: &Arguments) -> Option<SpanDetail> {
+    let dimensions = |list: &Value| serde_json::from_value(list.clone()).ok();
+    Some(SpanDetail::Geometry {
+        grid: dimensions(&args.grid)?,
+        block: dimensions(&args.block)?,
+        shared_bytes: whole_number(&args.shared_memory)? as u32,
+    })
+}
+
+fn transfer(direction: u8, bytes: Option<u64>) -> SpanDetail {
+    SpanDetail::Transfer { direction, bytes, blocks_until_done: false, ends: [None; 2] }
+}
