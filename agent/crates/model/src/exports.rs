@@ -1,52 +1,62 @@
-//! What each way out has last done.
+//! The successes and failures of the exporters, which deliver metrics and traces.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// One try of an exporter.
+/// One attempt of an exporter to deliver.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ExportAttempt {
     pub exporter: String,
     pub endpoint: String,
-    /// `None` if it failed.
+    /// This is `None` if the attempt failed.
     pub delivered: Option<ExportSize>,
-    /// The Unix time of the snapshot whose metrics it carried. A trace carries none.
+    /// The Unix time of the snapshot whose metrics were sent, or `None` if a trace was sent.
     pub snapshot_taken_at: Option<Duration>,
 }
 
+/// How large one delivery was, and how long it took.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ExportSize {
+    /// The number of metric families, which is 1 for a trace.
     pub families: usize,
+    /// The number of series, or of a trace's spans.
     pub series: usize,
     pub took: Duration,
 }
 
+/// The totals of one exporter since the agent started.
 #[derive(Clone, Debug, Default)]
 pub struct ExportStatistics {
     pub endpoint: String,
     pub successes: u64,
     pub failures: u64,
-    /// The last success, with its Unix time.
+    /// The last delivery that succeeded, with its Unix time.
     pub last: Option<(ExportSize, Duration)>,
 }
 
+/// The statistics of every exporter, by the exporter's name.
 #[derive(Clone, Debug, Default)]
 pub struct ExporterTable(pub BTreeMap<String, ExportStatistics>);
 
 impl ExporterTable {
+    /// Adds the exporter if it is new, and sets its endpoint.
     pub fn announce(&mut self, exporter: String, endpoint: String) -> &mut ExportStatistics {
         let statistics = self.0.entry(exporter).or_default();
         statistics.endpoint = endpoint;
         statistics
     }
 
+    /// Counts one attempt.
     pub fn note(&mut self, export: ExportAttempt, unix_now: Duration) {
         let statistics = self.announce(export.exporter, export.endpoint);
-        statistics.successes += u64::from(export.delivered.is_some());
-        statistics.failures += u64::from(export.delivered.is_none());
-        statistics.last =
-            export.delivered.map(|delivered| (delivered, unix_now)).or(statistics.last);
+        match export.delivered {
+            Some(size) => {
+                statistics.successes += 1;
+                statistics.last = Some((size, unix_now));
+            }
+            None => statistics.failures += 1,
+        }
     }
 }

@@ -1,24 +1,38 @@
-//! Everything that the agent failed to see, by reason. docs/metrics.md says what each costs.
+//! Counts what the agent failed to see, by reason. docs/metrics.md says what each reason costs.
 
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+/// Why the agent missed an event, or a detail of one. The ring is the BPF ring buffer that carries
+/// the probes' events.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "snake_case")]
 pub enum Loss {
+    /// The ring was full, and so was the map that counts calls in the kernel in that case.
     SpillMapFull,
+    /// The probes' map of traced processes was full.
     ProcessMapFull,
+    /// The engine's table of processes was full, so the call was counted under `pid="other"`.
     ProcessTableFull,
+    /// A start, fork, exec or exit event found no room in the ring.
     LifecycleRingFull,
+    /// The probes' map of threads was full, so the call has no result.
     ThreadMapFull,
+    /// The probe could not read a size, a name or a value from the process's memory.
     ArgumentsUnreadable,
+    /// One of the engine's tables of allocations, kernels, streams or names was full.
     DriverTableFull,
+    /// A call that changes the driver's state was counted in the kernel, without its arguments.
     OperandsSpilled,
+    /// A custom duration's call returned after its entry had been evicted from the map.
     EntryNotSeen,
+    /// The ring held something that is no event, which is a bug.
     Malformed,
+    /// The kernel overwrote messages in its log before they were read.
     KernelLogOverrun,
+    /// Too many lookups of processes were waiting, so a process may lack its workload labels.
     LookupQueueFull,
 }
 
@@ -43,6 +57,7 @@ impl Loss {
     }
 }
 
+/// A counter for each [`Loss`].
 #[derive(Clone, Debug, Default)]
 pub struct Losses([u64; Loss::ALL.len()]);
 

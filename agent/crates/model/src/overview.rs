@@ -1,5 +1,5 @@
-//! The document of `/api/v1/overview`: devices and live processes, a row each. `warpwatch top` and
-//! the live page draw it, and work out rates from the counters of two of them.
+//! The document of `/api/v1/overview`, which has a row for each device and each live process.
+//! `warpwatch top` and the live page draw it, and work out rates from two successive documents.
 
 use std::collections::BTreeMap;
 
@@ -8,21 +8,25 @@ use serde::{Deserialize, Serialize};
 use crate::health::HealthVerdict;
 use crate::host::HostLoad;
 
+/// The state of the host, its devices and its live processes at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Overview {
+    /// The version of the document's format.
     pub version: u32,
     pub hostname: String,
     pub timestamp_seconds: f64,
     pub verdict: HealthVerdict,
+    /// The reasons for the verdict. The worst comes first.
     pub reasons: Vec<String>,
     pub host: HostLoad,
     pub devices: Vec<DeviceRow>,
     pub processes: Vec<ProcessRow>,
 }
 
+/// One GPU or NPU. A reading is `None` if the device does not report it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceRow {
-    /// Such as `GPU 0`.
+    /// The device's class and index, such as `GPU 0`.
     pub name: String,
     pub uuid: Option<String>,
     pub model: Option<String>,
@@ -34,60 +38,82 @@ pub struct DeviceRow {
     pub power_watts: Option<f64>,
 }
 
-/// The most worrying first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What a process is doing with its devices. The most worrying state sorts first.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ProcessState {
+    /// The process has been waiting, as below, for so long that it may be hung.
     Stuck,
+    /// A driver call has been blocking for a while, and the process has submitted nothing since.
     Waiting,
+    /// The process has submitted work recently.
     Running,
+    /// The process has submitted no work recently.
     Idle,
+    /// The probes have not seen the process, which is known only from a device's list.
     #[default]
+    #[strum(serialize = "not traced")]
     NotTraced,
 }
 
 impl ProcessState {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Stuck => "stuck",
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Idle => "idle",
-            Self::NotTraced => "not traced",
-        }
+        self.into()
     }
 }
 
+/// One live process, with its totals over all its devices. A figure is `None` if it is not known.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessRow {
     pub pid: u32,
     pub comm: String,
-    /// Its pod, job, container or unit.
+    /// The name of the process's pod, job, container or unit.
     pub workload: Option<String>,
+    /// The labels of the workload, as in the metrics.
     pub labels: BTreeMap<String, String>,
-    /// As in [`DeviceRow::name`].
+    /// The [names](DeviceRow::name) of the devices that the process uses.
     pub devices: Vec<String>,
     pub state: ProcessState,
+    /// The age of the oldest driver call that has not returned, or 0 if there is none.
     pub blocked_seconds: Option<f64>,
+    /// The name of that oldest call.
     pub blocked_in: Option<String>,
+    /// The time since the last launch, copy or memset.
     pub idle_seconds: Option<f64>,
+    /// The memory that the devices report for the process.
     pub memory_used_bytes: Option<u64>,
+    /// The live device and managed allocations that the probes have seen.
     pub allocated_bytes: Option<u64>,
-    /// Of kernels and graphs.
+    /// The number of kernel launches and graph launches.
     pub launches: Option<u64>,
     pub copied_bytes: Option<f64>,
-    /// With the waits that have not returned.
+    /// The total time in waits, including those that have not returned.
     pub wait_seconds: Option<f64>,
     pub kernels: Vec<KernelRow>,
     pub errors: Vec<ErrorRow>,
 }
 
+/// How often a process has launched one kernel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KernelRow {
     pub name: String,
     pub launches: u64,
 }
 
+/// How often one driver call of a process has failed with one error.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ErrorRow {
     pub api: String,

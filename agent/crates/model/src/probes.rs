@@ -1,4 +1,4 @@
-//! What the engine wants of the probes, and what they report about themselves.
+//! What the engine asks of the eBPF probes, and what the probes report about themselves.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,13 +7,18 @@ use agent_common::event::Call;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-/// Which calls take a return probe: the values of `--results`.
+/// The values of `--results`, which decides whether the frequent calls, such as launches, get a
+/// return probe. Only a return probe sees a call's result and duration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum ResultsMode {
+    /// The frequent calls are all probed until a thread calls very often, and are then sampled.
     Adaptive,
+    /// Every frequent call has a return probe.
     All,
+    /// The frequent calls have no return probe, unless a profile needs them.
     Off,
+    /// No call of any kind has a return probe.
     None,
 }
 
@@ -23,6 +28,7 @@ impl ResultsMode {
     }
 }
 
+/// How uprobes are attached to a library.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum LinkKind {
@@ -32,6 +38,7 @@ pub enum LinkKind {
     Classic,
 }
 
+/// The kind of probe that traces the driver's ioctls.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum IoctlMethod {
@@ -56,6 +63,7 @@ pub enum IoctlMethod {
 #[strum(serialize_all = "snake_case")]
 pub enum SkipReason {
     AttachFailed,
+    /// The limit on attached libraries has been reached.
     LibraryLimit,
     LibraryUnusable,
 }
@@ -66,35 +74,38 @@ impl SkipReason {
     }
 }
 
-/// What one hit of a probe takes from the calling thread on this host.
+/// How much time one hit of a probe costs the calling thread on this host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProbeCosts {
     pub entry: Duration,
+    /// The cost of an entry probe on an instruction that the kernel has to single-step.
     pub stepped_entry: Duration,
-    /// On top of the entry.
+    /// The cost that a return probe adds to the entry, if it was measured.
     pub at_return: Option<Duration>,
 }
 
-/// How the probes are attached, and to how much.
+/// How the probes are attached, and to how many libraries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProbeState {
     pub links: LinkKind,
     pub results: ResultsMode,
     /// How ioctls are traced now, if they are.
     pub ioctls: Option<IoctlMethod>,
-    /// When the host's libraries were first attached.
+    /// The time since boot at which the host's libraries were first attached.
     pub attached_since_boot: Duration,
     pub costs: ProbeCosts,
-    /// Kernel memory.
+    /// The kernel memory that the probes' maps use.
     pub map_bytes: Option<u64>,
+    /// How many libraries have probes.
     pub libraries: u64,
-    /// By reason.
+    /// How many libraries got no probes, for each reason.
     pub skipped: BTreeMap<SkipReason, u64>,
 }
 
 /// A library has got or lost its probes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ProbeChange {
+    /// The time of the change, on the monotonic clock.
     pub at: Duration,
     pub has_probes_now: bool,
 }
@@ -102,7 +113,7 @@ pub struct ProbeChange {
 /// The state that the engine wants the probes to be in. Each plan replaces the last one whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProbePlan {
-    /// Whether any process uses a GPU. The costly way to trace ioctls is worth it only then.
+    /// Whether any process uses a GPU. The costly way to trace ioctls is used only then.
     pub has_gpu_work: bool,
     /// The processes of open recordings, by pid.
     pub watched: BTreeMap<u32, WatchLevel>,
@@ -110,11 +121,12 @@ pub struct ProbePlan {
     pub needs_return_probes: bool,
 }
 
+/// How closely the probes follow a process that is being recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum WatchLevel {
     /// The probes report the process's forks and its exit.
     Descendants,
-    /// They also report the exact time and the result of every call.
+    /// The probes also report the exact time and the result of every call.
     Results,
 }
 
@@ -127,7 +139,7 @@ pub enum ReturnProbes {
     Impossible,
 }
 
-/// What the probes' maps hold at one moment.
+/// What the probes' BPF maps hold at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MapSurvey {
     /// The calls that have not returned, one for each thread at most.
@@ -136,5 +148,6 @@ pub struct MapSurvey {
     pub map_entries: Vec<(String, usize)>,
 }
 
+/// The entry event of a call that has not returned yet.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CallInFlight(#[serde(with = "crate::pod_bytes")] pub Call);

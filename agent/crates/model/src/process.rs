@@ -17,6 +17,7 @@ const NANOSECONDS_PER_TICK: u128 = 10_000_000;
 pub struct ProcessId {
     /// 0 for a process outside the agent's pid namespace.
     pub pid: u32,
+    /// The time from the host's boot to the start of the process.
     pub start_ns: u64,
 }
 
@@ -39,10 +40,11 @@ impl From<maps::ProcessEntry> for ProcessId {
     }
 }
 
-/// A process as /proc lists it: its start time is only as fine as a clock tick.
+/// Identifies a process as /proc does, where a start time is only as precise as a clock tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcfsId {
     pub pid: u32,
+    /// The time from the host's boot to the start of the process, in ticks of 10 ms.
     pub start_ticks: u64,
 }
 
@@ -52,6 +54,7 @@ impl ProcfsId {
     }
 }
 
+/// The name and the workload of a process, as a lookup on the host found them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProcessInfo {
     pub id: ProcfsId,
@@ -63,7 +66,8 @@ pub struct ProcessInfo {
 }
 
 impl ProcessInfo {
-    /// Whether a program's name or command line, which may be cut short, fits this process.
+    /// Whether the process's name fits this program name or command line. The kernel cuts a
+    /// process's name to 15 bytes, so only those are compared.
     pub fn is_called(&self, name: &str) -> bool {
         let program = name.split(' ').next().and_then(|path| path.rsplit('/').next());
         let program = program.unwrap_or_default().as_bytes();
@@ -72,19 +76,23 @@ impl ProcessInfo {
     }
 }
 
+/// What decides which GPU each of a process's CUDA ordinals means.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuVisibility {
-    /// `CUDA_VISIBLE_DEVICES` when the program started.
+    /// The value of `CUDA_VISIBLE_DEVICES` when the program started.
     pub visible_devices: Option<String>,
     /// Whether `CUDA_DEVICE_ORDER` was `PCI_BUS_ID`.
     pub pci_order: bool,
-    /// Of the GPU nodes in the process's /dev, if it has any.
+    /// The minor numbers of the GPU nodes in the process's /dev, if it has any.
     pub minors: Option<Vec<u32>>,
 }
 
+/// The engine's request to read something about a process from the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lookup {
+    /// Asks for a live process's name, workload and visible GPUs.
     Process(ProcessId),
-    /// For a process that has gone, the cgroups that the probes saw it leave.
+    /// Asks for the workload of a process that has exited, from the cgroups that the probes saw it
+    /// leave.
     Cgroups(ProcessId, Box<[u8]>),
 }

@@ -5,12 +5,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A source, as the `source` label names it. Each collector declares its own. Only those that
-/// another layer has to recognise are constants here.
+/// A source of data, as the `source` label names it. Each collector declares its own. Only those
+/// that another layer has to recognise are constants here.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Source {
     name: Cow<'static, str>,
-    /// Sources with the same name are shown as one, and this tells them apart in the log.
+    /// Sources with the same name are shown as one, and the part distinguishes them in the log.
     part: Option<Cow<'static, str>>,
 }
 
@@ -37,7 +37,7 @@ impl Source {
         &self.name
     }
 
-    /// The source that users see in place of this part of it.
+    /// Returns the source without its part, which is how users see it.
     pub fn whole(&self) -> Self {
         Self { name: self.name.clone(), part: None }
     }
@@ -60,15 +60,16 @@ pub mod reason {
     pub const UNRESPONSIVE: &str = "unresponsive";
 }
 
+/// Whether a source works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum SourceState {
     Starting,
     Healthy,
-    /// It works, with something missing.
+    /// The source works, but some of its data is missing.
     Degraded,
-    /// An option or its default has switched it off.
+    /// An option or its default has switched the source off.
     Disabled,
     /// This host lacks what the source needs.
     Unsupported,
@@ -80,20 +81,22 @@ impl SourceState {
         self.into()
     }
 
+    /// Whether the source delivers data.
     pub fn is_up(self) -> bool {
         matches!(self, Self::Healthy | Self::Degraded)
     }
 }
 
-/// What ends a source's trouble.
+/// What would make a source healthy again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Remedy {
-    /// The operator has to do this.
+    /// The text says what the operator has to do.
     Fix(String),
-    /// The agent keeps trying until this is there.
+    /// The text names what is missing. The agent keeps trying until that appears.
     WaitFor(String),
 }
 
+/// A source's state, with the explanation that users see.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceStatus {
     pub state: SourceState,
@@ -149,7 +152,7 @@ impl SourceStatus {
         self.reason == reason::PAUSED
     }
 
-    /// The detail and the remedy, as one sentence.
+    /// Returns the detail and the remedy as one sentence.
     pub fn message(&self) -> String {
         match &self.remedy {
             None => self.detail.clone(),

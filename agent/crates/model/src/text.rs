@@ -11,7 +11,8 @@ pub fn label(bytes: &[u8]) -> String {
     printable(bytes, MAX_LABEL_BYTES)
 }
 
-/// As [`label`], with room for a kernel's full name.
+/// Works like [`label`], but cuts at [`MAX_NAME_BYTES`], which leaves room for a kernel's full
+/// name.
 pub fn long_name(bytes: &[u8]) -> String {
     printable(bytes, MAX_NAME_BYTES)
 }
@@ -27,7 +28,7 @@ fn printable(bytes: &[u8], limit: usize) -> String {
     // The extra bytes keep a character that straddles the limit from looking invalid.
     for chunk in bytes[..bytes.len().min(limit + 4)].utf8_chunks() {
         for character in chunk.valid().chars() {
-            // Those of the second kind reverse the text around them.
+            // The two ranges are the bidirectional controls, which reorder the text around them.
             if character.is_control()
                 || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
             {
@@ -42,7 +43,7 @@ fn printable(bytes: &[u8], limit: usize) -> String {
     text
 }
 
-/// [`label`] of a C string in a fixed-size field.
+/// Applies [`label`] to a C string in a field of fixed size.
 pub fn label_until_nul(field: &[u8]) -> String {
     label(field.split(|byte| *byte == 0).next().unwrap_or_default())
 }

@@ -1,10 +1,10 @@
-//! Numbers as people read them.
+//! Formats numbers for people to read, each with a unit that suits its size.
 
 pub fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
-/// Three digits or so.
+/// Keeps about three significant digits.
 fn rounded(value: f64) -> String {
     let decimals = if value.fract() == 0.0 {
         0
@@ -17,7 +17,8 @@ fn rounded(value: f64) -> String {
 fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
     let mut index = 0;
     while value >= 999.5 && index + 1 < units.len() {
-        (value, index) = (value / step, index + 1);
+        value /= step;
+        index += 1;
     }
     format!("{}{}", rounded(value), units[index])
 }
@@ -50,7 +51,7 @@ pub fn watts(watts: f64) -> String {
     format!("{watts:.0} W")
 }
 
-/// A dash for what is not known.
+/// Formats a value with `show`, or returns a dash if the value is not known.
 pub fn or_dash(value: Option<f64>, show: impl Fn(f64) -> String) -> String {
     value.map_or("-".to_owned(), show)
 }

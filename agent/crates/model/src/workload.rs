@@ -1,21 +1,22 @@
-//! Workloads: the pods, containers, jobs and units that processes belong to.
+//! A workload is the pod, container, job or unit that a process belongs to.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A field is `None` where it does not apply or is not known.
+/// The labels that identify a workload. A field is `None` if it does not apply or is not known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Workload {
     pub namespace: Option<String>,
     pub pod: Option<String>,
     pub container: Option<String>,
     pub slurm_job: Option<String>,
+    /// The systemd unit.
     pub unit: Option<String>,
 }
 
 impl Workload {
-    /// Its labels, without those that do not apply.
+    /// Returns the name and the value of each label that is set.
     pub fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let Self { namespace, pod, container, slurm_job, unit } = self;
         let names = ["namespace", "pod", "container", "slurm_job", "unit"].into_iter();
@@ -23,7 +24,7 @@ impl Workload {
         names.zip(values).filter_map(|(name, value)| Some((name, value.as_deref()?)))
     }
 
-    /// The one name that a person knows it by.
+    /// Returns the one name that a person knows the workload by.
     pub fn title(&self) -> Option<String> {
         let pod = self
             .pod
@@ -45,13 +46,16 @@ impl Workload {
 pub struct WorkloadInstance {
     pub pod_uid: Option<String>,
     pub container_id: Option<String>,
+    /// The id of the Slurm job.
     pub job: Option<String>,
 }
 
-/// One GPU, or one share of a GPU, that a container holds.
+/// One GPU, or one share of a GPU, that the kubelet has given to a container.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceAssignment {
     pub workload: Arc<Workload>,
+    /// The Kubernetes resource, such as `nvidia.com/gpu`.
     pub resource: String,
+    /// The id that the device plugin gives the GPU or the share.
     pub device_id: String,
 }

@@ -1,5 +1,5 @@
-//! A trace's calls, added up. Like calls that lie close together make one burst, and what counts as
-//! close doubles whenever there are too many.
+//! Adds up a trace's calls in bounded memory. Calls of one kind that lie close together make one
+//! burst, and the gap that counts as close doubles whenever there are too many bursts.
 
 use std::collections::BTreeMap;
 
@@ -8,31 +8,36 @@ use serde::{Deserialize, Serialize};
 use super::span::{GpuRef, Outcome, Span, SpanDetail, SpanKind};
 use super::strings::StringId;
 
+/// A trace has at most this many bursts, plus one for each lane.
 const MAX_BURSTS: usize = 2000;
-const FIRST_GAP_NS: u64 = 10_000_000;
-const MAX_NAMES: usize = 8;
-/// In each of the tables. A process chooses some of their keys.
-const MAX_KEYS: usize = 4096;
+const INITIAL_GAP_NS: u64 = 10_000_000;
+const MAX_NAMES_PER_BURST: usize = 8;
+/// The traced process chooses some of the keys, so every table needs a limit.
+const MAX_KEYS_PER_TABLE: usize = 4096;
 
-/// Whose calls, where, and of what kind.
-type Lane = (u32, GpuRef, SpanKind);
+/// A lane holds the bursts of one pid, on one GPU, of one kind.
+type LaneKey = (u32, GpuRef, SpanKind);
 
+/// The totals of a run of calls or records of one kind. Its start and end are in Unix time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Burst {
     pub start_ns: u64,
     pub end_ns: u64,
     pub count: u64,
-    /// How many of them were timed, and their time.
+    /// How many of the spans have a known duration.
     pub timed: u64,
+    /// The sum of the known durations.
     pub busy_ns: u64,
     pub bytes: u64,
     pub errors: u64,
+    /// Whether one of the calls had not returned when the trace ended.
     pub is_unfinished: bool,
-    /// The first few.
+    /// The first few distinct names of the kernels or calls.
     pub names: Vec<StringId>,
 }
 
 impl Burst {
+    /// Widens this burst to cover `other`, and adds the totals of `other` to its own.
     pub fn absorb(&mut self, other: &Self) {
         self.start_ns =
             if self.count == 0 { other.start_ns } else { self.start_ns.min(other.start_ns) };
@@ -43,11 +48,13 @@ impl Burst {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.errors += other.errors;
         self.is_unfinished |= other.is_unfinished;
-        other.names.iter().for_each(|name| self.add_name(*name));
+        for name in &other.names {
+            self.add_name(*name);
+        }
     }
 
     fn add_name(&mut self, name: StringId) {
-        if name != 0 && self.names.len() < MAX_NAMES && !self.names.contains(&name) {
+        if name != 0 && self.names.len() < MAX_NAMES_PER_BURST && !self.names.contains(&name) {
             self.names.push(name);
         }
     }
@@ -58,54 +65,64 @@ impl Burst {
     }
 }
 
-/// Copies of one process in one direction.
+/// The key under which one process's copies from one source to one destination are added up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CopyRoute {
     pub pid: u32,
     pub gpu_ref: GpuRef,
+    /// One of the codes in [`agent_common::event::direction`].
     pub direction: u8,
+    /// For a copy between GPUs, the ordinals of its source and its destination.
     pub ends: [Option<u8>; 2],
 }
 
+/// What one thread did during a trace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ThreadActivity {
+    /// Whether the thread made any launch, copy or memset.
     pub submits: bool,
     pub wait_ns: u64,
 }
 
+/// Everything that a trace keeps of its calls and records.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bursts {
-    /// By process and thread.
+    /// The key is the pid and the thread id.
     pub threads: BTreeMap<(u32, u32), ThreadActivity>,
-    pub lanes: BTreeMap<Lane, Vec<Burst>>,
-    /// Calls and bytes.
+    /// The key is the pid, the GPU and the kind of the bursts.
+    pub lanes: BTreeMap<LaneKey, Vec<Burst>>,
+    /// The value is the number of calls and the sum of their bytes.
     pub copies: BTreeMap<CopyRoute, (u64, u64)>,
-    /// By process, call or kernel, and error.
+    /// The key is the pid, the name of the call or the record, and the name of the error.
     pub errors: BTreeMap<(u32, StringId, StringId), u64>,
-    /// Spans that found a table full.
+    /// How many spans were dropped because a table was full.
     pub left_out: u64,
-    count: usize,
-    doublings: u32,
+    burst_count: usize,
+    gap_doublings: u32,
 }
 
-fn entry<K: Ord, V: Default>(table: &mut BTreeMap<K, V>, key: K) -> Option<&mut V> {
-    (table.len() < MAX_KEYS || table.contains_key(&key)).then(|| table.entry(key).or_default())
+fn entry_if_room<K: Ord, V: Default>(table: &mut BTreeMap<K, V>, key: K) -> Option<&mut V> {
+    (table.len() < MAX_KEYS_PER_TABLE || table.contains_key(&key))
+        .then(|| table.entry(key).or_default())
 }
 
 impl Bursts {
     pub fn add(&mut self, span: &Span) {
-        self.left_out += u64::from(self.try_add(span).is_none());
+        if self.try_add(span).is_none() {
+            self.left_out += 1;
+        }
     }
 
+    /// Returns `None` if a table is full.
     fn try_add(&mut self, span: &Span) -> Option<()> {
         let Span { pid, gpu_ref, .. } = *span;
-        // The driver makes ioctls that fail in the normal course of things.
+        // Some of the driver's ioctls fail in any healthy job, so their errors are not counted.
         if let Some(error) = span.error().filter(|_| span.kind != SpanKind::Ioctl) {
-            let what = if span.api == 0 { span.name } else { span.api };
-            *entry(&mut self.errors, (pid, what, error))? += 1;
+            let api = if span.api == 0 { span.name } else { span.api };
+            *entry_if_room(&mut self.errors, (pid, api, error))? += 1;
         }
         if (span.kind.is_submission() || span.kind == SpanKind::Wait)
-            && let Some(thread) = entry(&mut self.threads, (pid, span.tid))
+            && let Some(thread) = entry_if_room(&mut self.threads, (pid, span.tid))
         {
             thread.submits |= span.kind.is_submission();
             thread.wait_ns += if span.kind == SpanKind::Wait { span.duration_ns } else { 0 };
@@ -114,9 +131,10 @@ impl Bursts {
         if let (SpanKind::Copy, SpanDetail::Transfer { direction, ends, .. }) =
             (span.kind, span.detail)
         {
-            let (calls, sum) =
-                entry(&mut self.copies, CopyRoute { pid, gpu_ref, direction, ends })?;
-            (*calls, *sum) = (*calls + 1, sum.saturating_add(bytes));
+            let (calls, total_bytes) =
+                entry_if_room(&mut self.copies, CopyRoute { pid, gpu_ref, direction, ends })?;
+            *calls += 1;
+            *total_bytes = total_bytes.saturating_add(bytes);
         }
         let kind = match span.kind {
             SpanKind::GraphLaunch => SpanKind::Launch,
@@ -128,7 +146,7 @@ impl Bursts {
             | SpanKind::Other => return Some(()),
             kind => kind,
         };
-        let one = Burst {
+        let burst = Burst {
             start_ns: span.start_ns,
             end_ns: span.end_ns(),
             count: 1,
@@ -139,34 +157,39 @@ impl Bursts {
             is_unfinished: span.outcome == Outcome::Unfinished,
             names: Vec::new(),
         };
-        let (gap_ns, lane) = (self.gap_ns(), entry(&mut self.lanes, (pid, gpu_ref, kind))?);
-        if !lane.last().is_some_and(|last| last.is_near(&one, gap_ns)) {
+        let gap_ns = self.gap_ns();
+        let lane = entry_if_room(&mut self.lanes, (pid, gpu_ref, kind))?;
+        if !lane.last().is_some_and(|last| last.is_near(&burst, gap_ns)) {
             lane.push(Burst::default());
-            self.count += 1;
+            self.burst_count += 1;
         }
         let last = lane.last_mut()?;
-        last.absorb(&one);
+        last.absorb(&burst);
         last.add_name(if span.name == 0 { span.api } else { span.name });
-        while self.count > MAX_BURSTS + self.lanes.len() {
-            self.coarsen();
+        while self.burst_count > MAX_BURSTS + self.lanes.len() {
+            self.double_gap_and_merge();
         }
         Some(())
     }
 
     fn gap_ns(&self) -> u64 {
-        FIRST_GAP_NS.saturating_mul(2u64.saturating_pow(self.doublings))
+        INITIAL_GAP_NS.saturating_mul(2u64.saturating_pow(self.gap_doublings))
     }
 
-    fn coarsen(&mut self) {
-        self.doublings += 1;
+    fn double_gap_and_merge(&mut self) {
+        self.gap_doublings += 1;
         let gap_ns = self.gap_ns();
         for lane in self.lanes.values_mut() {
             lane.sort_by_key(|burst| burst.start_ns);
             lane.dedup_by(|next, last| {
-                last.is_near(next, gap_ns).then(|| last.absorb(next)).is_some()
+                let is_near = last.is_near(next, gap_ns);
+                if is_near {
+                    last.absorb(next);
+                }
+                is_near
             });
         }
-        self.count = self.lanes.values().map(Vec::len).sum();
+        self.burst_count = self.lanes.values().map(Vec::len).sum();
     }
 }
 

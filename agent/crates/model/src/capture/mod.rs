@@ -1,4 +1,8 @@
-//! What profiles and traces hold, as the engine gathers it and as an imported trace is read into it.
+//! The data of recordings. A profile keeps every call as a span, and a trace adds calls up into
+//! bursts. The engine gathers both, and a PyTorch import also makes a profile.
+//!
+//! A [`Capture`] crosses the control socket in postcard's encoding, so the order of the fields and
+//! variants of every type in it is a protocol.
 
 mod bursts;
 mod profile;

@@ -1,4 +1,4 @@
-//! A profile, and what it shares with a trace: its window and its processes.
+//! The data of a profile, and the description of a recording, which traces have too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,20 +9,23 @@ use super::span::{GpuRef, Span};
 use super::strings::StringId;
 use crate::workload::Workload;
 
-/// What a profile and a trace both say about their recording. Times are Unix nanoseconds.
+/// Where and when a profile or a trace was recorded, and of which processes. Times are Unix
+/// nanoseconds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RecordingInfo {
     pub hostname: String,
+    /// Records that carry this id join the recording, and recordings on several hosts can share it.
     pub correlation_id: String,
     pub start_ns: u64,
     pub end_ns: u64,
+    /// The key is the pid.
     pub processes: BTreeMap<u32, RecordedProcess>,
-    /// Why something may be missing.
+    /// Each caveat is a reason why the recording may be incomplete.
     pub caveats: BTreeSet<String>,
 }
 
 impl RecordingInfo {
-    /// The UUID of the GPU that a process means by this, if that is known.
+    /// Returns the UUID of the GPU that `gpu_ref` means in this process, if that is known.
     pub fn gpu<'a>(&'a self, pid: u32, gpu_ref: GpuRef, names: &'a [Arc<str>]) -> Option<&'a str> {
         let ordinal = match gpu_ref {
             GpuRef::Named(uuid) => return names.get(uuid as usize).map(|uuid| &**uuid),
@@ -32,34 +35,44 @@ impl RecordingInfo {
     }
 }
 
+/// A process that a recording covers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RecordedProcess {
     pub comm: String,
     pub workload: Workload,
-    /// UUIDs, by the process's own numbers.
+    /// The UUID for each of the process's CUDA ordinals. The key `None` is for the calls whose
+    /// ordinal is not known.
     pub gpus: BTreeMap<Option<u8>, String>,
     pub has_exited: bool,
 }
 
+/// What a sample measures: a GPU, given by its UUID, or a process, given by its pid.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SampleSubject {
     Gpu(String),
     Process(u32),
 }
 
+/// The quantity that a sample measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SampleKind {
+    /// The share of the time that a GPU was busy, from 0 to 1.
     Utilization,
+    /// A GPU's temperature in °C.
     Temperature,
+    /// A GPU's power draw in watts.
     Power,
+    /// The bytes of a GPU's memory that are in use.
     DeviceMemory,
-    /// In seconds since the process began.
+    /// The CPU seconds that a process has used since it began.
     CpuTime,
+    /// The bytes of a process's resident set.
     HostMemory,
-    /// A process's live device and managed allocations.
+    /// The bytes of a process's live device and managed allocations.
     Allocated,
 }
 
+/// One measurement during a profile, at a Unix time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sample {
     pub time_ns: u64,
@@ -68,33 +81,39 @@ pub struct Sample {
     pub value: f64,
 }
 
-/// A whole profile, or the part of one since the last.
+/// A whole profile, or the part of it that was gathered since the client's last read.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Capture {
     pub info: RecordingInfo,
+    /// The texts that a [`StringId`] indexes. A part has only those that are new.
     pub names: Vec<Arc<str>>,
     pub spans: Vec<Span>,
     pub samples: Vec<Sample>,
-    /// Whether its allocations and frees were recorded, with their sizes.
+    /// Whether allocations and frees were recorded, with their sizes.
     pub has_allocations: bool,
+    /// Whether the profile has ended, so that no further part follows.
     pub is_over: bool,
-    /// Why it ended before it was meant to.
+    /// Why the profile ended early, if it did.
     pub cut_short: Option<String>,
 }
 
 impl Capture {
+    /// Adds the next part of the same profile.
     pub fn append(&mut self, part: Self) {
         self.names.extend(part.names);
         self.spans.extend(part.spans);
         self.samples.extend(part.samples);
         self.has_allocations = part.has_allocations;
-        (self.info, self.is_over, self.cut_short) = (part.info, part.is_over, part.cut_short);
+        self.info = part.info;
+        self.is_over = part.is_over;
+        self.cut_short = part.cut_short;
     }
 
     pub fn name(&self, id: StringId) -> &str {
         self.names.get(id as usize).map_or("", |name| name)
     }
 
+    /// Returns the UUID of the span's GPU, if that is known.
     pub fn gpu(&self, span: &Span) -> Option<&str> {
         self.info.gpu(span.pid, span.gpu_ref, &self.names)
     }

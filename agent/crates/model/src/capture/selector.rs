@@ -1,50 +1,53 @@
-//! Which processes a profile or a trace is about.
+//! Selects the processes that a profile or a trace covers.
 
 use serde::{Deserialize, Serialize};
 
 use crate::workload::Workload;
 
-/// All that are given have to match. With none, every process does.
+/// A process has to match every field that is set. If none is set, every process matches.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selector {
-    /// This process and its descendants
+    /// Selects this process and its descendants.
     pub pid: Option<u32>,
 
-    /// The processes of this pod
+    /// Selects a pod, as `NAME` or `NAMESPACE/NAME`.
     pub pod: Option<String>,
 
-    /// The processes of this container, named as in the metrics
+    /// Selects a container, by its name in the metrics or by its full id.
     pub container: Option<String>,
 
-    /// The processes of this Slurm job
+    /// Selects a Slurm job.
     pub job: Option<String>,
 
-    /// The processes of this systemd unit
+    /// Selects a systemd unit, with or without `.service`.
     pub unit: Option<String>,
 
-    /// The descendants of the process that asks.
+    /// Selects the descendants of the process that sends the request.
     pub caller: bool,
 }
 
 impl Selector {
+    /// Whether the workload matches the pod, container, job and unit that are set.
     pub fn admits(&self, workload: &Workload) -> bool {
-        fn fits(
+        fn label_matches(
             wanted: &Option<String>,
             label: &Option<String>,
-            alike: impl Fn(&str, &str) -> bool,
+            is_other_spelling: impl Fn(&str, &str) -> bool,
         ) -> bool {
             wanted.as_deref().is_none_or(|wanted| {
-                label.as_deref().is_some_and(|label| wanted == label || alike(wanted, label))
+                label
+                    .as_deref()
+                    .is_some_and(|label| wanted == label || is_other_spelling(wanted, label))
             })
         }
         let namespace = workload.namespace.as_deref().unwrap_or_default();
-        fits(&self.pod, &workload.pod, |wanted, pod| {
+        label_matches(&self.pod, &workload.pod, |wanted, pod| {
             wanted.split_once('/') == Some((namespace, pod))
-        }) && fits(&self.container, &workload.container, |id, start| {
-            id.len() == 64 && id.get(..12) == Some(start)
-        }) && fits(&self.job, &workload.slurm_job, |_, _| false)
-            && fits(&self.unit, &workload.unit, |wanted, unit| {
+        }) && label_matches(&self.container, &workload.container, |id, short_id| {
+            id.len() == 64 && id.get(..12) == Some(short_id)
+        }) && label_matches(&self.job, &workload.slurm_job, |_, _| false)
+            && label_matches(&self.unit, &workload.unit, |wanted, unit| {
                 unit.strip_suffix(".service") == Some(wanted)
             })
     }

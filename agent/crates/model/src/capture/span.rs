@@ -1,9 +1,10 @@
-//! One driver call, or one piece of work that an application says its GPU did.
+//! A span is one driver call, or one piece of GPU work that an application reported in a record.
 
 use serde::{Deserialize, Serialize};
 
 use super::strings::StringId;
 
+/// What a span did. The names are the categories in a profile's timeline.
 #[derive(
     Clone,
     Copy,
@@ -22,6 +23,7 @@ use super::strings::StringId;
 pub enum SpanKind {
     Launch,
     GraphLaunch,
+    /// A launch that stream capture added to a CUDA graph, and that did not run.
     #[strum(serialize = "captured_launch")]
     Captured,
     Copy,
@@ -29,15 +31,18 @@ pub enum SpanKind {
     #[strum(serialize = "alloc")]
     Allocate,
     Free,
+    /// A call that synchronises with a context, a stream or an event.
     Wait,
+    /// A load of a module or a library.
     Load,
     Compile,
     Ioctl,
     #[default]
     #[strum(serialize = "call")]
     Other,
-    /// These two come from records, and their time is the device's.
+    /// A kernel from a record, whose time is the device's.
     GpuKernel,
+    /// A copy or memset from a record, whose time is the device's.
     GpuMemory,
 }
 
@@ -46,33 +51,40 @@ impl SpanKind {
         self.into()
     }
 
+    /// Whether the span is a call that queues work on a GPU.
     pub fn is_submission(self) -> bool {
         matches!(self, Self::Launch | Self::GraphLaunch | Self::Copy | Self::Memset)
     }
 
+    /// Whether the span's time is the GPU's, and not the host's.
     pub fn is_on_device(self) -> bool {
         matches!(self, Self::GpuKernel | Self::GpuMemory)
     }
 }
 
+/// How a span ended, as far as that is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
-    /// Its return was not seen, so it has no duration either.
+    /// The call's return was not seen, so it has no result and no duration.
     #[default]
     Unseen,
-    /// It has a duration, but its source gives no result.
+    /// The call has a duration, but its source gives no result.
     Returned,
     Success,
+    /// The value is the name of the error.
     Error(StringId),
-    /// It had not returned at the end, and its duration is its age then.
+    /// The call had not returned when the recording ended, and its duration is its age at that
+    /// time.
     Unfinished,
 }
 
-/// Which GPU.
+/// Identifies a span's GPU. [`RecordingInfo::gpu`](super::RecordingInfo::gpu) resolves it to a
+/// UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum GpuRef {
-    /// As its process numbers them.
+    /// The process's own CUDA device number, if that is known.
     Ordinal(Option<u8>),
+    /// The GPU's UUID.
     Named(StringId),
 }
 
@@ -82,53 +94,61 @@ impl Default for GpuRef {
     }
 }
 
+/// The arguments that only some kinds of span have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum SpanDetail {
     #[default]
     None,
-    Geometry {
-        grid: [u32; 3],
-        block: [u32; 3],
-        shared_bytes: u32,
-    },
+    /// The dimensions of a launch.
+    Geometry { grid: [u32; 3], block: [u32; 3], shared_bytes: u32 },
+    /// The arguments of a copy or a memset.
     Transfer {
+        /// One of the codes in [`agent_common::event::direction`].
         direction: u8,
         bytes: Option<u64>,
+        /// Whether the call returns only when the data has moved.
         blocks_until_done: bool,
         /// For a copy between GPUs, the ordinals of its source and its destination.
         ends: [Option<u8>; 2],
     },
+    /// The arguments of an allocation or a free.
     Memory {
         address: u64,
-        /// 0 for a free.
+        /// This is 0 for a free.
         bytes: u64,
-        /// The process's device and managed allocations after the call.
+        /// The total of the process's device and managed allocations after the call.
         live_bytes: u64,
-        /// The context that it would go with, or 0.
+        /// The context whose destruction would free the allocation, or 0.
         context: u64,
     },
-    /// All of a context's allocations went.
+    /// The call freed all of a context's allocations, as destroying the context does.
     Emptied {
         context: u64,
+        /// The total of the process's device and managed allocations after the call.
         live_bytes: u64,
     },
 }
 
+/// One driver call, or one piece of GPU work from a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     pub kind: SpanKind,
     pub pid: u32,
-    /// 0 for a record.
+    /// The calling thread, which is 0 for a record.
     pub tid: u32,
-    /// In Unix time.
+    /// The start, in Unix time.
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// A record that gave no start is taken to have ended when it arrived.
+    /// Whether the span is from a record without a start, and is taken to have ended when it
+    /// arrived.
     pub start_is_guessed: bool,
     pub outcome: Outcome,
-    /// The kernel, program, command or operation.
+    /// The name of the kernel, the compiled program, the ioctl's command or the memory operation.
+    /// For an allocation it is the kind of memory. It is 0 if the span has no name.
     pub name: StringId,
+    /// The name of the call, which is 0 for a record.
     pub api: StringId,
+    /// The handle or the number of the CUDA stream.
     pub stream: u64,
     pub gpu_ref: GpuRef,
     pub detail: SpanDetail,
@@ -139,11 +159,12 @@ impl Span {
         self.start_ns.saturating_add(self.duration_ns)
     }
 
+    /// Returns the name of the error, if the span is known to have failed.
     pub fn error(&self) -> Option<StringId> {
         if let Outcome::Error(name) = self.outcome { Some(name) } else { None }
     }
 
-    /// What it moved, unless it is known to have failed.
+    /// Returns the size of a transfer, unless the transfer is known to have failed.
     pub fn bytes_moved(&self) -> Option<u64> {
         let SpanDetail::Transfer { bytes, .. } = self.detail else { return None };
         bytes.filter(|_| self.error().is_none())

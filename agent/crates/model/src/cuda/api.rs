@@ -1,14 +1,17 @@
-//! What a row of the symbol table says about its call.
+//! Describes one traced call: what it counts as, what it changes, and how its probe reads it.
 
 use agent_common::cookie::{ABSENT, Cookie, shape};
 
 use crate::probes::ResultsMode;
 
+/// Where an allocation's memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum MemoryKind {
     Device,
+    /// Unified memory, which the driver moves between the host and the GPUs.
     Managed,
+    /// Host memory that is page-locked, so that a GPU can copy it directly.
     PinnedHost,
 }
 
@@ -28,76 +31,92 @@ pub enum Operation {
     Copy,
     Memset,
     Wait,
-    /// Unless its arguments ask for another kind.
+    /// The allocation is of this kind, unless the call's arguments ask for another.
     Allocate(MemoryKind),
     Free,
+    /// The call makes a CUDA graph executable.
     Instantiate,
     Load,
     Compile,
-    /// Only its errors are counted.
+    /// Only the call's errors are counted.
     Other,
 }
 
-/// How a call changes the agent's picture of its process. The comments give the operands.
+/// How a call changes what the agent tracks of its process's allocations, contexts, streams and
+/// kernels. Each comment lists the call's operands in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     None,
-    /// Address, size.
+    /// Allocates memory. The operands are the address and the size.
     Allocate,
-    /// Address, pitch, height.
+    /// Allocates rows of memory. The operands are the address, the pitch and the height.
     AllocatePitched,
-    /// Address, size, pool.
+    /// Allocates from a pool. The operands are the address, the size and the pool.
     AllocateFromPool,
-    /// Address.
+    /// Frees memory. The operand is the address.
     Free,
-    /// Handle, size, properties.
+    /// Allocates physical memory without an address. The operands are its handle, size and
+    /// properties.
     CreatePhysical,
-    /// Handle, as for the next two.
+    /// Takes another reference to physical memory. The operand is its handle.
     RetainPhysical,
+    /// Imports shared physical memory. The operand is its handle.
     ImportPhysical,
+    /// Drops a reference to physical memory. The operand is its handle.
     ReleasePhysical,
-    /// Address, size, handle.
+    /// Maps physical memory. The operands are the address, the size and the handle.
     Map,
-    /// Address, size.
+    /// Unmaps physical memory. The operands are the address and the size.
     Unmap,
+    /// Gives the process an address of memory that it did not allocate. There are no operands.
     OpenForeignMemory,
-    /// Pool, nothing, properties.
+    /// Creates a memory pool. The first operand is the pool, and the third is its properties.
     CreatePool,
-    /// Pool, device.
+    /// Returns a device's default pool. The operands are the pool and the device.
     FindPool,
+    /// Destroys a memory pool. The operand is the pool.
     DestroyPool,
-    /// The UUID's two halves, device.
+    /// Returns a device's UUID. The operands are the UUID's two halves and the device.
     Uuid,
-    /// Context, device, as for the next.
+    /// Creates a context. The operands are the context and the device.
     CreateContext,
+    /// Retains a device's primary context. The operands are the context and the device.
     RetainPrimary,
-    /// Device, as for the next.
+    /// Releases a device's primary context. The operand is the device.
     ReleasePrimary,
+    /// Resets a device's primary context. The operand is the device.
     ResetPrimary,
+    /// Destroys a context. The operand is the context.
     DestroyContext,
-    /// Context, the green context that it stands for.
+    /// Gives a green context a second handle. The operands are that handle and the green context.
     AliasContext,
-    /// Stream, and its context unless that is the current one.
+    /// Creates a stream. The operands are the stream, and its context unless that is the current
+    /// one.
     CreateStream,
     DestroyStream,
+    /// Starts to capture a stream's work into a CUDA graph.
     BeginCapture,
     EndCapture,
-    /// Event, as for the next.
+    /// Records an event on a stream. The operand is the event.
     RecordEvent,
+    /// Makes a stream wait for an event. The operand is the event.
     WaitForEvent,
-    /// Function or kernel, module or library, name.
+    /// Looks a kernel up. The operands are the function or kernel, its module or library, and its
+    /// name.
     NameKernel,
-    /// Function, kernel.
+    /// Gives a kernel a function handle. The operands are the function and the kernel.
     AliasKernel,
-    /// Module, library.
+    /// Gives a library a module handle. The operands are the module and the library.
     AliasModule,
-    /// Module or library.
+    /// Unloads kernels. The operand is their module or library.
     Unload,
-    /// Program, nothing, name.
+    /// Creates an NVRTC program. The first operand is the program, and the third is its name.
     NameProgram,
-    /// Program or link, as for the next two.
+    /// Adds an input to a link. The operand is the link.
     AddToLink,
+    /// Compiles a program or completes a link, which is the operand.
     Compile,
+    /// Discards what is known of a program or a link, which is the operand.
     EndCompilation,
 }
 
@@ -105,6 +124,7 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReturnProbePolicy {
     Always,
+    /// The call is frequent, so `--results` decides.
     WithResults,
     Never,
 }
@@ -113,25 +133,33 @@ pub enum ReturnProbePolicy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExportVariants {
     None,
+    /// `NAME_ptsz` takes stream 0 to mean the calling thread's own default stream.
     Ptsz,
+    /// `NAME_ptds` has no stream argument, and uses the calling thread's own default stream.
     Ptds,
     /// nvJitLink has `__NAME_12_0`, `__NAME_12_1` and so on.
     Versions,
 }
 
+/// One traced function, which is one row of the symbol table.
 #[derive(Clone, Copy, Debug)]
 pub struct Api {
     pub symbol: &'static str,
-    /// The index of its library in the list of traced libraries.
+    /// The index of the call's library in the list of traced libraries.
     pub(super) library: usize,
     pub variants: ExportVariants,
     pub operation: Operation,
     pub effect: Effect,
     pub returns: ReturnProbePolicy,
-    /// These four are the [`Cookie`]'s.
+    /// How the probe reads the arguments. The [`Cookie`] passes this and the fields below to the
+    /// probe.
     pub shape: u8,
+    /// A copy's direction, if the symbol alone decides it.
     pub direction: u8,
+    /// The position of the stream argument, or [`ABSENT`].
     pub stream: u8,
+    /// The positions of the arguments that the probe reads, with the meanings that `shape` gives
+    /// them.
     pub operands: [u8; 3],
 }
 
@@ -141,12 +169,13 @@ impl Api {
         self.symbol.split_once("_v").map_or(self.symbol, |(name, _)| name)
     }
 
+    /// Whether the call takes no stream, neither as an argument nor in a launch configuration.
     #[inline]
     pub fn is_synchronous(&self) -> bool {
         self.stream == ABSENT && self.shape != shape::LAUNCH_CONFIG
     }
 
-    /// Whether `--results` decides about its return probe.
+    /// Whether the call is so frequent that `--results` decides about its return probe.
     pub fn is_hot(&self) -> bool {
         self.returns == ReturnProbePolicy::WithResults
     }

@@ -2,6 +2,7 @@
 
 use agent_common::event::direction;
 
+/// Returns the label for one of the codes in [`direction`].
 pub fn direction_name(code: u8) -> &'static str {
     match code {
         direction::HOST_TO_DEVICE => "host_to_device",

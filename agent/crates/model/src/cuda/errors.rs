@@ -1,6 +1,6 @@
-//! Names of `CUresult` codes.
+//! The names of the `CUresult` codes that the CUDA driver returns.
 
-/// Sorted by code. A test compares the list with NVIDIA's cuda.h.
+/// The list is sorted by code. A test compares it with NVIDIA's cuda.h.
 pub(super) const DRIVER_ERRORS: &[(i32, &str)] = &[
     (1, "CUDA_ERROR_INVALID_VALUE"),
     (2, "CUDA_ERROR_OUT_OF_MEMORY"),

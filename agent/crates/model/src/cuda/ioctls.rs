@@ -2,11 +2,12 @@
 
 use agent_common::ioctl::IoctlCommand;
 
-/// `other` for a command that is not known, so that the label stays bounded.
+/// An unknown command is `other`, so that the label has a bounded number of values.
 pub fn ioctl_name(command: IoctlCommand) -> &'static str {
     if command.minor.is_some() { escape_name(command.number) } else { uvm_name(command.number) }
 }
 
+/// Names a command of /dev/nvidiactl or /dev/nvidiaN, which the driver calls an escape.
 fn escape_name(number: u32) -> &'static str {
     match number {
         0x27 => "NV_ESC_RM_ALLOC_MEMORY",
@@ -54,6 +55,7 @@ fn escape_name(number: u32) -> &'static str {
     }
 }
 
+/// Names a command of /dev/nvidia-uvm, the unified memory driver.
 fn uvm_name(number: u32) -> &'static str {
     match number {
         0x3000_0001 => "UVM_INITIALIZE",

@@ -1,4 +1,4 @@
-//! A kernel's short name: its namespaces and its own name, without template or call arguments.
+//! Shortens a kernel's name to its namespaces and its own name, without template or call arguments.
 //!
 //! That is the start of the mangled name, and a kernel is never a member, an operator or a local
 //! function. So one pass over the start is enough. Unlike a full demangler, it takes bounded time
@@ -6,24 +6,28 @@
 
 use crate::text;
 
-/// A name that is neither mangled nor demangled in a way that a kernel's can be is kept as it is.
+/// Accepts a mangled name or a demangled signature. Any other text is kept as it is.
 pub fn short_kernel_name(name: &[u8]) -> String {
-    text::label(qualified_name(name).or_else(|| within_signature(name)).as_deref().unwrap_or(name))
+    text::label(
+        name_in_mangled(name).or_else(|| name_in_signature(name)).as_deref().unwrap_or(name),
+    )
 }
 
-/// For names as profilers give them, such as `void at::add<float>(float*)`.
-fn within_signature(signature: &[u8]) -> Option<Vec<u8>> {
+/// Shortens a name as profilers give it, such as `void at::add<float>(float*)`.
+fn name_in_signature(signature: &[u8]) -> Option<Vec<u8>> {
     if !signature.starts_with(b"void ") && !signature.ends_with(b")") {
         return None;
     }
-    let (mut rest, mut name, mut depth) = (signature, Vec::new(), 0usize);
+    let mut rest = signature;
+    let mut name = Vec::new();
+    let mut template_depth = 0usize;
     loop {
-        eat(&mut rest, b"(anonymous namespace)::");
-        match (rest.split_off_first(), depth) {
+        skip_prefix(&mut rest, b"(anonymous namespace)::");
+        match (rest.split_off_first(), template_depth) {
             (None, _) | (Some(b'('), 0) => break,
-            (Some(b'<'), _) => depth += 1,
-            (Some(b'>'), _) => depth = depth.checked_sub(1)?,
-            // That was the return type.
+            (Some(b'<'), _) => template_depth += 1,
+            (Some(b'>'), _) => template_depth = template_depth.checked_sub(1)?,
+            // What came before this space was the return type.
             (Some(b' '), 0) if !rest.starts_with(b"(") || rest.starts_with(b"(anonymous ") => {
                 name.clear()
             }
@@ -35,23 +39,24 @@ fn within_signature(signature: &[u8]) -> Option<Vec<u8>> {
     Some(name).filter(|name| is_plain && !name.is_empty())
 }
 
-fn qualified_name(name: &[u8]) -> Option<Vec<u8>> {
+/// Shortens a name in the Itanium C++ ABI's mangling.
+fn name_in_mangled(name: &[u8]) -> Option<Vec<u8>> {
     let mut rest = name.strip_prefix(b"_Z")?;
-    let is_nested = eat(&mut rest, b"N");
+    let is_nested = skip_prefix(&mut rest, b"N");
     let mut parts: Vec<&[u8]> = Vec::new();
-    if eat(&mut rest, b"St") {
+    if skip_prefix(&mut rest, b"St") {
         parts.push(b"std");
     }
     loop {
-        // Internal linkage.
-        eat(&mut rest, b"L");
+        // `L` marks internal linkage.
+        skip_prefix(&mut rest, b"L");
         let part = identifier(&mut rest)?;
-        // An anonymous namespace, which nvcc names after the source file.
+        // Anonymous namespaces are left out, since nvcc names them after the source file.
         if !part.starts_with(b"_GLOBAL__N") && !part.starts_with(b"_INTERNAL_") {
             parts.push(part);
         }
-        while is_nested && eat(&mut rest, b"B") {
-            // An ABI tag.
+        while is_nested && skip_prefix(&mut rest, b"B") {
+            // `B` introduces an ABI tag, which is left out.
             identifier(&mut rest)?;
         }
         if !is_nested || matches!(rest.first(), Some(b'I' | b'E')) {
@@ -60,11 +65,14 @@ fn qualified_name(name: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-fn eat(rest: &mut &[u8], prefix: &[u8]) -> bool {
-    rest.strip_prefix(prefix).map(|after| *rest = after).is_some()
+/// Advances `rest` past the prefix, and returns whether the prefix was there.
+fn skip_prefix(rest: &mut &[u8], prefix: &[u8]) -> bool {
+    let Some(after) = rest.strip_prefix(prefix) else { return false };
+    *rest = after;
+    true
 }
 
-/// A length in decimal, and that many bytes.
+/// Reads a length in decimal, and then that many bytes.
 fn identifier<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (digits, after) =
         rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());

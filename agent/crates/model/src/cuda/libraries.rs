@@ -7,8 +7,10 @@ use super::errors::DRIVER_ERRORS;
 use super::symbols::{DRIVER_CALLS, NVJITLINK_CALLS, NVRTC_CALLS};
 use crate::probes::ResultsMode;
 
+/// An NVIDIA library whose calls get uprobes.
 pub struct TracedLibrary {
-    /// Its files' names start with this, as `libcuda.so.1` and `libcuda-1a2b.so.1` do.
+    /// The names of the library's files start with this, as `libcuda.so.1` and `libcuda-1a2b.so.1`
+    /// do.
     pub file_stem: &'static str,
     pub calls: &'static [Api],
     /// The names of the codes that its calls return, sorted by code.
@@ -99,7 +101,7 @@ impl Api {
         &TRACED_LIBRARIES[self.library]
     }
 
-    /// Whether it is libcuda's, and so returns a `CUresult`.
+    /// Whether the call is libcuda's, and so returns a `CUresult`.
     #[inline]
     pub fn is_driver_call(&self) -> bool {
         self.library == 0

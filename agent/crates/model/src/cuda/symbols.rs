@@ -1,4 +1,4 @@
-//! The traced symbols of each library. Tracing another call is one more row.
+//! The table of each library's traced symbols. To trace another call, add a row.
 
 use agent_common::cookie::{ABSENT, shape};
 use agent_common::event::direction::{
@@ -8,6 +8,7 @@ use agent_common::event::direction::{
 use super::api::MemoryKind::{self, Device, Managed, PinnedHost};
 use super::api::{Api, Effect, ExportVariants, Operation, ReturnProbePolicy};
 
+// A row's operands are the positions, from 0, of up to three arguments that the probe reads.
 const NONE: [u8; 3] = [ABSENT; 3];
 const FIRST: [u8; 3] = [0, ABSENT, ABSENT];
 const FIRST_TWO: [u8; 3] = [0, 1, ABSENT];
@@ -19,16 +20,17 @@ const FIRST_TWO: [u8; 3] = [0, 1, ABSENT];
 pub(super) const DRIVER_CALLS: &[Api] = &[
     launch("cuLaunchKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
     launch("cuLaunchCooperativeKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
-    launch("cuLaunchKernelEx", shape::LAUNCH_CONFIG, NONE).with(ExportVariants::Ptsz),
-    // Deprecated forms, counted without their geometry.
+    launch("cuLaunchKernelEx", shape::LAUNCH_CONFIG, NONE).exported_as(ExportVariants::Ptsz),
+    // These deprecated forms are counted without their geometry.
     launch("cuLaunch", shape::HANDLE, FIRST),
     launch("cuLaunchGrid", shape::HANDLE, FIRST),
-    launch("cuLaunchGridAsync", shape::HANDLE, FIRST).on_stream(3).with(ExportVariants::None),
+    launch("cuLaunchGridAsync", shape::HANDLE, FIRST).on_stream(3).exported_as(ExportVariants::None),
     launch("cuLaunchCooperativeKernelMultiDevice", shape::HANDLE, NONE),
 
-    hot("cuGraphLaunch", Operation::GraphLaunch, shape::HANDLE, FIRST).on_stream(1),
+    frequent("cuGraphLaunch", Operation::GraphLaunch, shape::HANDLE, FIRST).on_stream(1),
 
-    // Operands: destination, source, size. Arrays are device memory, and have no address.
+    // The operands are the destination, the source and the size. Arrays are device memory, and
+    // have no address.
     copy("cuMemcpy", UNKNOWN, [0, 1, 2]),
     copy("cuMemcpyAsync", UNKNOWN, [0, 1, 2]).on_stream(3),
     copy("cuMemcpyWithAttributesAsync", UNKNOWN, [0, 1, 2]).on_stream(4),
@@ -56,7 +58,8 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     copy("cuMemcpy3DPeer", PEER, FIRST).shaped(shape::COPY_3D),
     copy("cuMemcpy3DPeerAsync", PEER, FIRST).shaped(shape::COPY_3D).on_stream(1),
 
-    // Operands: list, length. CUDA 13's `_v2` forms drop an argument before the stream.
+    // The operands are the list and its length. CUDA 13's `_v2` forms drop an argument before the
+    // stream.
     copy("cuMemcpyBatchAsync", UNKNOWN, [2, 3, ABSENT]).shaped(shape::COPY_BATCH).on_stream(8),
     copy("cuMemcpyBatchAsync_v2", UNKNOWN, [2, 3, ABSENT]).shaped(shape::COPY_BATCH).on_stream(7),
     copy("cuMemcpy3DBatchAsync", UNKNOWN, [1, 0, ABSENT]).shaped(shape::COPY_3D_BATCH).on_stream(4),
@@ -81,7 +84,7 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     wait("cuStreamSynchronize", NONE).on_stream(0),
     wait("cuEventSynchronize", NONE),
 
-    // The operands of the rows below are given with their effects.
+    // For the rows below, the comments on `Effect` say what the operands are.
     allocate("cuMemAlloc_v2", Device, Effect::Allocate, FIRST_TWO),
     allocate("cuMemAllocPitch_v2", Device, Effect::AllocatePitched, [0, 1, 3]).shaped(shape::TWO_OUTPUTS),
     allocate("cuMemAllocManaged", Managed, Effect::Allocate, FIRST_TWO),
@@ -97,46 +100,46 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     free("cuMemHostUnregister", Effect::Free),
     free("cuMemFreeAsync", Effect::Free).on_stream(1),
     free("cuMemRelease", Effect::ReleasePhysical),
-    takes("cuMemMap", Effect::Map, [0, 1, 3]),
-    takes("cuMemUnmap", Effect::Unmap, FIRST_TWO),
-    gives("cuMemRetainAllocationHandle", Effect::RetainPhysical, FIRST),
-    gives("cuMemImportFromShareableHandle", Effect::ImportPhysical, FIRST),
-    takes("cuIpcOpenMemHandle", Effect::OpenForeignMemory, NONE),
-    takes("cuIpcOpenMemHandle_v2", Effect::OpenForeignMemory, NONE),
-    takes("cuModuleGetGlobal_v2", Effect::OpenForeignMemory, NONE),
-    takes("cuLibraryGetGlobal", Effect::OpenForeignMemory, NONE),
-    takes("cuExternalMemoryGetMappedBuffer", Effect::OpenForeignMemory, NONE),
-    gives("cuMemPoolCreate", Effect::CreatePool, [0, ABSENT, 1]).shaped(shape::WITH_PROPERTIES),
-    gives("cuDeviceGetDefaultMemPool", Effect::FindPool, FIRST_TWO),
-    takes("cuMemPoolDestroy", Effect::DestroyPool, FIRST),
+    with_inputs("cuMemMap", Effect::Map, [0, 1, 3]),
+    with_inputs("cuMemUnmap", Effect::Unmap, FIRST_TWO),
+    with_output("cuMemRetainAllocationHandle", Effect::RetainPhysical, FIRST),
+    with_output("cuMemImportFromShareableHandle", Effect::ImportPhysical, FIRST),
+    with_inputs("cuIpcOpenMemHandle", Effect::OpenForeignMemory, NONE),
+    with_inputs("cuIpcOpenMemHandle_v2", Effect::OpenForeignMemory, NONE),
+    with_inputs("cuModuleGetGlobal_v2", Effect::OpenForeignMemory, NONE),
+    with_inputs("cuLibraryGetGlobal", Effect::OpenForeignMemory, NONE),
+    with_inputs("cuExternalMemoryGetMappedBuffer", Effect::OpenForeignMemory, NONE),
+    with_output("cuMemPoolCreate", Effect::CreatePool, [0, ABSENT, 1]).shaped(shape::WITH_PROPERTIES),
+    with_output("cuDeviceGetDefaultMemPool", Effect::FindPool, FIRST_TWO),
+    with_inputs("cuMemPoolDestroy", Effect::DestroyPool, FIRST),
 
-    gives("cuDeviceGetUuid", Effect::Uuid, [0, ABSENT, 1]).shaped(shape::UUID),
-    gives("cuDeviceGetUuid_v2", Effect::Uuid, [0, ABSENT, 1]).shaped(shape::UUID),
-    gives("cuDevicePrimaryCtxRetain", Effect::RetainPrimary, FIRST_TWO),
-    takes("cuDevicePrimaryCtxRelease", Effect::ReleasePrimary, FIRST),
-    takes("cuDevicePrimaryCtxRelease_v2", Effect::ReleasePrimary, FIRST),
-    takes("cuDevicePrimaryCtxReset", Effect::ResetPrimary, FIRST),
-    takes("cuDevicePrimaryCtxReset_v2", Effect::ResetPrimary, FIRST),
-    gives("cuCtxCreate_v2", Effect::CreateContext, [0, 2, ABSENT]).shaped(shape::CREATE_CONTEXT),
-    gives("cuCtxCreate_v3", Effect::CreateContext, [0, 4, ABSENT]).shaped(shape::CREATE_CONTEXT),
-    gives("cuCtxCreate_v4", Effect::CreateContext, [0, 3, ABSENT]).shaped(shape::CREATE_CONTEXT),
-    takes("cuCtxDestroy_v2", Effect::DestroyContext, FIRST).shaped(shape::DESTROY_CONTEXT),
-    gives("cuGreenCtxCreate", Effect::CreateContext, [0, 2, ABSENT]),
-    gives("cuCtxFromGreenCtx", Effect::AliasContext, FIRST_TWO),
-    takes("cuGreenCtxDestroy", Effect::DestroyContext, FIRST),
-    hot("cuCtxSetCurrent", Operation::Other, shape::SET_CONTEXT, FIRST),
-    hot("cuCtxPushCurrent_v2", Operation::Other, shape::PUSH_CONTEXT, FIRST),
-    hot("cuCtxPopCurrent_v2", Operation::Other, shape::POP_CONTEXT, NONE),
+    with_output("cuDeviceGetUuid", Effect::Uuid, [0, ABSENT, 1]).shaped(shape::UUID),
+    with_output("cuDeviceGetUuid_v2", Effect::Uuid, [0, ABSENT, 1]).shaped(shape::UUID),
+    with_output("cuDevicePrimaryCtxRetain", Effect::RetainPrimary, FIRST_TWO),
+    with_inputs("cuDevicePrimaryCtxRelease", Effect::ReleasePrimary, FIRST),
+    with_inputs("cuDevicePrimaryCtxRelease_v2", Effect::ReleasePrimary, FIRST),
+    with_inputs("cuDevicePrimaryCtxReset", Effect::ResetPrimary, FIRST),
+    with_inputs("cuDevicePrimaryCtxReset_v2", Effect::ResetPrimary, FIRST),
+    with_output("cuCtxCreate_v2", Effect::CreateContext, [0, 2, ABSENT]).shaped(shape::CREATE_CONTEXT),
+    with_output("cuCtxCreate_v3", Effect::CreateContext, [0, 4, ABSENT]).shaped(shape::CREATE_CONTEXT),
+    with_output("cuCtxCreate_v4", Effect::CreateContext, [0, 3, ABSENT]).shaped(shape::CREATE_CONTEXT),
+    with_inputs("cuCtxDestroy_v2", Effect::DestroyContext, FIRST).shaped(shape::DESTROY_CONTEXT),
+    with_output("cuGreenCtxCreate", Effect::CreateContext, [0, 2, ABSENT]),
+    with_output("cuCtxFromGreenCtx", Effect::AliasContext, FIRST_TWO),
+    with_inputs("cuGreenCtxDestroy", Effect::DestroyContext, FIRST),
+    frequent("cuCtxSetCurrent", Operation::Other, shape::SET_CONTEXT, FIRST),
+    frequent("cuCtxPushCurrent_v2", Operation::Other, shape::PUSH_CONTEXT, FIRST),
+    frequent("cuCtxPopCurrent_v2", Operation::Other, shape::POP_CONTEXT, NONE),
     row("cuInit", Operation::Other, shape::VALUES, NONE),
 
-    gives("cuStreamCreate", Effect::CreateStream, FIRST),
-    gives("cuStreamCreateWithPriority", Effect::CreateStream, FIRST),
-    gives("cuGreenCtxStreamCreate", Effect::CreateStream, FIRST_TWO),
-    takes("cuStreamDestroy_v2", Effect::DestroyStream, NONE).on_stream(0).with(ExportVariants::None),
-    takes("cuStreamBeginCapture", Effect::BeginCapture, NONE).on_stream(0),
-    takes("cuStreamBeginCapture_v2", Effect::BeginCapture, NONE).on_stream(0),
-    takes("cuStreamBeginCaptureToGraph", Effect::BeginCapture, NONE).on_stream(0),
-    takes("cuStreamEndCapture", Effect::EndCapture, NONE).on_stream(0),
+    with_output("cuStreamCreate", Effect::CreateStream, FIRST),
+    with_output("cuStreamCreateWithPriority", Effect::CreateStream, FIRST),
+    with_output("cuGreenCtxStreamCreate", Effect::CreateStream, FIRST_TWO),
+    with_inputs("cuStreamDestroy_v2", Effect::DestroyStream, NONE).on_stream(0).exported_as(ExportVariants::None),
+    with_inputs("cuStreamBeginCapture", Effect::BeginCapture, NONE).on_stream(0),
+    with_inputs("cuStreamBeginCapture_v2", Effect::BeginCapture, NONE).on_stream(0),
+    with_inputs("cuStreamBeginCaptureToGraph", Effect::BeginCapture, NONE).on_stream(0),
+    with_inputs("cuStreamEndCapture", Effect::EndCapture, NONE).on_stream(0),
     // Events draw other streams into a capture. These calls are frequent, and matter only then.
     event("cuEventRecord", Effect::RecordEvent, FIRST).on_stream(1),
     event("cuEventRecordWithFlags", Effect::RecordEvent, FIRST).on_stream(1),
@@ -144,7 +147,7 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     row("cuGraphInstantiate", Operation::Instantiate, shape::VALUES, NONE),
     row("cuGraphInstantiate_v2", Operation::Instantiate, shape::VALUES, NONE),
     row("cuGraphInstantiateWithFlags", Operation::Instantiate, shape::VALUES, NONE),
-    row("cuGraphInstantiateWithParams", Operation::Instantiate, shape::VALUES, NONE).with(ExportVariants::Ptsz),
+    row("cuGraphInstantiateWithParams", Operation::Instantiate, shape::VALUES, NONE).exported_as(ExportVariants::Ptsz),
 
     load("cuModuleLoad"),
     load("cuModuleLoadData"),
@@ -152,35 +155,36 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     load("cuModuleLoadFatBinary"),
     load("cuLibraryLoadData"),
     load("cuLibraryLoadFromFile"),
-    gives("cuModuleGetFunction", Effect::NameKernel, [0, 1, 2]).shaped(shape::NAMED),
-    gives("cuLibraryGetKernel", Effect::NameKernel, [0, 1, 2]).shaped(shape::NAMED),
-    gives("cuKernelGetFunction", Effect::AliasKernel, FIRST_TWO),
-    gives("cuLibraryGetModule", Effect::AliasModule, FIRST_TWO),
-    takes("cuModuleUnload", Effect::Unload, FIRST),
-    takes("cuLibraryUnload", Effect::Unload, FIRST),
+    with_output("cuModuleGetFunction", Effect::NameKernel, [0, 1, 2]).shaped(shape::NAMED),
+    with_output("cuLibraryGetKernel", Effect::NameKernel, [0, 1, 2]).shaped(shape::NAMED),
+    with_output("cuKernelGetFunction", Effect::AliasKernel, FIRST_TWO),
+    with_output("cuLibraryGetModule", Effect::AliasModule, FIRST_TWO),
+    with_inputs("cuModuleUnload", Effect::Unload, FIRST),
+    with_inputs("cuLibraryUnload", Effect::Unload, FIRST),
 
-    takes("cuLinkAddData", Effect::AddToLink, FIRST),
-    takes("cuLinkAddData_v2", Effect::AddToLink, FIRST),
-    takes("cuLinkAddFile", Effect::AddToLink, FIRST),
-    takes("cuLinkAddFile_v2", Effect::AddToLink, FIRST),
+    with_inputs("cuLinkAddData", Effect::AddToLink, FIRST),
+    with_inputs("cuLinkAddData_v2", Effect::AddToLink, FIRST),
+    with_inputs("cuLinkAddFile", Effect::AddToLink, FIRST),
+    with_inputs("cuLinkAddFile_v2", Effect::AddToLink, FIRST),
     compile("cuLinkComplete"),
-    takes("cuLinkDestroy", Effect::EndCompilation, FIRST),
+    with_inputs("cuLinkDestroy", Effect::EndCompilation, FIRST),
 ];
 
 #[rustfmt::skip]
 pub(super) const NVRTC_CALLS: &[Api] = &[
-    gives("nvrtcCreateProgram", Effect::NameProgram, [0, ABSENT, 2]).shaped(shape::NAMED),
+    with_output("nvrtcCreateProgram", Effect::NameProgram, [0, ABSENT, 2]).shaped(shape::NAMED),
     compile("nvrtcCompileProgram"),
 ];
 
 #[rustfmt::skip]
 pub(super) const NVJITLINK_CALLS: &[Api] = &[
-    gives("nvJitLinkCreate", Effect::EndCompilation, FIRST).with(ExportVariants::Versions),
-    takes("nvJitLinkAddData", Effect::AddToLink, FIRST).with(ExportVariants::Versions),
-    takes("nvJitLinkAddFile", Effect::AddToLink, FIRST).with(ExportVariants::Versions),
-    compile("nvJitLinkComplete").with(ExportVariants::Versions),
+    with_output("nvJitLinkCreate", Effect::EndCompilation, FIRST).exported_as(ExportVariants::Versions),
+    with_inputs("nvJitLinkAddData", Effect::AddToLink, FIRST).exported_as(ExportVariants::Versions),
+    with_inputs("nvJitLinkAddFile", Effect::AddToLink, FIRST).exported_as(ExportVariants::Versions),
+    compile("nvJitLinkComplete").exported_as(ExportVariants::Versions),
 ];
 
+/// Makes a row with the defaults: it always has a return probe, and has no stream and no effect.
 const fn row(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
     Api {
         symbol,
@@ -196,24 +200,25 @@ const fn row(symbol: &'static str, operation: Operation, shape: u8, operands: [u
     }
 }
 
-const fn hot(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
+/// Makes a row for a call that is so frequent that `--results` decides about its return probe.
+const fn frequent(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
     Api { returns: ReturnProbePolicy::WithResults, ..row(symbol, operation, shape, operands) }
 }
 
 const fn launch(symbol: &'static str, shape: u8, operands: [u8; 3]) -> Api {
-    hot(symbol, Operation::Launch, shape, operands)
+    frequent(symbol, Operation::Launch, shape, operands)
 }
 
-/// Without a stream it is a wait too, and so always takes a return probe.
+/// A copy without a stream blocks like a wait, and so always takes a return probe.
 const fn copy(symbol: &'static str, direction: u8, operands: [u8; 3]) -> Api {
     Api {
         direction,
-        ..row(symbol, Operation::Copy, shape::COPY, operands).with(ExportVariants::Ptds)
+        ..row(symbol, Operation::Copy, shape::COPY, operands).exported_as(ExportVariants::Ptds)
     }
 }
 
 const fn memset(symbol: &'static str) -> Api {
-    hot(symbol, Operation::Memset, shape::VALUES, NONE).with(ExportVariants::Ptds)
+    frequent(symbol, Operation::Memset, shape::VALUES, NONE).exported_as(ExportVariants::Ptds)
 }
 
 /// The operand, if there is one, is the context to wait for.
@@ -221,13 +226,14 @@ const fn wait(symbol: &'static str, operands: [u8; 3]) -> Api {
     row(symbol, Operation::Wait, shape::VALUES, operands)
 }
 
-const fn takes(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
+/// Makes a row for a call whose operands are all plain input values.
+const fn with_inputs(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
     Api { effect, ..row(symbol, Operation::Other, shape::VALUES, operands) }
 }
 
-/// The first operand is an output.
-const fn gives(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
-    takes(symbol, effect, operands).shaped(shape::OUTPUT)
+/// Makes a row for a call whose first operand is a pointer through which it returns a value.
+const fn with_output(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
+    with_inputs(symbol, effect, operands).shaped(shape::OUTPUT)
 }
 
 const fn allocate(
@@ -236,15 +242,15 @@ const fn allocate(
     effect: Effect,
     operands: [u8; 3],
 ) -> Api {
-    Api { operation: Operation::Allocate(kind), ..gives(symbol, effect, operands) }
+    Api { operation: Operation::Allocate(kind), ..with_output(symbol, effect, operands) }
 }
 
 const fn free(symbol: &'static str, effect: Effect) -> Api {
-    Api { operation: Operation::Free, ..takes(symbol, effect, FIRST) }
+    Api { operation: Operation::Free, ..with_inputs(symbol, effect, FIRST) }
 }
 
 const fn event(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
-    Api { returns: ReturnProbePolicy::Never, ..takes(symbol, effect, operands) }
+    Api { returns: ReturnProbePolicy::Never, ..with_inputs(symbol, effect, operands) }
 }
 
 const fn load(symbol: &'static str) -> Api {
@@ -252,20 +258,23 @@ const fn load(symbol: &'static str) -> Api {
 }
 
 const fn compile(symbol: &'static str) -> Api {
-    Api { operation: Operation::Compile, ..takes(symbol, Effect::Compile, FIRST) }
+    Api { operation: Operation::Compile, ..with_inputs(symbol, Effect::Compile, FIRST) }
 }
 
 impl Api {
+    /// Gives the position of the stream argument. Such a call also has a `_ptsz` export, and such a
+    /// copy is asynchronous, and so counts as frequent.
     const fn on_stream(self, position: u8) -> Self {
         let is_copy = matches!(self.operation, Operation::Copy);
         let returns = if is_copy { ReturnProbePolicy::WithResults } else { self.returns };
         Self { stream: position, variants: ExportVariants::Ptsz, returns, ..self }
     }
 
-    const fn with(self, variants: ExportVariants) -> Self {
+    const fn exported_as(self, variants: ExportVariants) -> Self {
         Self { variants, ..self }
     }
 
+    /// Sets the [`shape`], which decides how the probe reads the operands.
     const fn shaped(self, shape: u8) -> Self {
         Self { shape, ..self }
     }

@@ -1,9 +1,22 @@
-//! What sort of device a reading is of.
+//! The class and the vendor of a device.
 
 use serde::{Deserialize, Serialize};
 
 /// The class decides the prefix of a device's metrics, and its name in the views.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum DeviceClass {
     #[default]
     Gpu,
@@ -12,13 +25,11 @@ pub enum DeviceClass {
 
 impl DeviceClass {
     pub fn title(self) -> &'static str {
-        match self {
-            Self::Gpu => "GPU",
-            Self::Npu => "NPU",
-        }
+        self.into()
     }
 }
 
+/// The maker of a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Vendor {
     Nvidia,
@@ -28,6 +39,7 @@ pub enum Vendor {
     Unknown,
 }
 
+/// What sort of device a reading comes from. Devices are listed in this type's order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DeviceKind {
     pub class: DeviceClass,

@@ -1,4 +1,4 @@
-//! What a poll finds. `None` is something that the device does not report.
+//! What a poll of the devices finds. A field is `None` if the device does not report it.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use super::figures::Figures;
 use super::kind::DeviceKind;
 use crate::process::{ProcessInfo, ProcfsId};
 
-/// What does not change about a device. It still names one that has stopped answering.
+/// What does not change about a device, and so still identifies one that has stopped answering.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceIdentity {
     pub index: u32,
@@ -14,21 +14,26 @@ pub struct DeviceIdentity {
     pub model: Option<String>,
     pub driver_version: Option<String>,
     pub pci_address: Option<String>,
+    /// The minor number of the device's node in /dev.
     pub minor: Option<u32>,
 }
 
+/// Whether a device answered its poll, and whether it is well.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum DeviceCondition {
     Up,
-    /// It answers, and says that it is not well.
+    /// The device answers, and reports a fault.
     Faulty,
-    /// It has not answered this poll yet, so its last reading stands until that expires.
+    /// The device has not answered this poll yet, so its last reading stands until that expires.
     Late,
+    /// A call to the device has hung.
     Stalled,
+    /// The device has disappeared, or gives no reading at all.
     #[default]
     Lost,
 }
 
+/// One GPU or NPU, with its readings from one poll.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Device {
     pub kind: DeviceKind,
@@ -37,14 +42,16 @@ pub struct Device {
     /// The device's own word for its health.
     pub status: Option<String>,
     pub figures: Figures,
+    /// This is `None` if the device did not give its list of processes.
     pub processes: Option<Vec<DeviceProcess>>,
+    /// The MIG devices that the GPU is partitioned into.
     pub instances: Vec<MigInstance>,
-    /// Whether NVML will report its Xids.
+    /// Whether NVML will report the GPU's Xids, which are the driver's codes for faults.
     pub reports_xids: bool,
 }
 
 impl Device {
-    /// The name that people know it by, such as `GPU 0`.
+    /// Returns the name that people know the device by, such as `GPU 0`.
     pub fn title(&self) -> String {
         format!("{} {}", self.kind.class.title(), self.identity.index)
     }
@@ -54,19 +61,21 @@ impl Device {
     }
 }
 
-/// A MIG device: a compute instance in a GPU instance.
+/// A MIG device, which is one partition of a GPU: a compute instance in a GPU instance.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MigInstance {
     pub uuid: Option<String>,
+    /// The size of the partition, such as `1g.10gb`.
     pub profile: Option<String>,
     pub gpu_instance: Option<u32>,
     pub compute_instance: Option<u32>,
-    /// Those of its GPU instance, which only the first of its compute instances carries.
+    /// The figures of the GPU instance, which only the first of its compute instances carries.
     pub figures: Figures,
+    /// Whether it is known which processes use this MIG device.
     pub has_process_list: bool,
 }
 
-/// A process on a device.
+/// A process that a device lists as one of its users.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceProcess {
     pub pid: u32,
@@ -74,24 +83,28 @@ pub struct DeviceProcess {
     pub utilization: Option<f64>,
     /// An index into [`Device::instances`].
     pub instance: Option<usize>,
+    /// Whether the process uses the GPU through NVIDIA's Multi-Process Service.
     pub is_mps_client: bool,
-    /// The name that the device's tool gives it.
+    /// The name that the device's tool gives the process.
     pub name: Option<String>,
-    /// Whether the pid is one of the agent's own pid namespace, whichever that is.
+    /// Whether the driver has translated the pid to the agent's pid namespace. Otherwise it is the
+    /// host's.
     pub is_translated: bool,
-    /// Added by the agent, if it can see the process.
+    /// The agent adds this if it can see the process in /proc.
     pub info: Option<ProcessInfo>,
 }
 
+/// Says that a process uses the GPU with this UUID.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProcessPlacement {
     pub process: ProcfsId,
     pub uuid: Option<String>,
 }
 
+/// How much a poll of the devices reads.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PollScope {
     Everything,
-    /// Only which processes are on which device.
+    /// The poll reads only which processes are on which device.
     Processes,
 }

@@ -4,23 +4,25 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// One report of a fault. Several witnesses may report the same fault.
+/// One report of a fault. NVML and the kernel's log may both report the same fault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Xid {
     pub code: u32,
     pub uuid: Option<String>,
     pub pci_address: Option<String>,
-    /// On the monotonic clock.
+    /// The time of the report, on the monotonic clock.
     pub at: Duration,
     pub source: XidSource,
 }
 
+/// Where the report of a fault came from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum XidSource {
     Nvml,
+    /// The report is a line in the kernel's log.
     Log,
-    /// A line without a code, which the driver may print beside one that has it.
+    /// The line in the kernel's log has no code. The driver may print it beside one that has.
     LogWithoutCode,
-    /// The log from before the agent started.
+    /// The line was already in the kernel's log when the agent started.
     LogBeforeStart,
 }

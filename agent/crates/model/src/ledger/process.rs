@@ -8,14 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::counters::Counters;
 use crate::workload::Workload;
 
+/// The labels of one process's series on one GPU.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessLabels {
-    /// `None` for the bucket of processes that have no series of their own.
+    /// This is `None` in the shared series of the processes that have none of their own.
     pub pid: Option<u32>,
     pub comm: String,
     pub workload: Arc<Workload>,
+    /// The GPU's UUID, if it is known.
     pub uuid: Option<Arc<str>>,
-    /// Above 0 only when a pid is used again while its last owner's equal labels are still shown.
+    /// This is above 0 only if a pid is reused while the earlier process's equal labels are still
+    /// shown.
     pub generation: u32,
 }
 
@@ -24,15 +27,17 @@ impl ProcessLabels {
         Self { pid: Some(pid), comm, workload, uuid, generation: 0 }
     }
 
+    /// Returns the labels of the shared series, which is exported as `pid="other"`.
     pub fn overflow(workload: Arc<Workload>, uuid: Option<Arc<str>>) -> Self {
         Self { pid: None, comm: "other".to_owned(), workload, uuid, generation: 0 }
     }
 }
 
+/// The counters of one process on one GPU.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProcessSeries {
     pub labels: ProcessLabels,
-    /// The Unix time from which its counters count.
+    /// The Unix time from which the counters count.
     pub created_at: Duration,
     pub counters: Counters,
 }

@@ -18,19 +18,20 @@ use crate::workload::{Workload, WorkloadInstance};
 pub const TIMED_OPERATIONS: [&str; 6] =
     ["launch", "graph_launch", "memcpy", "alloc", "free", "sync"];
 
+/// All counters and histograms of one workload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkloadTotals {
     pub labels: Arc<Workload>,
     /// The latest run that had these labels.
     pub instance: Arc<WorkloadInstance>,
-    /// The Unix time from which its series count, unless they have a time of their own.
+    /// The Unix time from which the workload's series count, unless they have a time of their own.
     pub created_at: Duration,
     pub by_gpu: Vec<GpuTotals>,
-    /// These are in the order of [`TIMED_OPERATIONS`].
+    /// The host-side times of calls, in the order of [`TIMED_OPERATIONS`].
     pub durations: [Histogram; TIMED_OPERATIONS.len()],
-    /// These are indexed by [`direction`].
+    /// The sizes of copies, indexed by [`direction`].
     pub copy_sizes: [Histogram; direction::COUNT],
-    /// The first is of module loads that succeeded, and the second of those that failed.
+    /// The durations of module loads: first of those that succeeded, and then of those that failed.
     pub loads: [Histogram; 2],
     pub compilations: BTreeMap<CompilationLabels, Histogram>,
     /// The key is the ioctl's command.
@@ -71,8 +72,9 @@ impl WorkloadTotals {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GpuTotals {
     pub uuid: Option<Arc<str>>,
-    /// The Unix time from which these count.
+    /// The Unix time from which these counters count.
     pub created_at: Duration,
+    /// The totals of all the workload's processes, including those that have exited.
     pub all: Counters,
     /// The share of `all` that is in no process's own series. It is exported as `pid="other"`.
     pub without_process_series: Option<Box<Counters>>,
@@ -81,16 +83,19 @@ pub struct GpuTotals {
     pub kernels: Vec<Option<KernelSeries>>,
 }
 
+/// One workload's launches of one kernel on one GPU.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KernelSeries {
     /// The kernel's short name, `unknown` or `other`.
     pub name: Arc<str>,
-    /// The Unix time from which these count.
+    /// The Unix time from which these counters count.
     pub created_at: Duration,
     pub launches: u64,
+    /// The total number of GPU threads in the launches.
     pub threads: u128,
 }
 
+/// The labels of one histogram of compilation times.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CompilationLabels {
     pub program: Option<Arc<str>>,

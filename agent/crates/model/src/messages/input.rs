@@ -1,4 +1,5 @@
-//! What collectors tell the engine. The ring's events alone take a shorter way.
+//! What collectors report to the engine. The events in the probes' ring buffer are too frequent to
+//! be messages, and reach the engine by a direct call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,29 +17,31 @@ use crate::process::{GpuVisibility, ProcessId, ProcessInfo, ProcfsId};
 use crate::source::{Source, SourceStatus};
 use crate::workload::{DeviceAssignment, Workload, WorkloadInstance};
 
+/// A report to the engine, which gets no answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Input {
     SourceStatus(Source, SourceStatus),
+    /// A collector has missed this many more things, for this reason.
     Lost(Loss, u64),
 
     /// The probes have been loaded, and their ring is ready to be read.
     ProbesLoaded,
-    /// From now on no call and no exit is seen.
+    /// The probes are gone, so no call and no exit is seen from now on.
     ProbesUnloaded,
     ProbeState(ProbeState),
     /// These processes had a libcuda mapped when it got or lost its probes.
     ProbesChanged(Vec<ProcfsId>, ProbeChange),
     /// The probes follow the latest plan. The value is `None` if there are no probes.
     PlanApplied(Option<ReturnProbes>),
-    /// Calls that the kernel has counted since the last such input, because the ring was full.
+    /// The calls that the kernel has counted since the last such input, because the ring was full.
     Spill(
         #[serde(with = "crate::pod_bytes")] SpillKey,
         #[serde(with = "crate::pod_bytes")] SpillTotals,
     ),
     /// Every live traced process, with its name. This makes up for lost exec and exit events.
     LiveProcesses(Vec<(ProcessId, Comm)>),
-    /// The ring has to be read after the maps, so that a call which returns meanwhile is in one of
-    /// the two. The engine drops from the survey each call whose event it then sees.
+    /// The sender has to read the ring after the maps, so that a call which returns meanwhile is in
+    /// one of the two. The engine drops from the survey each call whose event it then sees.
     MapSurvey(MapSurvey),
 
     /// The answer to [`Lookup::Process`](crate::process::Lookup::Process), which is `None` if the
@@ -49,19 +52,21 @@ pub enum Input {
     /// The process that a recording was opened for has exited. This is known without the probes.
     RootExited(ProcfsId),
     Host(HostLoad),
+    /// The kubelet's whole list of the devices that containers hold.
     Assignments(Vec<DeviceAssignment>),
 
-    /// All the devices that one reader has now, which is none if it has failed.
+    /// All the devices that one reader has now. A reader that has failed has none.
     Devices {
         source: Source,
         devices: Vec<Device>,
+        /// How long the poll took.
         poll_time: Duration,
     },
     /// Which processes NVML shows on which GPUs, in a poll that began at `polled_at`.
     Placements {
         polled_at: Duration,
         placements: Vec<ProcessPlacement>,
-        /// The UUIDs of the GPUs that did not give their list.
+        /// The UUIDs of the GPUs that did not give their list of processes.
         unlisted: Vec<String>,
     },
     Xids(Vec<Xid>),

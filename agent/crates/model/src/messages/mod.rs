@@ -1,4 +1,4 @@
-//! Everything that goes into the engine or comes out of it, beside the events of the ring. These
+//! Everything that goes into the engine or comes out of it, except the probes' events. These
 //! messages are plain data, so a run can be logged and replayed.
 
 mod input;

@@ -1,4 +1,4 @@
-//! What the engine asks the collectors to do, and the news that it has for them.
+//! What the engine asks the collectors to do, and the events that it reports to them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +12,14 @@ use crate::probes::ProbePlan;
 use crate::process::{Lookup, ProcessId};
 use crate::workload::{Workload, WorkloadInstance};
 
+/// A request or a notification from the engine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Output {
     /// The engine needs a process's name and workload.
     Lookup(Lookup),
     /// The engine needs the GPUs to be polled ahead of the timer.
     PollDevices(PollScope),
-    /// This comes whenever the plan changes.
+    /// The engine sends the whole plan whenever the plan changes.
     ProbePlan(ProbePlan),
     ProcessEnded(EndedProcess),
     WorkloadEnded(Box<EndedWorkload>),
@@ -37,10 +38,10 @@ pub struct EndedProcess {
     pub exited_at: Duration,
 }
 
-/// A workload that has no process left, at the moment that the ledger drops its series.
+/// A workload that has no process left, at the moment when the engine drops its series.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EndedWorkload {
     pub totals: WorkloadTotals,
-    /// The Unix time at which it last had a process or sent a record.
+    /// The Unix time at which the workload last had a process or sent a record.
     pub last_active_at: Duration,
 }

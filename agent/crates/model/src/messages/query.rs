@@ -1,5 +1,5 @@
 //! What the servers ask of the engine, and what it answers. Unlike an input, a query is handled
-//! after every event that was in the ring when it was asked.
+//! after every event that was in the probes' ring buffer when it was asked.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +11,16 @@ use crate::process::ProcfsId;
 use crate::records::{Record, RecordSender};
 use crate::snapshot::Snapshot;
 
+/// A request to the engine, which gets one [`Answer`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
     Snapshot,
-    /// Records are the one way in for device-side time.
+    /// Adds an application's records, which are the only source of device-side time.
     AddRecords {
         sender: RecordSender,
         records: Vec<Record>,
     },
+    /// Counts this many records that the server has refused.
     CountRefusedRecords(u64),
     OpenRecording(Box<RecordingRequest>),
     /// Asks whether a recording that was opened has begun.
@@ -36,12 +38,14 @@ pub enum Query {
     ListTraces,
 }
 
+/// The engine's reply to a [`Query`].
 #[derive(Debug)]
 pub enum Answer {
+    /// The query was carried out, and has no result.
     Done,
     Refused(RecordingError),
     Snapshot(Box<Snapshot>),
-    /// It is `None` while the recording waits for the probes.
+    /// The value is `None` while the recording waits for the probes.
     RecordingStart(Option<RecordingInfo>),
     ProfilePart {
         part: Box<Capture>,

@@ -1,4 +1,4 @@
-//! What applications say about their work on the GPU. docs/records.md has the format.
+//! Records, in which applications report their own work on the GPU. docs/records.md has the format.
 
 mod metrics;
 mod parse;

@@ -1,4 +1,4 @@
-//! The snapshot as a whole, and the figures about the agent itself.
+//! The snapshot itself, and the statistics that it has about the agent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,25 +15,28 @@ use crate::losses::Losses;
 use crate::probes::{ProbeState, ResultsMode};
 use crate::source::{Source, SourceStatus};
 
+/// Everything that the agent knows at one moment.
 #[derive(Debug)]
 pub struct Snapshot {
     pub hostname: Arc<str>,
-    /// In Unix time.
+    /// The Unix time of the snapshot.
     pub taken_at: Duration,
     pub sources: Vec<(Source, SourceStatus)>,
-    /// These are sorted by their class and vendor.
+    /// The devices are sorted by their class and vendor.
     pub devices: Vec<Device>,
     pub xids: Vec<XidCount>,
-    /// Each comes with the number of devices or shares in it.
+    /// The value is the number of devices or shares that the container holds.
     pub assigned_devices: BTreeMap<AssignedDevice, u64>,
+    /// The gauges of each live process on each of its GPUs.
     pub gauges: Vec<(ProcessLabels, ProcessGauges)>,
     /// The gauges of processes on NPUs, whose metrics have other names.
     pub npu_gauges: Vec<(ProcessLabels, ProcessGauges)>,
+    /// The counters of processes and workloads.
     pub ledger: Ledger,
     pub custom_metrics: &'static [CustomMetric],
     pub record_metrics: &'static [RecordMetric],
     pub host: HostLoad,
-    /// `None` if calls in flight cannot be seen.
+    /// How many driver calls have not returned, or `None` if the probes cannot see that.
     pub calls_in_flight: Option<usize>,
     pub recent_errors: RecentErrors,
     pub profiles: RecordingStatistics,
@@ -56,25 +59,33 @@ impl Snapshot {
     }
 }
 
+/// What the agent reports about its own work.
 #[derive(Clone, Debug, Default)]
 pub struct AgentStatistics {
-    /// In Unix time.
+    /// The Unix time at which the agent started.
     pub started_at: Option<Duration>,
     pub exports: ExporterTable,
+    /// How many events were read from the probes' ring buffer.
     pub events: u64,
+    /// How many calls were counted in the kernel because the ring buffer was full.
     pub spilled: u64,
     pub probes: Option<ProbeState>,
+    /// How many events the event log has dropped.
     pub event_log_dropped: Option<u64>,
-    /// By map.
+    /// The name of each BPF map, with its number of entries.
     pub map_entries: Vec<(String, usize)>,
+    /// How long the last poll of NVML took.
     pub nvml_poll_time: Option<Duration>,
     pub records: RecordCounts,
 }
 
+/// What became of the records that applications sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RecordCounts {
+    /// How many records were accepted.
     pub taken: u64,
     pub refused: u64,
+    /// How many metric values in accepted records were dropped for want of a free series.
     pub values_left_out: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What is true of a process now, on one device.
+//! The current state of one process on one device.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,30 +7,37 @@ use std::time::Duration;
 use super::kernel_launches::KernelLaunches;
 use crate::cuda::MemoryKind;
 
+/// The current and the highest total of a process's allocations of one kind of memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AllocatedBytes {
     pub live_bytes: u64,
     pub peak_bytes: u64,
 }
 
-/// `None` is a figure that is not known.
+/// The gauges of one process on one device. A figure is `None` if it is not known.
 #[derive(Clone, Debug, Default)]
 pub struct ProcessGauges {
-    /// These three are the device's. Memory is by the UUID and the GPU instance of a MIG device.
+    /// The memory that the device reports for the process. On a MIG device, the key has that
+    /// device's UUID and its GPU instance.
     pub memory_used_bytes: BTreeMap<(Option<String>, Option<u32>), u64>,
+    /// The process's share of the device's time, as the device reports it.
     pub utilization: Option<f64>,
+    /// Whether the process uses the GPU through NVIDIA's Multi-Process Service.
     pub is_mps_client: bool,
-    /// Indexed by [`MemoryKind`].
+    /// The allocations that the probes have seen, indexed by [`MemoryKind`].
     pub allocated: [Option<AllocatedBytes>; MemoryKind::ALL.len()],
+    /// Whether the process may have allocations that the probes did not see.
     pub allocations_are_partial: Option<bool>,
+    /// The age of the oldest driver call that has not returned, or 0 if there is none.
     pub blocked: Option<Duration>,
-    /// The call whose age that is.
+    /// The name of that oldest call.
     pub blocked_in: Option<&'static str>,
     /// The ages of the waits that have not returned, added up.
     pub waiting: Duration,
-    /// The whole process's, on one of its rows.
+    /// The launches on all devices together. Only one of the process's rows has them.
     pub kernel_launches: Option<Arc<KernelLaunches>>,
-    /// These two are in Unix time.
+    /// The Unix time of the last launch, copy or memset.
     pub last_submission: Option<Duration>,
+    /// The Unix time since which the probes have seen the process's calls without a gap.
     pub observed_since: Option<Duration>,
 }

@@ -1,4 +1,4 @@
-//! The kernels that one process launches, for the views that drill down to it.
+//! Counts one process's launches by kernel, for the views that show a process in detail.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 const MAX_NAMES: usize = 128;
 
-/// A short name that the engine holds once, however many processes use it.
+/// A kernel's short name, which the engine holds once however many processes use it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct InternedName {
     /// No other text ever gets this id, so comparing ids is enough.
@@ -15,17 +15,21 @@ pub struct InternedName {
 }
 
 #[derive(Clone, Debug)]
-struct Count {
+struct KernelCount {
     name: Arc<str>,
     launches: u64,
+    /// Whether the kernel was launched since the last [`KernelLaunches::drop_idle`].
     is_recent: bool,
 }
 
+/// One process's launch counts, for a bounded number of kernel names.
 #[derive(Clone, Debug, Default)]
 pub struct KernelLaunches {
     /// The key is the name's id.
-    named: FxHashMap<u64, Count>,
+    named: FxHashMap<u64, KernelCount>,
+    /// The launches of kernels whose name is not known.
     unknown: u64,
+    /// The launches of kernels for which `named` had no room.
     other: u64,
 }
 
@@ -43,7 +47,7 @@ impl KernelLaunches {
                 count.is_recent = true;
             }
             None if has_room => {
-                let count = Count { name: name.text.clone(), launches, is_recent: true };
+                let count = KernelCount { name: name.text.clone(), launches, is_recent: true };
                 self.named.insert(name.id, count);
             }
             None => self.other += launches,
@@ -54,20 +58,23 @@ impl KernelLaunches {
         self.named.len() >= MAX_NAMES
     }
 
-    /// Adds the kernels that were not launched since the last call to `other`, to make room.
+    /// Makes room by moving to `other` the kernels that were not launched since this was last
+    /// called.
     pub fn drop_idle(&mut self) {
         let idle = self.named.extract_if(|_, count| !std::mem::take(&mut count.is_recent));
         self.other += idle.map(|(_, count)| count.launches).sum::<u64>();
     }
 
-    /// The most launched first. Those beyond `limit` are added to `other`.
+    /// Returns names with their launches, and the most launched kernel first. The kernels beyond
+    /// `limit` are added to `other`, which comes last with `unknown`.
     pub fn top(&self, limit: usize) -> Vec<(&str, u64)> {
-        let mut all: Vec<_> =
+        let mut kernels: Vec<_> =
             self.named.values().map(|count| (&*count.name, count.launches)).collect();
-        all.sort_by_key(|(name, launches)| (std::cmp::Reverse(*launches), *name));
-        let rest: u64 = all.drain(limit.min(all.len())..).map(|(_, launches)| launches).sum();
+        kernels.sort_by_key(|(name, launches)| (std::cmp::Reverse(*launches), *name));
+        let rest: u64 =
+            kernels.drain(limit.min(kernels.len())..).map(|(_, launches)| launches).sum();
         let nameless = [("unknown", self.unknown), ("other", self.other + rest)];
-        all.extend(nameless.into_iter().filter(|(_, launches)| *launches > 0));
-        all
+        kernels.extend(nameless.into_iter().filter(|(_, launches)| *launches > 0));
+        kernels
     }
 }

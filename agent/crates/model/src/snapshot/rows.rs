@@ -12,37 +12,42 @@ const RECORDING_NS: &[u64] = &[1_000_000_000, 10_000_000_000, 60_000_000_000, 60
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AssignedDevice {
     pub workload: Arc<Workload>,
+    /// The Kubernetes resource, such as `nvidia.com/gpu`.
     pub resource: String,
     pub uuid: Option<String>,
     pub mig_uuid: Option<String>,
 }
 
-/// How often one GPU has had one Xid.
+/// How often one GPU has had one Xid, which is the NVIDIA driver's code for a fault.
 #[derive(Debug)]
 pub struct XidCount {
     pub uuid: Option<String>,
     pub index: Option<u32>,
     pub pci_address: Option<String>,
-    /// `None` for the codes that had no room.
+    /// This is `None` in the row that counts all codes beyond the limit on distinct codes.
     pub code: Option<u32>,
     pub count: u64,
-    /// In Unix time.
+    /// The Unix time of the latest one.
     pub last_seen: Option<Duration>,
 }
 
 /// How many driver calls were seen to fail in the last minute or so.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RecentErrors {
+    /// The time that the counts cover.
     pub period: Duration,
+    /// How many calls' results were seen, including the errors.
     pub results_seen: u64,
     pub errors: u64,
 }
 
-/// About all profiles, or all traces.
+/// The totals of all profiles, or of all traces, since the agent started.
 #[derive(Clone, Debug)]
 pub struct RecordingStatistics {
     pub created: u64,
+    /// How many recordings are open now.
     pub active: u64,
+    /// How many recordings the engine closed because their client had abandoned them.
     pub expired: u64,
     pub durations: Histogram,
 }
