@@ -1,4 +1,4 @@
-//! Tells systemd that the agent is ready, and feeds its watchdog for as long as the engine works.
+//! Notifies systemd that the agent is ready, and feeds its watchdog for as long as the engine works.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,26 +9,28 @@ use tokio::time::sleep;
 use crate::engine_handle::EngineHandle;
 
 /// Without systemd, this does nothing.
-fn tell(state: NotifyState) {
+fn notify_systemd(state: NotifyState) {
     if let Err(error) = sd_notify::notify(&[state]) {
         log::debug!("cannot notify systemd: {error}");
     }
 }
 
-pub async fn keep_informed(engine: EngineHandle) -> Infallible {
+pub async fn report_readiness_and_progress(engine: EngineHandle) -> Infallible {
     while !engine.is_ready() {
         sleep(Duration::from_millis(50)).await;
     }
-    tell(NotifyState::Ready);
-    let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
+    notify_systemd(NotifyState::Ready);
+    let Some(watchdog_timeout) = sd_notify::watchdog_enabled() else {
+        return std::future::pending().await;
+    };
     loop {
         if engine.is_making_progress() {
-            tell(NotifyState::Watchdog);
+            notify_systemd(NotifyState::Watchdog);
         }
-        sleep(limit / 4).await;
+        sleep(watchdog_timeout / 4).await;
     }
 }
 
-pub fn stopping() {
-    tell(NotifyState::Stopping);
+pub fn report_stopping() {
+    notify_systemd(NotifyState::Stopping);
 }

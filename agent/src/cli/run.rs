@@ -1,10 +1,11 @@
-//! `warpwatch run`: starts each part, serves until told to stop, and stops them.
+//! `warpwatch run`: starts the collectors, the engine and the servers, and stops them at a signal.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use warpwatch_engine::{Engine, EngineConfig, ExpectedSource};
 use warpwatch_export::{TextfileExporter, otlp};
@@ -20,10 +21,10 @@ use crate::engine_loop::EngineLoop;
 use crate::event_log::EventLog;
 use crate::notify;
 use crate::push::PushLoop;
-use crate::server::{self, Access, WebConfig, WebConfigReloader};
+use crate::server::{self, AccessControl, WebConfig, WebConfigReloader};
 use crate::trace_export::TraceSender;
 
-/// After this the agent exits anyway, and the kernel detaches whatever is left.
+/// The collectors get this long to stop. Then the agent exits, and the kernel detaches what is left.
 const DETACH_LIMIT: Duration = Duration::from_millis(1500);
 
 pub fn run(options: Options) -> Result<()> {
@@ -43,18 +44,23 @@ pub fn run(options: Options) -> Result<()> {
         .enable_all()
         .max_blocking_threads(2)
         .build()?;
-    let outcome = runtime.block_on(serve(options));
+    let outcome = serve(options, &runtime);
     runtime.shutdown_background();
     // The port is free by now, so a successor need not wait for slow detaching.
     outcome?.stop(DETACH_LIMIT);
     Ok(())
 }
 
-async fn serve(options: Options) -> Result<Arc<Supervisor>> {
+/// Returns at SIGTERM or SIGINT, with the supervisor of the collectors, which are still running.
+///
+/// This is not an async function, because an error drops the collectors. Some of them own a runtime
+/// of their own, and dropping one inside async code panics.
+fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
+    let _in_runtime = runtime.enter();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let listener = tokio::net::TcpListener::bind(options.listen)
-        .await
+    let listener = runtime
+        .block_on(tokio::net::TcpListener::bind(options.listen))
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let event_log = options.event_log.as_deref().map(EventLog::open).transpose()?;
 
@@ -75,9 +81,9 @@ async fn serve(options: Options) -> Result<Arc<Supervisor>> {
         traces = Some(sender.queue.clone());
         collectors.push(Box::new(sender));
     }
-    let mut access = Arc::<Access>::default();
+    let web_config = options.web_config.as_deref().map(WebConfig::read).transpose()?;
+    let access = Arc::new(AccessControl::new(web_config.unwrap_or_default()));
     if let Some(path) = options.web_config.clone() {
-        access = Arc::new(Access::new(WebConfig::read(&path)?));
         collectors.push(Box::new(WebConfigReloader { path, access: access.clone() }));
     }
 
@@ -94,25 +100,33 @@ async fn serve(options: Options) -> Result<Arc<Supervisor>> {
     let state = Engine::new(config, sys::monotonic_now());
     EngineLoop::start(state, event_log, probe_reader, queues, supervisor.clone())?;
 
-    let pages = server::Pages::start(engine.clone(), endpoint);
-    let records =
-        server::records::Records::new(engine.clone(), tenants.clone(), options.record_metrics);
-    let control = server::control::Control {
+    let pages = server::PageRenderer::start(engine.clone(), endpoint);
+    let records = server::records::RecordsServer::new(
+        engine.clone(),
+        tenants.clone(),
+        options.record_metrics,
+    );
+    let control = server::control::ControlServer {
         engine: engine.clone(),
         pages: pages.clone(),
         pause: supervisor.pause(),
         tenants,
         traces,
+        recordings_changed: Arc::default(),
     };
-    tokio::select! {
-        never = notify::keep_informed(engine.clone()) => match never {},
-        never = server::serve(listener, engine, pages, access) => match never {},
-        never = server::sockets::serve(options.runtime_dir, options.records_dir, control, records) => match never {},
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    runtime.block_on(async {
+        let sockets =
+            server::sockets::serve(options.runtime_dir, options.records_dir, control, records);
+        tokio::select! {
+            never = notify::report_readiness_and_progress(engine.clone()) => match never {},
+            never = server::http_port::serve(listener, engine, pages, access) => match never {},
+            never = sockets => match never {},
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
     log::info!("stopping");
-    notify::stopping();
+    notify::report_stopping();
     Ok(supervisor)
 }
 

@@ -1,5 +1,6 @@
-//! Renders the answers that need a snapshot, one at a time. Requests that wait together share one rendering, and
-//! clients that do not read theirs are cut off before they can use up the agent's memory.
+//! Renders the pages that need a snapshot, one at a time. Requests that wait together share one
+//! rendering, and clients that do not read their pages are disconnected before they can use up the
+//! agent's memory.
 
 use std::collections::VecDeque;
 use std::io::Write as _;
@@ -9,119 +10,137 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use hyper::body::Bytes;
 use tokio::sync::{Notify, mpsc, oneshot};
+use warpwatch_export::Format;
 use warpwatch_model::exports::ExportAttempt;
 use warpwatch_model::messages::Input;
 use warpwatch_model::snapshot::Snapshot;
 
-use super::MAX_CONNECTIONS;
 use crate::engine_handle::EngineHandle;
-use warpwatch_export::Format;
 
-const SCRAPES: &str = "prometheus";
-/// In pages that are still being sent, beside the newest two.
+/// Scrapes are reported to the engine as the deliveries of an exporter with this name.
+const SCRAPE_EXPORTER: &str = "prometheus";
+const MAX_QUEUED_REQUESTS: usize = 256;
+/// The limit on the pages that are still being sent. The newest two do not count towards it.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Form {
+pub struct PageKind {
     pub format: Format,
     pub gzip: bool,
 }
 
-struct Order {
-    form: Form,
-    hang_up: Arc<Notify>,
+struct PageRequest {
+    kind: PageKind,
+    disconnect: Arc<Notify>,
     reply: oneshot::Sender<Bytes>,
 }
 
-/// Lasts until its connection has written the last byte.
+/// One page on its way to one client. It is dropped when the last byte has been written.
 struct Delivery {
     page: Bytes,
-    hang_up: Arc<Notify>,
+    disconnect: Arc<Notify>,
 }
 
-struct Body(Arc<Delivery>);
+/// A rendered page, which stays in memory while any of its deliveries does.
+struct UnsentPage {
+    bytes: usize,
+    deliveries: Vec<Weak<Delivery>>,
+}
 
-impl AsRef<[u8]> for Body {
+/// Lets a response's `Bytes` own a delivery.
+struct DeliveryBody(Arc<Delivery>);
+
+impl AsRef<[u8]> for DeliveryBody {
     fn as_ref(&self) -> &[u8] {
         &self.0.page
     }
 }
 
 #[derive(Clone)]
-pub struct Pages(mpsc::Sender<Order>);
+pub struct PageRenderer(mpsc::Sender<PageRequest>);
 
-impl Pages {
+impl PageRenderer {
     pub fn start(engine: EngineHandle, endpoint: String) -> Self {
         engine.sink.send(Input::ExporterStarted {
-            exporter: SCRAPES.to_owned(),
+            exporter: SCRAPE_EXPORTER.to_owned(),
             endpoint: endpoint.clone(),
         });
-        let (orders, queue) = mpsc::channel(MAX_CONNECTIONS);
-        tokio::spawn(serve(queue, engine, endpoint));
-        Self(orders)
+        let (requests, queue) = mpsc::channel(MAX_QUEUED_REQUESTS);
+        tokio::spawn(render_requests(queue, engine, endpoint));
+        Self(requests)
     }
 
-    /// From a snapshot that is taken after this call; `None` if the engine is stuck.
-    pub async fn get(&self, form: Form, hang_up: Arc<Notify>) -> Option<Bytes> {
+    /// The page shows a snapshot that is taken after this call, and is `None` if the engine is
+    /// stuck. `disconnect` is notified if the client reads too slowly.
+    pub async fn get(&self, kind: PageKind, disconnect: Arc<Notify>) -> Option<Bytes> {
         let (reply, page) = oneshot::channel();
-        self.0.send(Order { form, hang_up, reply }).await.ok()?;
+        self.0.send(PageRequest { kind, disconnect, reply }).await.ok()?;
         page.await.ok()
     }
 }
 
-async fn serve(mut queue: mpsc::Receiver<Order>, engine: EngineHandle, endpoint: String) {
-    let (mut orders, mut unsent) = (Vec::new(), VecDeque::new());
-    while queue.recv_many(&mut orders, MAX_CONNECTIONS).await > 0 {
-        let snapshot = engine.snapshot().await.map(Arc::new);
-        while let Some((form, snapshot)) =
-            orders.first().map(|order| order.form).zip(snapshot.clone())
-        {
-            let (engine, endpoint) = (engine.clone(), endpoint.clone());
+async fn render_requests(
+    mut queue: mpsc::Receiver<PageRequest>,
+    engine: EngineHandle,
+    endpoint: String,
+) {
+    let mut requests = Vec::new();
+    let mut unsent = VecDeque::new();
+    while queue.recv_many(&mut requests, MAX_QUEUED_REQUESTS).await > 0 {
+        let Some(snapshot) = engine.snapshot().await.map(Arc::new) else {
+            // Dropping a request makes its `get` return `None`.
+            requests.clear();
+            continue;
+        };
+        while let Some(kind) = requests.first().map(|request| request.kind) {
+            let (snapshot, engine, endpoint) = (snapshot.clone(), engine.clone(), endpoint.clone());
             let page =
-                tokio::task::spawn_blocking(move || render(&snapshot, form, &engine, endpoint))
+                tokio::task::spawn_blocking(move || render(&snapshot, kind, &engine, endpoint))
                     .await;
-            let alike: Vec<_> = orders.extract_if(.., |order| order.form == form).collect();
+            let same_kind: Vec<_> =
+                requests.extract_if(.., |request| request.kind == kind).collect();
             let Ok(Ok(page)) = page else { continue };
-            let deliver = |Order { hang_up, reply, .. }| {
-                let delivery = Arc::new(Delivery { page: page.clone(), hang_up });
+            let deliver = |PageRequest { disconnect, reply, .. }| {
+                let delivery = Arc::new(Delivery { page: page.clone(), disconnect });
                 let watched = Arc::downgrade(&delivery);
-                let _ = reply.send(Bytes::from_owner(Body(delivery)));
+                let _ = reply.send(Bytes::from_owner(DeliveryBody(delivery)));
                 watched
             };
-            unsent.push_front((page.len(), alike.into_iter().map(deliver).collect()));
-            cut_off_oldest(&mut unsent);
+            let deliveries = same_kind.into_iter().map(deliver).collect();
+            unsent.push_front(UnsentPage { bytes: page.len(), deliveries });
+            disconnect_slow_clients(&mut unsent);
         }
-        orders.clear();
     }
 }
 
-/// `unsent` has each page's size and deliveries, the newest first.
-fn cut_off_oldest(unsent: &mut VecDeque<(usize, Vec<Weak<Delivery>>)>) {
-    unsent.retain(|(_, deliveries)| deliveries.iter().any(|delivery| delivery.strong_count() > 0));
-    while unsent.iter().skip(2).map(|(bytes, _)| bytes).sum::<usize>() > MAX_UNSENT_BYTES {
-        let deliveries = unsent.pop_back().into_iter().flat_map(|(_, deliveries)| deliveries);
-        deliveries
-            .filter_map(|delivery| delivery.upgrade())
-            .for_each(|slow| slow.hang_up.notify_one());
+/// The newest page is first in `unsent`, and the clients of the oldest pages are disconnected.
+fn disconnect_slow_clients(unsent: &mut VecDeque<UnsentPage>) {
+    unsent.retain(|page| page.deliveries.iter().any(|delivery| delivery.strong_count() > 0));
+    while unsent.iter().skip(2).map(|page| page.bytes).sum::<usize>() > MAX_UNSENT_BYTES
+        && let Some(oldest) = unsent.pop_back()
+    {
+        for delivery in oldest.deliveries.iter().filter_map(Weak::upgrade) {
+            delivery.disconnect.notify_one();
+        }
     }
 }
 
 fn render(
     snapshot: &Snapshot,
-    form: Form,
+    kind: PageKind,
     engine: &EngineHandle,
     endpoint: String,
 ) -> anyhow::Result<Bytes> {
-    let (mut page, size) = warpwatch_export::render(snapshot, form.format)?;
-    if form.format == Format::Prometheus {
+    let (mut page, size) = warpwatch_export::render(snapshot, kind.format)?;
+    if kind.format == Format::Prometheus {
         engine.sink.send(Input::Export(ExportAttempt {
-            exporter: SCRAPES.to_owned(),
+            exporter: SCRAPE_EXPORTER.to_owned(),
             endpoint,
             delivered: Some(size),
             snapshot_taken_at: Some(snapshot.taken_at),
         }));
     }
-    if form.gzip {
+    if kind.gzip {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(&page)?;
         page = encoder.finish()?;

@@ -1,4 +1,4 @@
-//! Makes responses.
+//! Builds the HTTP responses that all of the servers use.
 
 use http_body_util::Full;
 use hyper::StatusCode;
@@ -8,15 +8,15 @@ use hyper::header::{self, HeaderName, HeaderValue};
 pub type Response = hyper::Response<Full<Bytes>>;
 
 pub const JSON: &str = "application/json";
-pub const STUCK: &str = "the engine is not making progress";
+pub const ENGINE_STUCK: &str = "the engine is not making progress";
 
-pub fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
+pub fn with_header(mut response: Response, name: HeaderName, value: &'static str) -> Response {
     response.headers_mut().insert(name, HeaderValue::from_static(value));
     response
 }
 
 pub fn with_type(content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    with(Response::new(Full::new(body.into())), header::CONTENT_TYPE, content_type)
+    with_header(Response::new(Full::new(body.into())), header::CONTENT_TYPE, content_type)
 }
 
 pub fn text(status: StatusCode, line: &str) -> Response {

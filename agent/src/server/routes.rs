@@ -1,15 +1,19 @@
-//! What each path answers. None changes anything.
+//! The routes of the HTTP port. None of them changes anything in the agent.
+
+use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
+use tokio::sync::Notify;
 use warpwatch_export::Format;
 use warpwatch_model::health::{HealthVerdict, StuckHealth};
 
-use super::Client;
-use super::pages::Form;
-use super::response::{JSON, Response, STUCK, text, with, with_type};
+use super::access::AccessControl;
+use super::pages::{PageKind, PageRenderer};
+use super::response::{ENGINE_STUCK, JSON, Response, text, with_header, with_type};
+use crate::engine_handle::EngineHandle;
 
-const INDEX: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview and /api/v1/snapshot";
+const NOT_FOUND_TEXT: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview and /api/v1/snapshot";
 const LIVE_PAGE: &str = concat!(
     include_str!("../../web/head.html"),
     "<style>",
@@ -20,27 +24,36 @@ const LIVE_PAGE: &str = concat!(
     include_str!("../../web/live.js"),
     "</script>"
 );
-const PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
+const LIVE_PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
 
-pub async fn respond(request: Request<Incoming>, client: &Client) -> Response {
-    let mut response = if !client.access.admits(request.headers().get(header::AUTHORIZATION)).await
-    {
+/// What the requests of one connection need.
+pub struct RequestContext {
+    pub engine: EngineHandle,
+    pub pages: PageRenderer,
+    pub access: Arc<AccessControl>,
+    /// Notifying this closes the connection.
+    pub disconnect: Arc<Notify>,
+}
+
+pub async fn respond(request: Request<Incoming>, context: &RequestContext) -> Response {
+    let authorization = request.headers().get(header::AUTHORIZATION);
+    let mut response = if !context.access.is_authorized(authorization).await {
         let refusal = text(StatusCode::UNAUTHORIZED, "a user name and a password are needed");
-        with(refusal, header::WWW_AUTHENTICATE, "Basic realm=\"warpwatch\"")
+        with_header(refusal, header::WWW_AUTHENTICATE, "Basic realm=\"warpwatch\"")
     } else if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        with(
+        with_header(
             text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"),
             header::ALLOW,
             "GET, HEAD",
         )
     } else {
-        route(&request, client).await
+        route(&request, context).await
     };
-    response.headers_mut().extend(client.access.config().headers.clone());
+    response.headers_mut().extend(context.access.config().headers.clone());
     response
 }
 
-async fn route(request: &Request<Incoming>, client: &Client) -> Response {
+async fn route(request: &Request<Incoming>, context: &RequestContext) -> Response {
     let check = |passes, otherwise| {
         if passes {
             text(StatusCode::OK, "ok")
@@ -51,29 +64,33 @@ async fn route(request: &Request<Incoming>, client: &Client) -> Response {
     let mut offers = request.headers().get_all(header::ACCEPT_ENCODING).iter();
     let gzip = offers.any(|offer| offer.to_str().is_ok_and(accepts_gzip));
     let page = async |format, content_type| {
-        let page = client.pages.get(Form { format, gzip }, client.hang_up.clone()).await?;
-        let response = with(with_type(content_type, page), header::VARY, "accept-encoding");
-        Some(if gzip { with(response, header::CONTENT_ENCODING, "gzip") } else { response })
+        let page = context.pages.get(PageKind { format, gzip }, context.disconnect.clone()).await?;
+        let response = with_header(with_type(content_type, page), header::VARY, "accept-encoding");
+        Some(if gzip { with_header(response, header::CONTENT_ENCODING, "gzip") } else { response })
     };
-    let found = match request.uri().path() {
+    let response = match request.uri().path() {
         "/metrics" => page(Format::Prometheus, "text/plain; version=0.0.4; charset=utf-8").await,
         "/api/v1/snapshot" => page(Format::Json, JSON).await,
         "/api/v1/overview" => page(Format::Overview, JSON).await,
         "/api/v1/health" => (page(Format::Health, JSON).await).or_else(|| {
-            let stuck =
-                StuckHealth { verdict: HealthVerdict::Failing, reasons: [STUCK], error: STUCK };
+            let stuck = StuckHealth {
+                verdict: HealthVerdict::Failing,
+                reasons: [ENGINE_STUCK],
+                error: ENGINE_STUCK,
+            };
             Some(with_type(JSON, serde_json::to_string(&stuck).ok()?))
         }),
-        "/healthz" => Some(check(client.engine.is_making_progress(), STUCK)),
-        "/readyz" => Some(check(client.engine.is_ready(), "the sources are still starting")),
-        "/" => Some(with(
+        "/healthz" => Some(check(context.engine.is_making_progress(), ENGINE_STUCK)),
+        "/readyz" => Some(check(context.engine.is_ready(), "the sources are still starting")),
+        "/" => Some(with_header(
             with_type("text/html; charset=utf-8", LIVE_PAGE),
             header::CONTENT_SECURITY_POLICY,
-            PAGE_POLICY,
+            LIVE_PAGE_POLICY,
         )),
-        _ => Some(text(StatusCode::NOT_FOUND, INDEX)),
+        _ => Some(text(StatusCode::NOT_FOUND, NOT_FOUND_TEXT)),
     };
-    found.unwrap_or_else(|| check(false, STUCK))
+    // A page is missing only if the engine gave no snapshot.
+    response.unwrap_or_else(|| text(StatusCode::SERVICE_UNAVAILABLE, ENGINE_STUCK))
 }
 
 fn accepts_gzip(offer: &str) -> bool {

@@ -13,10 +13,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, version};
 use serde::Deserialize;
-
 use warpwatch_tools::config_file::read_text;
 
-const HEADERS: [&str; 5] = [
+/// The response headers that the file may set.
+const ALLOWED_HEADERS: [&str; 5] = [
     "content-security-policy",
     "strict-transport-security",
     "x-content-type-options",
@@ -26,15 +26,15 @@ const HEADERS: [&str; 5] = [
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
-    tls_server_config: Option<Tls>,
-    http_server_config: Option<Http>,
+struct WebConfigFile {
+    tls_server_config: Option<TlsSection>,
+    http_server_config: Option<HttpSection>,
     basic_auth_users: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
-struct Tls {
+struct TlsSection {
     cert: Option<String>,
     cert_file: Option<PathBuf>,
     key: Option<String>,
@@ -42,11 +42,11 @@ struct Tls {
     client_ca: Option<String>,
     client_ca_file: Option<PathBuf>,
     client_auth_type: ClientAuth,
-    min_version: Option<Version>,
-    max_version: Option<Version>,
+    min_version: Option<TlsVersion>,
+    max_version: Option<TlsVersion>,
 }
 
-/// The toolkit's other kinds take any certificate unchecked.
+/// The toolkit's other kinds are left out, because they take any certificate unchecked.
 #[derive(Default, Deserialize, PartialEq)]
 enum ClientAuth {
     #[default]
@@ -57,14 +57,14 @@ enum ClientAuth {
 
 #[derive(Clone, Copy, Deserialize, PartialEq, PartialOrd)]
 #[serde(rename_all = "UPPERCASE")]
-enum Version {
+enum TlsVersion {
     Tls12,
     Tls13,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Http {
+struct HttpSection {
     http2: bool,
     headers: BTreeMap<String, String>,
 }
@@ -72,9 +72,10 @@ struct Http {
 #[derive(Default)]
 pub struct WebConfig {
     pub tls: Option<Arc<ServerConfig>>,
-    pub needs_certificates: bool,
-    /// Each with the bcrypt hash of its password.
+    pub needs_client_certificates: bool,
+    /// The bcrypt hash of each user's password, by the user's name.
     pub users: BTreeMap<String, String>,
+    /// These are added to every response.
     pub headers: HeaderMap,
 }
 
@@ -85,14 +86,18 @@ impl WebConfig {
     }
 
     fn parse(path: &Path) -> Result<Self> {
-        // A snippet of the file could show a key or a hash.
-        let file: Option<File> = serde_saphyr::from_str(&read_text(path)?).map_err(|error| {
-            anyhow!("{}", error.without_snippet().to_string().lines().next().unwrap_or_default())
-        })?;
-        let File { tls_server_config, http_server_config, basic_auth_users } =
+        // The error's snippet of the file is left out, because it could show a key or a hash.
+        let file: Option<WebConfigFile> =
+            serde_saphyr::from_str(&read_text(path)?).map_err(|error| {
+                anyhow!(
+                    "{}",
+                    error.without_snippet().to_string().lines().next().unwrap_or_default()
+                )
+            })?;
+        let WebConfigFile { tls_server_config, http_server_config, basic_auth_users } =
             file.unwrap_or_default();
-        let (http, users) =
-            (http_server_config.unwrap_or_default(), basic_auth_users.unwrap_or_default());
+        let http = http_server_config.unwrap_or_default();
+        let users = basic_auth_users.unwrap_or_default();
         ensure!(!http.http2, "http2 is not implemented");
         for (user, hash) in &users {
             ensure!(
@@ -101,24 +106,27 @@ impl WebConfig {
             );
         }
         let header = |(name, value): (String, String)| {
-            ensure!(HEADERS.contains(&&*name.to_lowercase()), "the header {name:?} cannot be set");
+            ensure!(
+                ALLOWED_HEADERS.contains(&&*name.to_lowercase()),
+                "the header {name:?} cannot be set"
+            );
             Ok((HeaderName::try_from(name)?, HeaderValue::try_from(value)?))
         };
-        let tls = tls_server_config.filter(|tls| *tls != Tls::default());
-        let needs_certificates = tls
+        let tls = tls_server_config.filter(|tls| *tls != TlsSection::default());
+        let needs_client_certificates = tls
             .as_ref()
             .is_some_and(|tls| tls.client_auth_type == ClientAuth::RequireAndVerifyClientCert);
         let tls = tls.map(|tls| tls.build(path.parent().unwrap_or(path))).transpose()?;
         Ok(Self {
             tls,
-            needs_certificates,
+            needs_client_certificates,
             users,
             headers: http.headers.into_iter().map(header).collect::<Result<_>>()?,
         })
     }
 }
 
-impl Tls {
+impl TlsSection {
     /// Relative paths start at `folder`.
     fn build(&self, folder: &Path) -> Result<Arc<ServerConfig>> {
         let pem = |name: &str, text: &Option<String>, file: &Option<PathBuf>| match (text, file) {
@@ -134,13 +142,13 @@ impl Tls {
                 .filter(|all| !all.is_empty())
                 .with_context(|| format!("{name} has no PEM certificate"))
         };
-        let allowed =
-            self.min_version.unwrap_or(Version::Tls12)..=self.max_version.unwrap_or(Version::Tls13);
-        let versions = [(Version::Tls12, &version::TLS12), (Version::Tls13, &version::TLS13)];
+        let allowed = self.min_version.unwrap_or(TlsVersion::Tls12)
+            ..=self.max_version.unwrap_or(TlsVersion::Tls13);
+        let versions = [(TlsVersion::Tls12, &version::TLS12), (TlsVersion::Tls13, &version::TLS13)];
         let versions: Vec<_> = versions
             .into_iter()
-            .filter(|(one, _)| allowed.contains(one))
-            .map(|(_, one)| one)
+            .filter(|(version, _)| allowed.contains(version))
+            .map(|(_, protocol)| protocol)
             .collect();
         ensure!(!versions.is_empty(), "min_version is above max_version");
 

@@ -1,100 +1,71 @@
-//! The control socket's routes. docs/configuration.md lists them.
+//! Serves the control socket, which only root may use. docs/configuration.md lists its routes.
 
 mod pausing;
+mod profiles;
 mod recordings;
+mod request;
+mod root_watcher;
+mod traces;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http_body_util::{BodyExt as _, Limited};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
-use serde::de::DeserializeOwned;
-use serde_json::json;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use warpwatch_export::Format;
+use warpwatch_host::Tenants;
+use warpwatch_model::capture::ProfileEnding;
 use warpwatch_model::control::SETTLE_LIMIT;
 use warpwatch_runtime::pause::Pause;
 
-use super::pages::{Form, Pages};
-use super::response::{self, Response, STUCK};
-use super::sockets::{Socket, converse};
+use self::request::{ControlError, ControlResult, read_body, read_json};
+use super::connection::{ConnectionLimits, serve_connection};
+use super::pages::{PageKind, PageRenderer};
+use super::response::Response;
+use super::unix_socket::{ListeningSocket, SocketPeer};
 use crate::engine_handle::EngineHandle;
 use crate::trace_export::TraceQueue;
-use warpwatch_export::Format;
-use warpwatch_host::Tenants;
 
-const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_CONNECTIONS: usize = 64;
+const LIMITS: ConnectionLimits = ConnectionLimits::for_unix_socket(SETTLE_LIMIT);
 
 #[derive(Clone)]
-pub struct Control {
+pub struct ControlServer {
     pub engine: EngineHandle,
-    pub pages: Pages,
+    pub pages: PageRenderer,
     pub pause: Pause,
     pub tenants: Arc<Tenants>,
+    /// Finished traces are exported through this. It is `None` if the agent exports none.
     pub traces: Option<TraceQueue>,
+    /// This is notified when a request has opened or closed a profile or a trace.
+    pub recordings_changed: Arc<Notify>,
 }
 
-struct Refused(StatusCode, String);
-
-type Handled = Result<Response, Refused>;
-
-impl Refused {
-    fn bad(cause: impl ToString) -> Self {
-        Self(StatusCode::BAD_REQUEST, cause.to_string())
-    }
-
-    fn stuck() -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, STUCK.to_owned())
-    }
-}
-
-fn ok(body: &impl serde::Serialize) -> Handled {
-    Ok(response::json(StatusCode::OK, body))
-}
-
-fn duration(field: &str, seconds: Option<f64>) -> Result<Option<Duration>, Refused> {
-    let valid = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds < 1e9);
-    let refusal = || Refused::bad(format!("{field} has to be a number of seconds from 0"));
-    seconds.map(|seconds| valid(seconds).ok_or_else(refusal)).transpose()
-}
-
-/// An empty body is an empty object.
-async fn body<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Refused> {
-    let bytes = Limited::new(request.into_body(), MAX_BODY_BYTES)
-        .collect()
-        .await
-        .map_err(Refused::bad)?
-        .to_bytes();
-    serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(Refused::bad)
-}
-
-impl Control {
-    pub(super) async fn serve(&self, socket: &Socket) -> Infallible {
-        let mut conversations = JoinSet::new();
+impl ControlServer {
+    pub(super) async fn serve(&self, socket: &ListeningSocket) -> Infallible {
+        let mut connections = JoinSet::new();
         loop {
-            let (control, (stream, user, pid)) = (self.clone(), socket.accept().await);
-            conversations.spawn(async move {
+            let (stream, peer) = socket.accept().await;
+            let server = self.clone();
+            connections.spawn(async move {
                 let respond = |request| async {
-                    let answer = control.route(request, user, pid).await;
-                    answer.unwrap_or_else(|Refused(status, error)| {
-                        response::json(status, &json!({ "error": error }))
-                    })
+                    server.route(request, peer).await.unwrap_or_else(ControlError::into_response)
                 };
-                converse(stream, SETTLE_LIMIT, respond).await;
+                serve_connection(stream, LIMITS, respond).await;
             });
-            while conversations.try_join_next().is_some() {}
-            if conversations.len() >= MAX_CONNECTIONS {
-                conversations.join_next().await;
+            while connections.try_join_next().is_some() {}
+            if connections.len() >= MAX_CONNECTIONS {
+                connections.join_next().await;
             }
         }
     }
 
-    async fn route(&self, request: Request<Incoming>, user: u32, pid: u32) -> Handled {
-        // The agent's own user could stop it with a signal anyway.
-        if ![0, rustix::process::geteuid().as_raw()].contains(&user) {
-            return Err(Refused(StatusCode::FORBIDDEN, "only root may do that".to_owned()));
+    async fn route(&self, request: Request<Incoming>, peer: SocketPeer) -> ControlResult {
+        // The agent's own user is let in too, since it could stop the agent with a signal anyway.
+        if ![0, rustix::process::geteuid().as_raw()].contains(&peer.user) {
+            return Err(ControlError::new(StatusCode::FORBIDDEN, "only root may do that"));
         }
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
         let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy();
@@ -106,26 +77,33 @@ impl Control {
             ("GET", ["api", "v1", "snapshot"]) => self.page(Format::Json).await,
             ("GET", ["v1", "otlp.json"]) => self.page(Format::OtlpJson).await,
             ("GET", ["v1", "otlp.pb"]) => self.page(Format::OtlpProtobuf).await,
-            ("POST", ["v1", "pause"]) => self.pause(body(request).await?).await,
+            ("POST", ["v1", "pause"]) => self.pause(read_json(request).await?).await,
             ("POST", ["v1", "resume"]) => self.resume().await,
-            ("POST", ["v1", "profiles"]) => self.start_profile(body(request).await?, pid).await,
-            ("POST", ["v1", "profiles", id, action @ ("read" | "stop")]) => {
-                self.read_profile(id, *action == "stop").await
+            ("POST", ["v1", "profiles"]) => {
+                self.start_profile(&read_body(request).await?, peer.pid).await
+            }
+            ("POST", ["v1", "profiles", id, "read"]) => {
+                self.read_profile(id, ProfileEnding::IfDue).await
+            }
+            ("POST", ["v1", "profiles", id, "stop"]) => {
+                self.read_profile(id, ProfileEnding::Now).await
             }
             ("GET", ["v1", "traces"]) => self.list_traces().await,
-            ("POST", ["v1", "traces"]) => self.start_trace(body(request).await?, pid).await,
-            ("POST", ["v1", "traces", id, "finish"]) => {
-                self.finish_trace(id, body(request).await?).await
+            ("POST", ["v1", "traces"]) => {
+                self.start_trace(read_json(request).await?, peer.pid).await
             }
-            _ => Err(Refused(
+            ("POST", ["v1", "traces", id, "finish"]) => {
+                self.finish_trace(id, read_json(request).await?).await
+            }
+            _ => Err(ControlError::new(
                 StatusCode::NOT_FOUND,
                 format!("this agent has no route {method} {path}"),
             )),
         }
     }
 
-    async fn page(&self, format: Format) -> Handled {
-        let page = self.pages.get(Form { format, gzip: false }, Default::default()).await;
-        Ok(Response::new(page.ok_or_else(Refused::stuck)?.into()))
+    async fn page(&self, format: Format) -> ControlResult {
+        let page = self.pages.get(PageKind { format, gzip: false }, Default::default()).await;
+        Ok(Response::new(page.ok_or_else(ControlError::engine_stuck)?.into()))
     }
 }
