@@ -1,4 +1,4 @@
-//! `warpwatch doctor`: whether the agent could do its job here, with these options.
+//! `warpwatch doctor`: checks whether the agent could do its job here, with these options.
 
 use std::net::TcpListener;
 
@@ -7,15 +7,16 @@ use rustix::fs::Access;
 use serde::Serialize;
 use warpwatch_export::otlp;
 use warpwatch_model::control::CONTROL_SOCKET;
+use warpwatch_model::health::Health;
 use warpwatch_runtime::check::{Check, CheckResult};
-use warpwatch_tools::client::Agent;
+use warpwatch_tools::client::AgentClient;
 
 use crate::collectors::HostCollectors;
 use crate::config::Options;
 use crate::server::WebConfig;
 
 #[derive(clap::Args)]
-pub struct Flags {
+pub struct DoctorFlags {
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
@@ -25,16 +26,17 @@ pub struct Flags {
 }
 
 /// The checks are printed in this order, with what others depend on first. Any other comes last.
-const ORDER: [&str; 6] = ["kernel", "privileges", "namespaces", "libraries", "driver", "probes"];
+const CHECK_ORDER: [&str; 6] =
+    ["kernel", "privileges", "namespaces", "libraries", "driver", "probes"];
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct DoctorReport<'a> {
     ok: bool,
     checks: &'a [Check],
 }
 
 /// Options that cannot be read are a failed check too.
-pub fn run(options: Result<Options>, flags: &Flags) -> Result<()> {
+pub fn run(options: Result<Options>, flags: &DoctorFlags) -> Result<()> {
     let checks = match options.and_then(|options| options.check_paths().map(|()| options)) {
         Ok(options) => check_all(&options)?,
         Err(error) => vec![Check::problem(
@@ -46,7 +48,7 @@ pub fn run(options: Result<Options>, flags: &Flags) -> Result<()> {
     };
     let ok = checks.iter().all(|check| check.result != CheckResult::Fail);
     if flags.json {
-        println!("{:#}", serde_json::to_value(Report { ok, checks: &checks })?);
+        println!("{:#}", serde_json::to_value(DoctorReport { ok, checks: &checks })?);
     } else {
         checks.iter().for_each(print);
     }
@@ -77,21 +79,18 @@ fn check_all(options: &Options) -> Result<Vec<Check>> {
         }
     }
     checks.sort_by_key(|check| {
-        ORDER.iter().position(|name| *name == check.name).unwrap_or(ORDER.len())
+        CHECK_ORDER.iter().position(|name| *name == check.name).unwrap_or(CHECK_ORDER.len())
     });
-    checks.extend([port(options), exports(options)]);
+    checks.extend([check_port(options), check_exports(options)]);
     Ok(checks)
 }
 
-fn port(options: &Options) -> Check {
+fn check_port(options: &Options) -> Check {
     let address = options.listen;
     let Err(error) = TcpListener::bind(address) else {
         return Check::ok("port", format!("{address} is free"));
     };
-    let health = Agent::Socket(options.runtime_dir.join(CONTROL_SOCKET)).get("/api/v1/health");
-    if health.is_ok_and(|health| {
-        String::from_utf8_lossy(&health).contains(&format!(":{}/metrics", address.port()))
-    }) {
+    if has_running_agent(options) {
         return Check::ok("port", format!("a running agent has {address}"));
     }
     Check::problem(
@@ -102,7 +101,16 @@ fn port(options: &Options) -> Check {
     )
 }
 
-fn exports(options: &Options) -> Check {
+/// Whether the agent behind the control socket serves its metrics on the port of `--listen`.
+fn has_running_agent(options: &Options) -> bool {
+    let agent = AgentClient::Socket(options.runtime_dir.join(CONTROL_SOCKET));
+    let Ok(body) = agent.get("/api/v1/health") else { return false };
+    let Ok(health) = serde_json::from_slice::<Health>(&body) else { return false };
+    let ending = format!(":{}/metrics", options.listen.port());
+    health.exporters.iter().any(|exporter| exporter.endpoint.ends_with(&ending))
+}
+
+fn check_exports(options: &Options) -> Check {
     let check = || {
         options.web_config.as_deref().map(WebConfig::read).transpose()?;
         for file in options.event_log.iter().chain(&options.textfile) {

@@ -1,4 +1,4 @@
-//! The command line: one file for each subcommand.
+//! Parses the command line, runs the subcommand, and turns its outcome into an exit status.
 
 mod doctor;
 mod generate;
@@ -9,10 +9,10 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
-
-use crate::config::{self, Options};
 use warpwatch_tools::progress::say;
 use warpwatch_tools::{client, export, import, pause, profile, status, top, trace};
+
+use crate::config::{self, Options};
 
 const USAGE_ERROR: u8 = 2;
 
@@ -26,7 +26,7 @@ enum Command {
         the file.")]
     Run(Box<Options>),
     /// Check this host, with the options of run, and print the fix for each problem
-    Doctor(Box<doctor::Flags>),
+    Doctor(Box<doctor::DoctorFlags>),
     /// Give one verdict on this host, with its reasons and the state of each source
     Status(status::StatusFlags),
     /// Show devices and processes, live
@@ -43,10 +43,10 @@ enum Command {
     /// Release NVML and every probe, for a GPU reset, a MIG change or a driver upgrade
     Pause(pause::PauseFlags),
     /// End a pause, and pick up the devices that are there now
-    Resume(client::Connection),
+    Resume(client::AgentFlags),
     /// Print the man page, shell completions or the manual's reference
     #[command(hide = true)]
-    Generate { product: generate::Product },
+    Generate { product: generate::GeneratedFile },
     /// The child process that polls NVML for the agent
     #[command(name = warpwatch_devices::POLLER_COMMAND, hide = true)]
     NvmlPoller { library: PathBuf },
@@ -60,10 +60,11 @@ pub fn main() -> ExitCode {
         say(format_args!("warpwatch: {cause}"));
         ExitCode::from(status)
     };
-    // That of a command which was run for the user.
+    // `profile` and `trace run` pass on the exit status of the user's command.
     let mut exit_status = 0;
     let outcome = match Command::try_parse() {
         Ok(command @ (Command::Run(_) | Command::Doctor(_))) => {
+            // The flags are parsed again, with the file and the variables as their defaults.
             let flags: Vec<_> =
                 std::env::args_os().skip(2).filter(|flag| flag != "--json").collect();
             match (config::resolve(&flags, |name| std::env::var_os(name)), command) {
@@ -93,7 +94,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => return fail(config::one_line(&error), USAGE_ERROR),
     };
-    // As with `| head`.
+    // It is no failure if the reader of standard output has left, as with `| head`.
     let reader_has_left = |error: &anyhow::Error| {
         error.chain().count() == 1
             && error

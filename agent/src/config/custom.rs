@@ -1,4 +1,4 @@
-//! Custom metrics: `[[custom-metric]]` tables in the configuration file.
+//! Parses and checks the `[[custom-metric]]` tables of the configuration file.
 
 use std::ops::Range;
 
@@ -11,70 +11,85 @@ pub const MAX_CUSTOM_METRICS: usize = 32;
 const MAX_BUCKETS: usize = 32;
 /// The probes read the argument registers and the first three stack arguments.
 const LAST_ARGUMENT: u8 = 8;
-const OWN_PREFIXES: [&str; 3] = ["gpu_", "npu_", "warpwatch_"];
+const RESERVED_PREFIXES: [&str; 3] = ["gpu_", "npu_", "warpwatch_"];
 const HISTOGRAM_SUFFIXES: [&str; 3] = ["_bucket", "_count", "_sum"];
-const DEFAULT_SECONDS: [f64; 7] = [1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0];
+/// A duration metric that names no buckets gets these.
+const DEFAULT_BUCKETS_SECONDS: [f64; 7] = [1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0];
 
-/// Where in the file, and what is wrong there.
-pub type Mistake = (Range<usize>, String);
+pub struct CustomMetricError {
+    /// The bytes of the file that are wrong.
+    pub span: Range<usize>,
+    pub message: String,
+}
 
-/// The key at fault, and why.
-type Fault = (&'static str, String);
+/// A rule that one metric breaks, with the key whose line the error should name.
+struct KeyError {
+    key: &'static str,
+    why: String,
+}
 
 #[derive(Default)]
-pub struct Definitions {
+pub struct CustomDefinitions {
+    /// These metrics are measured by a probe on a library's function.
     pub probed: Vec<CustomMetric>,
+    /// These metrics are made from the records that applications send.
     pub recorded: Vec<RecordMetric>,
 }
 
-fn read<T: DeserializeOwned>(table: &Spanned<DeValue>) -> Result<T, Mistake> {
-    T::deserialize(ValueDeserializer::from(table.clone()))
-        .map_err(|error| (error.span().unwrap_or(table.span()), error.message().to_owned()))
+fn read<T: DeserializeOwned>(table: &Spanned<DeValue>) -> Result<T, CustomMetricError> {
+    T::deserialize(ValueDeserializer::from(table.clone())).map_err(|error| CustomMetricError {
+        span: error.span().unwrap_or(table.span()),
+        message: error.message().to_owned(),
+    })
 }
 
-pub fn parse(tables: &Spanned<DeValue>) -> Result<Definitions, Mistake> {
+pub fn parse(tables: &Spanned<DeValue>) -> Result<CustomDefinitions, CustomMetricError> {
     let DeValue::Array(tables) = tables.get_ref() else {
-        return Err((
-            tables.span(),
-            "each custom metric is a table that starts with [[custom-metric]]".to_owned(),
-        ));
+        return Err(CustomMetricError {
+            span: tables.span(),
+            message: "each custom metric is a table that starts with [[custom-metric]]".to_owned(),
+        });
     };
-    let (mut all, mut names) = (Definitions::default(), Vec::new());
+    let mut definitions = CustomDefinitions::default();
+    let mut names = Vec::new();
     for table in tables {
-        let (checked, name) = if table.get_ref().get("source").is_some() {
-            let metric = all.recorded.push_mut(read(table)?);
-            (check_heading(&metric.name, &metric.help, metric.is_sum(), &names), &metric.name)
-        } else {
-            let metric: &mut CustomMetric = all.probed.push_mut(read(table)?);
-            (check_probed(metric, &names), &metric.name)
+        let locate = |KeyError { key, why }, name: &str| CustomMetricError {
+            span: table.get_ref().get(key).unwrap_or(table).span(),
+            message: format!("custom metric {name:?}: {why}"),
         };
-        checked.map_err(|(key, why)| {
-            (
-                table.get_ref().get(key).unwrap_or(table).span(),
-                format!("custom metric {name:?}: {why}"),
-            )
-        })?;
-        names.push(name.clone());
+        if table.get_ref().get("source").is_some() {
+            let metric: RecordMetric = read(table)?;
+            check_name_and_help(&metric.name, &metric.help, metric.is_sum(), &names)
+                .map_err(|error| locate(error, &metric.name))?;
+            names.push(metric.name.clone());
+            definitions.recorded.push(metric);
+        } else {
+            let mut metric: CustomMetric = read(table)?;
+            check_probed(&mut metric, &names).map_err(|error| locate(error, &metric.name))?;
+            names.push(metric.name.clone());
+            definitions.probed.push(metric);
+        }
     }
-    Ok(all)
+    Ok(definitions)
 }
 
-fn require(holds: bool, key: &'static str, why: &str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err((key, why.to_owned())) }
+fn require(holds: bool, key: &'static str, why: &str) -> Result<(), KeyError> {
+    if holds { Ok(()) } else { Err(KeyError { key, why: why.to_owned() }) }
 }
 
-fn check_heading(
+/// `earlier` has the names of the metrics that are defined above this one.
+fn check_name_and_help(
     name: &str,
     help: &str,
     is_counter: bool,
     earlier: &[String],
-) -> Result<(), Fault> {
+) -> Result<(), KeyError> {
     require(earlier.len() < MAX_CUSTOM_METRICS, "name", "at most 32 can be defined")?;
     let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && name.len() <= 128
         && name.starts_with(|first: char| first.is_ascii_alphabetic());
     require(is_name, "name", "a name has letters, digits and _, and starts with a letter")?;
-    let is_own = OWN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let is_own = RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
     require(!is_own, "name", "gpu_, npu_ and warpwatch_ would clash with the agent's own metrics")?;
     require(earlier.iter().all(|other| other != name), "name", "it is defined twice")?;
     // With these two rules, no histogram's series can have another metric's name.
@@ -88,9 +103,9 @@ fn check_heading(
     require(!help.trim().is_empty(), "help", "its help is empty")
 }
 
-/// Fills in `bounds`.
-fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Fault> {
-    check_heading(&metric.name, &metric.help, !metric.is_histogram(), earlier)?;
+/// Checks a metric that needs a probe, and fills in its `bounds` from its buckets.
+fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), KeyError> {
+    check_name_and_help(&metric.name, &metric.help, !metric.is_histogram(), earlier)?;
     let kind = metric.kind;
     let is_library =
         metric.path().is_some() || (!metric.library.is_empty() && !metric.library.contains('/'));
@@ -136,7 +151,8 @@ fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Fau
         "a histogram needs buckets",
     )?;
     if metric.is_histogram() {
-        let buckets = metric.buckets.as_deref().unwrap_or(&DEFAULT_SECONDS);
+        let buckets = metric.buckets.as_deref().unwrap_or(&DEFAULT_BUCKETS_SECONDS);
+        // The probes compare whole numbers, so the bounds of a duration are in nanoseconds.
         let scale = if kind == CustomKind::Duration { 1e9 } else { 1.0 };
         metric.bounds = buckets.iter().map(|bound| (bound * scale).round() as u64).collect();
         let is_bound = |bound: &f64| {
@@ -150,5 +166,5 @@ fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Fau
             "buckets are 1 to 32 rising numbers from 0, and whole for an argument",
         )?;
     }
-    warpwatch_probes::check_custom_library(metric).map_err(|why| ("symbol", why))
+    warpwatch_probes::check_custom_library(metric).map_err(|why| KeyError { key: "symbol", why })
 }

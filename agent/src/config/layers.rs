@@ -15,8 +15,12 @@ use super::options::Options;
 
 const FORMAT_VERSION: &str = "1";
 
-/// An option's id, and the values that a layer gives it.
-type Setting = (clap::Id, Vec<OsString>);
+/// The values that the file or the environment gives to one option.
+#[derive(Clone)]
+struct Setting {
+    id: clap::Id,
+    values: Vec<OsString>,
+}
 
 fn command() -> Command {
     Options::augment_args(Command::new("run").no_binary_name(true))
@@ -29,25 +33,26 @@ fn parse(command: Command, flags: &[OsString]) -> Result<Options> {
 
 /// `variable` looks a name up in the environment.
 pub fn resolve(flags: &[OsString], variable: impl Fn(&str) -> Option<OsString>) -> Result<Options> {
-    let from_environment = environment(variable)?;
-    let with = |settings: &[Setting]| {
-        let defaults = |command: Command, (id, values): &Setting| {
+    let from_environment = read_environment(variable)?;
+    let parse_with = |settings: &[Setting]| {
+        let defaults = |command: Command, Setting { id, values }: &Setting| {
             command.mut_arg(id, |option| option.default_values(values.clone()))
         };
         parse(settings.iter().fold(command(), defaults), flags)
     };
-    let path = with(&from_environment)?.config;
+    let path = parse_with(&from_environment)?.config;
     let path = path.or_else(config_file::default_file);
-    let (from_file, custom_metrics) = path.as_deref().map(file).transpose()?.unwrap_or_default();
-    // They are read once, and last as long as the agent.
+    let (from_file, custom_metrics) =
+        path.as_deref().map(read_file).transpose()?.unwrap_or_default();
+    // The custom metrics are leaked, since they are read once and last as long as the agent.
     Ok(Options {
         custom_metrics: custom_metrics.probed.leak(),
         record_metrics: custom_metrics.recorded.leak(),
-        ..with(&[from_file, from_environment].concat())?
+        ..parse_with(&[from_file, from_environment].concat())?
     })
 }
 
-/// clap's message without its usage text.
+/// Returns clap's message on one line, without its usage text.
 pub fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
@@ -62,7 +67,7 @@ fn is_repeatable(option: &Arg) -> bool {
 }
 
 /// Tries the values as flags, so that the error can name the layer that they came from.
-fn checked(option: &Arg, values: Vec<OsString>) -> Result<Setting> {
+fn checked_setting(option: &Arg, values: Vec<OsString>) -> Result<Setting> {
     for value in &values {
         let mut flag = OsString::from(format!("--{}=", option.get_long().unwrap_or_default()));
         flag.push(value);
@@ -78,14 +83,14 @@ fn checked(option: &Arg, values: Vec<OsString>) -> Result<Setting> {
             bail!("invalid value {value:?}: {expected}");
         }
     }
-    Ok((option.get_id().clone(), values))
+    Ok(Setting { id: option.get_id().clone(), values })
 }
 
 fn variable_name(option: &Arg) -> String {
     format!("WARPWATCH_{}", option.get_id().as_str().to_uppercase())
 }
 
-/// Those of `names` that look like misspelt options. They are not an error, because Kubernetes
+/// Returns the `names` that look like misspelt options. They are not an error, because Kubernetes
 /// sets variables of its own for every service whose name starts with warpwatch.
 pub fn unknown_variables(names: impl Iterator<Item = String>) -> Vec<String> {
     let for_clients = ["WARPWATCH_CORRELATION_ID", "WARPWATCH_RECORDS_SOCKET"].map(str::to_owned);
@@ -98,7 +103,7 @@ pub fn unknown_variables(names: impl Iterator<Item = String>) -> Vec<String> {
         .collect()
 }
 
-fn environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Setting>> {
+fn read_environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Setting>> {
     let mut settings = Vec::new();
     for option in command().get_arguments() {
         let name = variable_name(option);
@@ -108,21 +113,19 @@ fn environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Settin
         } else {
             vec![value]
         };
-        settings.push(checked(option, values).context(name)?);
+        settings.push(checked_setting(option, values).context(name)?);
     }
     Ok(settings)
 }
 
-fn file(path: &Path) -> Result<(Vec<Setting>, custom::Definitions)> {
+fn read_file(path: &Path) -> Result<(Vec<Setting>, custom::CustomDefinitions)> {
     let text =
         config_file::read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let place = |offset: usize| {
-        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        format!("{}, line {line}", path.display())
-    };
+    let location =
+        |offset| format!("{}, line {}", path.display(), config_file::line_number(&text, offset));
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        anyhow!("{}: {}", place(offset), error.message().replace('\n', "; "))
+        anyhow!("{}: {}", location(offset), error.message().replace('\n', "; "))
     })?;
 
     let mut settings: Vec<Setting> = Vec::new();
@@ -132,28 +135,31 @@ fn file(path: &Path) -> Result<(Vec<Setting>, custom::Definitions)> {
             ensure!(
                 custom_metrics.is_none(),
                 "{}: custom-metric has two spellings",
-                place(key.span().start)
+                location(key.span().start)
             );
-            custom_metrics = Some(
-                custom::parse(value)
-                    .map_err(|(span, why)| anyhow!("{}: {why}", place(span.start)))?,
-            );
+            custom_metrics =
+                Some(custom::parse(value).map_err(|error| {
+                    anyhow!("{}: {}", location(error.span.start), error.message)
+                })?);
             continue;
         }
-        let place = place(key.span().start);
-        let Some(setting) = entry(key.get_ref(), value.get_ref()).context(place.clone())? else {
+        let location = location(key.span().start);
+        let Some(setting) =
+            parse_entry(key.get_ref(), value.get_ref()).context(location.clone())?
+        else {
             continue;
         };
-        let is_new = settings.iter().all(|(id, _)| *id != setting.0);
-        ensure!(is_new, "{place}: {} is set twice, in two spellings", key.get_ref());
+        let is_new = settings.iter().all(|earlier| earlier.id != setting.id);
+        ensure!(is_new, "{location}: {} is set twice, in two spellings", key.get_ref());
         settings.push(setting);
     }
     Ok((settings, custom_metrics.unwrap_or_default()))
 }
 
-fn entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {
+/// Parses one key of the file. The key `version` is only checked_setting, and gives no setting.
+fn parse_entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {
     if key == "version" {
-        let version = scalar(value).context("version")?;
+        let version = flag_value(value).context("version")?;
         ensure!(
             version == FORMAT_VERSION,
             "this agent reads version {FORMAT_VERSION}, not {version:?}"
@@ -168,14 +174,15 @@ fn entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {
     };
     let values = match value {
         DeValue::Array(items) if is_repeatable(option) => {
-            items.iter().map(|item| scalar(item.get_ref())).collect()
+            items.iter().map(|item| flag_value(item.get_ref())).collect()
         }
-        single => scalar(single).map(|value| vec![value]),
+        single => flag_value(single).map(|value| vec![value]),
     };
-    values.and_then(|values| checked(option, values)).map(Some).context(key.to_owned())
+    values.and_then(|values| checked_setting(option, values)).map(Some).context(key.to_owned())
 }
 
-fn scalar(value: &DeValue) -> Result<OsString> {
+/// Spells a value of the file as it would be written after a flag.
+fn flag_value(value: &DeValue) -> Result<OsString> {
     match value {
         DeValue::String(text) => Ok(text.as_ref().into()),
         DeValue::Integer(number) => {
@@ -240,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn an_error_names_its_place_and_cause() {
+    fn an_error_names_its_location_and_cause() {
         for (file, cause) in [
             (&b"\nlisen = 'x'"[..], "line 2: unknown key \"lisen\""),
             (b"results = 'some'", "line 1: results: invalid value \"some\": expected one of"),

@@ -133,7 +133,7 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "info")]
     pub log_level: LogLevel,
 
-    /// Only the file can define these.
+    /// Custom metrics have no flags. Only the file can define them.
     #[arg(skip)]
     pub custom_metrics: &'static [CustomMetric],
     #[arg(skip)]

@@ -1,67 +1,50 @@
-//! Signals, and the command that `profile` and `trace run` start.
+//! Runs the user's command for `profile` and `trace run`, and passes signals on to it.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt as _;
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use rustix::process::{Pid, Signal};
-use warpwatch_runtime::sys;
 
-/// The Python package puts it in its records.
+use crate::signals::{CaughtSignals, STOP_SIGNALS};
+
+/// The Python package puts the value of this variable into its records.
 pub const CORRELATION_VARIABLE: &str = "WARPWATCH_CORRELATION_ID";
-const GLANCE: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The signals that ask a command to stop.
-pub const STOPS: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
-/// Those that are only passed on to a child. Slurm asks for a checkpoint with one of the first two.
-const OTHERS: [Signal; 3] = [Signal::USR1, Signal::USR2, Signal::QUIT];
+/// Where the child's standard output goes.
+#[derive(Clone, Copy)]
+pub enum ChildStdout {
+    Inherit,
+    ToStderr,
+}
 
-/// Signals that no longer end this process at once.
-pub struct Interrupts(Vec<(Signal, Arc<AtomicBool>)>);
-
-impl Interrupts {
-    pub fn catch(signals: &[Signal]) -> Result<Self> {
-        let flag = |signal: &Signal| {
-            let flag = Arc::new(AtomicBool::new(false));
-            signal_hook::flag::register(signal.as_raw(), flag.clone()).map(|_| (*signal, flag))
-        };
-        Ok(Self(signals.iter().map(flag).collect::<Result<_, _>>()?))
-    }
-
-    /// One that is ignored, as under nohup, stays so, since the child has to inherit that.
-    pub fn catch_for_a_child() -> Result<Self> {
-        let is_heeded = |signal: &Signal| !sys::ignores_signal(signal.as_raw());
-        Self::catch(&STOPS.into_iter().chain(OTHERS).filter(is_heeded).collect::<Vec<_>>())
-    }
-
-    pub fn take(&self) -> Option<Signal> {
-        self.0
-            .iter()
-            .find(|(_, flag)| flag.swap(false, Ordering::Relaxed))
-            .map(|(signal, _)| *signal)
+impl ChildStdout {
+    /// JSON on standard output cannot be parsed if the child's output is mixed into it.
+    pub fn for_json_flag(json: bool) -> Self {
+        if json { Self::ToStderr } else { Self::Inherit }
     }
 }
 
-pub struct Child {
+pub struct UserCommand {
     process: std::process::Child,
+    /// Whether a signal has asked it to stop.
     pub was_interrupted: bool,
 }
 
-impl Child {
-    /// With `keep_stdout`, its output goes to standard error.
+impl UserCommand {
+    /// `words` has the program and its arguments. `variables` are added to its environment.
     pub fn spawn(
         words: &[OsString],
         variables: &[(&str, &str)],
-        keep_stdout: bool,
+        stdout: ChildStdout,
     ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("there is no command")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(variables.iter().copied());
-        if keep_stdout {
+        if let ChildStdout::ToStderr = stdout {
             command.stdout(std::io::stderr());
         }
         let process =
@@ -73,34 +56,37 @@ impl Child {
         !matches!(self.process.try_wait(), Ok(None))
     }
 
-    /// A terminal sends Ctrl-C to the child too, and a second one would cut its clean-up short.
-    pub fn pass_on(&mut self, signal: Signal) {
-        self.was_interrupted |= STOPS.contains(&signal);
+    /// Ctrl-C is not forwarded in the foreground. The terminal sends it to the child too, and a
+    /// second one would cut the child's clean-up short.
+    pub fn forward_signal(&mut self, signal: Signal) {
+        self.was_interrupted |= STOP_SIGNALS.contains(&signal);
         let foreground = std::fs::File::open("/dev/tty")
             .ok()
             .and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
-        let has_it = [Signal::INT, Signal::QUIT].contains(&signal)
+        let terminal_sent_it = [Signal::INT, Signal::QUIT].contains(&signal)
             && foreground == Some(rustix::process::getpgrp());
-        if !has_it && !self.has_ended() {
+        if !terminal_sent_it && !self.has_ended() {
             let _ = rustix::process::kill_process(Pid::from_child(&self.process), signal);
         }
     }
 
-    pub fn wait(&mut self, interrupts: &Interrupts) -> Result<ExitStatus> {
+    pub fn wait(&mut self, signals: &CaughtSignals) -> Result<ExitStatus> {
         while !self.has_ended() {
-            std::thread::sleep(GLANCE);
-            interrupts.take().inspect(|signal| self.pass_on(*signal));
+            std::thread::sleep(POLL_INTERVAL);
+            if let Some(signal) = signals.take() {
+                self.forward_signal(signal);
+            }
         }
         Ok(self.process.wait()?)
     }
 }
 
-/// As a shell would give it.
+/// Returns the exit code that a shell would give, which is 128 plus the number of a fatal signal.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// That of the profile or trace whose command this is.
+/// Returns the correlation id of the profile or trace that started this process, if one did.
 pub fn inherited_correlation_id() -> Option<String> {
     std::env::var(CORRELATION_VARIABLE).ok().filter(|id| !id.is_empty())
 }

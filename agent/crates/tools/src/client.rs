@@ -1,5 +1,6 @@
-//! How a command reaches a running agent.
+//! Finds a running agent, and sends it HTTP requests over a Unix socket or its port.
 
+use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use hyper::{Method, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, UnixStream};
-use warpwatch_model::control::{CONTROL_SOCKET, SETTLE_LIMIT};
+use warpwatch_model::control::{CONTROL_SOCKET, ErrorAnswer, SETTLE_LIMIT};
 use warpwatch_model::text;
 use warpwatch_runtime::http_client::{self, Reply};
 
@@ -19,11 +20,14 @@ use crate::config_file::{self, DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
 use crate::flag_values;
 
 const MAX_REPLY_BYTES: usize = 1 << 30;
-const READ_LIMIT: Duration = Duration::from_secs(10);
+/// The time timeout for a request that the agent can answer at once.
+pub const QUICK_TIMEOUT: Duration = Duration::from_secs(10);
+/// The time timeout for a request that may wait for probes to be attached or removed.
+pub const SLOW_TIMEOUT: Duration = SETTLE_LIMIT.saturating_add(QUICK_TIMEOUT);
 const HOW_TO_START: &str = "Start it with `warpwatch run`, or `systemctl start warpwatch`";
 
 #[derive(clap::Args)]
-pub struct Connection {
+pub struct AgentFlags {
     /// The agent's --runtime-dir [default: from its variable or file, or /run/warpwatch]
     #[arg(long, value_name = "DIR")]
     runtime_dir: Option<PathBuf>,
@@ -33,49 +37,56 @@ pub struct Connection {
     config: Option<PathBuf>,
 }
 
-/// For the commands that only read, which the HTTP port can serve too.
+/// The commands that only read take these flags, since the HTTP port can serve them too.
 #[derive(clap::Args)]
-pub struct Viewer {
+pub struct ReadOnlyAgentFlags {
     /// Ask the agent at this HTTP address, which needs no root [default: its socket, or without
     /// root its --listen]
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: AgentFlags,
 }
 
-pub enum Agent {
+/// Where a running agent is reached.
+pub enum AgentClient {
     Socket(PathBuf),
+    /// The HTTP port, as HOST:PORT.
     Port(String),
 }
 
-impl Connection {
+impl AgentFlags {
     pub fn socket(&self, name: &str) -> Result<PathBuf> {
         let folder = match &self.runtime_dir {
             Some(folder) => folder.clone(),
-            None => config_file::setting("runtime-dir", self.config.as_deref())?
-                .unwrap_or(DEFAULT_RUNTIME_DIR.into())
-                .into(),
+            None => {
+                let parse = |value: &OsStr| Ok(PathBuf::from(value));
+                config_file::setting("runtime-dir", self.config.as_deref(), parse)?
+                    .unwrap_or(DEFAULT_RUNTIME_DIR.into())
+            }
         };
         Ok(folder.join(name))
     }
 
     fn listen(&self) -> Result<SocketAddr> {
-        let value = config_file::setting("listen", self.config.as_deref())?
-            .unwrap_or(DEFAULT_LISTEN.into());
-        flag_values::address(&value.to_string_lossy()).map_err(|why| anyhow!("listen: {why}"))
+        let parse = |value: &OsStr| flag_values::address(&value.to_string_lossy());
+        match config_file::setting("listen", self.config.as_deref(), parse)? {
+            Some(address) => Ok(address),
+            None => Ok(DEFAULT_LISTEN.parse()?),
+        }
     }
 
-    pub fn control(&self) -> Result<Agent> {
-        self.socket(CONTROL_SOCKET).map(Agent::Socket)
+    pub fn control(&self) -> Result<AgentClient> {
+        self.socket(CONTROL_SOCKET).map(AgentClient::Socket)
     }
 }
 
-impl Viewer {
-    pub fn agent(&self) -> Result<Agent> {
+impl ReadOnlyAgentFlags {
+    /// Chooses the control socket, or the HTTP port if this user may not use the socket.
+    pub fn agent(&self) -> Result<AgentClient> {
         if let Some(address) = &self.address {
-            return Ok(Agent::Port(
+            return Ok(AgentClient::Port(
                 address.trim_start_matches("http://").trim_end_matches('/').to_owned(),
             ));
         }
@@ -83,18 +94,24 @@ impl Viewer {
         let is_denied = rustix::fs::access(&socket, rustix::fs::Access::WRITE_OK)
             == Err(rustix::io::Errno::ACCESS);
         if !is_denied || self.agent.runtime_dir.is_some() {
-            return Ok(Agent::Socket(socket));
+            return Ok(AgentClient::Socket(socket));
         }
         let listen = self.agent.listen()?;
         let host =
             if listen.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listen.ip() };
-        Ok(Agent::Port(SocketAddr::new(host, listen.port()).to_string()))
+        Ok(AgentClient::Port(SocketAddr::new(host, listen.port()).to_string()))
     }
 }
 
-impl Agent {
-    pub fn exchange(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Reply> {
-        let limit = if method == Method::GET { READ_LIMIT } else { SETTLE_LIMIT + READ_LIMIT };
+impl AgentClient {
+    /// Returns the reply whatever its status is.
+    pub fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Reply> {
         let request = Request::builder()
             .method(method)
             .uri(path)
@@ -128,40 +145,42 @@ impl Agent {
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime
-            .block_on(async { tokio::time::timeout(limit, exchange).await })
+            .block_on(async { tokio::time::timeout(timeout, exchange).await })
             .ok()
             .context("the agent does not answer")?
     }
 
-    fn ask(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Bytes> {
-        let reply = self.exchange(method, path, body)?;
-        if reply.status.is_success() {
-            return Ok(reply.body);
-        }
-        match serde_json::from_slice::<serde_json::Value>(&reply.body)
-            .ok()
-            .as_ref()
-            .and_then(|body| body["error"].as_str())
-        {
-            Some(error) => bail!("{}", text::long_name(error.as_bytes())),
-            None => bail!(
-                "the agent answered {}: {}",
-                reply.status,
-                text::label(reply.body.trim_ascii())
-            ),
-        }
-    }
-
     pub fn get(&self, path: &str) -> Result<Bytes> {
-        self.ask(Method::GET, path, Vec::new())
+        body_if_success(self.exchange(Method::GET, path, Vec::new(), QUICK_TIMEOUT)?)
     }
 
-    /// Returns once the agent has done it.
-    pub fn post(&self, path: &str, order: &impl Serialize) -> Result<Bytes> {
-        self.ask(Method::POST, path, serde_json::to_vec(order)?)
+    /// Returns once the agent has carried out the request.
+    pub fn post(&self, path: &str, request: &impl Serialize) -> Result<Bytes> {
+        let body = serde_json::to_vec(request)?;
+        body_if_success(self.exchange(Method::POST, path, body, SLOW_TIMEOUT)?)
     }
 
-    pub fn call<T: DeserializeOwned>(&self, path: &str, order: &impl Serialize) -> Result<T> {
-        Ok(serde_json::from_slice(&self.post(path, order)?)?)
+    /// Posts a request, and parses the answer as JSON.
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<T> {
+        let reply = self.exchange(Method::POST, path, serde_json::to_vec(request)?, timeout)?;
+        Ok(serde_json::from_slice(&body_if_success(reply)?)?)
+    }
+}
+
+/// Turns a refusal into an error with the agent's own words, made safe for a terminal.
+fn body_if_success(reply: Reply) -> Result<Bytes> {
+    if reply.status.is_success() {
+        return Ok(reply.body);
+    }
+    match serde_json::from_slice(&reply.body) {
+        Ok(ErrorAnswer { error }) => bail!("{}", text::long_name(error.as_bytes())),
+        Err(_) => {
+            bail!("the agent answered {}: {}", reply.status, text::label(reply.body.trim_ascii()))
+        }
     }
 }

@@ -8,13 +8,14 @@ use anyhow::{Context as _, Result};
 use prost::Message as _;
 use warpwatch_export::otlp;
 
-use crate::client::Connection;
-use crate::output::Output;
+use crate::client::AgentFlags;
+use crate::output::OutputFile;
 
+/// A failed OTLP export is tried again for this long.
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Kind {
+enum ExportFormat {
     Prometheus,
     Json,
     Otlp,
@@ -25,34 +26,34 @@ pub struct ExportFlags {
     /// With otlp, it is sent where this command's OTEL_* variables say; with none of those, or with
     /// --output, it is written as OTLP JSON
     #[arg(long, value_enum, default_value = "prometheus")]
-    format: Kind,
+    format: ExportFormat,
 
     /// Replace this file in one step [default: standard output]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: AgentFlags,
 }
 
 pub fn run(options: &ExportFlags) -> Result<()> {
     let agent = options.agent.control()?;
-    if options.format == Kind::Otlp
+    if options.format == ExportFormat::Otlp
         && options.output.is_none()
         && let Some(settings) = otlp::Settings::from_environment(otlp::METRICS)?
     {
-        let (request, endpoint) =
-            (otlp::Request::decode(agent.get("/v1/otlp.pb")?)?, settings.shown_endpoint());
+        let request = otlp::Request::decode(agent.get("/v1/otlp.pb")?)?;
+        let endpoint = settings.shown_endpoint();
         let sent = otlp::Sender::new(settings)?.send(otlp::batches(request), RETRY_LIMIT, |_| {});
         sent.with_context(|| format!("cannot export to {endpoint}"))?;
         eprintln!("sent to {endpoint}");
         return Ok(());
     }
     let bytes = agent.get(match options.format {
-        Kind::Prometheus => "/metrics",
-        Kind::Json => "/api/v1/snapshot",
-        Kind::Otlp => "/v1/otlp.json",
+        ExportFormat::Prometheus => "/metrics",
+        ExportFormat::Json => "/api/v1/snapshot",
+        ExportFormat::Otlp => "/v1/otlp.json",
     })?;
     let Some(path) = &options.output else { return Ok(std::io::stdout().write_all(&bytes)?) };
-    Output::create(path)?.write(|file| Ok(file.write_all(&bytes)?))
+    OutputFile::create(path)?.write(|file| Ok(file.write_all(&bytes)?))
 }

@@ -9,13 +9,13 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
-/// Also takes `:9477` for every address, as other exporters do, and `localhost:9477`.
+/// This also takes `:9477` for every address, as other exporters do, and `localhost:9477`.
 pub fn address(value: &str) -> Result<SocketAddr, String> {
     let with_port = |host: Ipv4Addr, port: &str| port.parse().map(|port| (host, port).into()).ok();
     match value.trim().rsplit_once(':') {
         Some(("", port)) => with_port(Ipv4Addr::UNSPECIFIED, port),
         Some(("localhost", port)) => with_port(Ipv4Addr::LOCALHOST, port),
-        // A template that has to suit both families puts brackets around either.
+        // A template that has to suit both IPv4 and IPv6 puts brackets around an IPv4 address too.
         Some((host, port)) if let Ok(host) = host.trim_matches(['[', ']']).parse() => {
             with_port(host, port)
         }

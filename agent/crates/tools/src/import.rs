@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hyper::{Method, StatusCode};
-use serde_json::Value;
+use serde::Serialize;
 use warpwatch_analysis::profile::Imported;
 use warpwatch_model::control::{RECORDS_ROUTE, RECORDS_SOCKET, RecordsReceipt};
 
-use crate::child::{self, Interrupts};
-use crate::client::{Agent, Connection};
-use crate::profile::{Files, present};
+use crate::child;
+use crate::client::{AgentClient, AgentFlags, SLOW_TIMEOUT};
+use crate::profile_files::{ProfileFiles, write_and_print};
 use crate::progress::{self, say};
+use crate::signals::{CaughtSignals, STOP_SIGNALS};
 
 const BATCH_BYTES: usize = 1 << 20;
+/// A batch is sent at most this often, a second apart, while the agent limits the rate.
 const MAX_TRIES: u32 = 30;
 
 #[derive(clap::Args)]
@@ -24,7 +26,7 @@ pub struct ImportFlags {
     file: PathBuf,
 
     /// The GPU that it ran on. Repeat it for the trace's devices 0, 1 and so on [default: unknown]
-    #[arg(long, value_name = "UUID", value_parser = uuid)]
+    #[arg(long, value_name = "UUID", value_parser = parse_uuid)]
     device: Vec<String>,
 
     /// Place the records in the open trace or profile of this id
@@ -44,10 +46,17 @@ pub struct ImportFlags {
     json: bool,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: AgentFlags,
 }
 
-fn uuid(text: &str) -> Result<String, &'static str> {
+#[derive(Serialize)]
+struct CorrelatedRecord<'a, R> {
+    #[serde(flatten)]
+    record: R,
+    correlation_id: Option<&'a str>,
+}
+
+fn parse_uuid(text: &str) -> Result<String, &'static str> {
     let is_uuid = text.starts_with("GPU-") || text.starts_with("MIG-");
     is_uuid.then(|| text.to_owned()).ok_or("expected a UUID, as `nvidia-smi -L` gives it")
 }
@@ -59,33 +68,38 @@ pub fn run(options: &ImportFlags) -> Result<()> {
         |output: &PathBuf| output.canonicalize().ok() == options.file.canonicalize().ok();
     ensure!(!options.output.as_ref().is_some_and(is_input), "--output would replace {name}");
     let agent = (!options.no_send)
-        .then(|| options.agent.socket(RECORDS_SOCKET).map(Agent::Socket))
+        .then(|| options.agent.socket(RECORDS_SOCKET).map(AgentClient::Socket))
         .transpose()?;
     if let Some(agent) = &agent {
-        send(agent, &[]).context("to analyse the file without an agent, add --no-send")?;
+        // An empty batch shows that the agent is there, before the slow reading of the file.
+        send_batch(agent, &[]).context("to analyse the file without an agent, add --no-send")?;
     }
-    let bar =
-        progress::bar(file.metadata().ok().map(|about| about.len()).filter(|length| *length > 0));
+    let bar = progress::bar(
+        file.metadata().ok().map(|metadata| metadata.len()).filter(|length| *length > 0),
+    );
     let imported = Imported::read(bar.with_message("reading").wrap_read(file), &options.device);
     let imported = imported.with_context(|| format!("cannot import {name}"))?;
-    let files = options.output.as_deref().map(Files::create).transpose()?;
+    let files = options.output.as_deref().map(ProfileFiles::create).transpose()?;
 
     let correlation_id = options.correlation_id.clone().or_else(child::inherited_correlation_id);
     let sent = agent.map_or(Ok(()), |agent| send_all(&agent, &imported, correlation_id.as_deref()));
-    present(imported.capture, files.as_ref(), options.json).and(sent)
+    write_and_print(imported.capture, files, options.json).and(sent)
 }
 
-fn send_all(agent: &Agent, imported: &Imported, correlation_id: Option<&str>) -> Result<()> {
-    let (interrupts, bar) =
-        (Interrupts::catch(&child::STOPS)?, progress::bar(None).with_message("sending"));
-    let (mut records, mut sent) = (imported.records().peekable(), 0);
-    while records.peek().is_some() && interrupts.take().is_none() {
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        while let Some(mut record) = records.next_if(|_| bytes < BATCH_BYTES) {
-            record["correlation_id"] = Value::from(correlation_id);
-            bytes += lines.push_mut(record.to_string()).len();
+fn send_all(agent: &AgentClient, imported: &Imported, correlation_id: Option<&str>) -> Result<()> {
+    let signals = CaughtSignals::catch(&STOP_SIGNALS)?;
+    let bar = progress::bar(None).with_message("sending");
+    let mut records = imported.records().peekable();
+    let mut sent = 0;
+    while records.peek().is_some() && signals.take().is_none() {
+        let mut lines = Vec::new();
+        let mut bytes = 0;
+        while let Some(record) = records.next_if(|_| bytes < BATCH_BYTES) {
+            let line = serde_json::to_string(&CorrelatedRecord { record, correlation_id })?;
+            bytes += line.len();
+            lines.push(line);
         }
-        send(agent, &lines).with_context(|| format!("stopped after {sent} records"))?;
+        send_batch(agent, &lines).with_context(|| format!("stopped after {sent} records"))?;
         sent += lines.len();
         bar.tick();
     }
@@ -95,10 +109,15 @@ fn send_all(agent: &Agent, imported: &Imported, correlation_id: Option<&str>) ->
     Ok(())
 }
 
-/// Waits for as long as the agent asks it to slow down.
-fn send(agent: &Agent, mut lines: &[String]) -> Result<()> {
+/// If the agent says that the sender is over its rate, this waits and sends the remaining lines.
+fn send_batch(agent: &AgentClient, mut lines: &[String]) -> Result<()> {
     for _ in 0..MAX_TRIES {
-        let reply = agent.exchange(Method::POST, RECORDS_ROUTE, lines.join("\n").into_bytes())?;
+        let reply = agent.exchange(
+            Method::POST,
+            RECORDS_ROUTE,
+            lines.join("\n").into_bytes(),
+            SLOW_TIMEOUT,
+        )?;
         let receipt: RecordsReceipt = serde_json::from_slice(&reply.body)?;
         match (reply.status, receipt.errors.into_iter().next()) {
             (_, Some(refusal)) => bail!("the agent refused a record: {}", refusal.error),

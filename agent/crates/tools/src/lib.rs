@@ -1,4 +1,4 @@
-//! The commands that talk to a running agent, with one file for each.
+//! The commands that talk to a running agent, each in its own module, and what they share.
 
 mod child;
 pub mod client;
@@ -9,8 +9,10 @@ pub mod import;
 mod output;
 pub mod pause;
 pub mod profile;
+mod profile_files;
 pub mod progress;
 mod selector;
+mod signals;
 pub mod status;
 pub mod top;
 pub mod trace;

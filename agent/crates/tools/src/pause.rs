@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use warpwatch_model::control::PauseRequest;
 
-use crate::client::Connection;
+use crate::client::AgentFlags;
 use crate::flag_values;
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct PauseFlags {
     duration: Option<Duration>,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: AgentFlags,
 }
 
 pub fn pause(options: &PauseFlags) -> Result<()> {
@@ -28,7 +28,7 @@ pub fn pause(options: &PauseFlags) -> Result<()> {
     Ok(())
 }
 
-pub fn resume(agent: &Connection) -> Result<()> {
+pub fn resume(agent: &AgentFlags) -> Result<()> {
     agent.control()?.post("/v1/resume", &())?;
     println!("resumed");
     Ok(())

@@ -1,27 +1,26 @@
 //! `warpwatch profile`: records every call of a job, and says what holds it back.
 
 use std::ffi::OsString;
-use std::io::Write as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
-use warpwatch_analysis::profile::{self, ProfileAnalysis};
 use warpwatch_model::capture::{Capture, Selector};
-use warpwatch_model::control::{ProfileRequest, RecordingOpened};
+use warpwatch_model::control::{PROFILE_FORMAT, ProfileFormat, ProfileRequest, RecordingOpened};
 
-use crate::child::{self, CORRELATION_VARIABLE, Child, Interrupts};
-use crate::client::{Agent, Connection};
+use crate::child::{self, CORRELATION_VARIABLE, ChildStdout, UserCommand};
+use crate::client::{AgentClient, AgentFlags, SLOW_TIMEOUT};
 use crate::flag_values;
-use crate::output::Output;
-use crate::progress::{self, say};
+use crate::profile_files::{ProfileFiles, write_and_print};
+use crate::progress::{self, announce_recording, say};
 use crate::selector::SelectorFlags;
+use crate::signals::{CaughtSignals, STOP_SIGNALS};
 
 const READ_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Extra {
+enum ProfileDetail {
     Memory,
     #[value(alias = "device")]
     Devices,
@@ -44,7 +43,7 @@ pub struct ProfileFlags {
 
     /// What to record beside launches, copies and waits: allocations, the GPUs' readings, CPU use
     #[arg(long, value_enum, value_delimiter = ',', default_value = "memory,devices,cpu")]
-    detail: Vec<Extra>,
+    detail: Vec<ProfileDetail>,
 
     /// Stop after this many events. A million take about 200 MB, in memory and in the file
     #[arg(long, value_name = "COUNT", default_value = "1000000", value_parser = clap::value_parser!(u64).range(1..))]
@@ -60,61 +59,14 @@ pub struct ProfileFlags {
     json: bool,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: AgentFlags,
 
     /// Run this, and profile it and its descendants
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["pid", "pod", "container", "job", "unit"])]
     command: Vec<OsString>,
 }
 
-/// The timeline, and the analysis in two forms.
-pub struct Files(Output, Option<[Output; 2]>);
-
-impl Files {
-    pub fn create(timeline: &Path) -> Result<Self> {
-        let main = Output::create(timeline)?;
-        let is_json = timeline.extension().is_some_and(|extension| extension == "json");
-        let stem = if is_json { timeline.with_extension("") } else { timeline.to_owned() };
-        let beside = |extension| Output::create(&stem.with_added_extension(extension));
-        let others = main
-            .is_regular()
-            .then(|| anyhow::Ok([beside("analysis.json")?, beside("analysis.html")?]));
-        Ok(Self(main, others.transpose()?))
-    }
-
-    /// Each is tried, whatever became of the others, and the largest last.
-    fn write(&self, capture: &Capture, analysis: &ProfileAnalysis) -> Result<()> {
-        let mut outcomes = Vec::new();
-        if let Some([json, html]) = &self.1 {
-            outcomes
-                .push((json, json.write(|file| Ok(serde_json::to_writer_pretty(file, analysis)?))));
-            outcomes.push((
-                html,
-                html.write(|file| Ok(file.write_all(profile::html(capture, analysis).as_bytes())?)),
-            ));
-        }
-        outcomes.push((&self.0, self.0.write(|file| profile::write_timeline(capture, file))));
-        for (file, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
-            say(format_args!("wrote {}", file.path.display()));
-        }
-        outcomes.into_iter().try_for_each(|(_, outcome)| outcome)
-    }
-}
-
-/// Writes the files first, since the terminal may have gone.
-pub fn present(mut capture: Capture, files: Option<&Files>, json: bool) -> Result<()> {
-    profile::prepare(&mut capture);
-    let analysis = ProfileAnalysis::of(&capture);
-    let written = files.map_or(Ok(()), |files| files.write(&capture, &analysis));
-    let text = if json {
-        serde_json::to_string_pretty(&analysis)? + "\n"
-    } else {
-        profile::text_report(&analysis)
-    };
-    written.and(std::io::stdout().write_all(text.as_bytes()).map_err(Into::into))
-}
-
-/// Returns the command's exit status, or 0.
+/// Returns the exit status of the user's command, or 0 if there is none.
 pub fn run(options: &ProfileFlags) -> Result<u8> {
     let has_command = !options.command.is_empty();
     let select = Selector { caller: has_command, ..options.select.selector() };
@@ -126,84 +78,95 @@ pub fn run(options: &ProfileFlags) -> Result<u8> {
         .to_string()
         .replace([':', '-'], "");
     let default = PathBuf::from(format!("warpwatch-{stamp}-{}.json", std::process::id()));
-    let (agent, files) =
-        (options.agent.control()?, Files::create(options.output.as_ref().unwrap_or(&default))?);
-    let interrupts = if has_command {
-        Interrupts::catch_for_a_child()
+    let agent = options.agent.control()?;
+    let files = ProfileFiles::create(options.output.as_ref().unwrap_or(&default))?;
+    let signals = if has_command {
+        CaughtSignals::catch_for_a_child()
     } else {
-        Interrupts::catch(&child::STOPS)
+        CaughtSignals::catch(&STOP_SIGNALS)
     }?;
-    let order = ProfileRequest {
+    let request = ProfileRequest {
+        format: ProfileFormat(PROFILE_FORMAT),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         select,
         correlation_id: options.correlation_id.clone().or_else(child::inherited_correlation_id),
         seconds: options.duration.map(|length| length.as_secs_f64()),
         max_events: options.max_events,
-        memory: options.detail.contains(&Extra::Memory),
-        devices: options.detail.contains(&Extra::Devices),
-        cpu: options.detail.contains(&Extra::Cpu),
+        memory: options.detail.contains(&ProfileDetail::Memory),
+        devices: options.detail.contains(&ProfileDetail::Devices),
+        cpu: options.detail.contains(&ProfileDetail::Cpu),
     };
-    let opened: RecordingOpened = agent.call("/v1/profiles", &order)?;
-    announce(&opened, has_command, "profiling; Ctrl-C stops it and keeps what was captured");
+    let opened: RecordingOpened = agent.call("/v1/profiles", &request, SLOW_TIMEOUT)?;
+    announce_recording(
+        &opened,
+        &request.select,
+        "profiling; Ctrl-C stops it and keeps what was captured",
+    );
 
-    let spawn = || {
-        Child::spawn(
+    let mut child = None;
+    if has_command {
+        let variables = [(CORRELATION_VARIABLE, &*opened.correlation_id)];
+        match UserCommand::spawn(
             &options.command,
-            &[(CORRELATION_VARIABLE, &opened.correlation_id)],
-            options.json,
-        )
-    };
-    let give_up = |_: &_| drop(agent.post(&format!("/v1/profiles/{}/stop", opened.id), &()));
-    let mut child = has_command.then(spawn).transpose().inspect_err(give_up)?;
-    // A bar would be drawn over the command's own output.
+            &variables,
+            ChildStdout::for_json_flag(options.json),
+        ) {
+            Ok(spawned) => child = Some(spawned),
+            Err(error) => {
+                let _ = agent.post(&format!("/v1/profiles/{}/stop", opened.id), &());
+                return Err(error);
+            }
+        }
+    }
+    // With a command the bar is hidden, since it would be drawn over the command's output.
     let length = options.duration.map(|length| length.as_millis() as u64);
     let bar = if has_command { ProgressBar::hidden() } else { progress::bar(length) };
-    let capture = collect(&agent, &opened.id, &interrupts, &mut child, bar);
-    let presented = present(capture, Some(&files), options.json);
-    let Some(mut child) = child else { return presented.map(|()| 0) };
-    // The job's status is the one that counts.
-    presented.unwrap_or_else(|error| say(format_args!("warpwatch: {error:#}")));
-    child.wait(&interrupts).map(child::exit_code)
-}
-
-pub fn announce(opened: &RecordingOpened, has_command: bool, what: &str) {
-    opened.caveats.iter().for_each(|caveat| say(format_args!("warning: {caveat}")));
-    if opened.processes == 0 && !has_command {
-        say("note: no process that matches has called the driver yet");
+    let capture = fetch_capture(&agent, &opened.id, &signals, &mut child, bar);
+    let reported = write_and_print(capture, Some(files), options.json);
+    let Some(mut child) = child else { return reported.map(|()| 0) };
+    // A failure to write the profile must not replace the command's exit status.
+    if let Err(error) = reported {
+        say(format_args!("warpwatch: {error:#}"));
     }
-    say(format_args!("{what} (correlation id {})", opened.correlation_id));
+    child.wait(&signals).map(child::exit_code)
 }
 
-fn collect(
-    agent: &Agent,
+/// Fetches the parts of the profile until it is over. If the agent goes away, the result has what
+/// was fetched until then.
+fn fetch_capture(
+    agent: &AgentClient,
     id: &str,
-    interrupts: &Interrupts,
-    child: &mut Option<Child>,
+    signals: &CaughtSignals,
+    child: &mut Option<UserCommand>,
     bar: ProgressBar,
 ) -> Capture {
-    let (mut capture, began, mut heard_ns) = (Capture::default(), Instant::now(), 0);
+    let mut capture = Capture::default();
+    let began = Instant::now();
+    // This is the time from the start to the agent's last answer.
+    let mut answered_ns = 0;
     while !capture.is_over {
-        let signal = interrupts.take();
-        child.as_mut().zip(signal).into_iter().for_each(|(child, signal)| child.pass_on(signal));
-        let action = if signal.is_some_and(|signal| child::STOPS.contains(&signal))
-            || child.as_mut().is_some_and(Child::has_ended)
-        {
-            "stop"
-        } else {
-            "read"
-        };
+        let signal = signals.take();
+        if let (Some(child), Some(signal)) = (child.as_mut(), signal) {
+            child.forward_signal(signal);
+        }
+        let should_stop = signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
+            || child.as_mut().is_some_and(UserCommand::has_ended);
+        let action = if should_stop { "stop" } else { "read" };
         let part = agent.post(&format!("/v1/profiles/{id}/{action}"), &());
         match part.and_then(|bytes| Ok(postcard::from_bytes(&bytes)?)) {
             Ok(part) => capture.append(part),
             Err(error) => {
-                (capture.is_over, capture.cut_short) = (true, Some(format!("{error:#}")));
-                capture.info.end_ns = capture.info.start_ns + heard_ns;
+                capture.is_over = true;
+                capture.cut_short = Some(format!("{error:#}"));
+                capture.info.end_ns = capture.info.start_ns + answered_ns;
             }
         }
-        heard_ns = began.elapsed().as_nanos() as u64;
+        answered_ns = began.elapsed().as_nanos() as u64;
         bar.set_position(began.elapsed().as_millis() as u64);
         bar.set_message(format!("{} events", capture.spans.len()));
-        std::thread::sleep(if capture.is_over { Duration::ZERO } else { READ_INTERVAL });
+        if !capture.is_over {
+            std::thread::sleep(READ_INTERVAL);
+        }
     }
     capture
 }

@@ -3,7 +3,7 @@
 use clap::builder::NonEmptyStringValueParser;
 use warpwatch_model::capture::Selector;
 
-/// All that are given have to match. With none, every process does.
+/// A process has to match every flag that is given. With no flag, every process matches.
 #[derive(clap::Args)]
 pub struct SelectorFlags {
     /// This process and its descendants

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use warpwatch_model::health::{Health, SourceHealth};
 use warpwatch_model::units::{self, or_dash};
 
-use crate::client::Viewer;
+use crate::client::ReadOnlyAgentFlags;
 
 #[derive(clap::Args)]
 pub struct StatusFlags {
@@ -15,11 +15,12 @@ pub struct StatusFlags {
     json: bool,
 
     #[command(flatten)]
-    agent: Viewer,
+    agent: ReadOnlyAgentFlags,
 }
 
 pub fn run(options: &StatusFlags) -> Result<()> {
-    let (bytes, mut out) = (options.agent.agent()?.get("/api/v1/health")?, std::io::stdout());
+    let bytes = options.agent.agent()?.get("/api/v1/health")?;
+    let mut out = std::io::stdout();
     if options.json {
         return Ok(out.write_all(&bytes)?);
     }
@@ -30,7 +31,7 @@ pub fn run(options: &StatusFlags) -> Result<()> {
     for reason in &health.reasons {
         writeln!(out, "  {}", printable(reason))?;
     }
-    writeln!(out, "\n{}\n\n{:<14} {:<12} DETAIL", figures(&health), "SOURCE", "STATE")?;
+    writeln!(out, "\n{}\n\n{:<14} {:<12} DETAIL", summary_lines(&health), "SOURCE", "STATE")?;
     for SourceHealth { source, state, detail, .. } in &health.sources {
         writeln!(out, "{:<14} {:<12} {}", printable(source), state.name(), printable(detail))?;
     }
@@ -52,12 +53,13 @@ pub fn run(options: &StatusFlags) -> Result<()> {
     Ok(())
 }
 
-/// With `--address` the text comes from the network, and must not steer the terminal.
+/// With `--address` the text comes from the network, so its control characters must not reach
+/// the terminal.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-fn figures(health: &Health) -> String {
+fn summary_lines(health: &Health) -> String {
     let count = |count: Option<usize>| or_dash(count.map(|count| count as f64), units::count);
     let percent = |ratio| or_dash(ratio, units::percent);
     let memory = |used: Option<u64>, total: Option<u64>| {

@@ -5,24 +5,24 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use warpwatch_analysis::profile::Table;
 use warpwatch_analysis::trace::{Trace, ids};
 use warpwatch_export::otlp;
 use warpwatch_model::capture::{Selector, TraceStatus};
-use warpwatch_model::control::{FinishRequest, RecordingOpened, TraceRequest};
+use warpwatch_model::control::{FinishRequest, OpenTraceRow, RecordingOpened, TraceRequest};
 
-use crate::child::{self, CORRELATION_VARIABLE, Child, Interrupts};
-use crate::client::{Agent, Connection};
+use crate::child::{self, CORRELATION_VARIABLE, ChildStdout, UserCommand};
+use crate::client::{AgentClient, AgentFlags, QUICK_TIMEOUT, SLOW_TIMEOUT};
 use crate::flag_values;
-use crate::output::Output;
-use crate::profile::announce;
-use crate::progress::say;
+use crate::output::OutputFile;
+use crate::progress::{announce_recording, say};
 use crate::selector::SelectorFlags;
+use crate::signals::CaughtSignals;
 
 const TRACEPARENT: &str = "TRACEPARENT";
-/// A trace around a command also ends when the command that started it has gone.
+/// The trace of `trace run` needs no real timeout, since it expires when `trace run` has exited.
 const RUN_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Subcommand)]
@@ -30,7 +30,7 @@ pub enum TraceCommand {
     /// Open a trace of the selected processes, or of all, and print its id
     Start {
         #[command(flatten)]
-        about: About,
+        operation: OperationFlags,
 
         #[command(flatten)]
         select: SelectorFlags,
@@ -44,7 +44,7 @@ pub enum TraceCommand {
         json: bool,
 
         #[command(flatten)]
-        agent: Connection,
+        agent: AgentFlags,
     },
     /// Close a trace, export it and print its analysis
     Finish {
@@ -56,15 +56,15 @@ pub enum TraceCommand {
         status: TraceStatus,
 
         #[command(flatten)]
-        delivery: Delivery,
+        delivery: DeliveryFlags,
     },
     /// Trace a command and its descendants
     Run {
         #[command(flatten)]
-        about: About,
+        operation: OperationFlags,
 
         #[command(flatten)]
-        delivery: Delivery,
+        delivery: DeliveryFlags,
 
         /// It gets TRACEPARENT, and its exit status decides the trace's status
         #[arg(last = true, required = true, value_name = "COMMAND")]
@@ -77,12 +77,12 @@ pub enum TraceCommand {
         json: bool,
 
         #[command(flatten)]
-        agent: Connection,
+        agent: AgentFlags,
     },
 }
 
 #[derive(clap::Args)]
-pub struct About {
+pub struct OperationFlags {
     /// The operation's name
     name: String,
 
@@ -92,12 +92,12 @@ pub struct About {
     correlation_id: Option<String>,
 
     /// An attribute of the operation's span; repeatable
-    #[arg(long, value_name = "K=V", value_parser = tag)]
+    #[arg(long, value_name = "K=V", value_parser = parse_tag)]
     tag: Vec<(String, String)>,
 }
 
 #[derive(clap::Args)]
-pub struct Delivery {
+pub struct DeliveryFlags {
     /// Also write the trace to this file, as JSON
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -107,23 +107,23 @@ pub struct Delivery {
     json: bool,
 
     #[command(flatten)]
-    agent: Connection,
+    agent: AgentFlags,
 }
 
-fn tag(text: &str) -> Result<(String, String), &'static str> {
+fn parse_tag(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
-impl About {
-    fn start(&self, agent: &Agent, select: Selector, timeout: Duration) -> Result<RecordingOpened> {
+impl OperationFlags {
+    /// Fails if the name, a tag or the correlation id is one that the agent would refuse.
+    fn request(&self, select: Selector, timeout: Duration) -> Result<TraceRequest> {
         let mut traceparent = std::env::var(TRACEPARENT).ok().filter(|header| !header.is_empty());
         if traceparent.take_if(|header| ids::parse_traceparent(header).is_none()).is_some() {
             say(format_args!(
                 "warning: {TRACEPARENT} is not in W3C's form, so this is a new trace"
             ));
         }
-        let has_command = select.caller;
-        let order = TraceRequest {
+        let request = TraceRequest {
             name: self.name.clone(),
             select,
             correlation_id: self.correlation_id.clone().or_else(child::inherited_correlation_id),
@@ -131,29 +131,39 @@ impl About {
             tags: self.tag.iter().cloned().collect(),
             timeout_seconds: Some(timeout.as_secs_f64()),
         };
-        let opened: RecordingOpened = agent.call("/v1/traces", &order)?;
-        announce(
-            &opened,
-            has_command,
-            &format!("tracing as {}", opened.trace_id.as_deref().unwrap_or_default()),
-        );
-        Ok(opened)
+        request.check().map_err(anyhow::Error::msg)?;
+        Ok(request)
     }
 }
 
-/// All that can be checked before a trace is closed, since that cannot be undone.
-struct Finisher {
-    agent: Agent,
-    file: Option<Output>,
+fn start_trace(agent: &AgentClient, request: &TraceRequest) -> Result<RecordingOpened> {
+    // A trace waits for no probes, and `trace run` must not hold its command back for long.
+    let opened: RecordingOpened = agent.call("/v1/traces", request, QUICK_TIMEOUT)?;
+    let headline = format!("tracing as {}", opened.trace_id.as_deref().unwrap_or_default());
+    announce_recording(&opened, &request.select, &headline);
+    Ok(opened)
+}
+
+impl DeliveryFlags {
+    fn create_file(&self) -> Result<Option<OutputFile>> {
+        self.output.as_deref().map(OutputFile::create).transpose()
+    }
+}
+
+/// Closes a trace and delivers it. Closing cannot be undone, so whatever can fail is set up first.
+struct TraceFinisher {
+    agent: AgentClient,
+    file: Option<OutputFile>,
+    /// This is `None` if the command has no OTEL_* variables, and the agent exports the trace.
     sender: Option<otlp::Sender>,
     json: bool,
 }
 
-impl Finisher {
-    fn new(delivery: &Delivery) -> Result<Self> {
+impl TraceFinisher {
+    fn new(delivery: &DeliveryFlags, file: Option<OutputFile>) -> Result<Self> {
         Ok(Self {
             agent: delivery.agent.control()?,
-            file: delivery.output.as_deref().map(Output::create).transpose()?,
+            file,
             sender: otlp::Settings::from_environment(otlp::TRACES)?
                 .map(otlp::Sender::new)
                 .transpose()?,
@@ -163,9 +173,8 @@ impl Finisher {
 
     fn finish(mut self, id: &str, status: TraceStatus) -> Result<()> {
         let path = format!("/v1/traces/{}/finish", utf8_percent_encode(id, NON_ALPHANUMERIC));
-        let mut trace: Trace = self
-            .agent
-            .call(&path, &FinishRequest { status, skip_export: self.sender.is_some() })?;
+        let request = FinishRequest { status, skip_export: self.sender.is_some() };
+        let mut trace: Trace = self.agent.call(&path, &request, SLOW_TIMEOUT)?;
         if let Some(sender) = &mut self.sender {
             otlp::send_trace(sender, &mut trace);
         }
@@ -180,11 +189,12 @@ impl Finisher {
     }
 }
 
-/// Returns the exit status of a command that it ran, or 0.
+/// Returns the exit status of the user's command for `trace run`, and otherwise 0.
 pub fn run(command: &TraceCommand) -> Result<u8> {
     match command {
-        TraceCommand::Start { about, select, timeout, json, agent } => {
-            let opened = about.start(&agent.control()?, select.selector(), *timeout)?;
+        TraceCommand::Start { operation, select, timeout, json, agent } => {
+            let request = operation.request(select.selector(), *timeout)?;
+            let opened = start_trace(&agent.control()?, &request)?;
             writeln!(
                 std::io::stdout(),
                 "{}",
@@ -192,17 +202,16 @@ pub fn run(command: &TraceCommand) -> Result<u8> {
             )?;
         }
         TraceCommand::Finish { id, status, delivery } => {
-            Finisher::new(delivery)?.finish(id, *status)?
+            TraceFinisher::new(delivery, delivery.create_file()?)?.finish(id, *status)?
         }
-        TraceCommand::Run { about, delivery, command } => {
-            return trace_command(about, delivery, command);
+        TraceCommand::Run { operation, delivery, command } => {
+            return run_traced(operation, delivery, command);
         }
         TraceCommand::List { json, agent } => {
-            let traces: Vec<serde_json::Value> =
+            let traces: Vec<OpenTraceRow> =
                 serde_json::from_slice(&agent.control()?.get("/v1/traces")?)?;
-            let row = |trace: &serde_json::Value| {
-                ["id", "correlation_id", "name"]
-                    .map(|key| trace[key].as_str().unwrap_or_default().to_owned())
+            let row = |trace: &OpenTraceRow| {
+                [trace.id.clone(), trace.correlation_id.clone(), trace.name.clone()]
             };
             let table = Table::new(
                 "Open traces",
@@ -223,27 +232,47 @@ pub fn run(command: &TraceCommand) -> Result<u8> {
     Ok(0)
 }
 
-fn trace_command(about: &About, delivery: &Delivery, words: &[OsString]) -> Result<u8> {
-    let (finisher, interrupts) = (Finisher::new(delivery)?, Interrupts::catch_for_a_child()?);
-    let opened = about.start(
-        &finisher.agent,
-        Selector { caller: true, ..Selector::default() },
-        RUN_TIMEOUT,
-    )?;
+/// A mistake on the command line stops this before the command runs. If anything else prevents the
+/// trace, the command runs without one, since the job matters more than its trace.
+fn run_traced(
+    operation: &OperationFlags,
+    delivery: &DeliveryFlags,
+    words: &[OsString],
+) -> Result<u8> {
+    let request =
+        operation.request(Selector { caller: true, ..Selector::default() }, RUN_TIMEOUT)?;
+    let file = delivery.create_file()?;
+    let stdout = ChildStdout::for_json_flag(delivery.json);
+    let signals = CaughtSignals::catch_for_a_child()?;
+    let started = TraceFinisher::new(delivery, file)
+        .and_then(|finisher| Ok((start_trace(&finisher.agent, &request)?, finisher)));
+    let (opened, finisher) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            // The user may have pressed Ctrl-C while the agent did not answer.
+            ensure!(!signals.is_stop_pending(), "interrupted before the command was started");
+            say(format_args!("warning: the command runs without a trace: {error:#}"));
+            return UserCommand::spawn(words, &[], stdout)?.wait(&signals).map(child::exit_code);
+        }
+    };
     let variables = [
         (TRACEPARENT, opened.traceparent.as_deref().unwrap_or_default()),
         (CORRELATION_VARIABLE, &opened.correlation_id),
     ];
-    let ended = Child::spawn(words, &variables, delivery.json)
-        .and_then(|mut child| Ok((child.wait(&interrupts)?, child.was_interrupted)));
+    let mut was_interrupted = false;
+    let ended = UserCommand::spawn(words, &variables, stdout).and_then(|mut child| {
+        let status = child.wait(&signals)?;
+        was_interrupted = child.was_interrupted;
+        Ok(status)
+    });
     let status = match &ended {
-        Ok((_, true)) => TraceStatus::Cancelled,
-        Ok((status, _)) if status.success() => TraceStatus::Ok,
+        Ok(_) if was_interrupted => TraceStatus::Cancelled,
+        Ok(status) if status.success() => TraceStatus::Ok,
         _ => TraceStatus::Error,
     };
     // A job that did its work has not failed because its trace could not be delivered.
     if let Err(error) = finisher.finish(&opened.id, status) {
         say(format_args!("warpwatch: {error:#}"));
     }
-    Ok(child::exit_code(ended?.0))
+    Ok(child::exit_code(ended?))
 }

@@ -1,4 +1,4 @@
-//! `warpwatch top`: devices and processes, live.
+//! The main loop of `warpwatch top`, which fetches overviews, reads keys and redraws the screen.
 
 use std::io::{IsTerminal as _, Write as _};
 use std::time::{Duration, Instant};
@@ -9,14 +9,14 @@ use rustix::process::Signal;
 use warpwatch_model::overview::Overview;
 
 use super::layout::draw;
-use super::model::Model;
-use super::screen::Screen;
-use crate::child::Interrupts;
-use crate::client::{Agent, Viewer};
+use super::monitor::OverviewMonitor;
+use super::view_state::ViewState;
+use crate::client::{AgentClient, ReadOnlyAgentFlags};
 use crate::flag_values;
+use crate::signals::CaughtSignals;
 
-/// How soon a signal or a new overview is noticed.
-const GLANCE: Duration = Duration::from_millis(50);
+/// A signal or a new overview is noticed within this time.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct TopFlags {
@@ -29,58 +29,63 @@ pub struct TopFlags {
     json: bool,
 
     #[command(flatten)]
-    agent: Viewer,
+    agent: ReadOnlyAgentFlags,
 }
 
-fn look(agent: &Agent) -> Result<Overview> {
+fn fetch_overview(agent: &AgentClient) -> Result<Overview> {
     serde_json::from_slice(&agent.get("/api/v1/overview")?).context("its answer is not an overview")
 }
 
 pub fn run(options: &TopFlags) -> Result<()> {
-    let (agent, interval, mut model) = (options.agent.agent()?, options.interval, Model::default());
-    model.update(look(&agent)?);
+    let agent = options.agent.agent()?;
+    let interval = options.interval;
+    let mut monitor = OverviewMonitor::default();
+    monitor.update(fetch_overview(&agent)?);
     if options.json {
         std::thread::sleep(interval);
-        model.update(look(&agent)?);
-        return Ok(writeln!(std::io::stdout(), "{:#}", model.to_json()?)?);
+        monitor.update(fetch_overview(&agent)?);
+        return Ok(writeln!(std::io::stdout(), "{:#}", monitor.to_json()?)?);
     }
     ensure!(std::io::stdout().is_terminal(), "top needs a terminal; --json prints one overview");
 
-    // An agent that does not answer must not hold up the keys.
+    // Another thread fetches, so that the keys still work while the agent does not answer.
     let (sender, overviews) = std::sync::mpsc::sync_channel(1);
     std::thread::spawn(move || {
+        // The second overview comes early, since rates need two.
         let mut due = Instant::now() + interval.min(Duration::from_millis(300));
         loop {
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
             due = Instant::now() + interval;
-            if sender.send(look(&agent)).is_err() {
+            if sender.send(fetch_overview(&agent)).is_err() {
                 return;
             }
         }
     });
-    // Not SIGHUP: reading a terminal that has gone never returns.
-    let (interrupts, mut terminal) =
-        (Interrupts::catch(&[Signal::INT, Signal::TERM])?, ratatui::try_init()?);
-    let (mut screen, mut is_stale) = (Screen::default(), true);
+    // SIGHUP is left to end the process, because reading a terminal that has gone never returns.
+    let signals = CaughtSignals::catch(&[Signal::INT, Signal::TERM])?;
+    let mut terminal = ratatui::try_init()?;
+    let mut view = ViewState::default();
+    let mut needs_redraw = true;
     let mut show = || {
-        while !screen.is_closed && interrupts.take().is_none() {
-            if std::mem::take(&mut is_stale) {
-                terminal.draw(|frame| draw(frame, &model, &mut screen))?;
+        while !view.should_quit && signals.take().is_none() {
+            if std::mem::take(&mut needs_redraw) {
+                terminal.draw(|frame| draw(frame, &monitor, &mut view))?;
             }
-            if event::poll(GLANCE)? {
-                is_stale = true;
+            if event::poll(POLL_INTERVAL)? {
+                needs_redraw = true;
                 if let Event::Key(key) = event::read()?
                     && key.kind == KeyEventKind::Press
                 {
-                    screen.press(key, &model);
+                    view.press(key, &monitor);
                 }
             }
             if let Ok(overview) = overviews.try_recv() {
-                model.failure = overview
-                    .map(|overview| model.update(overview))
-                    .err()
-                    .map(|error| format!("{error:#}"));
-                is_stale = true;
+                monitor.failure = None;
+                match overview {
+                    Ok(overview) => monitor.update(overview),
+                    Err(error) => monitor.failure = Some(format!("{error:#}")),
+                }
+                needs_redraw = true;
             }
         }
         anyhow::Ok(())

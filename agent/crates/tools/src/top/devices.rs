@@ -1,6 +1,5 @@
-//! The devices, each with its history.
+//! Draws the table of devices, with graphs of their utilization and memory beside it.
 
-use super::sparkline::sparkline;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize as _};
@@ -8,36 +7,39 @@ use ratatui::text::Line;
 use ratatui::widgets::{Cell, RenderDirection, Row, Sparkline, Table};
 use warpwatch_model::units::{self, or_dash};
 
-use super::model::Model;
-use super::screen::Screen;
+use super::monitor::OverviewMonitor;
+use super::sparkline::sparkline;
+use super::view_state::ViewState;
 
-const TALLEST_GRAPH: u16 = 4;
-const FIGURES: [u16; 5] = [6, 4, 15, 6, 6];
+const MAX_ROWS_PER_DEVICE: u16 = 4;
+/// The widths of the columns DEVICE, BUSY, MEMORY, TEMP and POWER.
+const COLUMN_WIDTHS: [u16; 5] = [6, 4, 15, 6, 6];
 const MODEL_WIDTH: u16 = 22;
-/// From this width there is room for the model too.
-const WIDE: u16 = 110;
+/// From this width on, there is room for the column MODEL too.
+const MIN_WIDTH_FOR_MODEL: u16 = 110;
 
-fn rows_each(count: usize, room: u16) -> u16 {
-    (room.saturating_sub(2) / (count as u16).max(1)).clamp(1, TALLEST_GRAPH)
+fn rows_per_device(count: usize, room: u16) -> u16 {
+    (room.saturating_sub(2) / (count as u16).max(1)).clamp(1, MAX_ROWS_PER_DEVICE)
 }
 
-/// With its heading and a blank line after it.
+/// Returns the height of the table for `count` devices, with its heading and a blank line after it.
 pub fn height(count: usize, room: u16) -> u16 {
-    (rows_each(count, room).saturating_mul(count as u16) + 2).min(room)
+    (rows_per_device(count, room).saturating_mul(count as u16) + 2).min(room)
 }
 
-pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
-    let all = &model.overview.devices;
+pub fn draw(frame: &mut Frame, area: Rect, monitor: &OverviewMonitor, view: &mut ViewState) {
+    let all = &monitor.overview.devices;
     if all.is_empty() {
-        return frame.render_widget(Line::from("no device can be read").dim(), area);
+        frame.render_widget(Line::from("no device can be read").dim(), area);
+        return;
     }
-    let each = rows_each(all.len(), area.height);
-    let fitting = usize::from(area.height.saturating_sub(2) / each).min(all.len());
-    screen.first_device %= all.len() - fitting + 1;
-    let model_width = if area.width >= WIDE { MODEL_WIDTH } else { 0 };
-    let figures_width = FIGURES.iter().sum::<u16>() + FIGURES.len() as u16 + model_width;
-    let [figures, busy, memory] = Layout::horizontal([
-        Constraint::Length(figures_width),
+    let device_height = rows_per_device(all.len(), area.height);
+    let fitting = usize::from(area.height.saturating_sub(2) / device_height).min(all.len());
+    view.first_device %= all.len() - fitting + 1;
+    let model_width = if area.width >= MIN_WIDTH_FOR_MODEL { MODEL_WIDTH } else { 0 };
+    let table_width = COLUMN_WIDTHS.iter().sum::<u16>() + COLUMN_WIDTHS.len() as u16 + model_width;
+    let [table_area, busy, memory] = Layout::horizontal([
+        Constraint::Length(table_width),
         Constraint::Fill(2),
         Constraint::Fill(1),
     ])
@@ -47,7 +49,7 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
     frame.render_widget(Line::from("MEMORY").bold(), memory);
 
     let right = |text: String| Cell::from(Line::from(text).right_aligned());
-    let shown = all.iter().skip(screen.first_device).take(fitting);
+    let shown = all.iter().skip(view.first_device).take(fitting);
     let rows = shown.clone().map(|device| {
         let gibibytes = |bytes: Option<f64>| {
             or_dash(bytes, |bytes| format!("{:.1}", bytes / f64::from(1 << 30)))
@@ -69,7 +71,7 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
             right(or_dash(device.power_watts, units::watts)),
             Cell::from(device.model.as_deref().unwrap_or_default()),
         ]);
-        if device.up { row } else { row.red() }.top_margin(each - 1)
+        if device.up { row } else { row.red() }.top_margin(device_height - 1)
     });
     let heading = [
         Cell::from("DEVICE"),
@@ -80,22 +82,24 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
         Cell::from("MODEL"),
     ];
     frame.render_widget(
-        Table::new(rows, FIGURES.into_iter().chain([model_width])).header(Row::new(heading).bold()),
-        figures,
+        Table::new(rows, COLUMN_WIDTHS.into_iter().chain([model_width]))
+            .header(Row::new(heading).bold()),
+        table_area,
     );
 
     for (device, row) in shown.zip(0..) {
-        for (index, (history, column)) in
-            model.devices.get(&device.name).into_iter().flatten().zip([busy, memory]).enumerate()
+        let Some(histories) = monitor.devices.get(&device.name) else { continue };
+        for (history, column, colour) in
+            [(&histories.utilization, busy, Color::Green), (&histories.memory, memory, Color::Blue)]
         {
-            // It stands on its device's line, with a blank one above it if there is room.
-            let height = (each - 1).max(1);
-            let place = Rect { y: column.y + 1 + (row + 1) * each - height, height, ..column };
-            let colour = [Color::Green, Color::Blue][index];
+            // A graph ends on its device's line, and has a blank line above it if there is room.
+            let height = (device_height - 1).max(1);
+            let graph_area =
+                Rect { y: column.y + 1 + (row + 1) * device_height - height, height, ..column };
             if height == 1 {
                 frame.render_widget(
-                    Line::from(sparkline(history, place.width, 1.0)).fg(colour),
-                    place,
+                    Line::from(sparkline(history, graph_area.width, 1.0)).fg(colour),
+                    graph_area,
                 );
                 continue;
             }
@@ -104,7 +108,7 @@ pub fn draw(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
                 value.map(|value| ((value * f64::from(eighths)).round() as u64).max(1))
             });
             let graph = Sparkline::default().data(bars).max(eighths.into()).fg(colour);
-            frame.render_widget(graph.direction(RenderDirection::RightToLeft), place);
+            frame.render_widget(graph.direction(RenderDirection::RightToLeft), graph_area);
         }
     }
     if fitting < all.len() {

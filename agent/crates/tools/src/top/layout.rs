@@ -7,13 +7,13 @@ use ratatui::text::Line;
 use warpwatch_model::health::HealthVerdict;
 use warpwatch_model::units::{self, or_dash};
 
-use super::model::Model;
-use super::screen::Screen;
+use super::monitor::OverviewMonitor;
+use super::view_state::ViewState;
 use super::{devices, processes};
 
-pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
-    let overview = &model.overview;
-    let warning = model.failure.as_ref().map(|why| format!("NOT CURRENT: {why}")).or_else(|| {
+pub fn draw(frame: &mut Frame, monitor: &OverviewMonitor, view: &mut ViewState) {
+    let overview = &monitor.overview;
+    let warning = monitor.failure.as_ref().map(|why| format!("NOT CURRENT: {why}")).or_else(|| {
         let more = if overview.reasons.len() > 1 {
             format!("(1 of {}) ", overview.reasons.len())
         } else {
@@ -30,14 +30,14 @@ pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
     let [head, reason, body, foot] = Layout::vertical(heights).areas(frame.area());
 
     let colour = match overview.verdict {
-        _ if model.failure.is_some() => Color::Red,
+        _ if monitor.failure.is_some() => Color::Red,
         HealthVerdict::Healthy => Color::Green,
         HealthVerdict::Degraded => Color::Yellow,
         HealthVerdict::Failing => Color::Red,
     };
     let [used, total] = [overview.host.memory_used_bytes, overview.host.memory_total_bytes]
         .map(|bytes| or_dash(bytes.map(|bytes| bytes as f64), units::bytes));
-    let verdict = if model.failure.is_some() { "unknown" } else { overview.verdict.name() };
+    let verdict = if monitor.failure.is_some() { "unknown" } else { overview.verdict.name() };
     let load = format!(
         "  CPU {}  memory {used} of {total}",
         or_dash(overview.host.cpu_ratio, units::percent)
@@ -52,14 +52,14 @@ pub fn draw(frame: &mut Frame, model: &Model, screen: &mut Screen) {
     );
     frame.render_widget(Line::from(warning.unwrap_or_default()).fg(colour), reason);
 
-    if let Some(pid) = screen.opened {
-        processes::draw_one(frame, body, model, pid, screen);
+    if let Some(pid) = view.opened_pid {
+        processes::draw_one(frame, body, monitor, pid, view);
     } else {
         let height = devices::height(overview.devices.len(), body.height * 3 / 5);
         let [upper, lower] =
             Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(body);
-        devices::draw(frame, upper, model, screen);
-        processes::draw_all(frame, lower, model, screen);
+        devices::draw(frame, upper, monitor, view);
+        processes::draw_all(frame, lower, monitor, view);
     }
-    frame.render_widget(Line::from(screen.hint()).reversed(), foot);
+    frame.render_widget(Line::from(view.hint()).reversed(), foot);
 }

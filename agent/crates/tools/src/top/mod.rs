@@ -1,11 +1,12 @@
-//! `warpwatch top`: what it knows, what its keys do, and how it is drawn.
+//! `warpwatch top`: a live view of the devices and processes, in the terminal.
 
+mod columns;
 mod command;
 mod devices;
 mod layout;
-mod model;
+mod monitor;
 mod processes;
-mod screen;
 mod sparkline;
+mod view_state;
 
 pub use command::{TopFlags, run};

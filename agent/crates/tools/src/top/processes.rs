@@ -1,16 +1,18 @@
-//! The table of processes, and one process in detail.
+//! Draws the table of processes, or one process in detail.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize as _};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Cell, Row, Table};
+use strum::VariantArray as _;
 use warpwatch_model::overview::{ProcessRow, ProcessState};
 use warpwatch_model::units::{self, or_dash};
 
-use super::model::Model;
-use super::screen::{self, COLUMNS, Screen};
+use super::columns::ProcessColumn;
+use super::monitor::OverviewMonitor;
 use super::sparkline::sparkline;
+use super::view_state::{ViewState, gpu_memory_bytes};
 
 fn colour(state: ProcessState) -> Color {
     match state {
@@ -22,54 +24,60 @@ fn colour(state: ProcessState) -> Color {
     }
 }
 
-fn right<'a>(text: String) -> Cell<'a> {
+fn right_aligned_cell<'a>(text: String) -> Cell<'a> {
     Cell::from(Line::from(text).right_aligned())
 }
 
-/// Launches, copied bytes, waiting and memory.
-fn figures(model: &Model, process: &ProcessRow) -> [String; 4] {
-    let rates = model.rates(process);
+/// Formats the launch rate, the copy rate, the share of time spent waiting, and the GPU memory.
+fn formatted_values(monitor: &OverviewMonitor, process: &ProcessRow) -> [String; 4] {
+    let rates = monitor.rates(process);
     [
         or_dash(rates.launches_per_second, units::count),
         or_dash(rates.copied_bytes_per_second.map(f64::round), units::bytes),
         or_dash(rates.wait_ratio, units::percent),
-        or_dash(screen::memory(process), units::bytes),
+        or_dash(gpu_memory_bytes(process), units::bytes),
     ]
 }
 
-pub fn draw_all(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Screen) {
-    let (processes, selected) = screen.rows(model);
-    let rows = processes.iter().map(|one| {
-        let on = match &one.devices[..] {
+pub fn draw_all(frame: &mut Frame, area: Rect, monitor: &OverviewMonitor, view: &mut ViewState) {
+    let (processes, selected) = view.rows(monitor);
+    let rows = processes.iter().map(|row| {
+        let devices = match &row.devices[..] {
             [] => "-".to_owned(),
             [only] => only.replace("GPU ", "").replace("PU ", ""),
             several => format!("×{}", several.len()),
         };
         let names = [
-            right(one.pid.to_string()),
-            Cell::from(&*one.comm),
-            Cell::from(one.workload.as_deref().unwrap_or("-")),
-            right(on),
+            right_aligned_cell(row.pid.to_string()),
+            Cell::from(&*row.comm),
+            Cell::from(row.workload.as_deref().unwrap_or("-")),
+            right_aligned_cell(devices),
         ];
-        let state = Cell::from(one.state.name()).fg(colour(one.state));
-        Row::new(names.into_iter().chain(figures(model, one).map(right)).chain([state]))
+        let state = Cell::from(row.state.name()).fg(colour(row.state));
+        Row::new(
+            names
+                .into_iter()
+                .chain(formatted_values(monitor, row).map(right_aligned_cell))
+                .chain([state]),
+        )
     });
-    let sorted = screen.sort_column();
-    let heading = COLUMNS.iter().enumerate().map(|(index, name)| {
-        let cell =
-            if matches!(index, 1 | 2 | 8) { Cell::from(*name) } else { right((*name).to_owned()) };
-        if index == sorted { cell.underlined().cyan() } else { cell }
+    let heading = ProcessColumn::VARIANTS.iter().map(|&column| {
+        let name: &str = column.into();
+        let cell = if column.is_left_aligned() {
+            Cell::from(name)
+        } else {
+            right_aligned_cell(name.to_owned())
+        };
+        if column == view.sort_column { cell.underlined().cyan() } else { cell }
     });
-    let name_width = if area.width >= 100 { 15 } else { 12 };
-    let mut widths = [7, name_width, 0, 2, 8, 8, 4, 8, 10].map(Constraint::Length);
-    widths[2] = Constraint::Fill(1);
-    screen.table.select(Some(selected));
+    let widths = ProcessColumn::VARIANTS.iter().map(|column| column.width(area.width));
+    view.table.select(Some(selected));
     let table = Table::new(rows, widths)
         .header(Row::new(heading).bold())
         .row_highlight_style(Style::new().reversed());
-    frame.render_stateful_widget(table, area, &mut screen.table);
+    frame.render_stateful_widget(table, area, &mut view.table);
     if processes.is_empty() {
-        let why = if model.overview.processes.is_empty() {
+        let why = if monitor.overview.processes.is_empty() {
             "no process is known to use a device"
         } else {
             "no process matches the filter"
@@ -81,29 +89,36 @@ pub fn draw_all(frame: &mut Frame, area: Rect, model: &Model, screen: &mut Scree
     }
 }
 
-pub fn draw_one(frame: &mut Frame, area: Rect, model: &Model, pid: u32, screen: &mut Screen) {
-    let Some(process) = model.overview.processes.iter().find(|one| one.pid == pid) else {
-        return frame.render_widget(Line::from(format!("process {pid} has gone")), area);
+pub fn draw_one(
+    frame: &mut Frame,
+    area: Rect,
+    monitor: &OverviewMonitor,
+    pid: u32,
+    view: &mut ViewState,
+) {
+    let Some(process) = monitor.overview.processes.iter().find(|row| row.pid == pid) else {
+        frame.render_widget(Line::from(format!("process {pid} has gone")), area);
+        return;
     };
-    let ([launches, copied, waiting, memory], rates) =
-        (figures(model, process), model.rates(process));
+    let [launches, copied, waiting, memory] = formatted_values(monitor, process);
+    let rates = monitor.rates(process);
     let blocked = process
         .blocked_in
         .as_ref()
         .map(|api| format!(", in {api} for {}", or_dash(process.blocked_seconds, units::time)));
-    let place = process
+    let labels_and_devices = process
         .labels
         .iter()
         .map(|(name, value)| format!("{name}={value}"))
         .chain(process.devices.iter().cloned());
-    let most = rates.history.iter().flatten().copied().fold(1.0, f64::max);
+    let peak_rate = rates.history.iter().flatten().copied().fold(1.0, f64::max);
     let summary = Text::from(vec![
         Line::from(vec![
             format!("{pid} {}  ", process.comm).bold(),
             process.state.name().fg(colour(process.state)),
             blocked.unwrap_or_default().into(),
         ]),
-        Line::from(place.collect::<Vec<_>>().join("  ")),
+        Line::from(labels_and_devices.collect::<Vec<_>>().join("  ")),
         Line::from(format!(
             "{launches} launches/s  {copied} copied/s  {waiting} waiting  last submission {} ago",
             or_dash(process.idle_seconds, units::time)
@@ -112,7 +127,7 @@ pub fn draw_one(frame: &mut Frame, area: Rect, model: &Model, pid: u32, screen: 
             "memory {memory}, allocations {}",
             or_dash(process.allocated_bytes.map(|bytes| bytes as f64), units::bytes)
         )),
-        Line::from(sparkline(&rates.history, area.width, most)).green(),
+        Line::from(sparkline(&rates.history, area.width, peak_rate)).green(),
     ]);
     let error_rows = (process.errors.len() as u16 + 1).min(area.height / 3);
     let [top, middle, bottom] = Layout::vertical([
@@ -125,31 +140,39 @@ pub fn draw_one(frame: &mut Frame, area: Rect, model: &Model, pid: u32, screen: 
 
     let hidden =
         |count: usize, room: Rect| count.saturating_sub(usize::from(room.height.saturating_sub(1)));
-    let (hidden_kernels, hidden_errors) =
-        (hidden(process.kernels.len(), middle), hidden(process.errors.len(), bottom));
-    screen.scroll = screen.scroll.min(hidden_kernels.max(hidden_errors));
-    let kernels = process.kernels.iter().skip(screen.scroll.min(hidden_kernels)).map(|kernel| {
+    let hidden_kernels = hidden(process.kernels.len(), middle);
+    let hidden_errors = hidden(process.errors.len(), bottom);
+    view.scroll = view.scroll.min(hidden_kernels.max(hidden_errors));
+    let kernels = process.kernels.iter().skip(view.scroll.min(hidden_kernels)).map(|kernel| {
         let rate = or_dash(rates.kernels.get(&kernel.name).copied(), units::count);
-        Row::new([right(kernel.launches.to_string()), right(rate), Cell::from(&*kernel.name)])
+        Row::new([
+            right_aligned_cell(kernel.launches.to_string()),
+            right_aligned_cell(rate),
+            Cell::from(&*kernel.name),
+        ])
     });
-    let heading =
-        Row::new([right("LAUNCHES".into()), right("A SECOND".into()), Cell::from("KERNEL")]).bold();
+    let heading = Row::new([
+        right_aligned_cell("LAUNCHES".into()),
+        right_aligned_cell("A SECOND".into()),
+        Cell::from("KERNEL"),
+    ])
+    .bold();
     frame.render_widget(
         Table::new(kernels, [Constraint::Length(12), Constraint::Length(8), Constraint::Fill(1)])
             .header(heading),
         middle,
     );
 
-    let errors = process.errors.iter().skip(screen.scroll.min(hidden_errors));
-    let errors = errors.map(|one| {
+    let errors = process.errors.iter().skip(view.scroll.min(hidden_errors));
+    let errors = errors.map(|row| {
         Row::new([
-            right(one.count.to_string()),
-            Cell::from(format!("{} in {}", one.error, one.api)),
+            right_aligned_cell(row.count.to_string()),
+            Cell::from(format!("{} in {}", row.error, row.api)),
         ])
         .red()
     });
     let heading = Row::new([
-        right("ERRORS".into()),
+        right_aligned_cell("ERRORS".into()),
         Cell::from(if process.errors.is_empty() { "none seen" } else { "" }),
     ])
     .bold();

@@ -1,4 +1,4 @@
-//! The latest overview, with rates and history.
+//! Keeps the agent's latest overview, and works out rates and histories from successive ones.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -6,40 +6,66 @@ use serde::Serialize;
 use serde_json::Value;
 use warpwatch_model::overview::{Overview, ProcessRow};
 
-const HISTORY: usize = 300;
+const HISTORY_LENGTH: usize = 300;
 
-pub type History = VecDeque<Option<f64>>;
+/// One value for each overview, the oldest first. `None` is a value that was not known.
+pub type ValueHistory = VecDeque<Option<f64>>;
 
+/// One process's rates between the last two overviews.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Rates {
+pub struct ProcessRates {
     pub launches_per_second: Option<f64>,
     pub copied_bytes_per_second: Option<f64>,
     pub wait_ratio: Option<f64>,
-    /// By kernel.
+    /// Launches a second, by the kernel's name.
     #[serde(skip)]
     pub kernels: HashMap<String, f64>,
-    /// Of launches a second.
+    /// The history of `launches_per_second`.
     #[serde(skip)]
-    pub history: History,
+    pub history: ValueHistory,
+}
+
+/// Both histories hold ratios from 0 to 1.
+#[derive(Default)]
+pub struct DeviceHistory {
+    pub utilization: ValueHistory,
+    pub memory: ValueHistory,
+}
+
+#[derive(Serialize)]
+struct OverviewWithRates<'a> {
+    #[serde(flatten)]
+    overview: &'a Overview,
+    /// In a `Value`, this replaces the overview's own list, since the later key wins.
+    processes: Vec<ProcessWithRates<'a>>,
+}
+
+#[derive(Serialize)]
+struct ProcessWithRates<'a> {
+    #[serde(flatten)]
+    process: &'a ProcessRow,
+    rates: &'a ProcessRates,
 }
 
 #[derive(Default)]
-pub struct Model {
+pub struct OverviewMonitor {
     pub overview: Overview,
-    rates: HashMap<u32, Rates>,
-    no_rates: Rates,
-    /// Utilization and memory, by the device's name.
-    pub devices: HashMap<String, [History; 2]>,
-    /// Why the overview is not the latest.
+    /// The key is the pid.
+    rates: HashMap<u32, ProcessRates>,
+    /// These empty rates stand in for a process that has been seen only once.
+    no_rates: ProcessRates,
+    /// The key is the device's name.
+    pub devices: HashMap<String, DeviceHistory>,
+    /// Why the last fetch failed, if it did. The overview is then out of date.
     pub failure: Option<String>,
 }
 
-fn remember(history: &mut History, value: Option<f64>) {
-    history.drain(..history.len().saturating_sub(HISTORY - 1));
+fn push_value(history: &mut ValueHistory, value: Option<f64>) {
+    history.drain(..history.len().saturating_sub(HISTORY_LENGTH - 1));
     history.push_back(value);
 }
 
-impl Model {
+impl OverviewMonitor {
     pub fn update(&mut self, now: Overview) {
         let seconds = now.timestamp_seconds - self.overview.timestamp_seconds;
         // A counter that fell belongs to an agent that has restarted.
@@ -47,11 +73,11 @@ impl Model {
             Some((now? - before?) / seconds).filter(|rate| *rate >= 0.0 && rate.is_finite())
         };
         let earlier: HashMap<_, _> =
-            self.overview.processes.iter().map(|one| ((one.pid, &one.comm), one)).collect();
+            self.overview.processes.iter().map(|row| ((row.pid, &row.comm), row)).collect();
         let mut old_rates = std::mem::take(&mut self.rates);
         for process in &now.processes {
             let Some(before) = earlier.get(&(process.pid, &process.comm)) else { continue };
-            let launches = |one: &ProcessRow| one.launches.map(|count| count as f64);
+            let launches = |row: &ProcessRow| row.launches.map(|count| count as f64);
             let kernels = process.kernels.iter().filter_map(|kernel| {
                 let before = before.kernels.iter().find(|before| before.name == kernel.name)?;
                 Some((
@@ -59,7 +85,7 @@ impl Model {
                     rate(Some(before.launches as f64), Some(kernel.launches as f64))?,
                 ))
             });
-            let mut rates = Rates {
+            let mut rates = ProcessRates {
                 launches_per_second: rate(launches(before), launches(process)),
                 copied_bytes_per_second: rate(before.copied_bytes, process.copied_bytes),
                 wait_ratio: rate(before.wait_seconds, process.wait_seconds)
@@ -67,14 +93,15 @@ impl Model {
                 kernels: kernels.collect(),
                 history: old_rates.remove(&process.pid).unwrap_or_default().history,
             };
-            remember(&mut rates.history, rates.launches_per_second);
+            push_value(&mut rates.history, rates.launches_per_second);
             self.rates.insert(process.pid, rates);
         }
         self.devices.retain(|name, _| now.devices.iter().any(|device| device.name == *name));
         for device in &now.devices {
-            let [utilization, memory] = self.devices.entry(device.name.clone()).or_default();
-            remember(utilization, device.utilization_ratio);
-            remember(
+            let DeviceHistory { utilization, memory } =
+                self.devices.entry(device.name.clone()).or_default();
+            push_value(utilization, device.utilization_ratio);
+            push_value(
                 memory,
                 device
                     .memory_used_bytes
@@ -85,15 +112,13 @@ impl Model {
         self.overview = now;
     }
 
-    pub fn rates(&self, process: &ProcessRow) -> &Rates {
+    pub fn rates(&self, process: &ProcessRow) -> &ProcessRates {
         self.rates.get(&process.pid).unwrap_or(&self.no_rates)
     }
 
     pub fn to_json(&self) -> serde_json::Result<Value> {
-        let mut json = serde_json::to_value(&self.overview)?;
-        for (index, process) in self.overview.processes.iter().enumerate() {
-            json["processes"][index]["rates"] = serde_json::to_value(self.rates(process))?;
-        }
-        Ok(json)
+        let with_rates = |process| ProcessWithRates { process, rates: self.rates(process) };
+        let processes = self.overview.processes.iter().map(with_rates).collect();
+        serde_json::to_value(OverviewWithRates { overview: &self.overview, processes })
     }
 }
