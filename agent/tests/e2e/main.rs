@@ -6,6 +6,7 @@ mod access;
 mod adaptive;
 mod browser;
 mod calls;
+mod clients;
 mod compilation;
 mod custom;
 mod devices;
