@@ -1,20 +1,20 @@
-//! What a process's cgroup paths say about its tenant. Runtimes nest and rename these, so every
-//! component is examined by rule, and no prefix is assumed.
+//! Finds a process's pod, container, Slurm job and systemd unit in its cgroup paths. Runtimes nest
+//! and rename cgroups, so every component is examined, and no prefix is assumed.
 
 use warpwatch_model::text;
 
-/// Services that only hold other people's containers.
+/// These services only run containers for others, so they are not a container's unit.
 const RUNTIMES: [&str; 5] = ["containerd", "crio", "docker", "kubelet", "snap.docker.dockerd"];
 
-/// A field is `None` where it does not apply.
+/// What the cgroup paths of one process say. A field is `None` where it does not apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cgroup {
-    /// With dashes. A static pod has a hash in its place.
+    /// The UID is written with dashes. A static pod has a hash instead.
     pub pod_uid: Option<String>,
     pub container_id: Option<String>,
     /// LXC names a container where others have its id.
     pub container_name: Option<String>,
-    /// A number, or from Slurm 26.05 a SLUID.
+    /// The job's id is a number, or from Slurm 26.05 a SLUID.
     pub slurm_job: Option<String>,
     pub unit: Option<String>,
 }
@@ -36,25 +36,26 @@ impl Cgroup {
     }
 
     /// With cgroup v1 the paths can disagree, and some name only the daemon or an outer container.
+    /// The most specific one is used.
     fn from_paths<'a>(paths: impl Iterator<Item = Vec<&'a str>>) -> Self {
-        let mut found: Vec<_> = paths.map(|path| (Self::from_path(&path), path)).collect();
-        found.sort_by_key(|(cgroup, path)| {
+        let mut parsed: Vec<_> = paths.map(|path| (Self::from_path(&path), path)).collect();
+        parsed.sort_by_key(|(cgroup, path)| {
             let containers = path.iter().filter_map(|part| container_id(part)).count();
-            let has = [&cgroup.pod_uid, &cgroup.container_name].map(Option::is_some);
-            std::cmp::Reverse((has, containers, cgroup.unit.is_some()))
+            let has_pod_and_name = [&cgroup.pod_uid, &cgroup.container_name].map(Option::is_some);
+            std::cmp::Reverse((has_pod_and_name, containers, cgroup.unit.is_some()))
         });
-        let slurm_job = found.iter().find_map(|(cgroup, _)| cgroup.slurm_job.clone());
-        let best = found.into_iter().next().unwrap_or_default().0;
+        let slurm_job = parsed.iter().find_map(|(cgroup, _)| cgroup.slurm_job.clone());
+        let best = parsed.into_iter().next().unwrap_or_default().0;
         Self { unit: best.unit.filter(|_| slurm_job.is_none()), slurm_job, ..best }
     }
 
     fn from_path(path: &[&str]) -> Self {
         let pod = path.iter().enumerate().rev().find_map(|(at, part)| Some((at, pod_uid(part)?)));
-        // A container around the pod is its node.
+        // A container around the pod is the node itself, as with kind, so it is left out.
         let within_pod = &path[pod.as_ref().map_or(0, |(at, _)| *at)..];
-        let inwards = || within_pod.iter().rev();
-        let container_id = inwards().find_map(|part| container_id(part));
-        let container_name = inwards().find_map(|part| part.strip_prefix("lxc.payload."));
+        let innermost_first = || within_pod.iter().rev();
+        let container_id = innermost_first().find_map(|part| container_id(part));
+        let container_name = innermost_first().find_map(|part| part.strip_prefix("lxc.payload."));
         let is_runtime = |unit: &&str| RUNTIMES.contains(&unit.trim_end_matches(".service"));
         let unit = unit(path)
             .filter(|unit| pod.is_none() && !(container_id.is_some() && is_runtime(unit)));
@@ -100,24 +101,24 @@ fn slurm_job<'a>(path: &[&'a str]) -> Option<&'a str> {
 }
 
 /// The innermost service, or a scope that someone has named. A login session, a user's service
-/// manager and a unit with a made-up name are no workloads.
+/// manager and a unit with a generated name are not workloads.
 fn unit<'a>(path: &[&'a str]) -> Option<&'a str> {
-    let is_a_users = path.contains(&"user.slice");
-    // systemd-run writes a letter and then a number.
-    let is_made_up = |name: &str| {
+    let is_in_user_slice = path.contains(&"user.slice");
+    // systemd-run generates names of `run-`, a letter and a number.
+    let is_generated = |name: &str| {
         let id = name.strip_prefix("run-").and_then(|rest| rest.split(['.', '-']).next()?.get(1..));
         name.starts_with("session-") || id.is_some_and(|id| !id.is_empty() && is_hex(id, id.len()))
     };
     let is_named = |name: &str| {
         let has_id = name.split('-').any(|word| is_hex(word, 64));
-        !(is_a_users
-            || is_made_up(name)
+        !(is_in_user_slice
+            || is_generated(name)
             || has_id
             || name == "init"
             || name.ends_with("slurmstepd"))
     };
     path.iter().copied().rfind(|part| {
-        (part.ends_with(".service") && !part.starts_with("user@") && !is_made_up(part))
+        (part.ends_with(".service") && !part.starts_with("user@") && !is_generated(part))
             || part.strip_suffix(".scope").is_some_and(is_named)
     })
 }
@@ -128,10 +129,10 @@ mod tests {
 
     use super::*;
 
-    /// Paths, and then what they come to. `|` parts the paths of several hierarchies.
+    /// Each row has paths and then the expected fields. `|` separates the paths of hierarchies.
     const TABLE: &str = include_str!("../../../tests/data/cgroups.txt");
 
-    fn fill(text: &str, inner: &str, outer: &str, uid: &str) -> String {
+    fn fill_placeholders(text: &str, inner: &str, outer: &str, uid: &str) -> String {
         let hash = uid.replace('-', "");
         let values =
             [("C", inner), ("N", outer), ("P", uid), ("P_", &uid.replace('-', "_")), ("H", &hash)];
@@ -164,17 +165,17 @@ mod tests {
             prefix in "(/\\.\\.|/[a-k]{1,8}(\\.slice)?){0,3}", is_reversed: bool,
         ) {
             for row in TABLE.lines().filter(|row| !row.starts_with('#')) {
-                let row = fill(row, &inner, &outer, &uid);
+                let row = fill_placeholders(row, &inner, &outer, &uid);
                 let (paths, expected) = row.split_once(' ').unwrap_or((&row, ""));
                 let mut paths: Vec<_> = paths.split('|').map(|path| format!("{prefix}{path}")).collect();
                 if is_reversed {
                     paths.reverse();
                 }
                 let lines = paths.iter().map(|path| format!("3:cpu,name=x:{path}\n"));
-                let found = Cgroup::from_proc(lines.collect::<String>().as_bytes());
-                prop_assert_eq!(summary(found.clone()), expected, "{}", row);
+                let parsed = Cgroup::from_proc(lines.collect::<String>().as_bytes());
+                prop_assert_eq!(summary(parsed.clone()), expected, "{}", row);
                 let names = paths.iter().flat_map(|path| path.rsplit('/')).map(|name| format!("{name}\0"));
-                prop_assert_eq!(Cgroup::from_probes(names.collect::<String>().as_bytes()), found);
+                prop_assert_eq!(Cgroup::from_probes(names.collect::<String>().as_bytes()), parsed);
             }
         }
     }
@@ -186,8 +187,8 @@ mod tests {
         fn any_path_gives_short_printable_names(
             path in "(/|pod|job_|slurm|lxc.payload.|\\.service|\\.scope|[0-9a-f]{32}|[-:_]|\\x1b|.{0,99}){0,12}",
         ) {
-            let found = Cgroup::from_proc(format!("0::{path}").as_bytes());
-            for name in [found.pod_uid, found.container_id, found.container_name, found.slurm_job, found.unit] {
+            let parsed = Cgroup::from_proc(format!("0::{path}").as_bytes());
+            for name in [parsed.pod_uid, parsed.container_id, parsed.container_name, parsed.slurm_job, parsed.unit] {
                 let name = name.unwrap_or_default();
                 prop_assert!(name.len() <= text::MAX_LABEL_BYTES && !name.contains(char::is_control));
             }

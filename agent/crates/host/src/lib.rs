@@ -1,5 +1,6 @@
-//! The host's processes, tenants and files. This is the only reader of other processes' /proc.
+//! Reads the host's processes, workloads and files. No other crate reads another process's /proc.
 
+mod abandonable;
 mod cgroup;
 mod libraries;
 mod load;
@@ -13,6 +14,7 @@ mod system;
 mod tenants;
 mod visibility;
 
+pub use abandonable::{ReadBlocked, stuck_pids};
 pub use cgroup::Cgroup;
 pub use libraries::{find_library, find_program};
 pub use load::{LoadCollector, process_load};

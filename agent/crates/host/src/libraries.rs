@@ -2,18 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::root::Root;
+use crate::root::RootDir;
 
-/// Roots of their own inside the host's: the host itself, and the GPU Operator's driver container.
+/// A driver is installed either on the host itself, or in the GPU Operator's driver container.
 const DRIVER_ROOTS: [&str; 2] = ["/", "/run/nvidia/driver"];
 
-const FOLDERS: &[&str] = &[
+const LIBRARY_FOLDERS: &[&str] = &[
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib/aarch64-linux-gnu",
     "/usr/lib64",
     "/usr/lib",
     "/lib64",
-    // Debian's alternatives; GKE; Talos; NVIDIA's container images; NixOS; WSL.
+    // The rest are for Debian's alternatives, GKE, Talos, NVIDIA's images, NixOS and WSL.
     "/usr/lib/x86_64-linux-gnu/nvidia/current",
     "/home/kubernetes/bin/nvidia/lib64",
     "/usr/local/glibc/lib",
@@ -35,10 +35,10 @@ pub fn find_library(host_root: &Path, name: &str) -> Vec<PathBuf> {
     let mut found: Vec<_> =
         own.filter_map(|folder| folder.join(name).canonicalize().ok()).collect();
 
-    let host = Root::open(host_root);
-    for root in DRIVER_ROOTS.iter().filter_map(|inner| host.as_ref()?.inner(inner)) {
+    let host = RootDir::open(host_root);
+    for root in DRIVER_ROOTS.iter().filter_map(|path| host.as_ref()?.subroot(path)) {
         let folders =
-            configured_folders(&root).into_iter().chain(FOLDERS.iter().map(PathBuf::from));
+            configured_folders(&root).into_iter().chain(LIBRARY_FOLDERS.iter().map(PathBuf::from));
         found.extend(folders.filter_map(|folder| root.real_path(&folder.join(name))));
     }
     let mut seen = std::collections::HashSet::new();
@@ -54,15 +54,16 @@ pub fn find_program(host_root: &Path, name: &str) -> Option<PathBuf> {
     let own = std::env::var_os("PATH").unwrap_or_default();
     let mut own = std::env::split_paths(&own).filter(|folder| folder.is_absolute());
     own.find_map(|folder| folder.join(name).canonicalize().ok()).or_else(|| {
-        let host = Root::open(host_root)?;
+        let host = RootDir::open(host_root)?;
         PROGRAM_FOLDERS.iter().find_map(|folder| host.real_path(&Path::new(folder).join(name)))
     })
 }
 
 /// The folders that ld.so.conf and ld.so.conf.d name.
-fn configured_folders(root: &Root) -> Vec<PathBuf> {
-    let parts = Path::new("/etc/ld.so.conf.d");
-    let mut files: Vec<_> = root.names_in(parts).map(|name| parts.join(name)).collect();
+fn configured_folders(root: &RootDir) -> Vec<PathBuf> {
+    let include_folder = Path::new("/etc/ld.so.conf.d");
+    let mut files: Vec<_> =
+        root.names_in(include_folder).map(|name| include_folder.join(name)).collect();
     files.retain(|file| file.extension() == Some("conf".as_ref()));
     files.sort();
     files.push("/etc/ld.so.conf".into());
@@ -79,7 +80,7 @@ mod tests {
 
     const NAME: &str = "libwarpwatch-test.so.1";
 
-    fn put(root: &Path, path: &str, contents: &str) -> PathBuf {
+    fn write_file(root: &Path, path: &str, contents: &str) -> PathBuf {
         let path = root.canonicalize().unwrap().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, contents).unwrap();
@@ -89,7 +90,7 @@ mod tests {
     #[test]
     fn absolute_links_stay_inside_the_root() {
         let root = tempfile::tempdir().unwrap();
-        let real = put(root.path(), "opt/driver/real.so.595", "");
+        let real = write_file(root.path(), "opt/driver/real.so.595", "");
         std::fs::create_dir_all(root.path().join("usr/lib64")).unwrap();
         std::os::unix::fs::symlink(
             "/opt/driver/real.so.595",
@@ -102,13 +103,13 @@ mod tests {
     #[test]
     fn the_loaders_folders_count_but_never_stubs() {
         let root = tempfile::tempdir().unwrap();
-        put(
+        write_file(
             root.path(),
             "etc/ld.so.conf.d/cuda.conf",
             "# toolkit\n/opt/cuda/stubs\n/opt/nv # driver",
         );
-        put(root.path(), &format!("opt/cuda/stubs/{NAME}"), "");
-        let real = put(root.path(), &format!("opt/nv/{NAME}"), "");
+        write_file(root.path(), &format!("opt/cuda/stubs/{NAME}"), "");
+        let real = write_file(root.path(), &format!("opt/nv/{NAME}"), "");
         assert_eq!(find_library(root.path(), NAME), [real]);
     }
 }

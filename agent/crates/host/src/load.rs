@@ -1,4 +1,4 @@
-//! How busy the host and its processes are.
+//! Measures the CPU and memory use of the host and of single processes.
 
 use std::time::Duration;
 
@@ -10,15 +10,29 @@ use warpwatch_model::process::ProcfsId;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::context::CollectorContext;
 
+/// CPU use is the difference of two readings, so the second one follows soon.
 const FIRST_INTERVAL: Duration = Duration::from_millis(100);
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Busy ticks, and all of them.
-fn cpu_ticks() -> Option<[u64; 2]> {
-    let cpu = procfs::KernelStats::current().ok()?.total;
-    let stolen: u64 = [cpu.irq, cpu.softirq, cpu.steal].iter().flatten().sum();
-    let busy = cpu.user + cpu.nice + cpu.system + stolen;
-    Some([busy, busy + cpu.idle + cpu.iowait.unwrap_or(0)])
+/// The time of all CPUs together since boot, in clock ticks.
+#[derive(Clone, Copy)]
+struct CpuTicks {
+    busy: u64,
+    total: u64,
+}
+
+impl CpuTicks {
+    fn read() -> Option<Self> {
+        let cpu = procfs::KernelStats::current().ok()?.total;
+        let interrupts_and_steal: u64 = [cpu.irq, cpu.softirq, cpu.steal].iter().flatten().sum();
+        let busy = cpu.user + cpu.nice + cpu.system + interrupts_and_steal;
+        Some(Self { busy, total: busy + cpu.idle + cpu.iowait.unwrap_or(0) })
+    }
+
+    fn busy_ratio_since(self, before: Self) -> Option<f64> {
+        let busy = self.busy.saturating_sub(before.busy) as f64;
+        (self.total > before.total).then(|| (busy / (self.total - before.total) as f64).min(1.0))
+    }
 }
 
 /// Reports the host's CPU and memory use. It has no source, since a host always has /proc/stat.
@@ -30,13 +44,12 @@ impl Collector for LoadCollector {
     }
 
     fn run(&mut self, context: &CollectorContext) {
-        let (mut before, mut interval) = (None::<[u64; 2]>, FIRST_INTERVAL);
+        let mut before = None;
+        let mut interval = FIRST_INTERVAL;
         while context.should_run() {
-            let (now, memory) = (cpu_ticks(), procfs::Meminfo::current().ok());
-            let cpu_ratio = before.zip(now).and_then(|([busy_before, all_before], [busy, all])| {
-                let busy = busy.saturating_sub(busy_before) as f64;
-                (all > all_before).then(|| (busy / (all - all_before) as f64).min(1.0))
-            });
+            let now = CpuTicks::read();
+            let memory = procfs::Meminfo::current().ok();
+            let cpu_ratio = before.zip(now).and_then(|(before, now)| now.busy_ratio_since(before));
             context.send(Input::Host(HostLoad {
                 cpu_ratio,
                 memory_used_bytes: memory
@@ -45,12 +58,13 @@ impl Collector for LoadCollector {
                 memory_total_bytes: memory.map(|memory| memory.mem_total),
             }));
             before = now;
-            context.sleep(std::mem::replace(&mut interval, INTERVAL));
+            context.sleep(interval);
+            interval = INTERVAL;
         }
     }
 }
 
-/// A live process's CPU time in seconds, and its resident bytes.
+/// Returns a live process's CPU time in seconds, and its resident set size in bytes.
 pub fn process_load(id: ProcfsId) -> Option<(f64, u64)> {
     let stat = Process::new(id.pid.cast_signed()).ok()?.stat().ok()?;
     let seconds = (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64;

@@ -7,35 +7,40 @@ use std::time::{Duration, Instant};
 
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Input, Output};
-use warpwatch_model::process::{Lookup, ProcessId};
+use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId};
 use warpwatch_model::source::Source;
 use warpwatch_runtime::check::{Check, CheckReport, CheckResult};
 use warpwatch_runtime::collector::{Collector, CollectorSpec, Mailbox};
 use warpwatch_runtime::context::CollectorContext;
 
+use crate::abandonable::ReadBlocked;
 use crate::cgroup::Cgroup;
 use crate::process::read_process;
-use crate::tenants::{Named, Tenants};
+use crate::tenants::{CgroupLabels, Tenants};
 use crate::visibility::read_visibility;
 
 const SOURCE: Source = Source::new("tenants");
-/// How many processes can be waiting for another look at their names.
+/// This many processes can be waiting to be looked up again.
 const MAX_RETRIES_WAITING: usize = 4096;
-/// The kubelet writes a container's name down only after starting it.
+/// The kubelet records a container's name only after it has started the container.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const RETRIES: u32 = 5;
 
-struct Retry {
+/// One try at a lookup. Another follows if names were missing or the process was stuck.
+struct Attempt {
     due_at: Instant,
     process: ProcessId,
+    /// Only tries for missing names count. A stuck process is tried until it recovers or ends.
     retries_left: u32,
+    /// The result of the last try, which stands for as long as the process is stuck.
+    visibility: Option<GpuVisibility>,
 }
 
 pub struct LookupCollector {
     tenants: Arc<Tenants>,
     sender: SyncSender<Lookup>,
     queue: Receiver<Lookup>,
-    retries: VecDeque<Retry>,
+    retries: VecDeque<Attempt>,
 }
 
 impl LookupCollector {
@@ -45,19 +50,27 @@ impl LookupCollector {
         Self { tenants, sender, queue, retries: VecDeque::new() }
     }
 
-    fn look_up(&mut self, process: ProcessId, retries_left: u32, context: &CollectorContext) {
-        let visibility = read_visibility(process.pid);
-        // Whoever has the pid now may be a bystander. If it is not, it was not a moment ago either.
-        let found =
-            read_process(process.pid, &self.tenants).filter(|info| info.id == process.procfs_id());
-        let lacks_names = found.as_ref().is_some_and(|info| info.lacks_names);
-        if lacks_names && retries_left > 0 && self.retries.len() < MAX_RETRIES_WAITING {
-            let due_at = Instant::now() + RETRY_AFTER;
-            self.retries.push_back(Retry { due_at, process, retries_left: retries_left - 1 });
+    /// Sends the engine what /proc says about the process. Returns false if the process has gone.
+    fn look_up(&mut self, attempt: Attempt, context: &CollectorContext) -> bool {
+        let Attempt { process, retries_left, .. } = attempt;
+        let read = read_visibility(process.pid);
+        let is_stuck = matches!(read, Err(ReadBlocked));
+        let visibility = read.unwrap_or(attempt.visibility);
+        // The pid may have been reused. The start time is checked last, so it covers both reads.
+        let info = read_process(process.pid, &self.tenants);
+        let Some(info) = info.filter(|info| info.id == process.procfs_id()) else { return false };
+
+        let wants_retry = is_stuck || (info.lacks_names && retries_left > 0);
+        if wants_retry && self.retries.len() < MAX_RETRIES_WAITING {
+            self.retries.push_back(Attempt {
+                due_at: Instant::now() + RETRY_AFTER,
+                process,
+                retries_left: if is_stuck { retries_left } else { retries_left - 1 },
+                visibility: visibility.clone(),
+            });
         }
-        if found.is_some() || retries_left == RETRIES {
-            context.send(Input::Identified(process, found.map(|info| (info, visibility))));
-        }
+        context.send(Input::Identified(process, Some((info, visibility))));
+        true
     }
 }
 
@@ -77,15 +90,22 @@ impl Collector for LookupCollector {
             let limit =
                 next_retry.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
             match context.idle(|| self.queue.recv_timeout(limit)) {
-                Ok(Lookup::Process(process)) => self.look_up(process, RETRIES, context),
+                Ok(Lookup::Process(process)) => {
+                    let due_at = Instant::now();
+                    let first =
+                        Attempt { due_at, process, retries_left: RETRIES, visibility: None };
+                    if !self.look_up(first, context) {
+                        context.send(Input::Identified(process, None));
+                    }
+                }
                 Ok(Lookup::Cgroups(process, names)) => {
-                    let Named { workload, instance, .. } =
-                        self.tenants.name(Cgroup::from_probes(&names));
+                    let CgroupLabels { workload, instance, .. } =
+                        self.tenants.labels_of(Cgroup::from_probes(&names));
                     context.send(Input::Workload(process, workload, instance));
                 }
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
                     if let Some(retry) = self.retries.pop_front() {
-                        self.look_up(retry.process, retry.retries_left, context);
+                        self.look_up(retry, context);
                     }
                 }
             }

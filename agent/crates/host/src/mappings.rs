@@ -1,40 +1,52 @@
-//! Which files processes have mapped as code.
+//! Finds the files that processes have mapped as code. Each read of another process takes its mmap
+//! lock, and so can be abandoned.
 
 use std::fs::File;
 use std::io::{self, BufRead as _, BufReader, Read as _};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use procfs::FromBufRead as _;
 use procfs::process::{MMPermissions, MemoryMaps, Process};
 use warpwatch_model::process::ProcfsId;
 
+use crate::abandonable::{self, ReadBlocked};
 use crate::process::procfs_id;
 
 /// A process may have a million mappings, each with a long path. The rest are not read.
 const MAX_MAPS_BYTES: u64 = 64 << 20;
-/// No real program maps more libraries that are traced.
+/// No real program maps more traced libraries than this.
 const MAX_MATCHES: usize = 16;
 
+/// A range of a process's addresses that holds code from a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
-    /// The process, or one of its threads if its first thread has exited.
-    task: i32,
-    range: (u64, u64),
-    /// As the process sees it. It is the process's own text, and is never opened.
+    pid: i32,
+    /// The thread whose /proc folder shows the mapping. It is the first, unless that has exited.
+    tid: i32,
+    addresses: Range<u64>,
+    /// The file's path as the process sees it. The process controls it, so it is never opened.
     pub path: Vec<u8>,
 }
 
 impl Mapping {
-    /// Leads to the mapped file whatever has become of its name, and without following any link
-    /// in the process's own root. On an overlay, it leads to the copy once there is one.
-    pub fn link(&self) -> PathBuf {
-        format!("/proc/{}/map_files/{:x}-{:x}", self.task, self.range.0, self.range.1).into()
+    /// Calls `read` with a link that leads to the mapped file whatever has become of its name, and
+    /// without following any link in the process's own root. On an overlay, the link leads to the
+    /// upper copy once there is one.
+    pub fn with_link<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Path) -> T + Send + 'static,
+    ) -> Result<T, ReadBlocked> {
+        let Range { start, end } = self.addresses;
+        let link = PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", self.tid));
+        abandonable::run(self.pid, move || read(&link))
     }
 
-    pub fn is_still_of(&self, inode: u64) -> bool {
-        std::fs::metadata(self.link()).is_ok_and(|file| file.ino() == inode)
+    /// The inode number of the file that is at these addresses now, if any is.
+    pub fn current_inode(&self) -> Result<Option<u64>, ReadBlocked> {
+        self.with_link(|link| Some(link.metadata().ok()?.ino()))
     }
 }
 
@@ -43,49 +55,62 @@ pub fn all_pids() -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// The processes that have a file with this inode number mapped as code.
+/// The processes that have a file with this inode number mapped as code. A stuck process may have,
+/// so it is listed too.
 pub fn users_of(inode: u64) -> Vec<ProcfsId> {
-    let is_user = |pid: &i32| {
-        executable_mappings(*pid, &|found, _| found == inode).is_ok_and(|found| !found.is_empty())
+    let may_be_user = |pid: &i32| match executable_mappings(*pid, move |found, _| found == inode) {
+        Ok(mappings) => mappings.is_ok_and(|mappings| !mappings.is_empty()),
+        Err(ReadBlocked) => true,
     };
-    all_pids().filter(is_user).filter_map(|pid| procfs_id(&Process::new(pid).ok()?)).collect()
+    all_pids().filter(may_be_user).filter_map(|pid| procfs_id(&Process::new(pid).ok()?)).collect()
 }
 
-/// The code mappings of a process that `is_wanted` accepts by inode number and path.
+/// The code mappings of a process that `is_wanted` accepts by inode number and path. The inner
+/// error means that the process has gone, or that the agent may not read it.
 pub fn executable_mappings(
+    pid: i32,
+    is_wanted: impl Fn(u64, &[u8]) -> bool + Send + 'static,
+) -> Result<io::Result<Vec<Mapping>>, ReadBlocked> {
+    abandonable::run(pid, move || read_process_maps(pid, &is_wanted))
+}
+
+fn read_process_maps(
     pid: i32,
     is_wanted: &impl Fn(u64, &[u8]) -> bool,
 ) -> io::Result<Vec<Mapping>> {
-    if let Some(found) = read_maps(pid, is_wanted)? {
+    if let Some(found) = read_thread_maps(pid, pid, is_wanted)? {
         return Ok(found);
     }
     // A kernel thread has no memory, and neither has a first thread that left before the others.
     let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
     let mut others = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let found = others.find(|tid| *tid != pid).map(|tid| read_maps(tid, is_wanted)).transpose()?;
-    Ok(found.flatten().unwrap_or_default())
+    let Some(tid) = others.find(|tid| *tid != pid) else { return Ok(Vec::new()) };
+    Ok(read_thread_maps(pid, tid, is_wanted)?.unwrap_or_default())
 }
 
-/// `None` if the task has no mappings at all. Lines are split here because a scan reads every
-/// line on the host, and because procfs gives up on the whole file at a path that is not UTF-8.
-fn read_maps(
-    task: i32,
+/// Returns `None` if the thread has no mappings at all. Lines are split here because a scan reads
+/// every line on the host, and because procfs rejects a whole file for a path that is not UTF-8.
+fn read_thread_maps(
+    pid: i32,
+    tid: i32,
     is_wanted: &impl Fn(u64, &[u8]) -> bool,
 ) -> io::Result<Option<Vec<Mapping>>> {
-    let mut maps = BufReader::new(File::open(format!("/proc/{task}/maps"))?.take(MAX_MAPS_BYTES));
+    let mut maps = BufReader::new(File::open(format!("/proc/{tid}/maps"))?.take(MAX_MAPS_BYTES));
     if maps.fill_buf()?.is_empty() {
         return Ok(None);
     }
-    let (mut found, mut line) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut line = Vec::new();
     while found.len() < MAX_MATCHES && maps.read_until(b'\n', &mut line)? > 0 {
         if let Some((inode, path)) =
-            code_file(&line).filter(|(inode, path)| is_wanted(*inode, path))
+            parse_code_line(&line).filter(|(inode, path)| is_wanted(*inode, path))
             && inode != 0
             && let Ok(parsed) = MemoryMaps::from_buf_read(String::from_utf8_lossy(&line).as_bytes())
         {
             found.extend(parsed.iter().map(|map| Mapping {
-                task,
-                range: map.address,
+                pid,
+                tid,
+                addresses: map.address.0..map.address.1,
                 path: path.to_vec(),
             }));
         }
@@ -95,14 +120,14 @@ fn read_maps(
 }
 
 /// The inode number and path in a line of /proc/PID/maps, if it describes code.
-fn code_file(line: &[u8]) -> Option<(u64, &[u8])> {
+fn parse_code_line(line: &[u8]) -> Option<(u64, &[u8])> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     fields.nth(1).filter(|permissions| permissions.contains(&b'x'))?;
     let inode = str::from_utf8(fields.nth(2)?).ok()?.parse().ok()?;
     Some((inode, fields.next()?.trim_ascii()))
 }
 
-/// Where in the agent's own executable the code at this address lies.
+/// Converts an address in the agent's own code to an offset in its executable file.
 pub fn own_file_offset(address: u64) -> anyhow::Result<u64> {
     let mut maps = Vec::new();
     Process::myself()?.open_relative("maps")?.read_to_end(&mut maps)?;
@@ -122,7 +147,13 @@ mod tests {
     fn a_path_keeps_its_spaces_and_its_bytes() {
         let line =
             b"7f00-7f10 r-xp 00001000 fe:00 42       /cuda compat/\xff/libcuda.so.1 (deleted)\n";
-        assert_eq!(code_file(line), Some((42, &b"/cuda compat/\xff/libcuda.so.1 (deleted)"[..])));
-        assert_eq!(code_file(b"7f00-7f10 r--p 00000000 fe:00 42       /libcuda.so.1\n"), None);
+        assert_eq!(
+            parse_code_line(line),
+            Some((42, &b"/cuda compat/\xff/libcuda.so.1 (deleted)"[..]))
+        );
+        assert_eq!(
+            parse_code_line(b"7f00-7f10 r--p 00000000 fe:00 42       /libcuda.so.1\n"),
+            None
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The names that go with a pod's UID and a container's id. They are read from files that the
+//! Finds the names that go with a pod's UID and a container's id. They come from files that the
 //! kubelet and the runtimes keep anyway, which needs no credentials and no daemon to answer.
 
 use std::path::{Path, PathBuf};
@@ -8,26 +8,26 @@ use serde::de::DeserializeOwned;
 use warpwatch_model::text;
 
 use crate::cgroup::Cgroup;
-use crate::root::Root;
+use crate::root::RootDir;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const DOCKER_FOLDERS: [&str; 2] = ["/var/lib/docker", "/var/snap/docker/common/var-lib-docker"];
 const PODMAN_FOLDER: &str = "/var/lib/containers/storage";
 
 #[derive(Debug, Default)]
-pub struct Names {
+pub struct ContainerNames {
     pub namespace: Option<String>,
     pub pod: Option<String>,
     pub container: Option<String>,
 }
 
-pub fn find(host: &Root, cgroup: &Cgroup) -> Names {
+pub fn find(host: &RootDir, cgroup: &Cgroup) -> ContainerNames {
     let id = cgroup.container_id.as_deref();
     let by_container = id.and_then(|id| from_container_logs(host, id));
-    let by_pod = || from_pod_logs(host, cgroup.pod_uid.as_deref()?, id.is_some());
+    let by_pod = || from_pod_logs(host, cgroup);
     by_container.or_else(by_pod).unwrap_or_else(|| {
         let name = id.and_then(|id| from_docker(host, id).or_else(|| from_podman(host, id)));
-        Names { container: name.as_deref().and_then(label), ..Names::default() }
+        ContainerNames { container: name.as_deref().and_then(label), ..ContainerNames::default() }
     })
 }
 
@@ -35,34 +35,42 @@ fn label(name: &str) -> Option<String> {
     (!name.is_empty()).then(|| text::label(name.as_bytes()))
 }
 
-/// `POD_NAMESPACE_CONTAINER-ID.log`. No name in Kubernetes has an underscore.
-fn from_container_logs(host: &Root, id: &str) -> Option<Names> {
+/// Each log is named `POD_NAMESPACE_CONTAINER-ID.log`. No name in Kubernetes has an underscore.
+fn from_container_logs(host: &RootDir, id: &str) -> Option<ContainerNames> {
     let ending = format!("-{id}.log");
     host.names_in(Path::new("/var/log/containers")).find_map(|file| {
         let mut names = file.strip_suffix(&ending)?.splitn(3, '_').map(label);
-        Some(Names { pod: names.next()?, namespace: names.next()?, container: names.next()? })
+        Some(ContainerNames {
+            pod: names.next()?,
+            namespace: names.next()?,
+            container: names.next()?,
+        })
     })
 }
 
-/// `NAMESPACE_POD_UID`, with a folder for each container.
-fn from_pod_logs(host: &Root, uid: &str, is_in_container: bool) -> Option<Names> {
-    let (pods, ending) = (Path::new("/var/log/pods"), format!("_{uid}"));
+/// Each pod has a folder `NAMESPACE_POD_UID`, with a folder for each container. That gives the
+/// container's name only if the pod has no other.
+fn from_pod_logs(host: &RootDir, cgroup: &Cgroup) -> Option<ContainerNames> {
+    let pods = Path::new("/var/log/pods");
+    let ending = format!("_{}", cgroup.pod_uid.as_ref()?);
+    let is_in_container = cgroup.container_id.is_some();
     let folder = host.names_in(pods).find(|folder| folder.ends_with(&ending))?;
     let (namespace, pod) = folder.strip_suffix(&ending)?.split_once('_')?;
     let mut containers = host.names_in(&pods.join(&folder));
-    let only = containers.next().filter(|_| is_in_container && containers.next().is_none());
-    Some(Names {
+    let only_container =
+        containers.next().filter(|_| is_in_container && containers.next().is_none());
+    Some(ContainerNames {
         namespace: label(namespace),
         pod: label(pod),
-        container: only.as_deref().and_then(label),
+        container: only_container.as_deref().and_then(label),
     })
 }
 
-fn json<T: DeserializeOwned>(host: &Root, path: &Path) -> Option<T> {
+fn read_json<T: DeserializeOwned>(host: &RootDir, path: &Path) -> Option<T> {
     serde_json::from_str(&host.read(path, MAX_FILE_BYTES)?).ok()
 }
 
-fn from_docker(host: &Root, id: &str) -> Option<String> {
+fn from_docker(host: &RootDir, id: &str) -> Option<String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "kebab-case")]
     struct Daemon {
@@ -73,15 +81,15 @@ fn from_docker(host: &Root, id: &str) -> Option<String> {
     struct Container {
         name: String,
     }
-    let moved = json::<Daemon>(host, Path::new("/etc/docker/daemon.json"));
+    let daemon = read_json::<Daemon>(host, Path::new("/etc/docker/daemon.json"));
     let mut folders =
-        moved.map(|daemon| daemon.data_root).into_iter().chain(DOCKER_FOLDERS.map(PathBuf::from));
+        daemon.map(|daemon| daemon.data_root).into_iter().chain(DOCKER_FOLDERS.map(PathBuf::from));
     let file = format!("containers/{id}/config.v2.json");
-    let container: Container = folders.find_map(|folder| json(host, &folder.join(&file)))?;
+    let container: Container = folders.find_map(|folder| read_json(host, &folder.join(&file)))?;
     Some(container.name.trim_start_matches('/').to_owned())
 }
 
-fn from_podman(host: &Root, id: &str) -> Option<String> {
+fn from_podman(host: &RootDir, id: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Settings {
         storage: Storage,
@@ -103,6 +111,7 @@ fn from_podman(host: &Root, id: &str) -> Option<String> {
     let lists = drivers.flat_map(|driver| {
         ["containers.json", "volatile-containers.json"].map(|list| folder.join(&driver).join(list))
     });
-    let mut containers = lists.filter_map(|list| json::<Vec<Container>>(host, &list)).flatten();
+    let mut containers =
+        lists.filter_map(|list| read_json::<Vec<Container>>(host, &list)).flatten();
     containers.find(|container| container.id == id)?.names?.into_iter().next()
 }

@@ -16,10 +16,10 @@ use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::context::CollectorContext;
 use warpwatch_runtime::{http_client, sys};
 
-use crate::root::Root;
+use crate::root::RootDir;
 
 const SOURCE: Source = Source::new("pod_resources");
-/// The usual place, then k0s's and MicroK8s's.
+/// The first folder is the usual one. The others are those of k0s and MicroK8s.
 const KUBELET_FOLDERS: [&str; 3] =
     ["/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"];
 const TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ const MAX_ASSIGNMENTS: usize = 4096;
 /// The fields of the kubelet's `v1` API that are needed here.
 mod api {
     #[derive(prost::Message)]
-    pub struct List {
+    pub struct ListResponse {
         #[prost(message, repeated, tag = "1")]
         pub pods: Vec<Pod>,
     }
@@ -50,27 +50,29 @@ mod api {
         #[prost(string, tag = "1")]
         pub name: String,
         #[prost(message, repeated, tag = "2")]
-        pub devices: Vec<Devices>,
+        pub devices: Vec<PluginDevices>,
         #[prost(message, repeated, tag = "5")]
         pub claims: Vec<Claim>,
     }
 
+    /// The devices that a device plugin has given to a container.
     #[derive(prost::Message)]
-    pub struct Devices {
+    pub struct PluginDevices {
         #[prost(string, tag = "1")]
         pub resource: String,
         #[prost(string, repeated, tag = "2")]
         pub ids: Vec<String>,
     }
 
+    /// A claim of Dynamic Resource Allocation.
     #[derive(prost::Message)]
     pub struct Claim {
         #[prost(message, repeated, tag = "4")]
-        pub devices: Vec<Claimed>,
+        pub devices: Vec<ClaimedDevice>,
     }
 
     #[derive(prost::Message)]
-    pub struct Claimed {
+    pub struct ClaimedDevice {
         #[prost(string, tag = "2")]
         pub driver: String,
         #[prost(string, tag = "4")]
@@ -106,7 +108,9 @@ impl Collector for PodResourcesCollector {
         while context.should_run() {
             let outcome = self.runtime.block_on(poll(self.named_socket.as_ref(), &self.host_root));
             let (assignments, status) = match outcome {
-                Ok(found) => (found, SourceStatus::healthy("reading the kubelet's pod resources")),
+                Ok(listed) => {
+                    (listed, SourceStatus::healthy("reading the kubelet's pod resources"))
+                }
                 Err(status) => (Vec::new(), status),
             };
             context.send(Input::Assignments(assignments));
@@ -126,8 +130,8 @@ async fn poll(
     host_root: &Path,
 ) -> Result<Vec<DeviceAssignment>, SourceStatus> {
     let socket = match named {
-        Some(path) => Root::open(Path::new("/"))
-            .and_then(|own| own.resolve(&std::path::absolute(path).ok()?))
+        Some(path) => RootDir::open(Path::new("/"))
+            .and_then(|root| root.resolve(&std::path::absolute(path).ok()?))
             .ok_or_else(|| {
                 SourceStatus::failed("socket_not_found", format!("waiting for {}", path.display()))
             }),
@@ -135,7 +139,7 @@ async fn poll(
             SourceStatus::unsupported("no_kubelet", "no pod-resources socket was found")
         }),
     }?;
-    let answer = tokio::time::timeout(TIME_LIMIT, list(&socket)).await;
+    let answer = tokio::time::timeout(TIME_LIMIT, call_list(&socket)).await;
     let answer = answer.unwrap_or_else(|_| Err(anyhow!("it did not answer within 3 s")));
     answer.map(assignments).map_err(|error| {
         SourceStatus::failed(
@@ -146,12 +150,12 @@ async fn poll(
 }
 
 fn find_socket(host_root: &Path) -> Option<OwnedFd> {
-    let host = Root::open(host_root)?;
+    let host = RootDir::open(host_root)?;
     let socket = |folder| host.resolve(&Path::new(folder).join("pod-resources/kubelet.sock"));
     KUBELET_FOLDERS.into_iter().find_map(socket)
 }
 
-async fn list(socket: &OwnedFd) -> Result<api::List> {
+async fn call_list(socket: &OwnedFd) -> Result<api::ListResponse> {
     // This path is short enough for a socket's address, wherever the socket is.
     let stream = tokio::net::UnixStream::connect(sys::descriptor_path(socket)).await?;
     let request = http_client::grpc_request(hyper::Uri::from_static(
@@ -163,14 +167,16 @@ async fn list(socket: &OwnedFd) -> Result<api::List> {
         http_client::MAX_REPLY_BYTES,
     )
     .await?;
-    Ok(api::List::decode(reply.grpc_message()?)?)
+    Ok(api::ListResponse::decode(reply.grpc_message()?)?)
 }
 
-fn assignments(list: api::List) -> Vec<DeviceAssignment> {
+fn assignments(list: api::ListResponse) -> Vec<DeviceAssignment> {
     let label = |name: &String| text::label(name.as_bytes());
     let mut found = Vec::new();
-    for (pod, container) in
-        list.pods.iter().flat_map(|pod| pod.containers.iter().map(move |one| (pod, one)))
+    for (pod, container) in list
+        .pods
+        .iter()
+        .flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
     {
         let workload = Arc::new(Workload {
             namespace: Some(label(&pod.namespace)),
@@ -178,10 +184,12 @@ fn assignments(list: api::List) -> Vec<DeviceAssignment> {
             container: Some(label(&container.name)),
             ..Workload::default()
         });
-        let plain =
-            container.devices.iter().flat_map(|all| all.ids.iter().map(|id| (&all.resource, id)));
+        let from_plugins = container
+            .devices
+            .iter()
+            .flat_map(|devices| devices.ids.iter().map(|id| (&devices.resource, id)));
         let claimed = container.claims.iter().flat_map(|claim| &claim.devices);
-        let all = plain.chain(claimed.map(|device| (&device.driver, &device.name)));
+        let all = from_plugins.chain(claimed.map(|device| (&device.driver, &device.name)));
         let gpus = all.filter(|(resource, id)| is_gpu(resource, id)).map(|(resource, id)| {
             DeviceAssignment {
                 workload: workload.clone(),
@@ -194,7 +202,8 @@ fn assignments(list: api::List) -> Vec<DeviceAssignment> {
     found
 }
 
-/// Resources can be renamed, and NVIDIA's domain has network devices too.
+/// The id is checked because resources can be renamed. Resources are listed one by one because
+/// NVIDIA's domain has network devices too.
 fn is_gpu(resource: &str, id: &str) -> bool {
     ["GPU-", "MIG-"].iter().any(|prefix| id.starts_with(prefix))
         || ["nvidia.com/gpu", "nvidia.com/mig-", "gpu.nvidia.com"]

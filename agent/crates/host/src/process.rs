@@ -9,41 +9,47 @@ use warpwatch_model::process::{ProcessInfo, ProcfsId};
 use crate::cgroup::Cgroup;
 use crate::tenants::Tenants;
 
-/// `PF_EXITING`.
-const EXITING: u32 = 4;
+/// The flag in /proc/PID/stat of a thread that has begun to exit.
+const PF_EXITING: u32 = 4;
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
 pub(super) fn procfs_id(process: &Process) -> Option<ProcfsId> {
     Some(ProcfsId { pid: process.pid.cast_unsigned(), start_ticks: process.stat().ok()?.starttime })
 }
 
-/// The user that the process runs as.
+/// The effective user id of the process.
 pub fn user_of(id: ProcfsId) -> Option<u32> {
     let process = Process::new(id.pid.cast_signed()).ok()?;
     process.status().ok().filter(|_| procfs_id(&process) == Some(id)).map(|status| status.euid)
 }
 
-/// The process and its descendants, up to this many.
+/// Lists the process and then its descendants, with `limit` entries at most.
 pub fn with_descendants(id: ProcfsId, limit: usize) -> Vec<ProcfsId> {
-    let (mut family, mut next) = (vec![id], 0);
-    while let Some(parent) = family.get(next).filter(|_| family.len() < limit) {
+    let mut tree = vec![id];
+    let mut next = 0;
+    while let Some(parent) = tree.get(next).filter(|_| tree.len() < limit) {
         let threads = Process::new(parent.pid.cast_signed()).and_then(|parent| parent.tasks());
         let children = threads
             .into_iter()
             .flatten()
             .flatten()
             .flat_map(|thread| thread.children().unwrap_or_default());
-        family.extend(children.filter_map(|pid| procfs_id(&Process::new(pid.cast_signed()).ok()?)));
+        tree.extend(children.filter_map(|pid| procfs_id(&Process::new(pid.cast_signed()).ok()?)));
         next += 1;
     }
-    family.truncate(limit);
-    family
+    tree.truncate(limit);
+    tree
 }
 
+/// None of these files takes the mmap lock, so a stuck process can be read too.
+///
 /// All reads go through one handle on the process's folder, so they describe one process even
 /// if the pid is used again meanwhile.
 pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
-    let process = Process::new(pid.try_into().ok().filter(|_| tenants.has_own_proc())?).ok()?;
+    if !tenants.has_own_proc() {
+        return None;
+    }
+    let process = Process::new(pid.try_into().ok()?).ok()?;
     // procfs's own readers refuse or rewrite names that are not UTF-8.
     let bytes_of = |name| {
         let mut bytes = Vec::new();
@@ -54,15 +60,15 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
     let mut comm = Comm::default();
     comm.iter_mut().zip(name.strip_suffix(b"\n")?).for_each(|(slot, byte)| *slot = *byte);
     let cgroups = bytes_of("cgroup")?;
-    // With cgroup v1, a process that is exiting is shown in the root.
+    // With cgroup v1, a process that is exiting is shown in the root cgroup, so it is ignored.
     let stat =
-        process.stat().ok().filter(|stat| stat.flags & EXITING == 0 || stat.num_threads > 1)?;
-    let named = tenants.name(Cgroup::from_proc(&cgroups));
+        process.stat().ok().filter(|stat| stat.flags & PF_EXITING == 0 || stat.num_threads > 1)?;
+    let labels = tenants.labels_of(Cgroup::from_proc(&cgroups));
     Some(ProcessInfo {
         id: ProcfsId { pid, start_ticks: stat.starttime },
         comm,
-        workload: named.workload,
-        instance: named.instance,
-        lacks_names: named.lacks_names,
+        workload: labels.workload,
+        instance: labels.instance,
+        lacks_names: labels.lacks_names,
     })
 }

@@ -1,4 +1,4 @@
-//! A folder inside which absolute links resolve as they would for a process rooted there.
+//! Reads files under another root, such as the host's or a container's.
 
 use std::fs::{File, ReadDir};
 use std::io::{self, Read as _};
@@ -9,21 +9,25 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use warpwatch_runtime::sys;
 
+/// No more than this many entries of one folder are listed.
 const MAX_NAMES: usize = 65_536;
 
-pub struct Root(OwnedFd);
+/// A folder inside which absolute links resolve as they would for a process rooted there.
+pub struct RootDir(OwnedFd);
 
-impl Root {
+impl RootDir {
     const FLAGS: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
     pub fn open(path: &Path) -> Option<Self> {
         rustix::fs::open(path, Self::FLAGS, Mode::empty()).ok().map(Self)
     }
 
+    /// Returns an `O_PATH` descriptor, so the file itself is not opened.
     pub fn resolve(&self, path: &Path) -> Option<OwnedFd> {
         match rustix::fs::openat2(&self.0, path, Self::FLAGS, Mode::empty(), ResolveFlags::IN_ROOT)
         {
-            // Before Linux 5.6, under some seccomp filters, and in a race with a rename anywhere.
+            // `openat2` fails before Linux 5.6, under some seccomp filters, and in a race with a
+            // rename anywhere on the host.
             Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => {
                 let relative = Path::new(".").join(path.strip_prefix("/").ok()?);
                 rustix::fs::openat(&self.0, relative, Self::FLAGS, Mode::empty()).ok()
@@ -36,21 +40,23 @@ impl Root {
         sys::descriptor_path(&self.0).read_dir()
     }
 
-    pub fn inner(&self, path: impl AsRef<Path>) -> Option<Self> {
+    /// Treats a folder under this root as a root of its own.
+    pub fn subroot(&self, path: impl AsRef<Path>) -> Option<Self> {
         self.resolve(path.as_ref()).map(Self)
     }
 
+    /// The path by which the agent reaches the file, with every link resolved.
     pub fn real_path(&self, path: &Path) -> Option<PathBuf> {
         std::fs::read_link(sys::descriptor_path(&self.resolve(path)?)).ok()
     }
 
     pub fn names_in(&self, folder: &Path) -> impl Iterator<Item = String> + use<> {
-        let entries = self.inner(folder).and_then(|folder| folder.entries().ok());
+        let entries = self.subroot(folder).and_then(|folder| folder.entries().ok());
         let entries = entries.into_iter().flatten().flatten().take(MAX_NAMES);
         entries.filter_map(|entry| entry.file_name().into_string().ok())
     }
 
-    /// The start of a regular file.
+    /// Reads up to `limit` bytes of a regular file. Opening anything else could block.
     pub fn read(&self, path: &Path, limit: u64) -> Option<String> {
         let handle = File::from(self.resolve(path)?);
         handle.metadata().ok().filter(|found| found.is_file())?;

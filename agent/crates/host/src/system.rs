@@ -1,11 +1,11 @@
-//! Facts about the kernel that the agent runs on.
+//! Reads facts about the running kernel, and about the agent's own process, from /proc and /sys.
 
 use std::os::unix::fs::MetadataExt as _;
 use std::{fs, io};
 
 use procfs::Current as _;
 
-/// `x86_64`, `aarch64` and so on.
+/// The kernel's architecture, such as `x86_64` or `aarch64`.
 pub fn machine() -> String {
     // The file came with Linux 6.1.
     let listed = fs::read_to_string("/proc/sys/kernel/arch");
@@ -21,7 +21,8 @@ pub fn pid_namespace() -> io::Result<u32> {
     Ok(fs::metadata("/proc/self/ns/pid")?.ino() as u32)
 }
 
-/// The list has a pid for each namespace from that of /proc down to the agent's.
+/// Whether /proc is of the agent's own pid namespace. `NSpid` lists a pid for each namespace from
+/// that of /proc down to the agent's.
 pub(super) fn has_own_proc() -> bool {
     let status = procfs::process::Process::myself().and_then(|myself| myself.status());
     status.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1))
@@ -35,6 +36,7 @@ pub fn own_bpf_map_bytes() -> Option<u64> {
             |name| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
         Some((field("map_id:")?, field("memlock:")?))
     });
+    // Several descriptors can lead to one map, which counts once.
     maps.collect::<std::collections::HashMap<u64, u64>>()
         .into_values()
         .reduce(|sum, bytes| sum + bytes)
@@ -44,7 +46,7 @@ pub fn has_kprobes() -> bool {
     fs::exists("/sys/bus/event_source/devices/kprobe").unwrap_or(false)
 }
 
-/// A number that differs for each load of a kernel module; `None` until it has loaded.
+/// A number that differs for each load of a kernel module. It is `None` until the module is live.
 pub fn module_instance(name: &str) -> Option<u64> {
     let state = format!("/sys/module/{name}/initstate");
     fs::read_to_string(&state).ok().filter(|state| state.trim() == "live")?;
@@ -59,10 +61,11 @@ pub fn device_major(name: &str) -> Option<u32> {
 
 pub fn online_cpus() -> io::Result<Vec<usize>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    cpu_list(&list).ok_or_else(|| io::Error::other(format!("cannot read the CPU list {list:?}")))
+    parse_cpu_list(&list)
+        .ok_or_else(|| io::Error::other(format!("cannot read the CPU list {list:?}")))
 }
 
-fn cpu_list(list: &str) -> Option<Vec<usize>> {
+fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -75,7 +78,7 @@ fn cpu_list(list: &str) -> Option<Vec<usize>> {
 mod tests {
     #[test]
     fn a_cpu_list_can_have_gaps() {
-        assert_eq!(super::cpu_list("0-2,8,10-11\n"), Some(vec![0, 1, 2, 8, 10, 11]));
-        assert_eq!(super::cpu_list(""), None);
+        assert_eq!(super::parse_cpu_list("0-2,8,10-11\n"), Some(vec![0, 1, 2, 8, 10, 11]));
+        assert_eq!(super::parse_cpu_list(""), None);
     }
 }

@@ -1,39 +1,44 @@
-//! Turns cgroups into the labels of a workload, and knows whose pids the agent can name.
+//! Turns cgroups into the labels of a workload, and says which processes the agent can look up.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use warpwatch_model::source::SourceStatus;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
+use warpwatch_runtime::sys;
 
 use crate::cgroup::Cgroup;
-use crate::root::Root;
+use crate::root::RootDir;
 use crate::{names, system};
 
+/// A container without a name is labelled with this much of its id, as Docker shows it.
 const SHOWN_ID_DIGITS: usize = 12;
-const MAX_REMEMBERED: usize = 4096;
+const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A missing name may be about to be written. A known one changes only with `docker rename`.
-const NAMELESS_FOR: Duration = Duration::from_secs(1);
-const NAMED_FOR: Duration = Duration::from_secs(300);
-/// `PROC_PID_INIT_INO`.
+const LIFETIME_WITHOUT_NAMES: Duration = Duration::from_secs(1);
+const LIFETIME_WITH_NAMES: Duration = Duration::from_secs(300);
+/// The inode number of the host's pid namespace, which the kernel calls `PROC_PID_INIT_INO`.
 const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
+/// The workload that a cgroup belongs to.
 #[derive(Clone)]
-pub struct Named {
+pub struct CgroupLabels {
     pub workload: Arc<Workload>,
     pub instance: Arc<WorkloadInstance>,
-    /// Whether a later look may find more.
+    /// Whether a later lookup may find names that are missing now.
     pub lacks_names: bool,
-    at: Instant,
+    read_at: Instant,
 }
 
+/// Finds the labels of cgroups, and caches them for every thread that looks processes up.
 pub struct Tenants {
     host_root: PathBuf,
     is_in_root_namespace: bool,
     has_own_proc: bool,
-    remembered: Mutex<HashMap<Cgroup, Named>>,
+    cache: Mutex<LruCache<Cgroup, CgroupLabels>>,
 }
 
 impl Tenants {
@@ -42,7 +47,7 @@ impl Tenants {
             host_root,
             is_in_root_namespace: system::pid_namespace().is_ok_and(|id| id == ROOT_PID_NAMESPACE),
             has_own_proc: system::has_own_proc(),
-            remembered: Mutex::default(),
+            cache: Mutex::new(LruCache::sparse(MAX_CACHED)),
         }
     }
 
@@ -68,27 +73,29 @@ impl Tenants {
         }
     }
 
-    pub fn name(&self, cgroup: Cgroup) -> Named {
-        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = remembered().get(&cgroup).cloned();
-        let lifetime = |known: &Named| if known.lacks_names { NAMELESS_FOR } else { NAMED_FOR };
-        if let Some(known) = known.as_ref().filter(|known| known.at.elapsed() < lifetime(known)) {
-            return known.clone();
+    pub fn labels_of(&self, cgroup: Cgroup) -> CgroupLabels {
+        let cached = sys::lock(&self.cache).get(&cgroup).cloned();
+        if let Some(cached) = &cached {
+            let lifetime =
+                if cached.lacks_names { LIFETIME_WITHOUT_NAMES } else { LIFETIME_WITH_NAMES };
+            if cached.read_at.elapsed() < lifetime {
+                return cached.clone();
+            }
         }
-        let found = self.look_up(&cgroup);
-        // A pod's files can go before its processes do.
-        let kept = known.filter(|known| found.lacks_names && !known.lacks_names);
-        let found = kept.map_or(found, |known| Named { at: Instant::now(), ..known });
-        let mut remembered = remembered();
-        if remembered.len() >= MAX_REMEMBERED {
-            remembered.clear();
-        }
-        remembered.insert(cgroup, found.clone());
-        found
+        let fresh = self.look_up(&cgroup);
+        let labels = match cached {
+            // A pod's files can be removed before its processes end, so known names are kept.
+            Some(cached) if fresh.lacks_names && !cached.lacks_names => {
+                CgroupLabels { read_at: Instant::now(), ..cached }
+            }
+            _ => fresh,
+        };
+        sys::lock(&self.cache).put(cgroup, labels.clone());
+        labels
     }
 
-    fn look_up(&self, cgroup: &Cgroup) -> Named {
-        let names = Root::open(&self.host_root).map(|host| names::find(&host, cgroup));
+    fn look_up(&self, cgroup: &Cgroup) -> CgroupLabels {
+        let names = RootDir::open(&self.host_root).map(|host| names::find(&host, cgroup));
         let names = names.unwrap_or_default();
         let lacks_names = (cgroup.container_id.is_some() && names.container.is_none())
             || (cgroup.pod_uid.is_some() && names.pod.is_none());
@@ -105,11 +112,11 @@ impl Tenants {
             container_id: cgroup.container_id.clone(),
             job: cgroup.slurm_job.clone(),
         };
-        Named {
+        CgroupLabels {
             workload: Arc::new(workload),
             instance: Arc::new(instance),
             lacks_names,
-            at: Instant::now(),
+            read_at: Instant::now(),
         }
     }
 }

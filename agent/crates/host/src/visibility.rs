@@ -1,4 +1,4 @@
-//! What decides a process's numbering of GPUs, as far as it shows from outside.
+//! Reads what decides how a process numbers its GPUs: its environment, and the nodes in its /dev.
 
 use std::io::Read as _;
 use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
@@ -8,14 +8,20 @@ use agent_common::ioctl::{LAST_GPU_MINOR, NVIDIA_MAJOR};
 use procfs::process::Process;
 use warpwatch_model::process::GpuVisibility;
 
-use crate::root::Root;
+use crate::abandonable::{self, ReadBlocked};
+use crate::root::RootDir;
 
-/// With a larger environment or /dev, nothing is concluded.
+/// An environment, a /dev or a `CUDA_VISIBLE_DEVICES` beyond these limits counts as unknown.
 const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;
-const MAX_NODES: usize = 4096;
+const MAX_DEVICE_NODES: usize = 4096;
 const MAX_LIST_BYTES: usize = 1024;
 
-pub fn read_visibility(pid: u32) -> Option<GpuVisibility> {
+/// Returns `None` if the process has gone, may not be read, or is beyond the limits.
+pub fn read_visibility(pid: u32) -> Result<Option<GpuVisibility>, ReadBlocked> {
+    abandonable::run(pid.cast_signed(), move || read_blocking(pid))
+}
+
+fn read_blocking(pid: u32) -> Option<GpuVisibility> {
     let mut environment = Vec::new();
     let file = Process::new(pid.try_into().ok()?).ok()?.open_relative("environ").ok()?;
     let size = file.take(MAX_ENVIRONMENT_BYTES as u64).read_to_end(&mut environment).ok()?;
@@ -23,18 +29,20 @@ pub fn read_visibility(pid: u32) -> Option<GpuVisibility> {
         environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name))
     };
     let list = variable(b"CUDA_VISIBLE_DEVICES=");
-    (size < MAX_ENVIRONMENT_BYTES && list.is_none_or(|list| list.len() <= MAX_LIST_BYTES)).then(
-        || GpuVisibility {
-            visible_devices: list.map(|list| String::from_utf8_lossy(list).into_owned()),
-            pci_order: variable(b"CUDA_DEVICE_ORDER=") == Some(b"PCI_BUS_ID"),
-            minors: gpu_minors(pid),
-        },
-    )
+    if size >= MAX_ENVIRONMENT_BYTES || list.is_some_and(|list| list.len() > MAX_LIST_BYTES) {
+        return None;
+    }
+    Some(GpuVisibility {
+        visible_devices: list.map(|list| String::from_utf8_lossy(list).into_owned()),
+        pci_order: variable(b"CUDA_DEVICE_ORDER=") == Some(b"PCI_BUS_ID"),
+        minors: gpu_minors(pid),
+    })
 }
 
+/// The minor numbers of the GPU nodes in the process's own /dev, if it has any.
 fn gpu_minors(pid: u32) -> Option<Vec<u32>> {
-    let folder = Root::open(Path::new(&format!("/proc/{pid}/root")))?.inner("/dev")?;
-    let nodes: Vec<_> = folder.entries().ok()?.flatten().take(MAX_NODES).collect();
+    let folder = RootDir::open(Path::new(&format!("/proc/{pid}/root")))?.subroot("/dev")?;
+    let nodes: Vec<_> = folder.entries().ok()?.flatten().take(MAX_DEVICE_NODES).collect();
     let gpus =
         nodes.iter().filter(|node| node.file_name().as_encoded_bytes().starts_with(b"nvidia"));
     let devices = gpus
@@ -45,5 +53,5 @@ fn gpu_minors(pid: u32) -> Option<Vec<u32>> {
         .map(|node| rustix::fs::minor(node.rdev()))
         .filter(|minor| *minor <= LAST_GPU_MINOR)
         .collect();
-    (!minors.is_empty() && nodes.len() < MAX_NODES).then_some(minors)
+    (!minors.is_empty() && nodes.len() < MAX_DEVICE_NODES).then_some(minors)
 }

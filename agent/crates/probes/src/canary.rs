@@ -17,7 +17,7 @@ use agent_common::event::{Call, Event};
 use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::DumpableBehavior;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use warpwatch_model::probes::ProbeCosts;
+use warpwatch_model::probes::{ProbeCosts, ResultsMode};
 
 use crate::links::{AttachPoint, Linker};
 use crate::raw;
@@ -25,11 +25,12 @@ use crate::ring::RingReader;
 
 pub const CANARY_COMMAND: &str = "canary";
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
-/// Of each function. All of them fit the smallest ring.
+/// The child calls each function this often. All the events together fit the smallest ring.
 const CALLS: usize = 100;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
-/// Each with its cookie's flags. Those that can kill the child come last.
+/// Each function is paired with its cookie's flags, and returns its own index. Those with a return
+/// probe can kill the child, and so come last.
 const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
     (raw::starts_with_a_jump::<0>, 0),
     (raw::starts_with_a_move::<1>, 0),
@@ -37,16 +38,17 @@ const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
     (raw::starts_with_a_jump::<3>, Cookie::SAMPLED),
 ];
 
-pub struct Trial {
+pub struct CanaryReport {
     pub costs: ProbeCosts,
     /// How the child ended, if return probes killed it.
-    pub harm: Option<String>,
+    pub fatal_exit: Option<String>,
 }
 
+/// This is the whole program of the child.
 pub fn serve_as_canary() -> Result<()> {
     // The agent writes once the probes are on.
     std::io::stdin().read_exact(&mut [0])?;
-    // Dying is an answer here, and deserves no core dump.
+    // Being killed is an expected outcome here, and needs no core dump.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let allowed = BTreeMap::from([(libc::SYS_exit_group, Vec::new())]);
     let machine = std::env::consts::ARCH.try_into()?;
@@ -55,64 +57,81 @@ pub fn serve_as_canary() -> Result<()> {
     let filter = BpfProgram::try_from(filter)?;
     seccompiler::apply_filter(&filter)?;
     let mut functions = FUNCTIONS.iter().zip(0..);
-    let unharmed =
-        functions.all(|((function, _), answer)| (0..CALLS).all(|_| function() == answer));
-    raw::exit_at_once(if unharmed { 0 } else { 1 })
+    let are_results_right =
+        functions.all(|((function, _), index)| (0..CALLS).all(|_| function() == index));
+    raw::exit_at_once(if are_results_right { 0 } else { 1 })
 }
 
 /// An error means that the probes cannot be attached this way, or do not fire.
 pub fn try_probes(
     linker: &mut Linker,
-    drain: &mut RingReader,
-    with_returns: bool,
-) -> Result<Trial> {
+    ring: &mut RingReader,
+    results: ResultsMode,
+) -> Result<CanaryReport> {
+    let with_returns = results != ResultsMode::None;
     let mut child = Command::new(OWN_EXECUTABLE)
         .arg0("warpwatch")
         .arg(CANARY_COMMAND)
         .stdin(Stdio::piped())
         .spawn()
         .context("cannot start the process that probes are tried on")?;
-    let probed = 2 + usize::from(with_returns) + usize::from(with_returns && linker.uses_sessions);
-    let ended = attach_and_run(linker, &mut child, probed);
+    // The third function needs a return probe, and the fourth a session probe.
+    let probed_count =
+        2 + usize::from(with_returns) + usize::from(with_returns && linker.uses_sessions);
+    let ended = attach_and_run(linker, &mut child, probed_count);
     let _ = child.kill();
     let _ = child.wait();
 
     let mut seen: [Vec<Call>; FUNCTIONS.len()] = Default::default();
-    drain.for_each_record(|record| {
+    ring.for_each_record(|record| {
         if let Some(Event::Call(call)) = Event::decode(record) {
-            let answer = Some(i32::from(call.api)).filter(|answer| *answer >= 2);
-            let calls = seen.get_mut(usize::from(call.api)).filter(|_| call.outcome() == answer);
-            calls.into_iter().for_each(|calls| calls.push(*call));
+            // Only the functions with a return probe have a result.
+            let expected = Some(i32::from(call.api)).filter(|index| *index >= 2);
+            if call.outcome() == expected
+                && let Some(calls) = seen.get_mut(usize::from(call.api))
+            {
+                calls.push(*call);
+            }
         }
     });
-    let harm = match ended? {
+    let fatal_exit = match ended? {
         status if status.success() => None,
         status if with_returns => Some(status.to_string()),
         status => bail!("a test process did not survive the probes ({status})"),
     };
-    for calls in &seen[..if harm.is_some() { 0 } else { probed }] {
-        ensure!(
-            calls.len() == CALLS,
-            "the probes saw {} of {CALLS} calls of a test process",
-            calls.len()
-        );
+    if fatal_exit.is_none() {
+        for calls in &seen[..probed_count] {
+            ensure!(
+                calls.len() == CALLS,
+                "the probes saw {} of {CALLS} calls of a test process",
+                calls.len()
+            );
+        }
     }
-    let [entry, stepped_entry, both, _] = seen.map(|calls| usual_gap(&calls));
-    let (entry, stepped_entry) = (entry.unwrap_or_default(), stepped_entry.unwrap_or_default());
-    let costs =
-        ProbeCosts { entry, stepped_entry, at_return: both.map(|both| both.saturating_sub(entry)) };
-    Ok(Trial { costs, harm })
+    let [entry, stepped_entry, with_return, _] = seen.map(|calls| median_gap(&calls));
+    let entry = entry.unwrap_or_default();
+    let stepped_entry = stepped_entry.unwrap_or_default();
+    let costs = ProbeCosts {
+        entry,
+        stepped_entry,
+        at_return: with_return.map(|with_return| with_return.saturating_sub(entry)),
+    };
+    Ok(CanaryReport { costs, fatal_exit })
 }
 
 /// The functions do nothing, so all the time from one call to the next is the probes'.
-fn usual_gap(calls: &[Call]) -> Option<Duration> {
+fn median_gap(calls: &[Call]) -> Option<Duration> {
     let mut gaps: Vec<_> = calls.windows(2).map(|pair| pair[1].time_ns - pair[0].time_ns).collect();
     gaps.sort_unstable();
     gaps.get(gaps.len() / 2).copied().map(Duration::from_nanos)
 }
 
-fn attach_and_run(linker: &mut Linker, child: &mut Child, probed: usize) -> Result<ExitStatus> {
-    let points = FUNCTIONS[..probed].iter().zip(0..).map(|((function, flags), api)| {
+fn attach_and_run(
+    linker: &mut Linker,
+    child: &mut Child,
+    probed_count: usize,
+) -> Result<ExitStatus> {
+    let points = FUNCTIONS[..probed_count].iter().zip(0..).map(|((function, flags), api)| {
         let cookie = Cookie {
             api,
             shape: shape::HANDLE,

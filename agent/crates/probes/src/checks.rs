@@ -1,4 +1,4 @@
-//! The checks of `doctor` on the kernel, the privileges, the libraries and the probes themselves.
+//! Runs the checks of `doctor` on the kernel, the privileges, the libraries and the probes themselves.
 
 use rustix::thread::CapabilitySet as Capability;
 use warpwatch_model::source::SourceState;
@@ -17,24 +17,24 @@ const CAPABILITIES: [(Capability, &str); 5] = [
 ];
 
 pub fn run(config: &ProbeConfig) -> CheckReport {
-    let probes = startup::try_out(config);
+    let probes = startup::self_test(config);
     let is_disabled = probes.state == SourceState::Disabled;
     // What the probes need matters only if they are wanted and do not work.
-    let if_lacking =
+    let severity =
         if probes.state.is_up() || is_disabled { CheckResult::Warn } else { CheckResult::Fail };
     let libraries = libcuda(config);
     CheckReport {
         has_something_to_watch: libraries.result == CheckResult::Ok && !is_disabled,
         checks: vec![
-            kernel(config, if_lacking),
-            privileges(if_lacking),
+            kernel(config, severity),
+            privileges(severity),
             libraries,
             Check::of_status("probes", &probes, CheckResult::Fail, "set --probes on"),
         ],
     }
 }
 
-fn kernel(config: &ProbeConfig, if_bad: CheckResult) -> Check {
+fn kernel(config: &ProbeConfig, severity: CheckResult) -> Check {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let kernel = format!("Linux {release} on {}", warpwatch_host::machine());
     let needs =
@@ -42,7 +42,7 @@ fn kernel(config: &ProbeConfig, if_bad: CheckResult) -> Check {
     match needs.iter().find(|(_, path)| !std::path::Path::new(path).exists()) {
         Some((what, _)) => Check::problem(
             "kernel",
-            if_bad,
+            severity,
             format!("{kernel} has no {what}"),
             "use a kernel with CONFIG_DEBUG_INFO_BTF and CONFIG_UPROBE_EVENTS",
         ),
@@ -61,12 +61,12 @@ fn kernel(config: &ProbeConfig, if_bad: CheckResult) -> Check {
     }
 }
 
-fn privileges(if_bad: CheckResult) -> Check {
-    let held =
+fn privileges(severity: CheckResult) -> Check {
+    let effective =
         rustix::thread::capabilities(None).map_or(Capability::empty(), |sets| sets.effective);
     let missing: Vec<_> = CAPABILITIES
         .iter()
-        .filter(|(one, _)| !held.contains(*one))
+        .filter(|(capability, _)| !effective.contains(*capability))
         .map(|(_, name)| *name)
         .collect();
     if missing.is_empty() {
@@ -74,7 +74,7 @@ fn privileges(if_bad: CheckResult) -> Check {
     }
     Check::problem(
         "privileges",
-        if_bad,
+        severity,
         format!("it lacks {}", missing.join(", ")),
         "run it as root, or in a privileged container",
     )
@@ -87,18 +87,17 @@ fn libcuda(config: &ProbeConfig) -> Check {
     } else {
         warpwatch_host::find_library(&config.host_root, "libcuda.so.1")
     };
-    let found: Vec<_> = files.iter().map(|file| describe_library(file)).collect();
-    match (
-        found.iter().find_map(|one| one.as_ref().err()),
-        found.iter().find_map(|one| one.as_ref().ok()),
-    ) {
+    let descriptions: Vec<_> = files.iter().map(|file| describe_library(file)).collect();
+    let first_error = descriptions.iter().find_map(|description| description.as_ref().err());
+    let first_usable = descriptions.iter().find_map(|description| description.as_ref().ok());
+    match (first_error, first_usable) {
         (Some(error), _) if is_named => Check::problem(
             "libraries",
             CheckResult::Fail,
             format!("{error:#}"),
             "correct --libcuda",
         ),
-        (_, Some(found)) => Check::ok("libraries", found),
+        (_, Some(usable)) => Check::ok("libraries", usable),
         _ => Check::problem(
             "libraries",
             CheckResult::Warn,

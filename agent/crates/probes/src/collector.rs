@@ -16,8 +16,10 @@ use warpwatch_runtime::sys;
 
 use crate::checks;
 use crate::config::ProbeConfig;
+use crate::detach::Detachments;
 use crate::discovery::Discovery;
-use crate::ioctls::Ioctls;
+use crate::ioctls::IoctlProbes;
+use crate::libraries::DriverChange;
 use crate::links::Linker;
 use crate::plan::SharedPlan;
 use crate::reader::ProbeReader;
@@ -25,10 +27,10 @@ use crate::ring::RingReader;
 use crate::startup::{self, LoadedProbes};
 
 const DISCOVERY: Source = Source::new("discovery");
-/// How often the host's files and modules are looked at.
-const ROUND: Duration = Duration::from_secs(1);
+/// The host's files and kernel modules are checked this often.
+const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// This bounds the wake-ups on a host that starts thousands of programs a second.
-const SHORTEST_TURN: Duration = Duration::from_millis(5);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
 /// With classic links, one library takes seconds to attach to.
 const HEARTBEAT_LIMIT: Duration = Duration::from_secs(30);
 
@@ -39,6 +41,8 @@ pub struct ProbeCollector {
     /// Whether the engine's thread has a ring from this collector.
     is_loaded: bool,
     last_state: Option<ProbeState>,
+    /// The probes that the last pause could not remove. Their files must not be attached again yet.
+    deferred_detachments: Detachments,
 }
 
 impl ProbeCollector {
@@ -47,7 +51,15 @@ impl ProbeCollector {
         let plan = Arc::new(SharedPlan::new()?);
         let (loaded_rings, rings) = sync_channel(1);
         let reader = ProbeReader::new(rings, plan.clone());
-        Ok((Self { config, plan, loaded_rings, is_loaded: false, last_state: None }, reader))
+        let collector = Self {
+            config,
+            plan,
+            loaded_rings,
+            is_loaded: false,
+            last_state: None,
+            deferred_detachments: Detachments::default(),
+        };
+        Ok((collector, reader))
     }
 
     fn send_if_changed(&mut self, state: ProbeState, context: &CollectorContext) {
@@ -59,30 +71,39 @@ impl ProbeCollector {
 
     /// Keeps the probes attached to every wanted library, until a pause or the agent's end.
     fn keep_attached(&mut self, loaded: LoadedProbes, context: &CollectorContext) {
-        let LoadedProbes { mut linker, mut diagnostics, results, costs, caveat } = loaded;
+        let LoadedProbes { mut linker, mut probe_log, results, costs, limitation } = loaded;
         let map_bytes = warpwatch_host::own_bpf_map_bytes();
         let mut discovery = Discovery::new(&self.config, results);
         discovery.libraries.skipped.extend(self.last_state.iter().flat_map(|last| &last.skipped));
-        let mut ioctls = Ioctls::new(self.config.ioctls);
-        let (mut since_boot, mut next_round) = (None, Instant::now());
+        discovery.libraries.detaching = std::mem::take(&mut self.deferred_detachments);
+        let mut ioctls = IoctlProbes::new(self.config.ioctls);
+        let mut attached_since_boot = None;
+        let mut next_pass = Instant::now();
         while context.should_run() {
-            let is_round = Instant::now() >= next_round;
-            discovery.turn(&mut linker, is_round, &|| context.progress());
-            let changed_libraries = std::mem::take(&mut discovery.libraries.interrupted);
+            let is_pass_due = Instant::now() >= next_pass;
+            let progress = || context.progress();
+            discovery.follow_events(&mut linker, &progress);
+            if is_pass_due {
+                discovery.periodic_pass(&mut linker, &progress);
+            }
+            let driver_changes = std::mem::take(&mut discovery.libraries.driver_changes);
             // Skip the first pass: the engine already treats processes older than the probes as
             // partly seen.
-            if since_boot.is_some() {
-                for (inode, change) in changed_libraries {
+            if attached_since_boot.is_some() {
+                for DriverChange { inode, change } in driver_changes {
                     context.send(Input::ProbesChanged(warpwatch_host::users_of(inode), change));
                 }
             }
-            if self.plan.changed.was_woken() || is_round {
-                ioctls.update(linker.classic(), self.plan.has_gpu_work());
+            if self.plan.changed.was_woken() || is_pass_due {
+                if self.plan.has_gpu_work() {
+                    ioctls.note_gpu_work();
+                }
+                ioctls.update(linker.classic());
             }
             self.update_return_probes(results, &mut discovery, &mut linker);
-            if is_round {
-                diagnostics.write_to_log();
-                next_round = Instant::now() + ROUND;
+            if is_pass_due {
+                probe_log.write_to_log();
+                next_pass = Instant::now() + PASS_INTERVAL;
             }
 
             let libraries = discovery.libraries.attached.len() as u64;
@@ -90,18 +111,19 @@ impl ProbeCollector {
                 links: linker.kind(),
                 results,
                 ioctls: ioctls.method(),
-                attached_since_boot: *since_boot.get_or_insert_with(sys::since_boot),
+                attached_since_boot: *attached_since_boot.get_or_insert_with(sys::since_boot),
                 costs,
                 map_bytes,
                 libraries,
                 skipped: discovery.libraries.skipped.clone(),
             };
             self.send_if_changed(state, context);
-            let status = match discovery.pin_failure.clone() {
+            let status = match discovery.permanent_failure.clone() {
                 Some(why) if libraries == 0 => why,
                 Some(why) => SourceStatus { state: SourceState::Degraded, ..why },
-                None => caveat.clone().unwrap_or_else(|| {
-                    let (links, results) = (linker.kind(), results.name());
+                None => limitation.clone().unwrap_or_else(|| {
+                    let links = linker.kind();
+                    let results = results.name();
                     SourceStatus::healthy(format!("using {links} links, with results {results}"))
                 }),
             };
@@ -109,15 +131,15 @@ impl ProbeCollector {
             context.report(&DISCOVERY, discovery.status());
             context.report(&Source::IOCTLS, ioctls.status.clone());
 
-            let asleep = Instant::now();
+            let sleep_began = Instant::now();
             let descriptors = discovery.descriptors().chain([self.plan.changed.as_fd()]);
-            context.wait_readable(descriptors, next_round.saturating_duration_since(asleep));
-            std::thread::sleep(SHORTEST_TURN.saturating_sub(asleep.elapsed()));
+            context.wait_readable(descriptors, next_pass.saturating_duration_since(sleep_began));
+            std::thread::sleep(SHORTEST_SLEEP.saturating_sub(sleep_began.elapsed()));
         }
         context.report_if_paused();
         self.plan.set_returns(ReturnProbes::NotYet);
         // Removing classic links takes some 25 s for each library, and cannot be hurried.
-        context.without_heartbeat(|| discovery.libraries.release_all());
+        self.deferred_detachments = context.without_heartbeat(|| discovery.libraries.release_all());
     }
 
     /// Without session probes, return probes are attached only while a profile wants them.
@@ -168,13 +190,13 @@ impl Collector for ProbeCollector {
                 context.report(&DISCOVERY, off.clone());
                 context.report(&Source::IOCTLS, off);
                 while context.should_run() {
-                    context.sleep(3600 * ROUND);
+                    context.sleep(Duration::from_secs(3600));
                 }
             }
         }
     }
 
-    /// The links have gone with `run`. What the maps last said must not pass for the present.
+    /// `run` has removed the links already. This withdraws the last state, which is no longer true.
     fn release(&mut self, context: &CollectorContext) -> bool {
         self.plan.set_returns(ReturnProbes::NotYet);
         if std::mem::take(&mut self.is_loaded) {

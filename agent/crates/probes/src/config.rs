@@ -1,4 +1,4 @@
-//! How the probes are to be loaded and attached.
+//! The settings for loading and attaching the probes.
 
 use std::path::PathBuf;
 
@@ -22,6 +22,7 @@ pub struct ProbeConfig {
     pub custom_metrics: &'static [CustomMetric],
 }
 
+/// The values of `--probes`.
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum ProbeMode {
@@ -30,6 +31,7 @@ pub enum ProbeMode {
     Off,
 }
 
+/// The values of `--ioctls`.
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum IoctlMode {
@@ -39,6 +41,7 @@ pub enum IoctlMode {
     Off,
 }
 
+/// Whether multi-uprobe links are used where the kernel has them, or classic links everywhere.
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum LinkMode {

@@ -20,7 +20,7 @@ const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid
 /// Most drivers begin each export with `cmpl $0x321cba00, disp32(%rip)` and a conditional jump.
 /// The kernel has to single-step a compare but can emulate a jump, which makes a probe on the
 /// jump about four times cheaper. The compare changes only flags, so the arguments are untouched.
-fn cheap_offset(code: &[u8]) -> u64 {
+fn skippable_prologue_bytes(code: &[u8]) -> u64 {
     match code {
         [0x81, 0x3d, _, _, _, _, 0x00, 0xba, 0x1c, 0x32, 0x70..=0x7f, ..]
         | [0x81, 0x3d, _, _, _, _, 0x00, 0xba, 0x1c, 0x32, 0x0f, 0x80..=0x8f, ..] => 10,
@@ -38,14 +38,15 @@ fn is_emulated(code: &[u8]) -> bool {
 
 /// The instruction to probe in a function.
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct ProbeSite {
     pub file_offset: u64,
+    /// Whether the kernel has to single-step the instruction, which costs more than emulating it.
     pub is_stepped: bool,
 }
 
 /// The wanted functions that a file exports.
 pub struct Exports {
-    pub sites: HashMap<String, Site>,
+    pub sites: HashMap<String, ProbeSite>,
     /// Go moves its stacks, and dies when it finds a return probe's address on one.
     pub is_go: bool,
 }
@@ -54,8 +55,9 @@ pub fn exports(file: &File, wanted: &HashSet<&str>) -> Result<Exports> {
     find(&ReadCache::new(file), wanted)
 }
 
+/// Parses the file from any source of bytes, which lets the fuzzer call it too.
 pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
-    let data = Budgeted { data, left: &Cell::new(READ_BUDGET) };
+    let data = BudgetedReader { data, bytes_left: &Cell::new(READ_BUDGET) };
     const LE: LittleEndian = LittleEndian;
     let header =
         FileHeader64::<LittleEndian>::parse(data).context("it is not a 64-bit ELF file")?;
@@ -92,9 +94,9 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
             && let Some(start) = file_offset(symbol.st_value(LE))
             && let Ok(code) = data.read_bytes_at(start, 12)
         {
-            let skipped = if is_x86 { cheap_offset(code) } else { 0 };
+            let skipped = if is_x86 { skippable_prologue_bytes(code) } else { 0 };
             let is_stepped = !is_x86 || !is_emulated(&code[skipped as usize..]);
-            sites.insert(name.to_owned(), Site { file_offset: start + skipped, is_stepped });
+            sites.insert(name.to_owned(), ProbeSite { file_offset: start + skipped, is_stepped });
         }
     }
     let section_names = header
@@ -108,7 +110,8 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
     Ok(Exports { sites, is_go })
 }
 
-/// Looks only so far for the end, or many names that run to a table's end would take very long.
+/// The search for the terminator is bounded, because a file could have many names that each run to
+/// the end of a large table.
 fn name_at(table: &[u8], offset: u32) -> Option<&str> {
     let rest = table.get(offset as usize..)?;
     CStr::from_bytes_until_nul(&rest[..rest.len().min(LONGEST_NAME)]).ok()?.to_str().ok()
@@ -116,18 +119,18 @@ fn name_at(table: &[u8], offset: u32) -> Option<&str> {
 
 /// Refuses reads beyond a total size, whatever sizes the file claims.
 #[derive(Clone, Copy)]
-struct Budgeted<'a, R> {
+struct BudgetedReader<'a, R> {
     data: R,
-    left: &'a Cell<u64>,
+    bytes_left: &'a Cell<u64>,
 }
 
-impl<'a, R: ReadRef<'a>> ReadRef<'a> for Budgeted<'_, R> {
+impl<'a, R: ReadRef<'a>> ReadRef<'a> for BudgetedReader<'_, R> {
     fn len(self) -> Result<u64, ()> {
         self.data.len()
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        self.left.set(self.left.get().checked_sub(size).ok_or(())?);
+        self.bytes_left.set(self.bytes_left.get().checked_sub(size).ok_or(())?);
         self.data.read_bytes_at(offset, size)
     }
 
@@ -146,9 +149,9 @@ mod tests {
     #[test]
     fn only_the_exact_prologue_is_skipped() {
         let mut code = [0x81, 0x3d, 1, 2, 3, 4, 0x00, 0xba, 0x1c, 0x32, 0x74, 0x44];
-        assert_eq!(cheap_offset(&code), 10);
+        assert_eq!(skippable_prologue_bytes(&code), 10);
         code[10] = 0x55;
-        assert_eq!(cheap_offset(&code), 0);
+        assert_eq!(skippable_prologue_bytes(&code), 0);
     }
 
     proptest! {

@@ -7,9 +7,9 @@ use warpwatch_model::source::SourceStatus;
 
 use crate::kernel_layout::NoBtf;
 
-const CAPABILITIES: &str = "run the agent as root, or with CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN, \
+const CAPABILITIES_FIX: &str = "run the agent as root, or with CAP_BPF, CAP_PERFMON, CAP_SYS_ADMIN, \
                             CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
-const OLDEST_KERNEL: &str = "the probes need Linux 5.15 or later with CONFIG_UPROBE_EVENTS, \
+const KERNEL_FIX: &str = "the probes need Linux 5.15 or later with CONFIG_UPROBE_EVENTS, \
                              CONFIG_BPF_EVENTS and CONFIG_DEBUG_INFO_BTF";
 
 /// `paranoid` is the value of the kernel.perf_event_paranoid sysctl.
@@ -30,16 +30,16 @@ pub fn explain(error: &anyhow::Error, paranoid: Option<i32>) -> SourceStatus {
 
     match paranoid {
         _ if error.is::<NoBtf>() => {
-            SourceStatus::unsupported("no_btf", summary).with_fix(OLDEST_KERNEL)
+            SourceStatus::unsupported("no_btf", summary).with_fix(KERNEL_FIX)
         }
         Some(level @ 3..) if is_denied => {
             SourceStatus::failed("no_permission", summary).with_fix(format!(
                 "kernel.perf_event_paranoid is {level}, and above 2 Debian and Ubuntu \
-                 demand CAP_SYS_ADMIN: {CAPABILITIES}"
+                 demand CAP_SYS_ADMIN: {CAPABILITIES_FIX}"
             ))
         }
-        _ if is_denied => SourceStatus::failed("no_permission", summary).with_fix(CAPABILITIES),
-        _ => SourceStatus::unsupported("kernel_feature", summary).with_fix(OLDEST_KERNEL),
+        _ if is_denied => SourceStatus::failed("no_permission", summary).with_fix(CAPABILITIES_FIX),
+        _ => SourceStatus::unsupported("kernel_feature", summary).with_fix(KERNEL_FIX),
     }
 }
 

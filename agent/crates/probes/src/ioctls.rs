@@ -13,57 +13,82 @@ use crate::config::IoctlMode;
 use crate::explain::explain;
 use crate::links::Links;
 
-/// Each module with its entry function. Drivers up to 535 have a front end before theirs.
-const MODULES: [(&str, &[&str]); 2] = [
-    ("nvidia", &["nvidia_unlocked_ioctl", "nvidia_frontend_unlocked_ioctl"]),
-    ("nvidia_uvm", &["uvm_unlocked_ioctl_entry"]),
-];
+/// A kernel module of the driver.
+struct DriverModule {
+    name: &'static str,
+    /// The functions at which its ioctls can arrive. The first that takes a kprobe is used.
+    entry_functions: &'static [&'static str],
+}
+
+/// Drivers up to 535 have a front end before their own entry function.
+const NVIDIA: DriverModule = DriverModule {
+    name: "nvidia",
+    entry_functions: &["nvidia_unlocked_ioctl", "nvidia_frontend_unlocked_ioctl"],
+};
+const UVM: DriverModule =
+    DriverModule { name: "nvidia_uvm", entry_functions: &["uvm_unlocked_ioctl_entry"] };
+/// Each pair is a program's name and the tracepoint that it is attached to.
 const TRACEPOINTS: [(&str, &str); 2] =
     [("ioctl_sys_exit", "sys_exit"), ("ioctl_sys_enter", "sys_enter")];
-/// Jobs that follow each other then find the tracepoints attached.
+/// The tracepoints stay for this long after the last GPU work, so that the next job finds them.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// The kprobes on one load of a module.
-struct Hook {
+struct ModuleProbes {
+    /// This number differs for each load of the module.
     instance: u64,
     links: Result<Links, SourceStatus>,
 }
 
-pub struct Ioctls {
+impl ModuleProbes {
+    fn attach(object: &mut Ebpf, module: &DriverModule, instance: u64) -> Self {
+        let links = attach_kprobes(object, module.entry_functions).map_err(|error| {
+            log::debug!("{error:#}");
+            let detail =
+                format!("the module {} has no entry function that takes a kprobe", module.name);
+            SourceStatus::failed("untraceable", detail)
+        });
+        Self { instance, links }
+    }
+}
+
+pub struct IoctlProbes {
     mode: IoctlMode,
-    hooks: [Option<Hook>; MODULES.len()],
+    nvidia: Option<ModuleProbes>,
+    uvm: Option<ModuleProbes>,
     tracepoints: Option<Result<Links, SourceStatus>>,
     work_seen_at: Option<Instant>,
     pub status: SourceStatus,
 }
 
-impl Ioctls {
+impl IoctlProbes {
     pub fn new(mode: IoctlMode) -> Self {
         let status = SourceStatus::disabled("turned_off", "--ioctls is off");
-        Self { mode, hooks: Default::default(), tracepoints: None, work_seen_at: None, status }
+        Self { mode, nvidia: None, uvm: None, tracepoints: None, work_seen_at: None, status }
     }
 
     pub fn method(&self) -> Option<IoctlMethod> {
         match &self.tracepoints {
             Some(Ok(_)) => Some(IoctlMethod::Tracepoint),
-            _ => self
-                .hooks
-                .iter()
+            _ => [&self.nvidia, &self.uvm]
+                .into_iter()
                 .flatten()
-                .any(|hook| hook.links.is_ok())
+                .any(|module| module.links.is_ok())
                 .then_some(IoctlMethod::Kprobe),
         }
     }
 
-    pub fn update(&mut self, object: &mut Ebpf, has_gpu_work: bool) {
+    pub fn note_gpu_work(&mut self) {
+        self.work_seen_at = Some(Instant::now());
+    }
+
+    /// Attaches or removes probes to suit the modules that are loaded and the recent GPU work.
+    pub fn update(&mut self, object: &mut Ebpf) {
         if self.mode == IoctlMode::Off {
             return;
         }
-        if let Err(error) = tell_uvm_major(object) {
+        if let Err(error) = write_uvm_major(object) {
             log::debug!("cannot tell the probes UVM's major number: {error:#}");
-        }
-        if has_gpu_work {
-            self.work_seen_at = Some(Instant::now());
         }
         let obstacle = match self.mode {
             IoctlMode::Tracepoint => None,
@@ -71,75 +96,65 @@ impl Ioctls {
                 Some(SourceStatus::unsupported("no_kprobes", "this kernel has no kprobes"))
             }
             _ => match self.follow_modules(object) {
-                Ok(status) => return self.status = status,
+                Ok(status) => {
+                    self.status = status;
+                    return;
+                }
                 Err(obstacle) => Some(obstacle),
             },
         };
         self.status = match obstacle {
             Some(obstacle) if self.mode == IoctlMode::Kprobe => obstacle,
             Some(obstacle) => {
-                let is_wanted = self.work_seen_at.is_some_and(|seen| seen.elapsed() < LINGER);
                 let detail = format!(
                     "using system call tracepoints while there is GPU work, because {}",
                     obstacle.message()
                 );
-                self.use_tracepoints(object, is_wanted, detail)
+                self.use_tracepoints(object, detail)
             }
-            None => self.use_tracepoints(object, true, "using system call tracepoints".to_owned()),
+            None => self.use_tracepoints(object, "using system call tracepoints".to_owned()),
         };
     }
 
     /// An error means that kprobes cannot serve the driver that is loaded.
     fn follow_modules(&mut self, object: &mut Ebpf) -> Result<SourceStatus, SourceStatus> {
-        let instances = MODULES.map(|(module, _)| warpwatch_host::module_instance(module));
-        if instances[0] != self.hooks[0].as_ref().map(|hook| hook.instance) {
-            // Both ways at once would count each call twice.
+        let instance = warpwatch_host::module_instance(NVIDIA.name);
+        if instance != self.nvidia.as_ref().map(|probes| probes.instance) {
+            // Tracepoints and kprobes at once would count each call twice.
             self.tracepoints = None;
-            self.hooks = Default::default();
+            self.nvidia = None;
+            self.uvm = None;
+            self.nvidia = instance.map(|instance| ModuleProbes::attach(object, &NVIDIA, instance));
         }
-        for (index, (module, functions)) in MODULES.into_iter().enumerate() {
-            if instances[index] != self.hooks[index].as_ref().map(|hook| hook.instance) {
-                self.hooks[index] = instances[index].map(|instance| {
-                    let links = attach_kprobes(object, functions).map_err(|error| {
-                        log::debug!("{error:#}");
-                        SourceStatus::failed(
-                            "untraceable",
-                            format!(
-                                "the module {module} has no entry function that takes a kprobe"
-                            ),
-                        )
-                    });
-                    Hook { instance, links }
-                });
-            }
-            if let (0, Some(Hook { links: Err(why), .. })) = (index, &self.hooks[index]) {
-                return Err(why.clone());
-            }
+        if let Some(ModuleProbes { links: Err(why), .. }) = &self.nvidia {
+            return Err(why.clone());
         }
-        Ok(match &self.hooks {
-            [None, _] => {
+        let instance = warpwatch_host::module_instance(UVM.name);
+        if instance != self.uvm.as_ref().map(|probes| probes.instance) {
+            self.uvm = instance.map(|instance| ModuleProbes::attach(object, &UVM, instance));
+        }
+        Ok(match (&self.nvidia, &self.uvm) {
+            (None, _) => {
                 SourceStatus::failed("driver_not_loaded", "the module nvidia is not loaded")
                     .waiting_for("it")
             }
-            [_, Some(Hook { links: Err(why), .. })] => {
+            (_, Some(ModuleProbes { links: Err(why), .. })) => {
                 SourceStatus { state: SourceState::Degraded, ..why.clone() }
             }
             _ => SourceStatus::healthy("using kprobes"),
         })
     }
 
-    fn use_tracepoints(
-        &mut self,
-        object: &mut Ebpf,
-        is_wanted: bool,
-        detail: String,
-    ) -> SourceStatus {
+    fn use_tracepoints(&mut self, object: &mut Ebpf, detail: String) -> SourceStatus {
+        let is_wanted = self.mode == IoctlMode::Tracepoint
+            || self.work_seen_at.is_some_and(|seen| seen.elapsed() < LINGER);
         if !is_wanted {
             self.tracepoints.take_if(|attached| attached.is_ok());
-            // Loaded ahead of need, so that a new job's ioctls do not wait for the verifier.
+            // The programs are loaded early, so that a new job's ioctls do not wait for the verifier.
             if self.tracepoints.is_none()
-                && let Err(error) =
-                    TRACEPOINTS.iter().try_for_each(|(name, _)| loaded(object, name).map(drop))
+                && let Err(error) = TRACEPOINTS
+                    .iter()
+                    .try_for_each(|(name, _)| load_tracepoint(object, name).map(drop))
             {
                 self.tracepoints =
                     Some(Err(explain(&error, warpwatch_host::perf_event_paranoid())));
@@ -156,7 +171,7 @@ impl Ioctls {
     }
 }
 
-fn tell_uvm_major(object: &mut Ebpf) -> Result<()> {
+fn write_uvm_major(object: &mut Ebpf) -> Result<()> {
     let mut major =
         aya::maps::Array::try_from(object.map_mut("UVM_MAJOR").context("no such map")?)?;
     Ok(major.set(0, warpwatch_host::device_major("nvidia-uvm").unwrap_or(0), 0)?)
@@ -183,7 +198,7 @@ fn attach_kprobes(object: &mut Ebpf, functions: &[&str]) -> Result<Links> {
         .fold(attach(functions[0]), |links, other| links.or_else(|_: anyhow::Error| attach(other)))
 }
 
-fn loaded<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+fn load_tracepoint<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
     let program: &mut RawTracePoint =
         object.program_mut(name).context("no such program")?.try_into()?;
     if program.fd().is_err() {
@@ -195,7 +210,7 @@ fn loaded<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint>
 fn attach_tracepoints(object: &mut Ebpf) -> Result<Links> {
     let mut links = Links::default();
     for (name, tracepoint) in TRACEPOINTS {
-        let program = loaded(object, name)?;
+        let program = load_tracepoint(object, name)?;
         let id =
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
         links.push(program.take_link(id)?);

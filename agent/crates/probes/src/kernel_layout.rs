@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result};
 use libbpf_rs::btf::types::{Composite, MemberAttr, Struct};
 use libbpf_rs::btf::{Btf, HasSize as _};
 
+/// This error marks a kernel that has no BTF type information.
 #[derive(Debug)]
 pub struct NoBtf;
 
@@ -27,12 +28,13 @@ pub fn read() -> Result<KernelLayout> {
     // The kernel has over 100,000 types, so each search goes on from where the last one stopped.
     let search = RefCell::new((btf.type_by_kind::<Struct>(), HashMap::<_, Struct>::new()));
     let structure = |name: &str| {
-        let (unread, read) = &mut *search.borrow_mut();
-        while !read.contains_key(OsStr::new(name)) {
-            let next = unread.next().with_context(|| format!("the kernel has no struct {name}"))?;
-            read.entry(next.name().unwrap_or_default()).or_insert(next);
+        let (unvisited, visited) = &mut *search.borrow_mut();
+        while !visited.contains_key(OsStr::new(name)) {
+            let next =
+                unvisited.next().with_context(|| format!("the kernel has no struct {name}"))?;
+            visited.entry(next.name().unwrap_or_default()).or_insert(next);
         }
-        anyhow::Ok(read[OsStr::new(name)])
+        anyhow::Ok(visited[OsStr::new(name)])
     };
     let offset = |name: &str, field: &str| {
         field_offset(&btf, &structure(name)?.into(), field)
@@ -46,7 +48,7 @@ pub fn read() -> Result<KernelLayout> {
             link_cgroup: offset("cgrp_cset_link", "cgrp")?,
             cgroup_node: offset("cgroup", "kn")?,
             node_name: offset("kernfs_node", "name")?,
-            // Linux 6.15 renamed it when it put it under RCU.
+            // Linux 6.15 renamed the field when it put it under RCU.
             node_parent: offset("kernfs_node", "__parent")
                 .or_else(|_| offset("kernfs_node", "parent"))?,
         })

@@ -1,4 +1,4 @@
-//! Holds a library open for as long as it has probes, without getting in anyone's way.
+//! Holds a library open for as long as it has probes, without blocking an unmount.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -25,14 +25,14 @@ pub fn open_regular(path: &Path) -> Result<File> {
 
 /// A breakpoint goes into whatever is at its offset, so a job that maps a file which was
 /// overwritten in place can crash. A lease makes the writer wait until the probes are off.
-pub struct HeldFile {
+pub struct LeasedFile {
     pub file: File,
     /// Not every file system has leases.
     has_lease: bool,
 }
 
-impl HeldFile {
-    /// `None` if someone has the file open for writing.
+impl LeasedFile {
+    /// Returns `None` if someone has the file open for writing.
     pub fn new(file: File) -> Option<Self> {
         let file = through_private_mount(&file).unwrap_or(file);
         match raw::take_lease(&file) {
@@ -48,19 +48,21 @@ impl HeldFile {
     }
 
     pub fn has_waiting_writer(&mut self) -> bool {
-        if !self.has_lease || raw::is_lease_unchallenged(&self.file) {
+        if !self.has_lease || raw::is_lease_intact(&self.file) {
             return false;
         }
-        // Some, like touch, challenge the lease and do not wait. Then it can be taken anew.
-        raw::take_lease(&self.file).is_err() || {
-            raw::give_up_lease(&self.file);
-            raw::take_lease(&self.file).is_err()
+        // Some programs, like touch, break the lease without waiting. It can then be taken anew.
+        if raw::take_lease(&self.file).is_err() {
+            return true;
         }
+        raw::give_up_lease(&self.file);
+        raw::take_lease(&self.file).is_err()
     }
 }
 
-/// The same file through a mount of the agent's own, so that the one it was found on can still be
-/// unmounted. This fails for a mount in another namespace, which the host's does not wait for.
+/// Opens the same file through a mount of the agent's own, so that the mount it was found on can
+/// still be unmounted. This fails for a mount in another namespace, but an unmount on the host does
+/// not wait for such a mount.
 fn through_private_mount(file: &File) -> Option<File> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC

@@ -1,4 +1,4 @@
-//! Attaches the uprobe programs to a file. This is the one place that knows there are two ways:
+//! Attaches the uprobe programs to a file. Only this file knows that there are two ways:
 //! one multi-uprobe link for all symbols (Linux 6.6), or a classic link for each.
 
 use std::fs::File;
@@ -16,6 +16,7 @@ const ENTRY_PROGRAM: &str = "cuda_entry";
 const RETURN_PROGRAM: &str = "cuda_return";
 pub const SESSION_PROGRAM: &str = "cuda_session";
 
+/// An instruction to probe, with the cookie that tells the program which call it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttachPoint {
     pub file_offset: u64,
@@ -43,13 +44,13 @@ impl Drop for Links {
 pub struct Linker {
     classic: Ebpf,
     multi: Option<libbpf_rs::Object>,
-    /// Whether paced calls get a session probe, which chooses for each whether to see its return.
+    /// Whether sampled calls get a session probe, which decides for each whether to see its return.
     pub uses_sessions: bool,
 }
 
 impl Linker {
-    pub fn new(classic: Ebpf, multi: Option<libbpf_rs::Object>, wants_sessions: bool) -> Self {
-        Self { classic, uses_sessions: wants_sessions && multi.is_some(), multi }
+    pub fn new(classic: Ebpf, multi: Option<libbpf_rs::Object>) -> Self {
+        Self { classic, multi, uses_sessions: false }
     }
 
     /// The object that holds every program that is not a multi-uprobe.
@@ -61,7 +62,7 @@ impl Linker {
         if self.multi.is_some() { LinkKind::Multi } else { LinkKind::Classic }
     }
 
-    /// Gives up the newest feature in use, and returns whether there was one.
+    /// Stops using session probes, or else multi-uprobe links. Returns false if neither was in use.
     pub fn fall_back(&mut self) -> bool {
         std::mem::take(&mut self.uses_sessions) || self.multi.take().is_some()
     }
@@ -82,10 +83,10 @@ impl Linker {
         self.attach_programs(file, &all, pid)
     }
 
-    /// Attaches the return probes that paced calls otherwise do without.
+    /// Attaches the return probes that sampled calls otherwise do without.
     pub fn attach_returns(&mut self, file: &File, points: &[AttachPoint]) -> Result<Links> {
-        let paced = points.iter().copied().filter(is_sampled).collect();
-        self.attach_programs(file, &[(RETURN_PROGRAM, paced)], None)
+        let sampled = points.iter().copied().filter(is_sampled).collect();
+        self.attach_programs(file, &[(RETURN_PROGRAM, sampled)], None)
     }
 
     fn attach_programs(

@@ -1,4 +1,4 @@
-//! Hears of every executable mapping on the host as it is made, through one dummy perf event on
+//! Learns of every executable mapping on the host as it is made, through one dummy perf event on
 //! each CPU, so that /proc need not be read again and again.
 
 use std::collections::BTreeSet;
@@ -13,10 +13,12 @@ use crate::raw;
 
 /// A CPU's buffer has room for the mappings of some fifty program starts, or on a host with
 /// hundreds of CPUs for a dozen.
-const BYTES_PER_CPU: [usize; 2] = [8 * 1024, 32 * 1024];
-const BYTES_IN_ALL: usize = 2 << 20;
-/// Per CPU and turn, so that a storm of new processes cannot hold the reader for ever.
-const RECORDS_PER_TURN: usize = 4096;
+const MAX_BYTES_PER_CPU: usize = 32 * 1024;
+const MIN_BYTES_PER_CPU: usize = 8 * 1024;
+const TOTAL_BYTES: usize = 2 << 20;
+/// One read takes this many records from each CPU at most, so that a flood of new processes cannot
+/// keep the reader busy for ever.
+const RECORDS_PER_READ: usize = 4096;
 
 pub struct MappingEvents {
     cpus: Vec<usize>,
@@ -25,17 +27,18 @@ pub struct MappingEvents {
 }
 
 #[derive(Default)]
-pub struct News {
-    /// Processes that mapped a file with a wanted name.
+pub struct NewMappings {
+    /// These processes have mapped a file with a wanted name.
     pub pids: BTreeSet<i32>,
+    /// Whether events may have been dropped, which only a scan of every process makes up for.
     pub some_were_lost: bool,
 }
 
 impl MappingEvents {
     pub fn open() -> Result<Self> {
         let cpus = warpwatch_host::online_cpus()?;
-        let [least, most] = BYTES_PER_CPU;
-        let bytes_per_cpu = (BYTES_IN_ALL / cpus.len().next_power_of_two()).clamp(least, most);
+        let bytes_per_cpu = (TOTAL_BYTES / cpus.len().next_power_of_two())
+            .clamp(MIN_BYTES_PER_CPU, MAX_BYTES_PER_CPU);
         let open = |cpu: &usize| {
             let mut event = Builder::new(Software::DUMMY);
             event.any_pid().one_cpu(*cpu).mmap(true).mmap2(true).wakeup_watermark(1).enabled(true);
@@ -57,11 +60,11 @@ impl MappingEvents {
         self.samplers.iter().map(raw::borrow_sampler)
     }
 
-    pub fn read(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> News {
-        let mut news = News::default();
+    pub fn read(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> NewMappings {
+        let mut new_mappings = NewMappings::default();
         for sampler in &mut self.samplers {
             let mut bytes = 0;
-            for _ in 0..RECORDS_PER_TURN {
+            for _ in 0..RECORDS_PER_READ {
                 let Some(record) = sampler.next_record() else { break };
                 bytes += record.len();
                 match record.parse_record() {
@@ -69,15 +72,15 @@ impl MappingEvents {
                     Ok(Record::Mmap2(mapping))
                         if mapping.pid != 0 && is_wanted(&mapping.filename) =>
                     {
-                        news.pids.insert(mapping.pid.cast_signed());
+                        new_mappings.pids.insert(mapping.pid.cast_signed());
                     }
-                    Ok(Record::Lost(_)) | Err(_) => news.some_were_lost = true,
+                    Ok(Record::Lost(_)) | Err(_) => new_mappings.some_were_lost = true,
                     Ok(_) => {}
                 }
             }
             // The kernel reports a loss only ahead of the next record, which may be long in coming.
-            news.some_were_lost |= bytes > self.bytes_per_cpu * 3 / 4;
+            new_mappings.some_were_lost |= bytes > self.bytes_per_cpu * 3 / 4;
         }
-        news
+        new_mappings
     }
 }

@@ -1,4 +1,4 @@
-//! Holds the symbol table, the struct offsets and the error names to NVIDIA's own files.
+//! Checks the symbol table, the struct offsets and the error names against NVIDIA's own files.
 
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
@@ -35,7 +35,7 @@ fn compile(mode: &str, source: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Each parameter's type and name, in lower case.
+/// Returns the type and name of each of a function's parameters, in lower case.
 fn parameters(header: &str, symbol: &str) -> Vec<String> {
     let (_, rest) = [' ', '\n']
         .iter()
@@ -45,7 +45,8 @@ fn parameters(header: &str, symbol: &str) -> Vec<String> {
     list.split(',').map(|parameter| parameter.trim().to_lowercase().replace("* ", " *")).collect()
 }
 
-/// What each operand's parameter has to look like, for the meaning that the engine gives it.
+/// Returns the text that each operand's parameter has to contain, given the meaning that the engine
+/// gives it. `|` separates alternatives.
 fn operand_types(api: &Api) -> [&'static str; 3] {
     const NONE: &str = "no operand";
     const ADDRESS: &str = "cudeviceptr |void *";
@@ -228,10 +229,12 @@ fn directions_match_the_parameter_names_in_cuda_h() {
 #[test]
 #[ignore = "needs NVIDIA's files"]
 fn offsets_and_constants_match_cuda_h() {
-    let mut facts: Vec<(String, u64)> = Vec::new();
+    // Each entry is a C expression and the value that the agent assumes for it.
+    let mut assumptions: Vec<(String, u64)> = Vec::new();
     let mut fields = |of: &str, names: &str, start: u64, step: u64| {
         let offsets = (start..).step_by(step as usize);
-        facts.extend(names.split(' ').map(|name| format!("offsetof({of}, {name})")).zip(offsets));
+        assumptions
+            .extend(names.split(' ').map(|name| format!("offsetof({of}, {name})")).zip(offsets));
     };
     let geometry = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes";
     fields("CUlaunchConfig", geometry, launch_config::GEOMETRY, 4);
@@ -278,10 +281,11 @@ fn offsets_and_constants_match_cuda_h() {
         ("(size_t)CU_STREAM_PER_THREAD", STREAM_PER_THREAD),
     ];
     let errors = DRIVER.error_names.iter().map(|(code, name)| (*name, *code as u64));
-    facts.extend(constants.into_iter().chain(errors).map(|(name, value)| (name.to_owned(), value)));
+    assumptions
+        .extend(constants.into_iter().chain(errors).map(|(name, value)| (name.to_owned(), value)));
 
     let mut source = "#include <stddef.h>\n".to_owned();
-    for (expression, value) in facts {
+    for (expression, value) in assumptions {
         writeln!(source, "_Static_assert({expression} == {value}, \"{expression}\");").unwrap();
     }
     compile("-fsyntax-only", &source);

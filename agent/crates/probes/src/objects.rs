@@ -15,6 +15,7 @@ use crate::raw::MapValue;
 static CLASSIC: &[u8] = include_bytes_aligned!("../../../bpf/classic.o");
 static MULTI: &[u8] = include_bytes_aligned!("../../../bpf/multi.o");
 
+/// Each pair is a program's name and the tracepoint that it is attached to.
 const TRACEPOINTS: [(&str, &str); 3] = [
     ("process_exit", "sched_process_exit"),
     ("process_exec", "sched_process_exec"),
@@ -48,10 +49,18 @@ pub fn load_classic(settings: &ProbeSettings, sizes: MapSizes) -> Result<Ebpf> {
     Ok(object)
 }
 
+/// Whether the session program is used. It needs Linux 6.13.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SessionProbes {
+    On,
+    Off,
+}
+
+/// Loads the multi-uprobe programs, on the maps of the classic object.
 pub fn load_multi(
     classic: &Ebpf,
     settings: &ProbeSettings,
-    with_sessions: bool,
+    sessions: SessionProbes,
 ) -> Result<libbpf_rs::Object> {
     let mut object = libbpf_rs::ObjectBuilder::default().open_memory(MULTI)?;
     for mut map in object.maps_mut() {
@@ -60,7 +69,7 @@ pub fn load_multi(
             _ if name == ".rodata.settings" => {
                 map.set_initial_value(bytemuck::bytes_of(settings))?
             }
-            // Other constants are each object's own.
+            // Each object keeps its own copy of the other constants.
             _ if name.contains('.') => {}
             Some(
                 Map::Array(shared)
@@ -74,15 +83,15 @@ pub fn load_multi(
         }
     }
     for mut program in object.progs_mut().filter(|program| program.name() == SESSION_PROGRAM) {
-        program.set_autoload(with_sessions);
+        program.set_autoload(sessions == SessionProbes::On);
     }
     Ok(object.load()?)
 }
 
-/// What the probes say through aya-log.
-pub struct Diagnostics(aya_log::EbpfLogger<&'static dyn log::Log>);
+/// The messages that the probes write through aya-log.
+pub struct ProbeLog(aya_log::EbpfLogger<&'static dyn log::Log>);
 
-impl Diagnostics {
+impl ProbeLog {
     pub fn init(classic: &mut Ebpf) -> Result<Self> {
         Ok(Self(aya_log::EbpfLogger::init(classic).context("cannot read the probes' log")?))
     }
@@ -119,7 +128,9 @@ mod tests {
         {
             let definition = &section.data().unwrap()[symbol.address() as usize..][..16];
             let [kind, _, _, entries]: [u32; 4] = bytemuck::pod_read_unaligned(definition);
-            sizes.extend((kind == BPF_MAP_TYPE_RINGBUF).then_some(entries));
+            if kind == BPF_MAP_TYPE_RINGBUF {
+                sizes.push(entries);
+            }
         }
         assert!(sizes.len() == 2 && sizes.iter().copied().all(suits_large_pages), "{sizes:?}");
     }

@@ -1,4 +1,5 @@
-//! The part of the engine's plan that takes attaching, which the probes' own thread does.
+//! Passes the engine's requests for return probes and ioctl probes to the probes' own thread.
+//! Attaching is too slow for the engine's thread.
 
 use std::io;
 use std::sync::Mutex;
@@ -13,8 +14,8 @@ struct PlanState {
     returns: ReturnProbes,
 }
 
-/// One lock covers the wish for return probes and the answer to it. Otherwise a profile could be
-/// told that they are ready just as they are being removed.
+/// One lock covers the request for return probes and their state. Otherwise a profile could find
+/// them ready just as they are being removed.
 pub struct SharedPlan {
     state: Mutex<PlanState>,
     /// This is woken when there is something new to attach or to remove.
@@ -26,7 +27,7 @@ impl SharedPlan {
         Ok(Self { state: Mutex::default(), changed: Waker::new()? })
     }
 
-    /// Says what is wanted, and returns the state of the return probes.
+    /// Records what the engine wants, and returns the state of the return probes.
     pub fn request(&self, plan: &ProbePlan, wants_returns: bool) -> ReturnProbes {
         let mut state = sys::lock(&self.state);
         if (plan.has_gpu_work && !state.has_gpu_work) || wants_returns != state.wants_returns {

@@ -3,14 +3,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd as _, BorrowedFd};
+use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd};
+
+use aya::maps::{HashMap, IterableMap as _, MapData};
+use libbpf_rs::libbpf_sys;
 
 pub fn borrow_sampler(sampler: &perf_event::Sampler) -> BorrowedFd<'_> {
     // SAFETY: the sampler owns the descriptor, and outlives the borrow.
     unsafe { BorrowedFd::borrow_raw(sampler.as_raw_fd()) }
 }
 
-/// A file's first page, mapped and resident. Its bytes are never read, so whoever owns the file
+/// A file's first page, mapped and present in memory. Its bytes are never read, so whoever owns the file
 /// cannot fault the agent by truncating it.
 pub struct MappedPage(memmap2::MmapRaw);
 
@@ -27,7 +30,7 @@ impl MappedPage {
 /// Takes a read lease: until it is given up or the file is closed, whoever opens the file for
 /// writing waits, for 45 s at most. Fails with `WouldBlock` if someone has done so already.
 pub fn take_lease(file: &File) -> io::Result<()> {
-    /// The libc crate lacks it.
+    /// The libc crate lacks this constant.
     const F_SETSIG: libc::c_int = 10;
     // The holder is signalled when a writer comes, and SIGURG is ignored by default.
     integer_fcntl(file, F_SETSIG, libc::SIGURG)?;
@@ -38,7 +41,8 @@ pub fn give_up_lease(file: &File) {
     let _ = integer_fcntl(file, libc::F_SETLEASE, libc::F_UNLCK);
 }
 
-pub fn is_lease_unchallenged(file: &File) -> bool {
+/// Whether the lease still stands, which it does until someone opens the file for writing.
+pub fn is_lease_intact(file: &File) -> bool {
     integer_fcntl(file, libc::F_GETLEASE, 0).is_ok_and(|lease| lease == libc::F_RDLCK)
 }
 
@@ -58,7 +62,7 @@ pub fn exit_at_once(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Returns `ANSWER`. It begins as the driver's probed places do, with what a kernel can emulate.
+/// Returns `ANSWER`. Like the driver's probed instructions, its first is one that kernels emulate.
 // SAFETY: it follows the C convention, and changes only the register of its result.
 #[unsafe(naked)]
 pub extern "C" fn starts_with_a_jump<const ANSWER: i32>() -> i32 {
@@ -68,14 +72,59 @@ pub extern "C" fn starts_with_a_jump<const ANSWER: i32>() -> i32 {
     std::arch::naked_asm!("b 2f", "2: mov w0, {}", "ret", const ANSWER);
 }
 
-/// Returns `ANSWER`. It begins with what a kernel has to single-step.
-// SAFETY: as above.
+/// Returns `ANSWER`. Its first instruction is one that a kernel has to single-step.
+// SAFETY: it follows the C convention, and changes only the register of its result.
 #[unsafe(naked)]
 pub extern "C" fn starts_with_a_move<const ANSWER: i32>() -> i32 {
     #[cfg(target_arch = "x86_64")]
     std::arch::naked_asm!("mov eax, {}", "ret", const ANSWER);
     #[cfg(not(target_arch = "x86_64"))]
     std::arch::naked_asm!("mov w0, {}", "ret", const ANSWER);
+}
+
+/// Reads a whole hash map. An entry that exists throughout the call is returned exactly once.
+///
+/// A walk from key to key starts over whenever its current key is removed, but
+/// `BPF_MAP_LOOKUP_BATCH` (Linux 5.6) goes from bucket to bucket. aya lacks it. The iterator of
+/// libbpf-rs hides errors, and stops at a batch that is short only because a bucket did not fit.
+pub fn read_hash_map<K: aya::Pod, V: aya::Pod>(
+    map: &HashMap<MapData, K, V>,
+) -> io::Result<Vec<(K, V)>> {
+    const BATCH_ENTRIES: usize = 256;
+    let mut keys = Vec::<K>::with_capacity(BATCH_ENTRIES);
+    let mut values = Vec::<V>::with_capacity(BATCH_ENTRIES);
+    let mut entries = Vec::new();
+    let mut next_bucket = 0_u32;
+    loop {
+        let mut first_bucket = next_bucket;
+        let mut count = BATCH_ENTRIES as u32;
+        // SAFETY: aya has checked that the map's keys and values have the sizes of `K` and `V`, and
+        // both vectors have room for `count` of them. A position in a hash map is a `u32`.
+        let result = unsafe {
+            libbpf_sys::bpf_map_lookup_batch(
+                map.map().fd().as_fd().as_raw_fd(),
+                (&raw mut first_bucket).cast(),
+                (&raw mut next_bucket).cast(),
+                keys.as_mut_ptr().cast(),
+                values.as_mut_ptr().cast(),
+                &raw mut count,
+                std::ptr::null(),
+            )
+        };
+        let is_last_batch = result == -libc::ENOENT;
+        if result < 0 && !is_last_batch {
+            return Err(io::Error::from_raw_os_error(-result));
+        }
+        // SAFETY: the kernel has written `count` keys and values, and any bytes are a valid `Pod`.
+        unsafe {
+            keys.set_len(count as usize);
+            values.set_len(count as usize);
+        }
+        entries.extend(keys.drain(..).zip(values.drain(..)));
+        if is_last_batch {
+            return Ok(entries);
+        }
+    }
 }
 
 /// Lets aya read a plain value from a map.

@@ -1,4 +1,5 @@
-//! The probes as the engine's thread sees them: a ring to read, and a plan to follow.
+//! The interface to the probes for the engine's thread, which reads their ring and applies the
+//! engine's plan to them.
 
 use std::os::fd::{AsFd as _, BorrowedFd};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub struct ProbeReader {
     ring: Option<RingReader>,
     shared: Arc<SharedPlan>,
     plan: ProbePlan,
+    /// When a profile last needed return probes. It is `None` once they may be removed.
     returns_needed_at: Option<Instant>,
 }
 

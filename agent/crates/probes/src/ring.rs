@@ -1,6 +1,7 @@
-//! Reads the ring, and the counters that the probes use when the ring is full.
+//! Reads the probes' ring buffer of events and their maps. When the ring is full, the probes add
+//! calls to spill counters instead, which are read here too.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -13,16 +14,15 @@ use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Input;
 use warpwatch_model::probes::{CallInFlight, MapSurvey};
 
-use crate::config::MapSizes;
-use crate::raw::MapValue;
+use crate::raw::{MapValue, read_hash_map};
 use crate::watch::WatchList;
 
-/// Writers could keep the reader busy for ever, so one turn reads at most this many events.
-const EVENTS_PER_TURN: usize = 1 << 20;
-/// How often the spill counters of ended processes are removed.
+/// Writers could keep the reader busy for ever, so one drain reads at most this many events.
+const EVENTS_PER_DRAIN: usize = 1 << 20;
+/// The spill counters of ended processes are removed this often.
 const CLEANING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Takes what the ring holds. Its methods are called directly, so that they can be inlined.
+/// Receives the events in the ring. Its methods are called directly, so that they can be inlined.
 pub trait EventConsumer {
     /// `record` is the event's bytes, for the event log.
     fn take_event(&mut self, event: Event, record: &[u8]);
@@ -32,41 +32,40 @@ pub trait EventConsumer {
 
 pub struct RingReader {
     ring: RingBuf<MapData>,
-    tallies: maps::Array<MapData, MapValue<ProbeCounters>>,
+    counters: maps::Array<MapData, MapValue<ProbeCounters>>,
     spills: maps::HashMap<MapData, MapValue<SpillKey>, MapValue<SpillTotals>>,
     processes: maps::HashMap<MapData, u32, MapValue<ProcessEntry>>,
     threads: maps::HashMap<MapData, u32, MapValue<ThreadEntry>>,
-    sizes: MapSizes,
-    /// What the engine has been told so far. The kernel's counters are never reset, because a
-    /// reset would race with the probes.
-    told_tallies: ProbeCounters,
-    told_spills: HashMap<SpillKey, SpillTotals>,
+    /// These are the values that the engine has been sent so far. The kernel's counters are never
+    /// reset, because a reset would race with the probes.
+    sent_counters: ProbeCounters,
+    sent_spills: HashMap<SpillKey, SpillTotals>,
     cleaned_at: Instant,
-    census_due: bool,
+    /// Whether the engine may have missed an exec or an exit, and so needs the live processes.
+    process_list_due: bool,
     pub watch_list: WatchList,
 }
 
 impl RingReader {
-    pub(super) fn new(object: &mut Ebpf, sizes: MapSizes) -> Result<Self> {
+    pub(super) fn new(object: &mut Ebpf) -> Result<Self> {
         let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
         Ok(Self {
             ring: take("EVENTS")?.try_into().context("cannot map the ring")?,
-            tallies: take("TALLIES")?.try_into()?,
+            counters: take("TALLIES")?.try_into()?,
             spills: take("SPILLS")?.try_into()?,
             processes: take("PROCESSES")?.try_into()?,
             threads: take("THREADS")?.try_into()?,
-            sizes,
-            told_tallies: ProbeCounters::default(),
-            told_spills: HashMap::new(),
+            sent_counters: ProbeCounters::default(),
+            sent_spills: HashMap::new(),
             cleaned_at: Instant::now(),
-            census_due: false,
+            process_list_due: false,
             watch_list: WatchList::new(take("WATCHED")?, take("WATCH_LIMIT")?)?,
         })
     }
 
     #[inline]
     pub(super) fn for_each_record(&mut self, mut take: impl FnMut(&[u8])) {
-        for _ in 0..EVENTS_PER_TURN {
+        for _ in 0..EVENTS_PER_DRAIN {
             let Some(record) = self.ring.next() else { break };
             take(&record);
         }
@@ -75,8 +74,8 @@ impl RingReader {
     pub fn drain(&mut self, consumer: &mut impl EventConsumer) {
         self.for_each_record(|record| take_record(record, consumer));
 
-        let Ok(MapValue(now)) = self.tallies.get(&0, 0) else { return };
-        let before = std::mem::replace(&mut self.told_tallies, now);
+        let Ok(MapValue(now)) = self.counters.get(&0, 0) else { return };
+        let before = std::mem::replace(&mut self.sent_counters, now);
         for (loss, count) in [
             (Loss::SpillMapFull, now.spill_map_full - before.spill_map_full),
             (Loss::LifecycleRingFull, now.lifecycle_ring_full - before.lifecycle_ring_full),
@@ -86,30 +85,33 @@ impl RingReader {
         ] {
             consumer.take_input(Input::Lost(loss, count));
         }
-        self.census_due |= now.lifecycle_ring_full != before.lifecycle_ring_full;
+        self.process_list_due |= now.lifecycle_ring_full != before.lifecycle_ring_full;
 
         let cleaning_due =
-            !self.told_spills.is_empty() && self.cleaned_at.elapsed() >= CLEANING_INTERVAL;
+            !self.sent_spills.is_empty() && self.cleaned_at.elapsed() >= CLEANING_INTERVAL;
         if now.spilled != before.spilled || cleaning_due {
-            self.collect_spills(consumer, cleaning_due);
+            let idle_keys = self.send_spills(consumer);
+            if cleaning_due {
+                self.remove_ended_spills(idle_keys);
+            }
         }
-        if self.census_due {
-            self.take_census(consumer);
+        if self.process_list_due {
+            self.send_live_processes(consumer);
         }
     }
 
-    /// The calls that have not returned, and how many entries each map has.
+    /// Reads the calls that have not returned, and how many entries each map has.
     pub fn survey(&self) -> MapSurvey {
-        // A walk starts over when its current entry is removed, so it can meet an entry twice.
-        let threads = self.threads.iter().take(4 * self.sizes.threads).flatten();
-        let threads: HashMap<_, _> = threads.map(|(tid, MapValue(thread))| (tid, thread)).collect();
-        let processes: HashSet<_> =
-            self.processes.keys().take(4 * self.sizes.processes).flatten().collect();
-        let in_calls = threads.values().filter(|thread| thread.return_stack != 0);
+        let threads = read_hash_map(&self.threads).unwrap_or_default();
+        let processes = read_hash_map(&self.processes).unwrap_or_default();
+        let in_calls = threads
+            .iter()
+            .map(|(_, MapValue(thread))| thread)
+            .filter(|thread| thread.return_stack != 0);
         let entries = [
             ("processes", processes.len()),
             ("threads", threads.len()),
-            ("spills", self.told_spills.len()),
+            ("spills", self.sent_spills.len()),
         ];
         MapSurvey {
             calls_in_flight: in_calls.map(|thread| CallInFlight(thread.in_flight)).collect(),
@@ -117,26 +119,34 @@ impl RingReader {
         }
     }
 
-    fn collect_spills(&mut self, consumer: &mut impl EventConsumer, clean: bool) {
-        let entries: Vec<_> = self.spills.iter().take(self.sizes.spills).flatten().collect();
-        for (MapValue(key), MapValue(totals)) in entries {
-            let told = self.told_spills.insert(key, totals).unwrap_or_default();
+    /// Sends what each spill counter has gained, and returns the keys of those that gained nothing.
+    fn send_spills(&mut self, consumer: &mut impl EventConsumer) -> Vec<SpillKey> {
+        let mut idle_keys = Vec::new();
+        for (MapValue(key), MapValue(totals)) in read_hash_map(&self.spills).unwrap_or_default() {
+            let sent = self.sent_spills.insert(key, totals).unwrap_or_default();
             let new = SpillTotals {
-                calls: totals.calls - told.calls,
-                amount: totals.amount.wrapping_sub(told.amount),
-                duration_ns: totals.duration_ns.wrapping_sub(told.duration_ns),
+                calls: totals.calls - sent.calls,
+                amount: totals.amount.wrapping_sub(sent.amount),
+                duration_ns: totals.duration_ns.wrapping_sub(sent.duration_ns),
             };
             if new != SpillTotals::default() {
                 consumer.take_input(Input::Spill(key, new));
                 // This may be the first that the engine hears of a process that is gone already.
-                self.census_due |= told.calls == 0;
-            } else if clean && self.has_ended(&key) && self.spills.remove(&MapValue(key)).is_ok() {
-                self.told_spills.remove(&key);
+                self.process_list_due |= sent.calls == 0;
+            } else {
+                idle_keys.push(key);
             }
         }
-        if clean {
-            self.cleaned_at = Instant::now();
+        idle_keys
+    }
+
+    fn remove_ended_spills(&mut self, idle_keys: Vec<SpillKey>) {
+        for key in idle_keys {
+            if self.has_ended(&key) && self.spills.remove(&MapValue(key)).is_ok() {
+                self.sent_spills.remove(&key);
+            }
         }
+        self.cleaned_at = Instant::now();
     }
 
     /// Whether nothing can add to this counter any more, and the engine has its last value.
@@ -144,23 +154,16 @@ impl RingReader {
         let owner = self.processes.get(&key.process.root_pid, 0);
         !owner.is_ok_and(|MapValue(owner)| owner.start_ns == key.process.start_ns)
             && self.spills.get(&MapValue(*key), 0).ok().map(|now| now.0)
-                == self.told_spills.get(key).copied()
+                == self.sent_spills.get(key).copied()
     }
 
-    fn take_census(&mut self, consumer: &mut impl EventConsumer) {
-        // A walk starts over when its current entry is removed. One that is cut short is retried.
-        let longest_walk = 4 * self.sizes.processes;
-        let walk = self
-            .processes
-            .iter()
-            .take(longest_walk)
-            .map(|entry| entry.map(|(_, MapValue(process))| (process.into(), process.comm)));
-        if let Ok(live) = walk.collect::<Result<Vec<_>, _>>()
-            && live.len() < longest_walk
-        {
-            consumer.take_input(Input::LiveProcesses(live));
-            self.census_due = false;
-        }
+    fn send_live_processes(&mut self, consumer: &mut impl EventConsumer) {
+        // After a failure, the next drain tries again.
+        let Ok(processes) = read_hash_map(&self.processes) else { return };
+        let live =
+            processes.into_iter().map(|(_, MapValue(process))| (process.into(), process.comm));
+        consumer.take_input(Input::LiveProcesses(live.collect()));
+        self.process_list_due = false;
     }
 }
 
@@ -204,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_record_that_is_no_event_counts_as_malformed() {
-        let (call, mut counts) = (Call { kind: kind::CALL, ..Call::default() }, Counts::default());
+        let call = Call { kind: kind::CALL, ..Call::default() };
+        let mut counts = Counts::default();
         take_record(bytemuck::bytes_of(&call), &mut counts);
         take_record(&bytemuck::bytes_of(&call)[..16], &mut counts);
         take_record(bytemuck::bytes_of(&Call { kind: 200, ..call }), &mut counts);

@@ -1,4 +1,4 @@
-//! Whether two open files are one to the kernel's uprobes.
+//! Decides whether two open files are the same file to the kernel's uprobes.
 //!
 //! A uprobe belongs to the inode that holds the data. `stat` cannot name that inode: every
 //! overlay mount gives one file another device number, and a copy-up keeps the old numbers for a
@@ -12,29 +12,32 @@ use procfs::process::{PageInfo, Process};
 
 use crate::raw::MappedPage;
 
-/// Changes when a file's contents do.
+/// The attributes of a file that change when its contents do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp {
+pub struct FileVersion {
     pub inode: u64,
     size: u64,
+    /// The time of the last write, in seconds and nanoseconds.
     modified: (i64, i64),
 }
 
-impl From<&Metadata> for Stamp {
+impl From<&Metadata> for FileVersion {
     fn from(file: &Metadata) -> Self {
         Self { inode: file.ino(), size: file.size(), modified: (file.mtime(), file.mtime_nsec()) }
     }
 }
 
-impl Stamp {
+impl FileVersion {
     pub fn of(file: &File) -> Option<Self> {
         file.metadata().ok().as_ref().map(Self::from)
     }
 }
 
 pub fn is_same_file(a: &File, b: &File) -> bool {
-    let (Some(first), Some(second)) = (Stamp::of(a), Stamp::of(b)) else { return false };
-    // Page numbers are shown only with CAP_SYS_ADMIN. Without them, equal stamps have to do.
+    let (Some(first), Some(second)) = (FileVersion::of(a), FileVersion::of(b)) else {
+        return false;
+    };
+    // Page numbers are shown only with CAP_SYS_ADMIN. Without them, equal versions have to do.
     first.size == second.size && share_first_page(a, b).unwrap_or(first == second)
 }
 

@@ -1,4 +1,4 @@
-//! Decides whether probes may be used here, loads them, and proves them on a throw-away child.
+//! Decides whether probes may be used here, loads them, and tests them on a throw-away child.
 
 use agent_common::maps::ProbeSettings;
 use agent_common::ring;
@@ -9,31 +9,33 @@ use warpwatch_model::source::SourceStatus;
 use crate::config::{LinkMode, ProbeConfig, ProbeMode};
 use crate::explain::explain;
 use crate::links::Linker;
+use crate::objects::SessionProbes;
 use crate::ring::RingReader;
 use crate::{canary, kernel_layout, objects};
 
 pub struct LoadedProbes {
     pub linker: Linker,
-    pub diagnostics: objects::Diagnostics,
-    /// As asked for, unless the kernel has no session probes, or return probes proved harmful.
+    pub probe_log: objects::ProbeLog,
+    /// This is the mode that was asked for, unless the kernel has no session probes, or return
+    /// probes killed the test process.
     pub results: ResultsMode,
     pub costs: ProbeCosts,
-    /// What is missing, if anything is.
-    pub caveat: Option<SourceStatus>,
+    /// The degraded status to report, if the probes work only in part.
+    pub limitation: Option<SourceStatus>,
 }
 
 pub fn start(
     config: &ProbeConfig,
     progress: &dyn Fn(),
 ) -> Result<(LoadedProbes, RingReader), SourceStatus> {
-    permit(config.mode, &warpwatch_host::machine())?;
+    check_allowed(config.mode, &warpwatch_host::machine())?;
     load(config, progress).map_err(|error| explain(&error, warpwatch_host::perf_event_paranoid()))
 }
 
 /// Loads the probes, makes them fire on a child, and unloads them.
-pub fn try_out(config: &ProbeConfig) -> SourceStatus {
+pub fn self_test(config: &ProbeConfig) -> SourceStatus {
     match start(config, &|| {}) {
-        Err(status) | Ok((LoadedProbes { caveat: Some(status), .. }, _)) => status,
+        Err(status) | Ok((LoadedProbes { limitation: Some(status), .. }, _)) => status,
         Ok((LoadedProbes { linker, results, costs, .. }, _)) => SourceStatus::healthy(format!(
             "a probe fired on a test process, at {:.1?} a hit, with {} links and results {}",
             costs.entry,
@@ -43,7 +45,7 @@ pub fn try_out(config: &ProbeConfig) -> SourceStatus {
     }
 }
 
-fn permit(mode: ProbeMode, machine: &str) -> Result<(), SourceStatus> {
+fn check_allowed(mode: ProbeMode, machine: &str) -> Result<(), SourceStatus> {
     match (mode, machine) {
         (ProbeMode::Off, _) => Err(SourceStatus::disabled("turned_off", "--probes is off")),
         (_, "x86_64") | (ProbeMode::On, "aarch64") => Ok(()),
@@ -71,31 +73,37 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
     progress();
     let mut classic = objects::load_classic(&settings, config.map_sizes)?;
     progress();
-    let mut wants_sessions = config.results == ResultsMode::Adaptive;
+    let mut sessions = if config.results == ResultsMode::Adaptive {
+        SessionProbes::On
+    } else {
+        SessionProbes::Off
+    };
     let multi = match config.links {
-        LinkMode::Auto => objects::load_multi(&classic, &settings, wants_sessions)
-            .or_else(|error| match std::mem::take(&mut wants_sessions) {
-                true => objects::load_multi(&classic, &settings, false),
-                false => Err(error),
-            })
-            .inspect_err(|error| log::debug!("no multi-uprobe programs: {error:#}"))
-            .ok(),
+        LinkMode::Auto => {
+            let mut loaded = objects::load_multi(&classic, &settings, sessions);
+            if loaded.is_err() && sessions == SessionProbes::On {
+                sessions = SessionProbes::Off;
+                loaded = objects::load_multi(&classic, &settings, sessions);
+            }
+            loaded.inspect_err(|error| log::debug!("no multi-uprobe programs: {error:#}")).ok()
+        }
         LinkMode::Classic => None,
     };
     progress();
-    let diagnostics = objects::Diagnostics::init(&mut classic)?;
-    let mut drain = RingReader::new(&mut classic, config.map_sizes)?;
-    let mut linker = Linker::new(classic, multi, wants_sessions);
+    let probe_log = objects::ProbeLog::init(&mut classic)?;
+    let mut ring_reader = RingReader::new(&mut classic)?;
+    let uses_sessions = sessions == SessionProbes::On && multi.is_some();
+    let mut linker = Linker::new(classic, multi);
+    linker.uses_sessions = uses_sessions;
 
-    let wants_returns = config.results != ResultsMode::None;
-    let trial = loop {
-        match canary::try_probes(&mut linker, &mut drain, wants_returns) {
+    let report = loop {
+        match canary::try_probes(&mut linker, &mut ring_reader, config.results) {
             Err(error) if linker.fall_back() => log::debug!("trying older links: {error:#}"),
             outcome => break outcome?,
         }
         progress();
     };
-    let caveat = trial.harm.map(|how| {
+    let limitation = report.fatal_exit.map(|how| {
         let detail = format!(
             "a test process under seccomp did not survive return probes ({how}), so calls are \
              counted without results"
@@ -104,13 +112,13 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
             .with_fix("a newer kernel has the fix")
     });
     progress();
-    linker.uses_sessions &= caveat.is_none();
+    linker.uses_sessions &= limitation.is_none();
     let results = match config.results {
-        _ if caveat.is_some() => ResultsMode::None,
+        _ if limitation.is_some() => ResultsMode::None,
         ResultsMode::Adaptive if !linker.uses_sessions => ResultsMode::Off,
         asked => asked,
     };
-    Ok((LoadedProbes { linker, diagnostics, results, costs: trial.costs, caveat }, drain))
+    Ok((LoadedProbes { linker, probe_log, results, costs: report.costs, limitation }, ring_reader))
 }
 
 #[cfg(test)]
@@ -119,7 +127,8 @@ mod tests {
 
     #[test]
     fn probes_are_off_on_arm64_unless_asked_for() {
-        let refusal = |mode, machine| permit(mode, machine).err().map(|status| status.reason);
+        let refusal =
+            |mode, machine| check_allowed(mode, machine).err().map(|status| status.reason);
         assert_eq!(refusal(ProbeMode::Auto, "x86_64"), None);
         assert_eq!(refusal(ProbeMode::Auto, "aarch64").as_deref(), Some("arm64"));
         assert_eq!(refusal(ProbeMode::On, "aarch64"), None);

@@ -1,5 +1,5 @@
-//! Which files are worth attaching to, and at which points: the symbol table's, and those of the
-//! custom metrics.
+//! Decides which files get probes, and on which functions: those in the tables of traced calls, and
+//! those of the custom metrics.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -27,6 +27,7 @@ pub fn is_driver(path: &[u8]) -> bool {
 }
 
 pub struct Targets {
+    /// The symbol and the cookie of each traced call.
     table: Vec<(String, Cookie)>,
     results: ResultsMode,
     custom: &'static [CustomMetric],
@@ -37,28 +38,31 @@ impl Targets {
         Self { table: Api::exports(results).collect(), results, custom }
     }
 
-    /// Whether a file that a process maps is worth a look.
-    pub fn has_wanted_name(&self, path: &[u8]) -> bool {
-        let is_wanted =
-            |library: &&TracedLibrary| !library.needs_results || self.results != ResultsMode::None;
-        TRACED_LIBRARIES
-            .iter()
-            .filter(is_wanted)
-            .any(|library| library.has_file_name(file_name(path)))
-            || self.custom.iter().any(|metric| metric.matches_file_name(file_name(path)))
+    /// Returns a test of whether a mapped file has the name of a library that is traced. It borrows
+    /// nothing, so another thread can run it.
+    pub fn name_filter(&self) -> impl Fn(&[u8]) -> bool + Copy + Send + use<> {
+        let Self { results, custom, .. } = *self;
+        move |path| {
+            let name = file_name(path);
+            let is_traced =
+                |library: &&TracedLibrary| !library.needs_results || results != ResultsMode::None;
+            TRACED_LIBRARIES.iter().filter(is_traced).any(|library| library.has_file_name(name))
+                || custom.iter().any(|metric| metric.matches_file_name(name))
+        }
     }
 
+    /// The libraries that custom metrics name by a path.
     pub fn named_paths(&self) -> impl Iterator<Item = &'static Path> {
         self.custom.iter().filter_map(CustomMetric::path)
     }
 
-    /// The table gets one point for each function, even if several of its names lead there.
+    /// A function in the table gets one point, even if several of its symbols share an address.
     pub fn attach_points(&self, file: &File, path: &[u8]) -> Result<Vec<AttachPoint>> {
         let is_for_this_file = |metric: &CustomMetric| match metric.path() {
             Some(named) => {
                 named.as_os_str().as_bytes() == path
                     || open_regular(named)
-                        .is_ok_and(|named| super::same_file::is_same_file(&named, file))
+                        .is_ok_and(|named| crate::same_file::is_same_file(&named, file))
             }
             None => metric.matches_file_name(file_name(path)),
         };
@@ -77,18 +81,21 @@ impl Targets {
 
         let point = |name: &String, mut cookie: Cookie| {
             let site = exports.sites.get(name)?;
-            cookie.flags |= if site.is_stepped { Cookie::STEPPED } else { 0 };
+            if site.is_stepped {
+                cookie.flags |= Cookie::STEPPED;
+            }
             Some(AttachPoint { file_offset: site.file_offset, cookie })
         };
-        let mut taken = HashSet::new();
+        let mut used_offsets = HashSet::new();
         let table = self
             .table
             .iter()
             .filter(|_| !exports.is_go)
             .filter_map(|(name, cookie)| point(name, *cookie));
-        let mut points: Vec<_> = table.filter(|point| taken.insert(point.file_offset)).collect();
+        let mut points: Vec<_> =
+            table.filter(|point| used_offsets.insert(point.file_offset)).collect();
         for (metric, api) in custom {
-            let refusal = check(metric, &exports).err().or_else(|| {
+            let refusal = check_symbol(metric, &exports).err().or_else(|| {
                 (metric.kind == CustomKind::Duration && self.results == ResultsMode::None)
                     .then(|| "return probes are off".to_owned())
             });
@@ -98,7 +105,7 @@ impl Targets {
                     metric.name,
                     text::label(path)
                 ),
-                None => points.extend(point(&metric.symbol, cookie(metric, api))),
+                None => points.extend(point(&metric.symbol, custom_cookie(metric, api))),
             }
         }
         ensure!(!points.is_empty(), "it exports none of the calls that are traced");
@@ -106,6 +113,7 @@ impl Targets {
     }
 }
 
+/// Says for `doctor` how many functions of this file would be traced.
 pub fn describe_library(path: &Path) -> Result<String> {
     let points = open_regular(path)
         .and_then(|file| Targets::new(ResultsMode::All, &[]).attach_points(&file, b""));
@@ -114,7 +122,7 @@ pub fn describe_library(path: &Path) -> Result<String> {
     Ok(format!("{} has {} functions to trace", path.display(), points.len()))
 }
 
-fn cookie(metric: &CustomMetric, api: u8) -> Cookie {
+fn custom_cookie(metric: &CustomMetric, api: u8) -> Cookie {
     Cookie {
         api,
         shape: shape::INTEGER,
@@ -129,7 +137,7 @@ fn cookie(metric: &CustomMetric, api: u8) -> Cookie {
     }
 }
 
-fn check(metric: &CustomMetric, exports: &Exports) -> Result<(), String> {
+fn check_symbol(metric: &CustomMetric, exports: &Exports) -> Result<(), String> {
     if metric.kind == CustomKind::Duration && exports.is_go {
         return Err("the library has Go code, which a return probe would crash".to_owned());
     }
@@ -139,12 +147,15 @@ fn check(metric: &CustomMetric, exports: &Exports) -> Result<(), String> {
     Ok(())
 }
 
-/// Checks a definition against its library, if that is named by a path and is there already.
+/// Checks a custom metric against its library, if that is named by a path and is there already.
 pub fn check_custom_library(metric: &CustomMetric) -> Result<(), String> {
     let Some(path) = metric.path().filter(|path| path.exists()) else { return Ok(()) };
     let exports =
         open_regular(path).and_then(|file| elf::exports(&file, &[metric.symbol.as_str()].into()));
-    check(metric, &exports.map_err(|error| format!("cannot read {}: {error:#}", path.display()))?)
+    check_symbol(
+        metric,
+        &exports.map_err(|error| format!("cannot read {}: {error:#}", path.display()))?,
+    )
 }
 
 #[cfg(test)]
@@ -183,9 +194,9 @@ mod tests {
     }
 
     #[test]
-    fn libraries_are_told_from_their_namesakes() {
+    fn libraries_with_similar_names_are_not_wanted() {
         let is_wanted =
-            |path: &str| Targets::new(ResultsMode::All, &[]).has_wanted_name(path.as_bytes());
+            |path: &str| Targets::new(ResultsMode::All, &[]).name_filter()(path.as_bytes());
         for path in [
             "/a b/libcuda.so.1",
             "/libcuda.so.595.45.04 (deleted)",

@@ -1,43 +1,54 @@
-//! The maps that tell the probes which processes to watch closely.
+//! Writes the maps that make the probes report more about the processes that are being recorded.
 
 use std::collections::HashMap;
 
-use agent_common::maps::{MAX_WATCHED, watch};
+use agent_common::maps::watch;
 use anyhow::Result;
 use aya::maps::{self, Map, MapData};
 
+use crate::raw::read_hash_map;
+
 pub struct WatchList {
+    /// How much is reported for each pid. The probes add the children of a listed process.
     levels: maps::HashMap<MapData, u32, u32>,
+    /// The highest level that applies to any process.
     limit: maps::Array<MapData, u32>,
-    told_levels: HashMap<u32, u32>,
-    told_limit: u32,
+    written_levels: HashMap<u32, u32>,
+    written_limit: u32,
 }
 
 impl WatchList {
     pub(super) fn new(levels: Map, limit: Map) -> Result<Self> {
-        let (levels, limit) = (levels.try_into()?, limit.try_into()?);
-        Ok(Self { levels, limit, told_levels: HashMap::new(), told_limit: watch::OFF })
+        Ok(Self {
+            levels: levels.try_into()?,
+            limit: limit.try_into()?,
+            written_levels: HashMap::new(),
+            written_limit: watch::OFF,
+        })
     }
 
-    /// `levels` is by pid. What cannot be written shows as calls without results.
+    /// Sets the level of each pid. A write that fails shows as calls without results.
     pub fn set(&mut self, levels: HashMap<u32, u32>, limit: u32) {
         let limit = if levels.is_empty() { watch::OFF } else { limit };
-        if std::mem::replace(&mut self.told_limit, limit) != limit {
+        if std::mem::replace(&mut self.written_limit, limit) != limit {
             let _ = self.limit.set(0, limit, 0);
         }
-        let mut stale: Vec<_> = self.told_levels.keys().copied().collect();
+        let mut stale: Vec<_> = self.written_levels.keys().copied().collect();
         if levels.is_empty() && !stale.is_empty() {
-            // Any other time, the rest may be children whose fork is still in the ring.
-            stale = self.levels.keys().take(MAX_WATCHED).flatten().collect();
+            // The probes' own entries are removed only now. While anything is watched, they may be
+            // children whose fork event is still in the ring.
+            if let Ok(entries) = read_hash_map(&self.levels) {
+                stale = entries.into_iter().map(|(pid, _)| pid).collect();
+            }
         }
         for pid in stale.iter().filter(|pid| !levels.contains_key(pid)) {
             let _ = self.levels.remove(pid);
         }
         for (pid, level) in
-            levels.iter().filter(|(pid, level)| self.told_levels.get(pid) != Some(level))
+            levels.iter().filter(|(pid, level)| self.written_levels.get(pid) != Some(level))
         {
             let _ = self.levels.insert(pid, level, 0);
         }
-        self.told_levels = levels;
+        self.written_levels = levels;
     }
 }

@@ -1,0 +1,141 @@
+//! Runs the reads that take another process's mmap lock, so that the caller can give up on them.
+//!
+//! A job that hangs in a driver or on a network file system can hold that lock for good. A read of
+//! its `environ`, `maps` or `map_files` then sleeps in the kernel, where only a fatal signal ends
+//! it. So each calling thread has one worker thread for these reads, and replaces a worker that is
+//! stuck. `comm`, `cgroup`, `stat` and `status` do not take the lock, and are read directly.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use procfs::FromRead as _;
+use procfs::process::Stat;
+use warpwatch_runtime::sys;
+
+/// A read is abandoned when its worker is asleep at this many checks in a row. A plain time limit
+/// would also abandon a read that is only long, or that waits for a CPU, and would do so each time.
+const CHECKS_ASLEEP: u32 = 2;
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// With this many workers stuck, no read is started until one of them ends.
+const MAX_STUCK_WORKERS: usize = 128;
+
+/// All callers share this list, so that only one of them waits for each stuck process.
+static STUCK_WORKERS: Mutex<Vec<StuckWorker>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static IDLE_WORKER: Cell<Option<Worker>> = const { Cell::new(None) };
+}
+
+/// A read was abandoned, or was not started. Its result is unknown, and a later try may succeed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ReadBlocked;
+
+struct StuckWorker {
+    /// The process that the worker is reading.
+    pid: i32,
+    thread: JoinHandle<()>,
+}
+
+/// A thread that runs reads. It ends when `reads` is dropped and its last read has returned.
+struct Worker {
+    reads: SyncSender<Box<dyn FnOnce() + Send>>,
+    thread: JoinHandle<()>,
+    /// The thread's own `stat` file, which it lacks if /proc is of an unrelated pid namespace.
+    stat_path: Option<PathBuf>,
+}
+
+impl Worker {
+    fn spawn() -> Option<Self> {
+        let (reads, queue) = sync_channel::<Box<dyn FnOnce() + Send>>(1);
+        let (path_sender, path) = sync_channel(1);
+        let serve = move || {
+            let folder = std::fs::read_link("/proc/thread-self").ok();
+            let _ = path_sender.send(folder.map(|own| Path::new("/proc").join(own).join("stat")));
+            queue.into_iter().for_each(|read| read());
+        };
+        let thread = std::thread::Builder::new().name("proc-reader".into()).spawn(serve).ok()?;
+        Some(Self { reads, thread, stat_path: path.recv().ok()? })
+    }
+
+    fn is_runnable(&self) -> bool {
+        let stat = self.stat_path.as_ref().and_then(|path| Stat::from_file(path).ok());
+        stat.is_some_and(|stat| stat.state == 'R')
+    }
+
+    fn wait_for<T>(&self, result: &Receiver<T>) -> Result<T, ReadBlocked> {
+        let mut checks_asleep = 0;
+        while checks_asleep < CHECKS_ASLEEP {
+            match result.recv_timeout(CHECK_INTERVAL) {
+                Ok(value) => return Ok(value),
+                Err(RecvTimeoutError::Timeout) if self.is_runnable() => checks_asleep = 0,
+                Err(_) => checks_asleep += 1,
+            }
+        }
+        result.try_recv().map_err(|_| ReadBlocked)
+    }
+}
+
+/// The processes for which an abandoned read has still not returned.
+pub fn stuck_pids() -> Vec<i32> {
+    let mut workers = sys::lock(&STUCK_WORKERS);
+    workers.retain(|worker| !worker.thread.is_finished());
+    workers.iter().map(|worker| worker.pid).collect()
+}
+
+/// Runs a read of this process's files. It fails at once while an earlier one is still stuck.
+pub fn run<T: Send + 'static>(
+    pid: i32,
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ReadBlocked> {
+    let stuck = stuck_pids();
+    if stuck.contains(&pid) || stuck.len() >= MAX_STUCK_WORKERS {
+        return Err(ReadBlocked);
+    }
+    let worker = IDLE_WORKER.take().or_else(Worker::spawn).ok_or(ReadBlocked)?;
+    let (result_sender, result) = sync_channel(1);
+    let read_and_answer = move || {
+        // Nobody receives the result of an abandoned read.
+        let _ = result_sender.send(read());
+    };
+    worker.reads.send(Box::new(read_and_answer)).map_err(|_| ReadBlocked)?;
+    let outcome = worker.wait_for(&result);
+    if outcome.is_ok() {
+        IDLE_WORKER.set(Some(worker));
+    } else {
+        sys::lock(&STUCK_WORKERS).push(StuckWorker { pid, thread: worker.thread });
+    }
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_worker_is_reused_until_it_is_stuck_and_its_process_is_then_left_alone() {
+        let (stuck_pid, other_pid) = (-1, -2);
+        let worker_of = |pid| run(pid, || std::thread::current().id());
+        let first = worker_of(stuck_pid).unwrap();
+        assert_eq!(worker_of(other_pid), Ok(first));
+
+        let (unblock, blocked) = sync_channel::<()>(1);
+        assert_eq!(run(stuck_pid, move || blocked.recv()), Err(ReadBlocked));
+        assert_eq!(worker_of(stuck_pid), Err(ReadBlocked));
+        assert!(worker_of(other_pid).is_ok_and(|second| second != first));
+
+        drop(unblock);
+        sim::eventually(|| worker_of(stuck_pid).map_err(|_| anyhow::anyhow!("stuck"))).unwrap();
+    }
+
+    #[test]
+    fn a_read_that_is_only_long_is_not_abandoned() {
+        let end = Instant::now() + 2 * CHECKS_ASLEEP * CHECK_INTERVAL;
+        assert_eq!(run(-3, move || while Instant::now() < end {}), Ok(()));
+    }
+}

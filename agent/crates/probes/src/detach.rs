@@ -1,0 +1,79 @@
+//! Removes probes on threads of their own, because that takes seconds with classic links.
+
+use std::fs::File;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use warpwatch_host::Mapping;
+
+use crate::same_file::is_same_file;
+
+const STUCK_USER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+struct Detachment {
+    /// The thread owns the file, so that it is closed as soon as its probes are gone.
+    file: Weak<File>,
+    thread: JoinHandle<()>,
+    /// Whether it began by waiting for a stuck process, and so may never end.
+    is_deferred: bool,
+}
+
+/// The files whose probes are being removed.
+#[derive(Default)]
+pub struct Detachments(Vec<Detachment>);
+
+impl Detachments {
+    /// Runs `detach` on a new thread, or drops it here if no thread can be started.
+    ///
+    /// To remove a uprobe, the kernel takes the mmap lock of each process that maps the file, and
+    /// holds up every fork on the host meanwhile. So the thread waits while any of `users` is stuck.
+    pub fn start(
+        &mut self,
+        file: Arc<File>,
+        users: Vec<Mapping>,
+        detach: impl FnOnce() + Send + 'static,
+    ) {
+        let has_stuck_user = move || users.iter().any(|user| user.current_inode().is_err());
+        let is_deferred = has_stuck_user();
+        if is_deferred {
+            log::warn!("the probes on a library stay until a stuck process that uses it recovers");
+        }
+        let weak_file = Arc::downgrade(&file);
+        let wait_and_detach = move || {
+            while is_deferred && has_stuck_user() {
+                std::thread::sleep(STUCK_USER_CHECK_INTERVAL);
+            }
+            detach();
+            drop(file);
+        };
+        if let Ok(thread) = std::thread::Builder::new().name("detach".into()).spawn(wait_and_detach)
+        {
+            self.0.push(Detachment { file: weak_file, thread, is_deferred });
+        }
+    }
+
+    pub fn forget_finished(&mut self) {
+        self.0.retain(|detachment| !detachment.thread.is_finished());
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = &Detachment> {
+        self.0.iter().filter(|detachment| !detachment.thread.is_finished())
+    }
+
+    pub fn count(&self) -> usize {
+        self.unfinished().count()
+    }
+
+    pub fn contains(&self, file: &File) -> bool {
+        let mut files = self.unfinished().filter_map(|detachment| detachment.file.upgrade());
+        files.any(|detaching| is_same_file(&detaching, file))
+    }
+
+    /// Waits for every detachment that no stuck process holds up.
+    pub fn join_all_but_deferred(&mut self) {
+        for detachment in self.0.extract_if(.., |detachment| !detachment.is_deferred) {
+            let _ = detachment.thread.join();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! One library file that has probes on it, and the processes that are known to use it.
+
+use std::time::{Duration, Instant};
+
+use warpwatch_host::{Mapping, ReadBlocked};
+
+use crate::library_file::LeasedFile;
+use crate::links::{AttachPoint, Links};
+use crate::same_file::FileVersion;
+use crate::targets::Targets;
+
+/// One user is enough to keep a library attached, and a scan finds more when these have gone.
+const MAX_USERS: usize = 16;
+
+/// How long a library keeps its probes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Retention {
+    /// The host's own and named files stay attached even with no users.
+    Always,
+    /// A file that was found through a process is released after its last user has gone.
+    WhileUsed,
+}
+
+/// A process's mapping of the library.
+pub struct LibraryUser {
+    pub mapping: Mapping,
+    /// The inode number that the mapping led to. It can differ from one overlay mount to another.
+    pub inode: u64,
+}
+
+impl LibraryUser {
+    /// A stuck process cannot be checked, and so still counts as a user.
+    fn has_gone(&self) -> bool {
+        match self.mapping.current_inode() {
+            Ok(inode) => inode != Some(self.inode),
+            Err(ReadBlocked) => false,
+        }
+    }
+}
+
+pub struct AttachedLibrary {
+    pub leased: LeasedFile,
+    pub version: FileVersion,
+    /// The path under which the file was first found.
+    pub path: Vec<u8>,
+    pub points: Vec<AttachPoint>,
+    pub links: Links,
+    /// The extra return probes that a profile needs on a kernel without session probes.
+    pub return_links: Option<Links>,
+    pub retention: Retention,
+    /// Whether it is a libcuda, and not a compiler or the library of a custom metric.
+    pub is_driver: bool,
+    pub users: Vec<LibraryUser>,
+    pub used_at: Instant,
+}
+
+impl AttachedLibrary {
+    pub fn add_user(&mut self, user: LibraryUser) {
+        self.used_at = Instant::now();
+        let is_known = self.users.iter().any(|known| known.mapping == user.mapping);
+        if self.users.len() < MAX_USERS && !is_known {
+            self.users.push(user);
+        }
+    }
+
+    pub fn user_mappings(&self) -> Vec<Mapping> {
+        self.users.iter().map(|user| user.mapping.clone()).collect()
+    }
+
+    /// Returns for how long no known user has had it mapped.
+    pub fn unused_for(&mut self) -> Duration {
+        while self.users.pop_if(|user| user.has_gone()).is_some() {}
+        if self.retention == Retention::Always || !self.users.is_empty() {
+            self.used_at = Instant::now();
+        }
+        self.used_at.elapsed()
+    }
+
+    /// Whether a write to the file has moved the probed instructions, or is about to.
+    pub fn is_changing(&mut self, targets: &Targets) -> bool {
+        if self.leased.has_waiting_writer() {
+            return true;
+        }
+        let version = FileVersion::of(&self.leased.file);
+        let Some(version) = version.filter(|version| *version != self.version) else {
+            return false;
+        };
+        self.version = version;
+        !targets
+            .attach_points(&self.leased.file, &self.path)
+            .is_ok_and(|points| points == self.points)
+    }
+}
