@@ -40,6 +40,7 @@ mod rig;
 mod safety;
 mod serving;
 mod sick_driver;
+mod stuck_proc;
 mod tenants;
 mod top;
 mod traces;

@@ -4,9 +4,10 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use rustix::process::Signal;
+use serde_json::{Value, json};
 use sim::Caller;
 
-use crate::rig::{LAUNCHES, ONE_GPU, await_at_least, isolated};
+use crate::rig::{LAUNCHES, ONE_GPU, await_at_least, having, isolated};
 
 const BLOCKED: &str = "gpu_process_blocked_seconds";
 const LAST_SUBMIT: &str = "gpu_process_last_submit_timestamp_seconds";
@@ -92,5 +93,34 @@ fn polling_is_not_probed_and_an_untraced_process_is_not_called_idle() -> Result<
         [BLOCKED, LAST_SUBMIT]
             .iter()
             .try_for_each(|name| page.expect(&format!("{name} pid={}", untraced.pid()), None))
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_long_wait_is_seen_in_every_read_while_other_threads_come_and_go() -> Result<()> {
+    isolated(|rig| {
+        let library = rig.host_libcuda()?;
+        // With results off, a launch is never in flight. A small map is nearly full of threads.
+        let agent = rig.agent(&["--results", "off", "--thread-map-size", "128"])?;
+        let mut waiter = Caller::with_library(&library)?;
+        waiter.call(1, "simDelayNextCall 600000000000")?;
+        waiter.tell("call 1 cuCtxSynchronize")?;
+        await_at_least(&agent, BLOCKED, 0.001)?;
+
+        let mut churner = Caller::with_library(&library)?;
+        let read = |path| anyhow::Ok(serde_json::from_str::<Value>(&agent.text(path)?)?);
+        let mut last_wait = 0.0;
+        for _ in 0..300 {
+            churner.tell(&format!("threads 64 20 {}", Caller::LAUNCH))?;
+            assert_eq!(read("/api/v1/health")?["calls_in_flight"], 1);
+            let overview = read("/api/v1/overview")?;
+            let rows = having(&overview["processes"], json!({ "pid": waiter.pid() }));
+            let wait = rows[0]["wait_seconds"].as_f64().unwrap();
+            assert!(wait >= last_wait, "the wait fell from {last_wait} s to {wait} s");
+            last_wait = wait;
+            churner.answer()?;
+        }
+        Ok(())
     })
 }

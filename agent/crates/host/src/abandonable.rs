@@ -19,7 +19,6 @@ use warpwatch_runtime::sys;
 /// A read is abandoned when its worker is asleep at this many checks in a row. A plain time limit
 /// would also abandon a read that is only long, or that waits for a CPU, and would do so each time.
 const CHECKS_ASLEEP: u32 = 2;
-const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// With this many workers stuck, no read is started until one of them ends.
 const MAX_STUCK_WORKERS: usize = 128;
 
@@ -66,10 +65,10 @@ impl Worker {
         stat.is_some_and(|stat| stat.state == 'R')
     }
 
-    fn wait_for<T>(&self, result: &Receiver<T>) -> Result<T, ReadBlocked> {
+    fn wait_for<T>(&self, result: &Receiver<T>, sleep_limit: Duration) -> Result<T, ReadBlocked> {
         let mut checks_asleep = 0;
         while checks_asleep < CHECKS_ASLEEP {
-            match result.recv_timeout(CHECK_INTERVAL) {
+            match result.recv_timeout(sleep_limit / CHECKS_ASLEEP) {
                 Ok(value) => return Ok(value),
                 Err(RecvTimeoutError::Timeout) if self.is_runnable() => checks_asleep = 0,
                 Err(_) => checks_asleep += 1,
@@ -86,9 +85,11 @@ pub fn stuck_pids() -> Vec<i32> {
     workers.iter().map(|worker| worker.pid).collect()
 }
 
-/// Runs a read of this process's files. It fails at once while an earlier one is still stuck.
+/// Runs a read of this process's files, and abandons it once it has slept for `sleep_limit`. It
+/// fails at once while an earlier read of the process is still stuck.
 pub fn run<T: Send + 'static>(
     pid: i32,
+    sleep_limit: Duration,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ReadBlocked> {
     let stuck = stuck_pids();
@@ -102,7 +103,7 @@ pub fn run<T: Send + 'static>(
         let _ = result_sender.send(read());
     };
     worker.reads.send(Box::new(read_and_answer)).map_err(|_| ReadBlocked)?;
-    let outcome = worker.wait_for(&result);
+    let outcome = worker.wait_for(&result, sleep_limit);
     if outcome.is_ok() {
         IDLE_WORKER.set(Some(worker));
     } else {
@@ -117,15 +118,17 @@ mod tests {
 
     use super::*;
 
+    const LIMIT: Duration = Duration::from_millis(200);
+
     #[test]
     fn a_worker_is_reused_until_it_is_stuck_and_its_process_is_then_left_alone() {
         let (stuck_pid, other_pid) = (-1, -2);
-        let worker_of = |pid| run(pid, || std::thread::current().id());
+        let worker_of = |pid| run(pid, LIMIT, || std::thread::current().id());
         let first = worker_of(stuck_pid).unwrap();
         assert_eq!(worker_of(other_pid), Ok(first));
 
         let (unblock, blocked) = sync_channel::<()>(1);
-        assert_eq!(run(stuck_pid, move || blocked.recv()), Err(ReadBlocked));
+        assert_eq!(run(stuck_pid, LIMIT, move || blocked.recv()), Err(ReadBlocked));
         assert_eq!(worker_of(stuck_pid), Err(ReadBlocked));
         assert!(worker_of(other_pid).is_ok_and(|second| second != first));
 
@@ -135,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_read_that_is_only_long_is_not_abandoned() {
-        let end = Instant::now() + 2 * CHECKS_ASLEEP * CHECK_INTERVAL;
-        assert_eq!(run(-3, move || while Instant::now() < end {}), Ok(()));
+        let end = Instant::now() + 2 * LIMIT;
+        assert_eq!(run(-3, LIMIT, move || while Instant::now() < end {}), Ok(()));
     }
 }

@@ -6,6 +6,7 @@ use std::io::{self, BufRead as _, BufReader, Read as _};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context as _;
 use procfs::FromBufRead as _;
@@ -15,6 +16,8 @@ use warpwatch_model::process::ProcfsId;
 use crate::abandonable::{self, ReadBlocked};
 use crate::process::procfs_id;
 
+/// A healthy process seldom holds its mmap lock for this long.
+const SLEEP_LIMIT: Duration = Duration::from_millis(200);
 /// A process may have a million mappings, each with a long path. The rest are not read.
 const MAX_MAPS_BYTES: u64 = 64 << 20;
 /// No real program maps more traced libraries than this.
@@ -41,7 +44,7 @@ impl Mapping {
     ) -> Result<T, ReadBlocked> {
         let Range { start, end } = self.addresses;
         let link = PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", self.tid));
-        abandonable::run(self.pid, move || read(&link))
+        abandonable::run(self.pid, SLEEP_LIMIT, move || read(&link))
     }
 
     /// The inode number of the file that is at these addresses now, if any is.
@@ -71,7 +74,7 @@ pub fn executable_mappings(
     pid: i32,
     is_wanted: impl Fn(u64, &[u8]) -> bool + Send + 'static,
 ) -> Result<io::Result<Vec<Mapping>>, ReadBlocked> {
-    abandonable::run(pid, move || read_process_maps(pid, &is_wanted))
+    abandonable::run(pid, SLEEP_LIMIT, move || read_process_maps(pid, &is_wanted))
 }
 
 fn read_process_maps(

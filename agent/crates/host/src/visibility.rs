@@ -3,6 +3,7 @@
 use std::io::Read as _;
 use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
 use std::path::Path;
+use std::time::Duration;
 
 use agent_common::ioctl::{LAST_GPU_MINOR, NVIDIA_MAJOR};
 use procfs::process::Process;
@@ -11,6 +12,8 @@ use warpwatch_model::process::GpuVisibility;
 use crate::abandonable::{self, ReadBlocked};
 use crate::root::RootDir;
 
+/// The engine waits only 150 ms for the labels of this process and of those queued behind it.
+const SLEEP_LIMIT: Duration = Duration::from_millis(20);
 /// An environment, a /dev or a `CUDA_VISIBLE_DEVICES` beyond these limits counts as unknown.
 const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;
 const MAX_DEVICE_NODES: usize = 4096;
@@ -18,7 +21,7 @@ const MAX_LIST_BYTES: usize = 1024;
 
 /// Returns `None` if the process has gone, may not be read, or is beyond the limits.
 pub fn read_visibility(pid: u32) -> Result<Option<GpuVisibility>, ReadBlocked> {
-    abandonable::run(pid.cast_signed(), move || read_blocking(pid))
+    abandonable::run(pid.cast_signed(), SLEEP_LIMIT, move || read_blocking(pid))
 }
 
 fn read_blocking(pid: u32) -> Option<GpuVisibility> {

@@ -1,0 +1,160 @@
+//! Processes and file systems that hang whoever reads them.
+//!
+//! The kernel takes the mmap lock of each user of a library to attach or detach a uprobe, and holds
+//! up every fork on the machine meanwhile. So a test frees its stuck process before its agent ends.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{Read as _, Write as _};
+use std::os::fd::AsRawFd as _;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use rustix::fs::OFlags;
+use rustix::mount::MountFlags;
+use rustix::process::Signal;
+use sim::{Caller, Cgroups};
+
+use crate::rig::{
+    ATTACHED, FAST, LAUNCHES, Rig, await_log, await_reason, await_sums, has_breakpoints, isolated,
+    run,
+};
+
+/// A FUSE mount whose requests wait for an answer. Dropping this makes them all fail.
+struct HungMount {
+    device: File,
+}
+
+impl HungMount {
+    fn new(folder: &Path) -> Result<Self> {
+        std::fs::create_dir_all(folder)?;
+        let device = File::options().read(true).write(true).open("/dev/fuse")?;
+        let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", device.as_raw_fd());
+        let options = CString::new(options)?;
+        rustix::mount::mount("hung", folder, "fuse", MountFlags::empty(), options.as_c_str())?;
+        Ok(Self { device })
+    }
+
+    /// Shows a file of one page under every name, and returns at the first write, unanswered.
+    fn serve_until_write(mut self) -> Result<Self> {
+        const LOOKUP: u32 = 1;
+        const READ: u32 = 15;
+        const WRITE: u32 = 16;
+        const INIT: u32 = 26;
+        const ENOSYS: i32 = 38;
+        let mut request = vec![0; 1 << 16];
+        loop {
+            ensure!(self.device.read(&mut request)? >= 16, "a request has no header");
+            let (error, words) = match u32::from_ne_bytes(request[4..8].try_into()?) {
+                WRITE => return Ok(self),
+                READ => (0, vec![0; 1024]),
+                // This is the start of `fuse_init_out`, with the protocol's version.
+                INIT => (0, vec![7, 22, 0, 0, 0, 4096]),
+                LOOKUP => {
+                    // These are positions in `fuse_entry_out`, counted in 32-bit words.
+                    let (node, name_valid_seconds, attributes_valid_seconds) = (0, 4, 6);
+                    let (size, mode) = (12, 25);
+                    let mut entry = vec![0_u32; 32];
+                    entry[node] = 2;
+                    entry[name_valid_seconds] = 3600;
+                    entry[attributes_valid_seconds] = 3600;
+                    entry[size] = 4096;
+                    entry[mode] = 0o100_644;
+                    (0, entry)
+                }
+                _ => (-ENOSYS, Vec::new()),
+            };
+            let length = 16 + 4 * words.len() as u32;
+            let request_id = &request[8..16];
+            let mut reply = [&length.to_ne_bytes(), &error.to_ne_bytes(), request_id].concat();
+            reply.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+            self.device.write_all(&reply)?;
+        }
+    }
+}
+
+/// Makes the process hold its mmap lock for writing until the result is dropped. It replaces a
+/// dirty mapping of a hung file, and FUSE waits under that lock for the page to be written.
+///
+/// The test's own process must never wait for the mount. If it were killed then, it could not exit,
+/// and so would never close the device.
+fn block_mmap_lock(rig: &Rig, caller: &mut Caller) -> Result<HungMount> {
+    const ADDRESS: u64 = 0x1000_0000;
+    let mount = HungMount::new(&rig.path("hung"))?;
+    let server = std::thread::spawn(|| mount.serve_until_write());
+    let path = rig.path("hung/file");
+    let file = caller.ask(&format!("call 1 open \"{} {}", path.display(), OFlags::RDWR.bits()))?;
+    // The arguments mean PROT_READ | PROT_WRITE, and MAP_SHARED | MAP_FIXED.
+    let map = format!("call 1 mmap {ADDRESS} 4096 3 0x11 {file} 0");
+    let mapped = caller.ask(&map)?;
+    ensure!(mapped == ADDRESS.to_string(), "open returned {file}, and mmap {mapped}");
+    caller.ask(&format!("call 1 memset {ADDRESS} 1 1"))?;
+    caller.tell(&map)?;
+    server.join().unwrap()
+}
+
+fn reader_threads(pid: u32) -> Result<usize> {
+    let threads = procfs::process::Process::new(pid.cast_signed())?.tasks()?.flatten();
+    Ok(threads.filter(|thread| thread.stat().is_ok_and(|stat| stat.comm == "proc-reader")).count())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() -> Result<()> {
+    isolated(|rig| {
+        let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
+        let agent = rig.agent(&[])?;
+        let library = rig.libcuda("stuck/libcuda.so.1")?;
+        let mut stuck = cgroups.put("slurm/job_1", Caller::with_library(&library)?)?;
+        agent.await_sum(ATTACHED, 1.0)?;
+
+        // Stopping the agent makes sure that it looks the process up only once that is stuck.
+        agent.process.signal(Signal::STOP)?;
+        stuck.launch(1)?;
+        let mount = block_mmap_lock(rig, &mut stuck)?;
+        let environ = format!("/proc/{}/environ", stuck.pid());
+        let plain_read = std::thread::spawn(|| std::fs::read(environ));
+        agent.process.signal(Signal::CONT)?;
+        agent.await_sum(&format!("{LAUNCHES} slurm_job=1"), 1.0)?;
+        await_reason(&agent, "discovery", "process_stuck")?;
+
+        let other_library = rig.libcuda("other/libcuda.so.1")?;
+        let mut other = cgroups.put("slurm/job_2", Caller::with_library(&other_library)?)?;
+        agent.await_sum(ATTACHED, 2.0)?;
+        other.launch(2)?;
+        agent.await_sum(&format!("{LAUNCHES} slurm_job=2"), 2.0)?;
+
+        // A library that had no user would be released within this time.
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        agent.await_sum(ATTACHED, 2.0)?;
+        // Lookups and discovery each have one idle worker, and one stuck worker at most.
+        assert!(reader_threads(agent.process.pid())? <= 4);
+
+        run(&mut rig.client(&["pause"]))?;
+        assert!(!has_breakpoints(other.pid(), &other_library)?);
+        await_log(&agent, "stay until a stuck process")?;
+        run(&mut rig.client(&["resume"]))?;
+        await_reason(&agent, "discovery", "process_stuck")?;
+        agent.await_sum(ATTACHED, 1.0)?;
+        assert!(!plain_read.is_finished(), "the process was not stuck");
+
+        // The process maps nothing new, so the agent has to come back to it unprompted.
+        drop(mount);
+        stuck.answer()?;
+        await_reason(&agent, "discovery", "")?;
+        await_sums(&agent, &[(ATTACHED, 2.0)]).map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_source_that_hangs_in_a_file_system_is_unresponsive_and_recovers() -> Result<()> {
+    isolated(|rig| {
+        let agent = rig.agent(&[FAST, &["--probes", "off"]].concat())?;
+        await_reason(&agent, "pod_resources", "no_kubelet")?;
+        let mount = HungMount::new(&rig.path("host/var/lib/kubelet"))?;
+        await_reason(&agent, "pod_resources", "unresponsive")?;
+        drop(mount);
+        await_reason(&agent, "pod_resources", "no_kubelet").map(drop)
+    })
+}
