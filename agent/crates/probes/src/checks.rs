@@ -1,4 +1,4 @@
-//! Runs the checks of `doctor` on the kernel, the privileges, the libraries and the probes themselves.
+//! Runs the checks of `doctor` on the kernel, the privileges, the libraries and the probes.
 
 use rustix::thread::CapabilitySet as Capability;
 use warpwatch_model::source::SourceState;

@@ -27,7 +27,7 @@ impl Detachments {
     /// Runs `detach` on a new thread, or drops it here if no thread can be started.
     ///
     /// To remove a uprobe, the kernel takes the mmap lock of each process that maps the file, and
-    /// holds up every fork on the host meanwhile. So the thread waits while any of `users` is stuck.
+    /// holds up every fork on the host meanwhile. So the thread waits while one of `users` hangs.
     pub fn start(
         &mut self,
         file: Arc<File>,

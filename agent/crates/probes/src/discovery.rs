@@ -16,7 +16,7 @@ use warpwatch_model::text;
 use crate::config::ProbeConfig;
 use crate::explain::explain;
 use crate::libraries::{Libraries, reason};
-use crate::library::{LibraryUser, Retention};
+use crate::library::{KeepAttached, LibraryUser};
 use crate::library_file::open_regular;
 use crate::links::Linker;
 use crate::mapping_events::MappingEvents;
@@ -163,7 +163,7 @@ impl Discovery {
             .chain(self.libraries.targets.named_paths().map(Path::to_owned));
         let named: Vec<_> = named.collect();
         for library in &mut self.libraries.attached {
-            library.retention = Retention::WhileUsed;
+            library.keep_attached = KeepAttached::WhileUsed;
         }
         self.permanent_failure = None;
         for path in [self.host_copies.clone(), named.clone()].concat() {
@@ -186,7 +186,7 @@ impl Discovery {
             )
             .waiting_for("it")
         })?;
-        self.libraries.trace(linker, file, bytes, Retention::Always).map(drop)
+        self.libraries.trace(linker, file, bytes, KeepAttached::Always).map(drop)
     }
 
     /// Notes the process as a user of each wanted library that it has mapped, attaching if needed.
@@ -227,7 +227,7 @@ impl Discovery {
                 continue;
             }
             let inode = FileVersion::of(&file).map_or(0, |version| version.inode);
-            match self.libraries.trace(linker, file, &mapping.path, Retention::WhileUsed) {
+            match self.libraries.trace(linker, file, &mapping.path, KeepAttached::WhileUsed) {
                 Ok(library) => library.add_user(LibraryUser { mapping, inode }),
                 // Anyone can map a file with that name, which is no fault of the agent's.
                 Err(why) if why.reason == reason::UNUSABLE => {}

@@ -17,7 +17,7 @@ use warpwatch_runtime::sys;
 
 use crate::detach::Detachments;
 use crate::explain::explain;
-use crate::library::{AttachedLibrary, Retention};
+use crate::library::{AttachedLibrary, KeepAttached};
 use crate::library_file::LeasedFile;
 use crate::links::Linker;
 use crate::raw;
@@ -38,7 +38,7 @@ pub mod reason {
     pub const BUSY: &str = "library_busy";
 }
 
-/// Why a file could not be traced. It is kept so that the file is not parsed and logged each second.
+/// Why a file could not be traced. It is kept so that the file is not parsed again each second.
 struct Refusal {
     at: Instant,
     status: SourceStatus,
@@ -87,12 +87,12 @@ impl Libraries {
         linker: &mut Linker,
         file: File,
         path: &[u8],
-        retention: Retention,
+        keep_attached: KeepAttached,
     ) -> Result<&mut AttachedLibrary, SourceStatus> {
-        let is_discovered = retention == Retention::WhileUsed;
+        let is_discovered = keep_attached == KeepAttached::WhileUsed;
         if let Some(index) = self.find(&file) {
             if !is_discovered {
-                self.attached[index].retention = retention;
+                self.attached[index].keep_attached = keep_attached;
             }
             return Ok(&mut self.attached[index]);
         }
@@ -113,7 +113,8 @@ impl Libraries {
         }
         let is_driver = targets::is_driver;
         let same_kind = self.attached.iter().filter(|other| {
-            other.retention == Retention::WhileUsed && is_driver(&other.path) == is_driver(path)
+            other.keep_attached == KeepAttached::WhileUsed
+                && is_driver(&other.path) == is_driver(path)
         });
         // Otherwise a tenant could make copies faster than classic links can be removed.
         if is_discovered && self.detaching.count() >= MAX_DISCOVERED {
@@ -169,7 +170,7 @@ impl Libraries {
             points,
             links,
             return_links: returns,
-            retention,
+            keep_attached,
             is_driver,
             users: Vec::new(),
             used_at: Instant::now(),

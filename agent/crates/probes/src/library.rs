@@ -14,7 +14,7 @@ const MAX_USERS: usize = 16;
 
 /// How long a library keeps its probes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Retention {
+pub enum KeepAttached {
     /// The host's own and named files stay attached even with no users.
     Always,
     /// A file that was found through a process is released after its last user has gone.
@@ -47,7 +47,7 @@ pub struct AttachedLibrary {
     pub links: Links,
     /// The extra return probes that a profile needs on a kernel without session probes.
     pub return_links: Option<Links>,
-    pub retention: Retention,
+    pub keep_attached: KeepAttached,
     /// Whether it is a libcuda, and not a compiler or the library of a custom metric.
     pub is_driver: bool,
     pub users: Vec<LibraryUser>,
@@ -70,7 +70,7 @@ impl AttachedLibrary {
     /// Returns for how long no known user has had it mapped.
     pub fn unused_for(&mut self) -> Duration {
         while self.users.pop_if(|user| user.has_gone()).is_some() {}
-        if self.retention == Retention::Always || !self.users.is_empty() {
+        if self.keep_attached == KeepAttached::Always || !self.users.is_empty() {
             self.used_at = Instant::now();
         }
         self.used_at.elapsed()

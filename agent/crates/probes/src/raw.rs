@@ -13,7 +13,7 @@ pub fn borrow_sampler(sampler: &perf_event::Sampler) -> BorrowedFd<'_> {
     unsafe { BorrowedFd::borrow_raw(sampler.as_raw_fd()) }
 }
 
-/// A file's first page, mapped and present in memory. Its bytes are never read, so whoever owns the file
+/// A file's first page, mapped and present in memory. Its bytes are never read, so its owner
 /// cannot fault the agent by truncating it.
 pub struct MappedPage(memmap2::MmapRaw);
 
