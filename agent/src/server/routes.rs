@@ -6,7 +6,7 @@ use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
 use tokio::sync::Notify;
 use warpwatch_export::Format;
-use warpwatch_model::health::{HealthVerdict, StuckHealth};
+use warpwatch_model::health::{HealthVerdict, UnresponsiveHealth};
 
 use super::access::AccessControl;
 use super::pages::{PageKind, PageRenderer};
@@ -73,7 +73,7 @@ async fn route(request: &Request<Incoming>, context: &RequestContext) -> Respons
         "/api/v1/snapshot" => page(Format::Json, JSON).await,
         "/api/v1/overview" => page(Format::Overview, JSON).await,
         "/api/v1/health" => (page(Format::Health, JSON).await).or_else(|| {
-            let stuck = StuckHealth {
+            let stuck = UnresponsiveHealth {
                 verdict: HealthVerdict::Failing,
                 reasons: [ENGINE_STUCK],
                 error: ENGINE_STUCK,

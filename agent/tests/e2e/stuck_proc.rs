@@ -99,7 +99,7 @@ fn reader_threads(pid: u32) -> Result<usize> {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, FUSE"]
 fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() -> Result<()> {
     isolated(|rig| {
         let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
@@ -130,7 +130,8 @@ fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() ->
         // Lookups and discovery each have one idle worker, and one stuck worker at most.
         assert!(reader_threads(agent.process.pid())? <= 4);
 
-        run(&mut rig.client(&["pause"]))?;
+        let answer = run(&mut rig.client(&["pause"]))?;
+        assert!(answer.contains("but the probes on a library stay"), "{answer}");
         assert!(!has_breakpoints(other.pid(), &other_library)?);
         await_log(&agent, "stay until a stuck process")?;
         run(&mut rig.client(&["resume"]))?;
@@ -147,7 +148,7 @@ fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() ->
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, FUSE"]
 fn a_source_that_hangs_in_a_file_system_is_unresponsive_and_recovers() -> Result<()> {
     isolated(|rig| {
         let agent = rig.agent(&[FAST, &["--probes", "off"]].concat())?;

@@ -20,6 +20,7 @@ pub enum Need {
     Curl,
     Openssl,
     Tmux,
+    Fuse,
     Python,
     Chromium,
     NvidiaFiles,
@@ -39,11 +40,12 @@ pub enum Need {
 }
 
 /// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
-const PHRASES: [(Need, &str); 20] = [
+const PHRASES: [(Need, &str); 21] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
     (Need::Openssl, "openssl"),
     (Need::Tmux, "tmux"),
+    (Need::Fuse, "FUSE"),
     (Need::Python, "Python"),
     (Need::Chromium, "Chromium"),
     (Need::NvidiaFiles, "NVIDIA's files"),
@@ -122,6 +124,7 @@ impl Provided {
             Need::Curl => system::install(sh, &["curl"])?,
             Need::Openssl => system::install(sh, &["openssl"])?,
             Need::Tmux => system::install(sh, &["tmux"])?,
+            Need::Fuse => ensure!(std::fs::exists("/dev/fuse")?, "there is no /dev/fuse"),
             Need::Python => system::install(sh, &["python3"])?,
             Need::Chromium => self.set_path(Outside::Playwright, tools::playwright(sh)?),
             Need::NvidiaFiles => self.add_nvidia_files(sh)?,

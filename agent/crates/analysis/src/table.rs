@@ -26,13 +26,6 @@ impl TableColumn {
     }
 }
 
-/// A heading that starts with `<` makes a left-aligned column, and any other a right-aligned one.
-impl From<&'static str> for TableColumn {
-    fn from(heading: &'static str) -> Self {
-        heading.strip_prefix('<').map_or(Self::right(heading), Self::left)
-    }
-}
-
 /// A table whose cells are already formatted.
 pub struct Table {
     pub title: String,
@@ -46,12 +39,12 @@ pub struct Table {
 impl Table {
     pub fn new<const N: usize>(
         title: impl Into<String>,
-        columns: [impl Into<TableColumn>; N],
+        columns: [TableColumn; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
         Self {
             title: title.into(),
-            columns: columns.map(Into::into).into(),
+            columns: columns.into(),
             rows: rows.into_iter().map(Vec::from).collect(),
             weights: Vec::new(),
         }

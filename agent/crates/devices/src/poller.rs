@@ -151,7 +151,7 @@ impl<R: DeviceReader> DevicePoller<R> {
                 let is_same_process = |info: &ProcessInfo| {
                     listed.is_translated
                         || self.tenants.sees_host_pids()
-                        || listed.name.as_ref().is_some_and(|name| info.is_called(name))
+                        || listed.name.as_ref().is_some_and(|name| info.has_program_name(name))
                 };
                 listed.info = info.clone().filter(is_same_process);
                 if let Some(info) = &listed.info {

@@ -251,7 +251,7 @@ impl Engine {
             }
 
             Input::ExporterStarted { exporter, endpoint } => {
-                statistics.exports.announce(exporter, endpoint);
+                statistics.exports.register(exporter, endpoint);
             }
             Input::Export(attempt) => {
                 if let Some(taken_at) =
@@ -261,7 +261,7 @@ impl Engine {
                     let taken_at = taken_at.saturating_sub(clock.unix_offset).min(clock.now);
                     shared.store.workloads.note_export(taken_at);
                 }
-                statistics.exports.note(attempt, clock.unix_now());
+                statistics.exports.record(attempt, clock.unix_now());
             }
             Input::EventLogDropped(events) => statistics.event_log_dropped = Some(events),
         }
@@ -321,7 +321,7 @@ impl Engine {
                 recorder
                     .recordings()
                     .for_each(|recording| recording.take_records(&sender, &records, clock));
-                statistics.records.taken += records.len() as u64;
+                statistics.records.accepted += records.len() as u64;
                 statistics.records.values_left_out +=
                     shared.store.workloads.add_records(&sender.workload, &records, clock);
                 Answer::Done

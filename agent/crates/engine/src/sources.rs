@@ -66,7 +66,7 @@ impl SourceTable {
         for (source, status) in self.reported() {
             match merged.iter_mut().find(|(whole, _)| whole.name() == source.name()) {
                 Some((_, so_far)) => *so_far = merge(so_far, status),
-                None => merged.push((source.whole(), status.clone())),
+                None => merged.push((source.without_part(), status.clone())),
             }
         }
         merged

@@ -36,6 +36,9 @@ pub struct PauseRequest {
 #[derive(Serialize, Deserialize)]
 pub struct PauseAnswer {
     pub paused: bool,
+    /// What the pause had to leave in place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<String>,
 }
 
 /// The layout that a command can read. The default is 1, which was in use before layouts had

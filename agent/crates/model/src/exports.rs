@@ -42,15 +42,15 @@ pub struct ExporterTable(pub BTreeMap<String, ExportStatistics>);
 
 impl ExporterTable {
     /// Adds the exporter if it is new, and sets its endpoint.
-    pub fn announce(&mut self, exporter: String, endpoint: String) -> &mut ExportStatistics {
+    pub fn register(&mut self, exporter: String, endpoint: String) -> &mut ExportStatistics {
         let statistics = self.0.entry(exporter).or_default();
         statistics.endpoint = endpoint;
         statistics
     }
 
     /// Counts one attempt.
-    pub fn note(&mut self, export: ExportAttempt, unix_now: Duration) {
-        let statistics = self.announce(export.exporter, export.endpoint);
+    pub fn record(&mut self, export: ExportAttempt, unix_now: Duration) {
+        let statistics = self.register(export.exporter, export.endpoint);
         match export.delivered {
             Some(size) => {
                 statistics.successes += 1;

@@ -63,7 +63,7 @@ pub struct Health {
 /// The route gives this in place of [`Health`] when the engine does not answer. A client can parse
 /// it as a `Health` in which everything else is unknown.
 #[derive(Serialize)]
-pub struct StuckHealth {
+pub struct UnresponsiveHealth {
     pub verdict: HealthVerdict,
     pub reasons: [&'static str; 1],
     pub error: &'static str,

@@ -68,7 +68,7 @@ pub struct ProcessInfo {
 impl ProcessInfo {
     /// Whether the process's name fits this program name or command line. The kernel cuts a
     /// process's name to 15 bytes, so only those are compared.
-    pub fn is_called(&self, name: &str) -> bool {
+    pub fn has_program_name(&self, name: &str) -> bool {
         let program = name.split(' ').next().and_then(|path| path.rsplit('/').next());
         let program = program.unwrap_or_default().as_bytes();
         let own = self.comm.split(|byte| *byte == 0).next().unwrap_or_default();

@@ -38,7 +38,7 @@ impl Source {
     }
 
     /// Returns the source without its part, which is how users see it.
-    pub fn whole(&self) -> Self {
+    pub fn without_part(&self) -> Self {
         Self { name: self.name.clone(), part: None }
     }
 }

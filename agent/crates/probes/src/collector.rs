@@ -199,6 +199,11 @@ impl Collector for ProbeCollector {
     /// `run` has removed the links already. This withdraws the last state, which is no longer true.
     fn release(&mut self, context: &CollectorContext) -> bool {
         self.plan.set_returns(ReturnProbes::NotYet);
+        let left_behind =
+            "the probes on a library stay until a stuck process that uses it recovers";
+        context.set_left_behind(
+            (self.deferred_detachments.count() > 0).then(|| left_behind.to_owned()),
+        );
         if std::mem::take(&mut self.is_loaded) {
             context.send(Input::ProbesUnloaded);
         }

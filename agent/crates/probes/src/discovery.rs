@@ -30,6 +30,8 @@ const RELEASE_AFTER: Duration = Duration::from_secs(2);
 /// The host is searched this rarely while its copies are all still there, because the search is
 /// most of what an idle agent does.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
+/// A healthy job holds its mmap lock for a while when it pins or unmaps gigabytes.
+const REPORT_STUCK_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Discovery {
     /// The files that `--libcuda` names.
@@ -44,6 +46,8 @@ pub struct Discovery {
     scan_due: bool,
     /// The processes whose mappings could not be read. Each periodic pass tries them again.
     stuck_pids: BTreeSet<i32>,
+    /// Since when every periodic pass has found some process stuck.
+    stuck_since: Option<Instant>,
     /// Why a named or host library is not traced.
     pub permanent_failure: Option<SourceStatus>,
     /// Why mapping events are not available.
@@ -73,6 +77,7 @@ impl Discovery {
             events: None,
             scan_due: false,
             stuck_pids: BTreeSet::new(),
+            stuck_since: None,
             permanent_failure: None,
             events_failure: None,
             discovered_failure: None,
@@ -131,6 +136,11 @@ impl Discovery {
         self.stuck_pids.extend(warpwatch_host::stuck_pids());
         for pid in std::mem::take(&mut self.stuck_pids) {
             self.examine(linker, pid, progress);
+        }
+        if self.stuck_pids.is_empty() {
+            self.stuck_since = None;
+        } else {
+            self.stuck_since.get_or_insert_with(Instant::now);
         }
         // A stuck process may be using any library, so none is released while there is one.
         let release_due =
@@ -262,7 +272,9 @@ impl Discovery {
         if !self.discovers() {
             return SourceStatus::disabled("libraries_named", "--libcuda names the files to trace");
         }
-        if let Some(pid) = self.stuck_pids.first() {
+        let has_lasted =
+            self.stuck_since.is_some_and(|since| since.elapsed() >= REPORT_STUCK_AFTER);
+        if has_lasted && let Some(pid) = self.stuck_pids.first() {
             let detail = format!(
                 "reading the mappings of process {pid} hangs, so its libraries may not be traced"
             );

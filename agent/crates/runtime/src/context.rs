@@ -97,6 +97,14 @@ impl CollectorContext {
         }
     }
 
+    /// Says what a collector could not let go of, so that `warpwatch pause` does not claim more than
+    /// it has done.
+    pub fn set_left_behind(&self, what: Option<String>) {
+        if let Some(pause) = &self.pause {
+            pause.set_left_behind(what);
+        }
+    }
+
     /// This is false during a pause and when the agent stops, for a collector that holds a driver.
     pub fn should_run(&self) -> bool {
         self.wish() == Wish::Run

@@ -30,6 +30,8 @@ enum Mode {
 struct Holder {
     name: String,
     phase: Phase,
+    /// What it could not let go of in the last pause, although it is done trying.
+    left_behind: Option<String>,
     waker: Arc<Waker>,
 }
 
@@ -58,6 +60,8 @@ pub struct PauseProgress {
     pub is_paused: bool,
     /// The names of the collectors that have not let go yet, or not resumed yet.
     pub lagging: Vec<String>,
+    /// What the collectors that have let go had to leave in place.
+    pub left_behind: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -85,7 +89,16 @@ impl Pause {
         let is_paused = !state.time_left().is_zero();
         let goal = if is_paused { Phase::Released } else { Phase::Working };
         let lagging = state.holders.iter().filter(|holder| holder.phase != goal);
-        PauseProgress { is_paused, lagging: lagging.map(|holder| holder.name.clone()).collect() }
+        let left_behind = state
+            .holders
+            .iter()
+            .filter(|_| is_paused)
+            .filter_map(|holder| holder.left_behind.clone());
+        PauseProgress {
+            is_paused,
+            left_behind: left_behind.collect(),
+            lagging: lagging.map(|holder| holder.name.clone()).collect(),
+        }
     }
 
     pub(crate) fn begin_stopping(&self) {
@@ -101,7 +114,12 @@ impl Pause {
     pub(crate) fn add_holder(&self, name: String) -> io::Result<PauseListener> {
         let waker = Arc::new(Waker::new()?);
         let mut state = sys::lock(&self.0);
-        state.holders.push(Holder { name, phase: Phase::Starting, waker: waker.clone() });
+        state.holders.push(Holder {
+            name,
+            phase: Phase::Starting,
+            left_behind: None,
+            waker: waker.clone(),
+        });
         Ok(PauseListener { pause: self.clone(), index: state.holders.len() - 1, waker })
     }
 }
@@ -131,6 +149,10 @@ impl PauseListener {
             Duration::ZERO => Wish::Run,
             time_left => Wish::Pause(time_left),
         }
+    }
+
+    pub fn set_left_behind(&self, what: Option<String>) {
+        sys::lock(&self.pause.0).holders[self.index].left_behind = what;
     }
 
     pub fn set_phase(&self, phase: Phase) {

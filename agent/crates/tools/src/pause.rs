@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use warpwatch_model::control::PauseRequest;
+use warpwatch_model::control::{PauseAnswer, PauseRequest};
 
 use crate::client::AgentFlags;
 use crate::flag_values;
@@ -20,11 +20,16 @@ pub struct PauseFlags {
 
 pub fn pause(options: &PauseFlags) -> Result<()> {
     let seconds = options.duration.map(|length| length.as_secs_f64());
-    options.agent.control()?.post("/v1/pause", &PauseRequest { seconds })?;
+    let answer = options.agent.control()?.post("/v1/pause", &PauseRequest { seconds })?;
+    let answer: PauseAnswer = serde_json::from_slice(&answer)?;
     let end = options.duration.map_or("until `warpwatch resume`".to_owned(), |length| {
         format!("for {}", humantime::format_duration(length))
     });
-    println!("paused {end}: NVML and every probe are released");
+    if answer.left_behind.is_empty() {
+        println!("paused {end}: NVML and every probe are released");
+    } else {
+        println!("paused {end}: NVML is released, but {}", answer.left_behind.join(", and "));
+    }
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use warpwatch_analysis::profile::Table;
+use warpwatch_analysis::profile::{Table, TableColumn};
 use warpwatch_analysis::trace::{Trace, ids};
 use warpwatch_export::otlp;
 use warpwatch_model::capture::{Selector, TraceStatus};
@@ -215,7 +215,7 @@ pub fn run(command: &TraceCommand) -> Result<u8> {
             };
             let table = Table::new(
                 "Open traces",
-                ["<id", "<correlation id", "<name"],
+                ["id", "correlation id", "name"].map(TableColumn::left),
                 traces.iter().map(row),
             );
             writeln!(

@@ -38,7 +38,7 @@ impl ControlServer {
     async fn wait_until(&self, wanted: WantedState) -> ControlResult {
         let deadline = Instant::now() + SETTLE_LIMIT;
         let failure = loop {
-            let PauseProgress { is_paused, lagging } = self.pause.progress();
+            let PauseProgress { is_paused, lagging, left_behind } = self.pause.progress();
             let lagging = lagging.join(" and ");
             match wanted {
                 WantedState::Paused if !is_paused => {
@@ -47,7 +47,9 @@ impl ControlServer {
                 WantedState::Running if is_paused => {
                     break "the agent has been paused again".to_owned();
                 }
-                _ if lagging.is_empty() => return ok_json(&PauseAnswer { paused: is_paused }),
+                _ if lagging.is_empty() => {
+                    return ok_json(&PauseAnswer { paused: is_paused, left_behind });
+                }
                 _ if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
                 WantedState::Paused => {
                     break format!(

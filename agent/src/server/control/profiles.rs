@@ -101,14 +101,15 @@ mod tests {
     fn capture_with_every_variant() -> Capture {
         let kinds = every_variant!(SpanKind: Launch, GraphLaunch, Captured, Copy, Memset, Allocate,
             Free, Wait, Load, Compile, Ioctl, Other, GpuKernel, GpuMemory);
-        let outcomes = every_variant!(Outcome: Unseen, Returned, Success, Error(9), Unfinished);
-        let gpus = every_variant!(GpuRef: Ordinal(Some(200)), Named(10));
+        let outcomes =
+            every_variant!(Outcome: ReturnNotSeen, Returned, Success, Error(9), Unfinished);
+        let gpus = every_variant!(GpuRef: Ordinal(Some(200)), Uuid(10));
         let details = every_variant!(SpanDetail:
             None,
             Geometry { grid: [1, 2, 3], block: [4, 5, 6], shared_bytes: 7 },
             Transfer { direction: 200, bytes: Some(2), blocks_until_done: true, ends: [Some(3), None] },
             Memory { address: 1, bytes: 2, live_bytes: 3, context: 4 },
-            Emptied { context: 1, live_bytes: 2 });
+            ContextFreed { context: 1, live_bytes: 2 });
         let subjects = every_variant!(SampleSubject: Gpu("g".into()), Process(2));
         let readings = every_variant!(SampleKind: Utilization, Temperature, Power, DeviceMemory,
             CpuTime, HostMemory, Allocated);

@@ -68,7 +68,10 @@ impl AllocationSummary {
             .iter()
             .filter(|span| {
                 span.kind == SpanKind::Allocate
-                    || matches!(span.detail, SpanDetail::Memory { .. } | SpanDetail::Emptied { .. })
+                    || matches!(
+                        span.detail,
+                        SpanDetail::Memory { .. } | SpanDetail::ContextFreed { .. }
+                    )
             })
             .collect();
         // The driver can reuse an address as soon as its free has begun.
@@ -84,7 +87,7 @@ impl AllocationSummary {
                 failures += 1;
             }
             match call.detail {
-                SpanDetail::Emptied { context, .. } => {
+                SpanDetail::ContextFreed { context, .. } => {
                     let freed = live
                         .extract_if(|_, old| old.call.pid == call.pid && old.context == context);
                     frees += freed.count() as u64;

@@ -128,7 +128,7 @@ fn caveats(capture: &Capture) -> Vec<String> {
     let untimed = capture
         .spans
         .iter()
-        .filter(|span| span.outcome == Outcome::Unseen)
+        .filter(|span| span.outcome == Outcome::ReturnNotSeen)
         .filter(|span| !never_timed.contains(capture.name(span.api)))
         .count();
     if untimed > 0 {

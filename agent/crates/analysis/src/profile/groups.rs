@@ -71,7 +71,7 @@ fn group_by<'a>(
 }
 
 fn add_up(key: &GroupKey, spans: &[&Span]) -> SpanGroup {
-    let is_timed = spans.iter().all(|span| span.outcome != Outcome::Unseen);
+    let is_timed = spans.iter().all(|span| span.outcome != Outcome::ReturnNotSeen);
     let time = is_timed
         .then(|| seconds(spans.iter().map(|span| span.duration_ns).fold(0, u64::saturating_add)));
     let is_on_device = spans.iter().all(|span| span.kind.is_on_device());

@@ -75,8 +75,8 @@ pub(super) fn time_series(capture: &Capture) -> BTreeMap<(SampleKind, SampleSubj
     }
     if capture.has_allocations {
         for span in &capture.spans {
-            if let SpanDetail::Memory { live_bytes, .. } | SpanDetail::Emptied { live_bytes, .. } =
-                span.detail
+            if let SpanDetail::Memory { live_bytes, .. }
+            | SpanDetail::ContextFreed { live_bytes, .. } = span.detail
             {
                 let key = (SampleKind::Allocated, SampleSubject::Process(span.pid));
                 let point = Point { time_ns: span.end_ns(), value: live_bytes as f64 };

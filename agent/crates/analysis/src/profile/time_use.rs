@@ -93,7 +93,7 @@ impl TimeUse {
                     time.gaps_ns.push(call.start_ns.saturating_sub(last_ns));
                 }
                 last_submission_end_ns = last_submission_end_ns.max(Some(call.end_ns()));
-                time.untimed += u64::from(call.outcome == Outcome::Unseen);
+                time.untimed += u64::from(call.outcome == Outcome::ReturnNotSeen);
             }
             time.attribute_call(call, call_ns, &mut queue);
         }

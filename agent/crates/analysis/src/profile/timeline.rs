@@ -161,7 +161,7 @@ impl<'a> TimelineWriter<'a> {
 /// Returns the `args` of a span's event, without those that are not known.
 fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
     let mut args = match span.detail {
-        SpanDetail::None | SpanDetail::Emptied { .. } => json!({}),
+        SpanDetail::None | SpanDetail::ContextFreed { .. } => json!({}),
         SpanDetail::Geometry { grid, block, shared_bytes } => {
             json!({ "grid": grid, "block": block, "shared_bytes": shared_bytes })
         }
@@ -180,7 +180,7 @@ fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
     args["stream"] = json!((span.stream != 0).then(|| format!("{:#x}", span.stream)));
     args["gpu"] = json!(capture.gpu(span));
     args["result"] = json!(match span.outcome {
-        Outcome::Unseen | Outcome::Returned => None,
+        Outcome::ReturnNotSeen | Outcome::Returned => None,
         Outcome::Success => Some("success"),
         Outcome::Error(name) => Some(capture.name(name)),
         Outcome::Unfinished => Some("unfinished"),

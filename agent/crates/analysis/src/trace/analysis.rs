@@ -108,7 +108,7 @@ fn totals_by<K: Ord>(
     let mut totals = BTreeMap::<K, TotalsByKind>::new();
     for ((pid, gpu_ref, kind), bursts) in &trace.bursts.lanes {
         let by_kind = totals.entry(key_of(*pid, *gpu_ref)).or_default();
-        by_kind.entry(*kind).or_default().absorb(&total(bursts));
+        by_kind.entry(*kind).or_default().merge(&total(bursts));
     }
     totals
 }

@@ -85,7 +85,7 @@ impl SpanTree<'_> {
 pub(super) fn total<'a>(bursts: impl IntoIterator<Item = &'a Burst>) -> Burst {
     let mut sum = Burst::default();
     for burst in bursts {
-        sum.absorb(burst);
+        sum.merge(burst);
     }
     sum
 }

@@ -14,10 +14,8 @@ pub const POLLER_COMMAND: &str = "nvml-poller";
 pub struct PollRequest {
     pub scope: PollScope,
     /// A GPU whose whole poll takes longer than this is late.
-    #[serde(rename = "wait")]
     pub late_after: Duration,
     /// A GPU with one call that takes longer than this is stalled.
-    #[serde(rename = "patience")]
     pub stalled_after: Duration,
 }
 
@@ -29,7 +27,6 @@ pub type PollReply = Result<Vec<Device>, SourceStatus>;
 pub enum PollerMessage {
     /// The poller sends this first, only to learn whether the agent is still alive.
     Started,
-    #[serde(rename = "Answer")]
     Reply(PollReply),
     /// An Xid is sent at once, since a fault is often the last thing before a hang.
     Xid(Xid),

@@ -59,7 +59,7 @@ pub fn call(
         duration_ns: call.duration_ns,
         start_is_guessed: false,
         outcome: match classified.result {
-            None => Outcome::Unseen,
+            None => Outcome::ReturnNotSeen,
             Some(0) => Outcome::Success,
             Some(code) => {
                 let name =
@@ -115,7 +115,7 @@ fn detail(
         }
         _ => (process.driver.emptied_context.filter(|_| effect != Effect::None)).map_or(
             SpanDetail::None,
-            |context| SpanDetail::Emptied { context, live_bytes: live_bytes() },
+            |context| SpanDetail::ContextFreed { context, live_bytes: live_bytes() },
         ),
     }
 }
@@ -160,7 +160,7 @@ pub fn record(
         api: 0,
         stream: record.stream,
         gpu_ref: match &record.device {
-            RecordDevice::Uuid(uuid) => GpuRef::Named(names.id(uuid)),
+            RecordDevice::Uuid(uuid) => GpuRef::Uuid(names.id(uuid)),
             RecordDevice::Ordinal(ordinal) => GpuRef::Ordinal(*ordinal),
         },
         detail,

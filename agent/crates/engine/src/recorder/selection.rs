@@ -41,7 +41,7 @@ impl Selection {
     pub fn membership(&self, process: &TracedProcess) -> Membership {
         if !self.descends_from_root(process.id.procfs_id()) {
             Membership::No
-        } else if self.selector.admits(&process.identity.workload) {
+        } else if self.selector.matches(&process.identity.workload) {
             Membership::Yes
         } else if process.is_identified() {
             Membership::No
@@ -51,7 +51,7 @@ impl Selection {
     }
 
     pub fn includes(&self, sender: &RecordSender) -> bool {
-        self.descends_from_root(sender.id) && self.selector.admits(&sender.workload)
+        self.descends_from_root(sender.id) && self.selector.matches(&sender.workload)
     }
 
     /// Whether the sender has the same workload and user as the root process.

@@ -35,7 +35,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     writer.counter(
         "warpwatch_records_total",
         "Lines that came through records.sock.",
-        [("accepted", records.taken), ("refused", records.refused)]
+        [("accepted", records.accepted), ("refused", records.refused)]
             .map(|(result, count)| (Labels::default().with("result", result), count as f64)),
     );
     writer.counter(

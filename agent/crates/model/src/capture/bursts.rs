@@ -38,7 +38,7 @@ pub struct Burst {
 
 impl Burst {
     /// Widens this burst to cover `other`, and adds the totals of `other` to its own.
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.start_ns =
             if self.count == 0 { other.start_ns } else { self.start_ns.min(other.start_ns) };
         self.end_ns = self.end_ns.max(other.end_ns);
@@ -150,7 +150,7 @@ impl Bursts {
             start_ns: span.start_ns,
             end_ns: span.end_ns(),
             count: 1,
-            timed: (span.outcome != Outcome::Unseen).into(),
+            timed: (span.outcome != Outcome::ReturnNotSeen).into(),
             busy_ns: span.duration_ns,
             bytes,
             errors: span.error().is_some().into(),
@@ -164,7 +164,7 @@ impl Bursts {
             self.burst_count += 1;
         }
         let last = lane.last_mut()?;
-        last.absorb(&burst);
+        last.merge(&burst);
         last.add_name(if span.name == 0 { span.api } else { span.name });
         while self.burst_count > MAX_BURSTS + self.lanes.len() {
             self.double_gap_and_merge();
@@ -184,7 +184,7 @@ impl Bursts {
             lane.dedup_by(|next, last| {
                 let is_near = last.is_near(next, gap_ns);
                 if is_near {
-                    last.absorb(next);
+                    last.merge(next);
                 }
                 is_near
             });

@@ -28,7 +28,7 @@ impl RecordingInfo {
     /// Returns the UUID of the GPU that `gpu_ref` means in this process, if that is known.
     pub fn gpu<'a>(&'a self, pid: u32, gpu_ref: GpuRef, names: &'a [Arc<str>]) -> Option<&'a str> {
         let ordinal = match gpu_ref {
-            GpuRef::Named(uuid) => return names.get(uuid as usize).map(|uuid| &**uuid),
+            GpuRef::Uuid(uuid) => return names.get(uuid as usize).map(|uuid| &**uuid),
             GpuRef::Ordinal(ordinal) => ordinal,
         };
         self.processes.get(&pid)?.gpus.get(&ordinal).map(String::as_str)

@@ -29,7 +29,7 @@ pub struct Selector {
 
 impl Selector {
     /// Whether the workload matches the pod, container, job and unit that are set.
-    pub fn admits(&self, workload: &Workload) -> bool {
+    pub fn matches(&self, workload: &Workload) -> bool {
         fn label_matches(
             wanted: &Option<String>,
             label: &Option<String>,
@@ -66,16 +66,16 @@ mod tests {
             container: some("main"),
             ..Workload::default()
         };
-        let admits = |json| serde_json::from_str::<Selector>(json).unwrap().admits(&workload);
+        let matches = |json| serde_json::from_str::<Selector>(json).unwrap().matches(&workload);
         assert!(
-            admits("{}")
-                && admits(r#"{"pod":"web"}"#)
-                && admits(r#"{"pod":"team/web","container":"main"}"#)
+            matches("{}")
+                && matches(r#"{"pod":"web"}"#)
+                && matches(r#"{"pod":"team/web","container":"main"}"#)
         );
         assert!(
-            !admits(r#"{"pod":"other/web"}"#)
-                && !admits(r#"{"pod":"web","container":"side"}"#)
-                && !admits(r#"{"job":"7"}"#)
+            !matches(r#"{"pod":"other/web"}"#)
+                && !matches(r#"{"pod":"web","container":"side"}"#)
+                && !matches(r#"{"job":"7"}"#)
         );
     }
 }

@@ -67,7 +67,7 @@ impl SpanKind {
 pub enum Outcome {
     /// The call's return was not seen, so it has no result and no duration.
     #[default]
-    Unseen,
+    ReturnNotSeen,
     /// The call has a duration, but its source gives no result.
     Returned,
     Success,
@@ -85,7 +85,7 @@ pub enum GpuRef {
     /// The process's own CUDA device number, if that is known.
     Ordinal(Option<u8>),
     /// The GPU's UUID.
-    Named(StringId),
+    Uuid(StringId),
 }
 
 impl Default for GpuRef {
@@ -122,7 +122,7 @@ pub enum SpanDetail {
         context: u64,
     },
     /// The call freed all of a context's allocations, as destroying the context does.
-    Emptied {
+    ContextFreed {
         context: u64,
         /// The total of the process's device and managed allocations after the call.
         live_bytes: u64,

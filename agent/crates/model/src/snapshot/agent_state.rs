@@ -83,7 +83,7 @@ pub struct AgentStatistics {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RecordCounts {
     /// How many records were accepted.
-    pub taken: u64,
+    pub accepted: u64,
     pub refused: u64,
     /// How many metric values in accepted records were dropped for want of a free series.
     pub values_left_out: u64,

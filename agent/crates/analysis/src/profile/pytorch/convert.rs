@@ -150,7 +150,7 @@ impl Converter {
             _ => ordinal.and_then(|ordinal| devices.get(usize::from(ordinal))),
         };
         uuid.map_or(GpuRef::Ordinal(ordinal), |uuid| {
-            GpuRef::Named(self.names.id(&text::label(uuid.as_bytes())))
+            GpuRef::Uuid(self.names.id(&text::label(uuid.as_bytes())))
         })
     }
 
