@@ -16,7 +16,7 @@ use warpwatch_runtime::sys::{self, Waker};
 const STALL_LIMIT: Duration = Duration::from_secs(5);
 pub const QUERY_CAPACITY: usize = 1024;
 
-pub struct AskedQuery {
+pub struct QueryWithReply {
     pub query: Query,
     pub reply: oneshot::Sender<Answer>,
 }
@@ -37,7 +37,7 @@ impl EngineProgress {
 /// The ends of the queues that the engine's thread reads.
 pub struct EngineQueues {
     pub inputs: Receiver<Input>,
-    pub queries: Receiver<AskedQuery>,
+    pub queries: Receiver<QueryWithReply>,
     /// This is woken for each input and each query.
     pub waker: Arc<Waker>,
     pub progress: Arc<EngineProgress>,
@@ -46,7 +46,7 @@ pub struct EngineQueues {
 #[derive(Clone)]
 pub struct EngineHandle {
     pub sink: Sink,
-    queries: SyncSender<AskedQuery>,
+    queries: SyncSender<QueryWithReply>,
     waker: Arc<Waker>,
     progress: Arc<EngineProgress>,
 }
@@ -67,7 +67,7 @@ impl EngineHandle {
     pub async fn ask(&self, query: Query) -> Option<Answer> {
         let (reply, answer) = oneshot::channel();
         let ask = async {
-            let mut asked = AskedQuery { query, reply };
+            let mut asked = QueryWithReply { query, reply };
             while let Err(TrySendError::Full(refused)) = self.queries.try_send(asked) {
                 asked = refused;
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -85,7 +85,7 @@ impl EngineHandle {
     /// Waits for as long as the engine takes. It is `None` only if the engine has panicked.
     pub fn blocking_snapshot(&self) -> Option<Snapshot> {
         let (reply, answer) = oneshot::channel();
-        self.queries.send(AskedQuery { query: Query::Snapshot, reply }).ok()?;
+        self.queries.send(QueryWithReply { query: Query::Snapshot, reply }).ok()?;
         self.waker.wake();
         into_snapshot(answer.blocking_recv().ok()?)
     }

@@ -1,5 +1,5 @@
 //! The thread that owns the engine. In each turn it feeds the engine the inputs and the ring,
-//! answers the queries, and hands the outputs to the collectors. It waits for nothing but news.
+//! answers the queries, and hands the outputs to the collectors. It blocks only to wait for a turn.
 
 use std::io;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use warpwatch_runtime::sink;
 use warpwatch_runtime::supervisor::Supervisor;
 use warpwatch_runtime::sys::{self, WakeUps};
 
-use crate::engine_handle::{AskedQuery, EngineQueues, QUERY_CAPACITY};
+use crate::engine_handle::{EngineQueues, QUERY_CAPACITY, QueryWithReply};
 use crate::event_log::EventLog;
 
 /// The probes wake the reader only when the ring fills, so it also looks this often.
@@ -84,9 +84,9 @@ impl EngineLoop {
             self.consumer.engine.apply(Input::SourceStatus(source, status));
         }
         self.probes.drain(&mut self.consumer);
-        if self.consumer.engine.needs_survey(queries.iter().map(|asked| &asked.query)) {
-            // A call that returns before the survey sees it is in the ring after the survey.
-            self.consumer.engine.apply(Input::MapSurvey(self.probes.survey()));
+        if self.consumer.engine.needs_map_scan(queries.iter().map(|asked| &asked.query)) {
+            // The ring is read again for the calls that returned just before the scan reached them.
+            self.consumer.engine.apply(Input::MapScan(self.probes.scan_maps()));
             self.probes.drain(&mut self.consumer);
         }
         // The ring may have held calls that were made after the clock was read above.
@@ -97,7 +97,7 @@ impl EngineLoop {
             engine.apply(Input::EventLogDropped(log.dropped()));
         }
         engine.tick();
-        for AskedQuery { query, reply } in queries {
+        for QueryWithReply { query, reply } in queries {
             // The asker may have given up.
             let _ = reply.send(engine.answer(query));
         }
@@ -110,7 +110,7 @@ impl EngineLoop {
                 self.probes.set_plan(plan);
             }
         }
-        engine.apply(Input::PlanApplied(self.probes.follow_plan()));
+        engine.apply(Input::PlanApplied(self.probes.apply_plan()));
         self.queues.progress.note_turn(engine.is_ready());
     }
 

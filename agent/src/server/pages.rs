@@ -1,6 +1,6 @@
-//! Renders the pages that need a snapshot, one at a time. Requests that wait together share one
-//! rendering, and clients that do not read their pages are disconnected before they can use up the
-//! agent's memory.
+//! Renders pages, which are the bodies of the responses that need a snapshot, one at a time.
+//! Requests that wait together share one rendering, and clients that do not read their pages are
+//! disconnected before they can use up the agent's memory.
 
 use std::collections::VecDeque;
 use std::io::Write as _;

@@ -20,8 +20,8 @@ use crate::processes::tracker::ProcessTracker;
 use crate::recorder::Recorder;
 use crate::shared::SharedState;
 
-/// Where a call goes.
-pub struct CallTargets<'a> {
+/// The parts of the engine that a call updates.
+pub struct CallSinks<'a> {
     pub tracker: &'a mut ProcessTracker,
     pub shared: &'a mut SharedState,
     pub recorder: &'a mut Recorder,
@@ -44,7 +44,7 @@ impl CallHandler {
 
     /// This is the hot path. A launch is only added to its batch, unless a recording wants it.
     #[inline(always)]
-    pub fn take_call(&mut self, call: &Call, to: &mut CallTargets) {
+    pub fn add_call(&mut self, call: &Call, to: &mut CallSinks) {
         let api = Api::get(call.api);
         if api.is_some_and(|api| api.operation == Operation::Launch) {
             if to.recorder.is_active()
@@ -56,20 +56,20 @@ impl CallHandler {
             }
             return;
         }
-        if api.is_some_and(|api| may_change_launches(api.effect, call, &to.tracker.table)) {
+        if api.is_some_and(|api| affects_how_launches_count(api.effect, call, &to.tracker.table)) {
             self.flush_batches(to);
         }
         self.count(call, None, None, to);
     }
 
     /// Takes a call that names a kernel or a program.
-    pub fn take_named_call(&mut self, call: &Call, name: &[u8], to: &mut CallTargets) {
+    pub fn add_named_call(&mut self, call: &Call, name: &[u8], to: &mut CallSinks) {
         self.count(call, Some(name), None, to);
     }
 
     /// Counts the batched launches. This has to come before anything that changes where they count.
     #[inline(never)]
-    pub fn flush_batches(&mut self, to: &mut CallTargets) {
+    pub fn flush_batches(&mut self, to: &mut CallSinks) {
         if self.batches.is_empty() {
             return;
         }
@@ -87,11 +87,11 @@ impl CallHandler {
         call: &Call,
         name: Option<&[u8]>,
         totals: Option<SpillTotals>,
-        CallTargets { tracker, shared, recorder }: &mut CallTargets,
+        CallSinks { tracker, shared, recorder }: &mut CallSinks,
     ) {
         let mut id = ProcessId::from(call.origin);
         let process = match tracker.table.get_mut(id) {
-            Some(process) if process.has_called() => process,
+            Some(process) if process.has_made_a_call() => process,
             _ => {
                 id = tracker.admit(id, None, shared);
                 if id == OVERFLOW_PROCESS {
@@ -110,7 +110,7 @@ impl CallHandler {
             classified.set_totals(totals);
         }
         let made_at = Duration::from_nanos(call.time_ns);
-        self.note_at_once(process, &classified, call.flags, made_at, shared);
+        self.update_unlabelled_state(process, &classified, call.flags, made_at, shared);
 
         let effect = Api::get(call.api).map_or(Effect::None, |api| api.effect);
         let is_recorded = recorder.is_active() && totals.is_none();
@@ -135,17 +135,17 @@ impl CallHandler {
             }
         }
         if is_recorded && let Some(process) = tracker.table.get(id) {
-            recorder.take_call(call, &classified, process);
+            recorder.add_call(call, &classified, process);
         }
         tracker.submit(id, ProcessUpdate::Count(classified, None), shared);
     }
 
-    /// Takes calls that the kernel has counted because the ring was full.
-    pub fn take_spill(
+    /// Takes calls that the probes have counted in a map because the ring was full.
+    pub fn add_spill(
         &mut self,
         key: &SpillKey,
         totals: &SpillTotals,
-        CallTargets { tracker, shared, recorder }: &mut CallTargets,
+        CallSinks { tracker, shared, recorder }: &mut CallSinks,
     ) {
         // The calls may date from before an exec, so they bring their own name.
         let comm = Some(key.process.comm).filter(|_| key.process.has_called != 0);
@@ -165,13 +165,14 @@ impl CallHandler {
             process.driver.forget_affected_state(api.effect);
             shared.losses.add(Loss::OperandsSpilled, totals.calls);
         }
-        self.note_at_once(process, &classified, flags, shared.clock.now, shared);
+        self.update_unlabelled_state(process, &classified, flags, shared.clock.now, shared);
         tracker.submit(id, ProcessUpdate::Count(classified, comm), shared);
     }
 
-    /// Updates what has no labels of the process's, and so need not wait until those are known.
+    /// Updates the losses, the error rate and the process's activity. These are in no series of the
+    /// process's, so they need not wait until its labels are known.
     #[inline(always)]
-    fn note_at_once(
+    fn update_unlabelled_state(
         &mut self,
         process: &mut TracedProcess,
         call: &ClassifiedCall,
@@ -188,14 +189,14 @@ impl CallHandler {
             self.error_rate.add(result, call.count);
         }
         if !matches!(call.kind, CallKind::Ioctl(_)) {
-            process.series.uncounted_hits.add(ProbeHits::of(flags, call.count, &self.costs));
+            process.series.pending_hits.add(ProbeHits::of(flags, call.count, &self.costs));
         }
         process.activity.note(call, shared.clock.to_unix(made_at));
     }
 }
 
 /// Whether the launches before this call would count differently after it.
-fn may_change_launches(effect: Effect, call: &Call, processes: &ProcessTable) -> bool {
+fn affects_how_launches_count(effect: Effect, call: &Call, processes: &ProcessTable) -> bool {
     match effect {
         Effect::None | Effect::RecordEvent => false,
         Effect::WaitForEvent => {

@@ -58,7 +58,7 @@ pub struct ClassifiedCall {
     pub api: Option<&'static Api>,
     pub device: Ordinal,
     pub count: u64,
-    /// Whether the kernel counted the calls because the ring was full. Only their sums are known.
+    /// Whether the probes counted the calls in a map because the ring was full. Only their sums are known.
     pub was_spilled: bool,
     /// This is `None` if the return was not seen.
     pub result: Option<i32>,

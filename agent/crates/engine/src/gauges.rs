@@ -96,7 +96,7 @@ impl<'a> GaugeTable<'a> {
             calls_of.entry(call.origin.into()).or_default().push(call);
         }
         let has_settled_labels = |process: &TracedProcess| {
-            process.is_identified() || (process.has_called() && process.pending.is_none())
+            process.is_identified() || (process.has_made_a_call() && process.pending.is_none())
         };
         let is_shown =
             |process: &&TracedProcess| process.exited_at.is_none() && has_settled_labels(process);

@@ -1,4 +1,4 @@
-//! The calls that had not returned at this turn's survey of the probes' maps.
+//! The calls that had not returned at this turn's scan of the probes' maps.
 
 use agent_common::event::Call;
 use rustc_hash::FxHashMap;
@@ -13,15 +13,14 @@ fn key(call: &Call) -> (ProcessId, u32) {
 }
 
 impl CallsInFlight {
-    /// A thread is in one call at most, so one that the survey lists twice counts once.
+    /// A thread is in one call at most, so one that the scan lists twice counts once.
     pub fn new(calls: impl Iterator<Item = Call>) -> Self {
         Self(calls.map(|call| (key(&call), call)).collect())
     }
 
-    /// Drops a call that has returned since the survey, which its event now accounts for.
+    /// Drops a call that has returned since the scan, which its event now accounts for.
     pub fn note_return(&mut self, call: &Call) {
-        let is_same =
-            |surveyed: &Call| surveyed.time_ns == call.time_ns && surveyed.api == call.api;
+        let is_same = |scanned: &Call| scanned.time_ns == call.time_ns && scanned.api == call.api;
         if self.0.get(&key(call)).is_some_and(is_same) {
             self.0.remove(&key(call));
         }

@@ -5,7 +5,7 @@
 //!
 //! 1. [`Engine::set_time`], then [`Engine::apply`] for each input and [`Engine::observe`] for each
 //!    event in the ring.
-//! 2. If [`Engine::needs_survey`], a survey of the probes' maps, and then the ring once more.
+//! 2. If [`Engine::needs_map_scan`], a scan of the probes' maps, and then the ring once more.
 //! 3. [`Engine::set_time`] again, so that no event is later than the clock, and [`Engine::tick`].
 //! 4. [`Engine::answer`] for each query, and [`Engine::end_turn`].
 #![forbid(unsafe_code)]
@@ -44,7 +44,7 @@ use warpwatch_model::snapshot::{AgentStatistics, Snapshot};
 use warpwatch_model::source::Source;
 use warpwatch_model::workload::DeviceAssignment;
 
-use self::calls::{CallHandler, CallTargets};
+use self::calls::{CallHandler, CallSinks};
 use self::clock::Clock;
 use self::devices::assignments::assigned_devices;
 use self::devices::table::DeviceTable;
@@ -66,7 +66,7 @@ pub struct Engine {
     calls: CallHandler,
     tracker: ProcessTracker,
     recorder: Recorder,
-    /// This is there from a survey to the end of its turn.
+    /// This is there from a scan to the end of its turn.
     in_flight: Option<CallsInFlight>,
     devices: DeviceTable,
     xids: XidCounter,
@@ -99,9 +99,9 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn call_path(&mut self) -> (&mut CallHandler, CallTargets<'_>) {
+    fn call_path(&mut self) -> (&mut CallHandler, CallSinks<'_>) {
         let Self { calls, tracker, shared, recorder, .. } = self;
-        (calls, CallTargets { tracker, shared, recorder })
+        (calls, CallSinks { tracker, shared, recorder })
     }
 
     fn flush_batches(&mut self) {
@@ -130,7 +130,7 @@ impl Engine {
         }
         if let Event::Call(call) = event {
             let (calls, mut targets) = self.call_path();
-            calls.take_call(call, &mut targets);
+            calls.add_call(call, &mut targets);
         } else {
             self.observe_rare(event);
         }
@@ -141,9 +141,9 @@ impl Engine {
         let (calls, mut targets) = self.call_path();
         calls.flush_batches(&mut targets);
         if let Event::Named(call, name) = event {
-            calls.take_named_call(call, name, &mut targets);
+            calls.add_named_call(call, name, &mut targets);
         }
-        let CallTargets { tracker, shared, recorder } = targets;
+        let CallSinks { tracker, shared, recorder } = targets;
         let procfs_id = |origin: Origin| ProcessId::from(origin).procfs_id();
         match event {
             Event::Call(_) | Event::Named(..) => {}
@@ -210,17 +210,13 @@ impl Engine {
             }
             Input::Spill(key, totals) => {
                 statistics.spilled += totals.calls;
-                self.calls.take_spill(
-                    &key,
-                    &totals,
-                    &mut CallTargets { tracker, shared, recorder },
-                );
+                self.calls.add_spill(&key, &totals, &mut CallSinks { tracker, shared, recorder });
             }
             Input::LiveProcesses(live) => tracker.reconcile(live, shared),
-            Input::MapSurvey(survey) => {
+            Input::MapScan(scan) => {
                 self.in_flight =
-                    Some(CallsInFlight::new(survey.calls_in_flight.iter().map(|call| call.0)));
-                statistics.map_entries = survey.map_entries;
+                    Some(CallsInFlight::new(scan.calls_in_flight.iter().map(|call| call.0)));
+                statistics.map_entries = scan.map_entries;
             }
 
             Input::Identified(process, found) => tracker.identify(process, found, shared),
@@ -236,7 +232,7 @@ impl Engine {
                     self.xids.note_poll(&devices);
                     recorder
                         .recordings()
-                        .for_each(|recording| recording.take_readings(&devices, clock.now));
+                        .for_each(|recording| recording.add_readings(&devices, clock.now));
                     shared.gpus.set_installed(&devices);
                     statistics.nvml_poll_time = (!devices.is_empty()).then_some(poll_time);
                 }
@@ -289,8 +285,8 @@ impl Engine {
     }
 
     /// Whether this turn has to know the calls in flight, for these queries or for a recording
-    /// that expires. A survey is costly, so most turns go without.
-    pub fn needs_survey<'a>(&self, mut queries: impl Iterator<Item = &'a Query>) -> bool {
+    /// that expires. A scan is costly, so most turns go without.
+    pub fn needs_map_scan<'a>(&self, mut queries: impl Iterator<Item = &'a Query>) -> bool {
         let now = self.shared.clock.now;
         self.recorder.has_abandoned(now)
             || queries.any(|query| match query {
@@ -320,7 +316,7 @@ impl Engine {
                 record_gpus::resolve_gpus(&mut records, &sender, processes, &shared.gpus);
                 recorder
                     .recordings()
-                    .for_each(|recording| recording.take_records(&sender, &records, clock));
+                    .for_each(|recording| recording.add_records(&sender, &records, clock));
                 statistics.records.accepted += records.len() as u64;
                 statistics.records.values_left_out +=
                     shared.store.workloads.add_records(&sender.workload, &records, clock);
@@ -361,7 +357,7 @@ impl Engine {
             });
             outputs.extend(expired.into_iter().map(|trace| Output::TraceExpired(Box::new(trace))));
         }
-        let ended = shared.store.workloads.take_ended();
+        let ended = shared.store.workloads.drain_ended();
         outputs.extend(ended.into_iter().map(|workload| Output::WorkloadEnded(Box::new(workload))));
 
         let has_gpu_work = shared.gpus.lists_any_process()
@@ -385,7 +381,7 @@ impl Engine {
         self.tracker.table.is_empty() && !self.recorder.is_active() && self.is_ready()
     }
 
-    /// The calls in flight are those of this turn's survey, and none if there was no survey.
+    /// The calls in flight are those of this turn's scan, and none if there was no scan.
     pub fn snapshot(&self) -> Snapshot {
         let Self { shared, statistics, .. } = self;
         let devices = self.devices.devices();

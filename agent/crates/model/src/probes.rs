@@ -141,7 +141,7 @@ pub enum ReturnProbes {
 
 /// What the probes' BPF maps hold at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct MapSurvey {
+pub struct MapScan {
     /// The calls that have not returned, one for each thread at most.
     pub calls_in_flight: Vec<CallInFlight>,
     /// The name of each map, with its number of entries.

@@ -19,7 +19,7 @@ use crate::config::ProbeConfig;
 use crate::detach::Detachments;
 use crate::discovery::Discovery;
 use crate::ioctls::IoctlProbes;
-use crate::libraries::DriverChange;
+use crate::libraries::LibcudaProbeChange;
 use crate::links::Linker;
 use crate::plan::SharedPlan;
 use crate::reader::ProbeReader;
@@ -81,16 +81,16 @@ impl ProbeCollector {
         let mut next_pass = Instant::now();
         while context.should_run() {
             let is_pass_due = Instant::now() >= next_pass;
-            let progress = || context.progress();
+            let progress = || context.report_progress();
             discovery.follow_events(&mut linker, &progress);
             if is_pass_due {
                 discovery.periodic_pass(&mut linker, &progress);
             }
-            let driver_changes = std::mem::take(&mut discovery.libraries.driver_changes);
+            let libcuda_changes = std::mem::take(&mut discovery.libraries.libcuda_changes);
             // Skip the first pass: the engine already treats processes older than the probes as
             // partly seen.
             if attached_since_boot.is_some() {
-                for DriverChange { inode, change } in driver_changes {
+                for LibcudaProbeChange { inode, change } in libcuda_changes {
                     context.send(Input::ProbesChanged(warpwatch_host::users_of(inode), change));
                 }
             }
@@ -153,10 +153,12 @@ impl ProbeCollector {
             ResultsMode::Adaptive | ResultsMode::All => ReturnProbes::Ready,
             ResultsMode::None => ReturnProbes::Impossible,
             ResultsMode::Off if !self.plan.are_returns_still_wanted() => {
-                discovery.libraries.remove_returns();
+                discovery.libraries.remove_return_probes();
                 return;
             }
-            ResultsMode::Off if discovery.libraries.add_returns(linker) => ReturnProbes::Ready,
+            ResultsMode::Off if discovery.libraries.add_return_probes(linker) => {
+                ReturnProbes::Ready
+            }
             ResultsMode::Off => ReturnProbes::Impossible,
         };
         self.plan.set_returns(returns);
@@ -173,7 +175,7 @@ impl Collector for ProbeCollector {
     }
 
     fn run(&mut self, context: &CollectorContext) {
-        let loaded = startup::start(&self.config, &|| context.progress());
+        let loaded = startup::start(&self.config, &|| context.report_progress());
         sys::release_free_memory();
         match loaded {
             Ok((loaded, ring)) => {

@@ -170,7 +170,7 @@ impl Discovery {
             .named
             .iter()
             .cloned()
-            .chain(self.libraries.targets.named_paths().map(Path::to_owned));
+            .chain(self.libraries.targets.custom_metric_paths().map(Path::to_owned));
         let named: Vec<_> = named.collect();
         for library in &mut self.libraries.attached {
             library.keep_attached = KeepAttached::WhileUsed;

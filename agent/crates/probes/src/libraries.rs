@@ -24,8 +24,8 @@ use crate::raw;
 use crate::same_file::{FileVersion, is_same_file};
 use crate::targets::{self, Targets};
 
-/// This many copies of libcuda that processes brought with them are attached, and as many other
-/// files. The host's own and named ones do not count.
+/// Discovery attaches to at most this many copies of libcuda, such as those in containers, and to as
+/// many other files. The host's own libcuda and the paths in the configuration do not count.
 const MAX_DISCOVERED: usize = 64;
 const MAX_REFUSALS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -45,7 +45,7 @@ struct Refusal {
 }
 
 /// A libcuda has got or lost its probes, so some calls of its users were not seen.
-pub struct DriverChange {
+pub struct LibcudaProbeChange {
     pub inode: u64,
     pub change: ProbeChange,
 }
@@ -58,9 +58,9 @@ pub struct Libraries {
     /// How many times a file was refused, for each reason.
     pub skipped: BTreeMap<SkipReason, u64>,
     /// The changes that the engine has not been sent yet.
-    pub driver_changes: Vec<DriverChange>,
+    pub libcuda_changes: Vec<LibcudaProbeChange>,
     /// While a profile wants return probes, this says whether every library took them.
-    has_returns: Option<bool>,
+    has_return_probes: Option<bool>,
 }
 
 impl Libraries {
@@ -71,8 +71,8 @@ impl Libraries {
             detaching: Detachments::default(),
             refusals: LruCache::sparse(MAX_REFUSALS),
             skipped: SkipReason::VARIANTS.iter().map(|reason| (*reason, 0)).collect(),
-            driver_changes: Vec::new(),
-            has_returns: None,
+            libcuda_changes: Vec::new(),
+            has_return_probes: None,
         }
     }
 
@@ -142,9 +142,9 @@ impl Libraries {
             )
         })?;
         let began = sys::monotonic_now();
-        let wants_returns = self.has_returns == Some(true);
+        let wants_returns = self.has_return_probes == Some(true);
         let returns =
-            wants_returns.then(|| linker.attach_returns(&leased.file, &points)).transpose();
+            wants_returns.then(|| linker.attach_return_probes(&leased.file, &points)).transpose();
         let links =
             returns.and_then(|returns| Ok((returns, linker.attach(&leased.file, &points, None)?)));
         let (returns, links) = links.map_err(|error| {
@@ -154,13 +154,16 @@ impl Libraries {
             );
             self.refuse(version, SkipReason::AttachFailed, why)
         })?;
-        // A named file is a driver under any name, unless it is a custom metric that names it.
+        // A configured path counts as libcuda whatever its name, unless it is a custom metric's.
         let is_driver = is_driver(path)
             || (!is_discovered
-                && self.targets.named_paths().all(|own| own.as_os_str().as_bytes() != path));
+                && self
+                    .targets
+                    .custom_metric_paths()
+                    .all(|custom| custom.as_os_str().as_bytes() != path));
         if is_driver {
             let change = ProbeChange { at: began, has_probes_now: true };
-            self.driver_changes.push(DriverChange { inode: version.inode, change });
+            self.libcuda_changes.push(LibcudaProbeChange { inode: version.inode, change });
         }
         log::info!("tracing {} functions in {name}", points.len());
         Ok(self.attached.push_mut(AttachedLibrary {
@@ -178,10 +181,10 @@ impl Libraries {
     }
 
     /// Attaches the return probes that a profile needs, and returns whether every library has them.
-    pub fn add_returns(&mut self, linker: &mut Linker) -> bool {
-        *self.has_returns.get_or_insert_with(|| {
+    pub fn add_return_probes(&mut self, linker: &mut Linker) -> bool {
+        *self.has_return_probes.get_or_insert_with(|| {
             self.attached.iter_mut().all(|library| {
-                let links = linker.attach_returns(&library.leased.file, &library.points);
+                let links = linker.attach_return_probes(&library.leased.file, &library.points);
                 let warn = |error: &_| log::warn!("a profile goes without results: {error:#}");
                 library.return_links = links.inspect_err(warn).ok();
                 library.return_links.is_some()
@@ -189,8 +192,8 @@ impl Libraries {
         })
     }
 
-    pub fn remove_returns(&mut self) {
-        self.has_returns = None;
+    pub fn remove_return_probes(&mut self) {
+        self.has_return_probes = None;
         for library in &mut self.attached {
             let Some(returns) = library.return_links.take() else { continue };
             if let Ok(file) = library.leased.file.try_clone() {
@@ -224,7 +227,8 @@ impl Libraries {
             is_changing
         });
         let change = ProbeChange { at: sys::monotonic_now(), has_probes_now: false };
-        self.driver_changes.extend(drivers.into_iter().map(|inode| DriverChange { inode, change }));
+        self.libcuda_changes
+            .extend(drivers.into_iter().map(|inode| LibcudaProbeChange { inode, change }));
         released_any
     }
 

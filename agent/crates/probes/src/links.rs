@@ -84,7 +84,7 @@ impl Linker {
     }
 
     /// Attaches the return probes that sampled calls otherwise do without.
-    pub fn attach_returns(&mut self, file: &File, points: &[AttachPoint]) -> Result<Links> {
+    pub fn attach_return_probes(&mut self, file: &File, points: &[AttachPoint]) -> Result<Links> {
         let sampled = points.iter().copied().filter(is_sampled).collect();
         self.attach_programs(file, &[(RETURN_PROGRAM, sampled)], None)
     }

@@ -76,10 +76,10 @@ fn operand_types(api: &Api) -> [&'static str; 3] {
         E::NameKernel => ["cufunction *|cukernel *", CODE, "char *name"],
         E::AliasKernel => ["cufunction *", "cukernel ", NONE],
         E::AliasModule | E::Unload => [CODE, "culibrary ", NONE],
-        E::NameProgram | E::AddToLink | E::Compile | E::EndCompilation => {
+        E::NameProgram | E::AddToLink | E::Compile | E::ResetCompilation => {
             [PROGRAM, NONE, "char *name"]
         }
-        E::OpenForeignMemory | E::DestroyStream | E::BeginCapture | E::EndCapture => [NONE; 3],
+        E::ObtainUntrackedMemory | E::DestroyStream | E::BeginCapture | E::EndCapture => [NONE; 3],
     }
 }
 

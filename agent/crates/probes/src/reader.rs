@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use agent_common::maps::watch;
 use warpwatch_model::cuda::Api;
-use warpwatch_model::probes::{MapSurvey, ProbePlan, ReturnProbes, WatchLevel};
+use warpwatch_model::probes::{MapScan, ProbePlan, ReturnProbes, WatchLevel};
 
 use crate::plan::SharedPlan;
 use crate::ring::{EventConsumer, RingReader};
@@ -17,7 +17,7 @@ use crate::ring::{EventConsumer, RingReader};
 const RETURNS_LINGER: Duration = Duration::from_millis(200);
 
 pub struct ProbeReader {
-    /// Each ring comes just before the [`Input::ProbesLoaded`] that announces it.
+    /// Each ring comes just before the `Input::ProbesLoaded` that announces it.
     loaded_rings: Receiver<RingReader>,
     ring: Option<RingReader>,
     shared: Arc<SharedPlan>,
@@ -37,13 +37,13 @@ impl ProbeReader {
         }
     }
 
-    /// Takes over the ring that [`Input::ProbesLoaded`] announces, and returns its descriptor.
+    /// Takes over the ring that `Input::ProbesLoaded` announces, and returns its descriptor.
     pub fn open_ring(&mut self) -> Option<BorrowedFd<'_>> {
         self.ring = self.loaded_rings.try_recv().ok();
         self.ring.as_ref().map(RingReader::as_fd)
     }
 
-    /// Reads what is left in the ring, ahead of [`Input::ProbesUnloaded`].
+    /// Reads what is left in the ring, ahead of `Input::ProbesUnloaded`.
     pub fn close_ring(&mut self, consumer: &mut impl EventConsumer) {
         self.drain(consumer);
         self.ring = None;
@@ -55,8 +55,8 @@ impl ProbeReader {
         }
     }
 
-    pub fn survey(&self) -> MapSurvey {
-        self.ring.as_ref().map(RingReader::survey).unwrap_or_default()
+    pub fn scan_maps(&self) -> MapScan {
+        self.ring.as_ref().map(RingReader::scan_maps).unwrap_or_default()
     }
 
     pub fn set_plan(&mut self, plan: ProbePlan) {
@@ -65,11 +65,11 @@ impl ProbeReader {
 
     /// Brings the probes closer to the plan. Returns the state of the return probes, or `None` if
     /// there are no probes.
-    pub fn follow_plan(&mut self) -> Option<ReturnProbes> {
+    pub fn apply_plan(&mut self) -> Option<ReturnProbes> {
         let ring = self.ring.as_mut()?;
         // A call that awaits a return probe which is then removed would seem to hang for good.
         let has_hot_calls_in_flight = || {
-            let calls = ring.survey().calls_in_flight;
+            let calls = ring.scan_maps().calls_in_flight;
             calls.iter().any(|call| Api::get(call.0.api).is_some_and(Api::is_hot))
         };
         self.returns_needed_at = if self.plan.needs_return_probes {

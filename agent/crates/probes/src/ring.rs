@@ -12,7 +12,7 @@ use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Input;
-use warpwatch_model::probes::{CallInFlight, MapSurvey};
+use warpwatch_model::probes::{CallInFlight, MapScan};
 
 use crate::raw::{MapValue, read_hash_map};
 use crate::watch::WatchList;
@@ -101,7 +101,7 @@ impl RingReader {
     }
 
     /// Reads the calls that have not returned, and how many entries each map has.
-    pub fn survey(&self) -> MapSurvey {
+    pub fn scan_maps(&self) -> MapScan {
         let threads = read_hash_map(&self.threads).unwrap_or_default();
         let processes = read_hash_map(&self.processes).unwrap_or_default();
         let in_calls = threads
@@ -113,7 +113,7 @@ impl RingReader {
             ("threads", threads.len()),
             ("spills", self.sent_spills.len()),
         ];
-        MapSurvey {
+        MapScan {
             calls_in_flight: in_calls.map(|thread| CallInFlight(thread.in_flight)).collect(),
             map_entries: entries.map(|(map, count)| (map.to_owned(), count)).into(),
         }

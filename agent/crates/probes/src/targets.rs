@@ -52,7 +52,7 @@ impl Targets {
     }
 
     /// The libraries that custom metrics name by a path.
-    pub fn named_paths(&self) -> impl Iterator<Item = &'static Path> {
+    pub fn custom_metric_paths(&self) -> impl Iterator<Item = &'static Path> {
         self.custom.iter().filter_map(CustomMetric::path)
     }
 

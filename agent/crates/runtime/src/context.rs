@@ -8,14 +8,14 @@ use warpwatch_model::messages::Input;
 use warpwatch_model::source::{Source, SourceState, SourceStatus};
 
 use crate::heartbeat::Heartbeat;
-use crate::pause::{PauseListener, Phase, Wish};
+use crate::pause::{PauseListener, Phase, RequestedState};
 use crate::sink::Sink;
 use crate::sys;
 
 pub struct CollectorContext {
     pub(crate) sink: Sink,
     pub(crate) heartbeat: Arc<Heartbeat>,
-    /// Only a collector that holds a driver is paused, or waited for when the agent stops.
+    /// Only a collector that has a driver open, or probes on one, is paused or waited for when the agent stops.
     pub(crate) pause: Option<PauseListener>,
 }
 
@@ -65,7 +65,7 @@ impl CollectorContext {
     /// Shows the collector's sources as paused if they are. One that is slow to let go calls this
     /// first, so that it does not seem to be working meanwhile.
     pub fn report_if_paused(&self) {
-        if let Wish::Pause(_) = self.wish() {
+        if let RequestedState::Pause(_) = self.requested_state() {
             self.report_all(&SourceStatus::paused());
         }
     }
@@ -77,7 +77,7 @@ impl CollectorContext {
 
     /// As [`Self::beat`]. While a source is still starting, this also keeps the agent from calling
     /// itself ready without it.
-    pub fn progress(&self) {
+    pub fn report_progress(&self) {
         self.heartbeat.beat();
         let statuses = self.heartbeat.statuses().clone();
         for (source, status) in statuses {
@@ -87,8 +87,8 @@ impl CollectorContext {
         }
     }
 
-    pub(crate) fn wish(&self) -> Wish {
-        self.pause.as_ref().map_or(Wish::Run, PauseListener::wish)
+    pub(crate) fn requested_state(&self) -> RequestedState {
+        self.pause.as_ref().map_or(RequestedState::Run, PauseListener::requested_state)
     }
 
     pub(crate) fn set_phase(&self, phase: Phase) {
@@ -107,13 +107,13 @@ impl CollectorContext {
 
     /// This is false during a pause and when the agent stops, for a collector that holds a driver.
     pub fn should_run(&self) -> bool {
-        self.wish() == Wish::Run
+        self.requested_state() == RequestedState::Run
     }
 
     /// Waits for something to do, for which no heartbeat is expected. A collector that waits has
-    /// had its first try, so `warpwatch resume` returns.
+    /// made its first attempt at its source, which is what `warpwatch resume` waits for.
     pub fn idle<T>(&self, wait: impl FnOnce() -> T) -> T {
-        self.set_phase(Phase::Working);
+        self.set_phase(Phase::Started);
         self.without_heartbeat(wait)
     }
 

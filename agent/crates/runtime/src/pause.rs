@@ -13,8 +13,8 @@ const LONG_WAIT: Duration = Duration::from_secs(3600);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Phase {
     Starting,
-    /// It has had its first try since it started or resumed.
-    Working,
+    /// It has made its first attempt to read its source since it started or resumed.
+    Started,
     Released,
     Stopped,
 }
@@ -27,7 +27,7 @@ enum Mode {
     PausedUntilResumed,
 }
 
-struct Holder {
+struct PausableCollector {
     name: String,
     phase: Phase,
     /// What it could not let go of in the last pause, although it is done trying.
@@ -39,7 +39,7 @@ struct Holder {
 struct PauseState {
     mode: Mode,
     is_stopping: bool,
-    holders: Vec<Holder>,
+    collectors: Vec<PausableCollector>,
 }
 
 impl PauseState {
@@ -51,8 +51,8 @@ impl PauseState {
         }
     }
 
-    fn wake_holders(&self) {
-        self.holders.iter().for_each(|holder| holder.waker.wake());
+    fn wake_collectors(&self) {
+        self.collectors.iter().for_each(|collector| collector.waker.wake());
     }
 }
 
@@ -81,51 +81,51 @@ impl Pause {
     fn set_mode(&self, mode: Mode) {
         let mut state = sys::lock(&self.0);
         state.mode = mode;
-        state.wake_holders();
+        state.wake_collectors();
     }
 
     pub fn progress(&self) -> PauseProgress {
         let state = sys::lock(&self.0);
         let is_paused = !state.time_left().is_zero();
-        let goal = if is_paused { Phase::Released } else { Phase::Working };
-        let lagging = state.holders.iter().filter(|holder| holder.phase != goal);
+        let goal = if is_paused { Phase::Released } else { Phase::Started };
+        let lagging = state.collectors.iter().filter(|collector| collector.phase != goal);
         let left_behind = state
-            .holders
+            .collectors
             .iter()
             .filter(|_| is_paused)
-            .filter_map(|holder| holder.left_behind.clone());
+            .filter_map(|collector| collector.left_behind.clone());
         PauseProgress {
             is_paused,
             left_behind: left_behind.collect(),
-            lagging: lagging.map(|holder| holder.name.clone()).collect(),
+            lagging: lagging.map(|collector| collector.name.clone()).collect(),
         }
     }
 
     pub(crate) fn begin_stopping(&self) {
         let mut state = sys::lock(&self.0);
         state.is_stopping = true;
-        state.wake_holders();
+        state.wake_collectors();
     }
 
     pub(crate) fn have_all_stopped(&self) -> bool {
-        sys::lock(&self.0).holders.iter().all(|holder| holder.phase == Phase::Stopped)
+        sys::lock(&self.0).collectors.iter().all(|collector| collector.phase == Phase::Stopped)
     }
 
-    pub(crate) fn add_holder(&self, name: String) -> io::Result<PauseListener> {
+    pub(crate) fn add_collector(&self, name: String) -> io::Result<PauseListener> {
         let waker = Arc::new(Waker::new()?);
         let mut state = sys::lock(&self.0);
-        state.holders.push(Holder {
+        state.collectors.push(PausableCollector {
             name,
             phase: Phase::Starting,
             left_behind: None,
             waker: waker.clone(),
         });
-        Ok(PauseListener { pause: self.clone(), index: state.holders.len() - 1, waker })
+        Ok(PauseListener { pause: self.clone(), index: state.collectors.len() - 1, waker })
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wish {
+pub(crate) enum RequestedState {
     Run,
     /// It comes with the time after which the pause may have ended by itself.
     Pause(Duration),
@@ -141,21 +141,21 @@ pub(crate) struct PauseListener {
 }
 
 impl PauseListener {
-    pub fn wish(&self) -> Wish {
-        self.waker.was_woken();
+    pub fn requested_state(&self) -> RequestedState {
+        self.waker.clear();
         let state = sys::lock(&self.pause.0);
         match state.time_left() {
-            _ if state.is_stopping => Wish::Stop,
-            Duration::ZERO => Wish::Run,
-            time_left => Wish::Pause(time_left),
+            _ if state.is_stopping => RequestedState::Stop,
+            Duration::ZERO => RequestedState::Run,
+            time_left => RequestedState::Pause(time_left),
         }
     }
 
     pub fn set_left_behind(&self, what: Option<String>) {
-        sys::lock(&self.pause.0).holders[self.index].left_behind = what;
+        sys::lock(&self.pause.0).collectors[self.index].left_behind = what;
     }
 
     pub fn set_phase(&self, phase: Phase) {
-        sys::lock(&self.pause.0).holders[self.index].phase = phase;
+        sys::lock(&self.pause.0).collectors[self.index].phase = phase;
     }
 }

@@ -13,7 +13,7 @@ use warpwatch_model::source::{SourceStatus, reason};
 use crate::collector::{Collector, Mailbox};
 use crate::context::CollectorContext;
 use crate::heartbeat::{Heartbeat, HeartbeatMonitor};
-use crate::pause::{Pause, Phase, Wish};
+use crate::pause::{Pause, Phase, RequestedState};
 use crate::sink::Sink;
 use crate::sys;
 
@@ -36,7 +36,7 @@ impl Supervisor {
             let spec = collector.spec();
             let pause = spec
                 .holds_driver
-                .then(|| supervisor.pause.add_holder(spec.name.clone()))
+                .then(|| supervisor.pause.add_collector(spec.name.clone()))
                 .transpose()?;
             let heartbeat = Arc::new(Heartbeat::new(&spec));
             supervisor.heartbeats.push(heartbeat.clone());
@@ -76,8 +76,8 @@ impl Supervisor {
 fn supervise(mut collector: Box<dyn Collector>, context: &CollectorContext) {
     let mut restart_delay = FIRST_RESTART_DELAY;
     loop {
-        match context.wish() {
-            Wish::Run => {
+        match context.requested_state() {
+            RequestedState::Run => {
                 let began = Instant::now();
                 context.set_phase(Phase::Starting);
                 context.heartbeat.beat();
@@ -93,7 +93,7 @@ fn supervise(mut collector: Box<dyn Collector>, context: &CollectorContext) {
                 context.sleep(restart_delay);
                 restart_delay = LONGEST_RESTART_DELAY.min(restart_delay * 2);
             }
-            Wish::Pause(time_left) => {
+            RequestedState::Pause(time_left) => {
                 let ends_at = Instant::now() + time_left;
                 context.report_all(&SourceStatus::paused());
                 let mut wait = RELEASE_RETRY_DELAY;
@@ -104,7 +104,7 @@ fn supervise(mut collector: Box<dyn Collector>, context: &CollectorContext) {
                 context.heartbeat.suspend();
                 sys::wait_readable(context.pause_descriptor(), wait);
             }
-            Wish::Stop => break,
+            RequestedState::Stop => break,
         }
     }
     drop(collector);

@@ -74,6 +74,11 @@ impl Waker {
     pub fn was_woken(&self) -> bool {
         rustix::io::read(&self.0, &mut [0; 8]).is_ok()
     }
+
+    /// Forgets the wake-ups so far, so that the descriptor is no longer readable.
+    pub fn clear(&self) {
+        self.was_woken();
+    }
 }
 
 impl AsFd for Waker {

@@ -239,6 +239,7 @@ impl ProcessFacts<'_> {
             "no rule fits: {gaps} went to long gaps, {launching} to launching, \
              {copying} to copies, {waiting} to waits and {other} to other calls"
         );
+        // Only a driver call has both a thread and an API name.
         let calls = self.spans.iter().filter(|span| span.tid != 0 && span.api != 0);
         if let Some(longest) = calls.max_by_key(|span| span.duration_ns) {
             let api = self.capture.name(longest.api);

@@ -13,7 +13,7 @@ pub struct KnownGpus {
 
 impl KnownGpus {
     /// An operator may remove GPUs on purpose while the agent is paused.
-    pub fn expect_removals(&mut self) {
+    pub fn allow_gpus_to_disappear(&mut self) {
         self.expects_removals = true;
     }
 

@@ -19,8 +19,8 @@ use super::protocol::PollRequest;
 use crate::config::DeviceConfig;
 use crate::reader::{DeviceReader, stall_limit, summarize};
 
-/// `doctor` waits as long as the default interval allows, whatever the options say.
-const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a GPU may take depends on the interval. `doctor` polls once, and always uses the default.
+const DOCTOR_INTERVAL: Duration = Duration::from_secs(5);
 const LIBRARY: &str = "libnvidia-ml.so.1";
 /// The agent waits for the poller this much longer than the poller waits for the GPUs.
 const REPLY_MARGIN: Duration = Duration::from_secs(1);
@@ -188,7 +188,7 @@ impl DeviceReader for NvmlReader {
     }
 
     fn check(&mut self) -> CheckReport {
-        self.interval = CHECK_INTERVAL;
+        self.interval = DOCTOR_INTERVAL;
         let status = match self.read(PollScope::Everything) {
             Ok(gpus) => summarize(DeviceClass::Gpu, &gpus)
                 .unwrap_or_else(|| SourceStatus::degraded("slow", "the GPUs answer slowly")),
@@ -245,7 +245,7 @@ impl DeviceReader for NvmlReader {
             poller.shut_down(REPLY_MARGIN);
         }
         self.kill_pollers();
-        self.known_gpus.expect_removals();
+        self.known_gpus.allow_gpus_to_disappear();
         self.backoff = RestartBackoff::new();
         self.killed.have_all_exited()
     }

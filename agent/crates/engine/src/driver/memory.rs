@@ -75,7 +75,7 @@ pub struct AllocationTable {
     /// Whether the process may have memory that is not in this table.
     pub is_partial: bool,
     /// Whether it has opened device memory that it did not allocate, such as another process's.
-    has_foreign_memory: bool,
+    has_untracked_memory: bool,
 }
 
 impl AllocationTable {
@@ -150,7 +150,7 @@ impl AllocationTable {
                 let [address, bytes, ..] = call.args;
                 self.unmap(address, bytes, call.time_ns);
             }
-            Effect::OpenForeignMemory => self.has_foreign_memory = true,
+            Effect::ObtainUntrackedMemory => self.has_untracked_memory = true,
             Effect::CreatePool if self.pools.len() < MAX_POOLS => {
                 let [pool, _, location, allocation_type, _] = call.args;
                 self.pools.insert(pool, Location::of(location, allocation_type));
@@ -271,7 +271,7 @@ impl AllocationTable {
         {
             return self.physical.get(&mapping.handle)?.location;
         }
-        let is_host = address != 0 && !self.is_partial && !self.has_foreign_memory;
+        let is_host = address != 0 && !self.is_partial && !self.has_untracked_memory;
         is_host.then_some(Location { kind: MemoryKind::PinnedHost, device: None })
     }
 

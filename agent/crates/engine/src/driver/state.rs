@@ -190,7 +190,7 @@ impl DriverState {
                 self.kernels.alias_module(module, library, tables);
             }
             Effect::Unload => self.kernels.unload(handle, tables),
-            Effect::EndCompilation => self.compilations.end(handle),
+            Effect::ResetCompilation => self.compilations.end(handle),
             Effect::Uuid => {
                 let [low_half, high_half, device, ..] = call.args;
                 self.contexts.set_uuid(device, [low_half, high_half]);
@@ -279,7 +279,7 @@ impl DriverState {
             | Effect::AllocateFromPool
             | Effect::CreatePhysical
             | Effect::Map
-            | Effect::OpenForeignMemory => {
+            | Effect::ObtainUntrackedMemory => {
                 self.memory.is_partial = true;
             }
             Effect::Free | Effect::ReleasePhysical | Effect::Unmap => self.memory.forget(),
@@ -294,7 +294,7 @@ impl DriverState {
                 self.streams = StreamTable::partial()
             }
             Effect::Unload => self.kernels = KernelHandles::default(),
-            Effect::NameProgram | Effect::EndCompilation => {
+            Effect::NameProgram | Effect::ResetCompilation => {
                 self.compilations = Compilations::default()
             }
             _ => {}

@@ -24,7 +24,7 @@ pub struct ProcessIdentity {
     pub workload: Arc<Workload>,
     pub instance: Arc<WorkloadInstance>,
     /// Whether /proc has given its workload, or the cgroups that it exited in are about to.
-    pub has_workload: bool,
+    pub is_workload_known_or_coming: bool,
 }
 
 impl ProcessIdentity {

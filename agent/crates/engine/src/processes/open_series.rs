@@ -24,7 +24,7 @@ pub struct OpenSeries {
     /// Whether the process is among its workload's live ones, which keep that in the table.
     is_live_member: bool,
     /// Set-up calls have no GPU yet, so their hits go with the next call that has a counter.
-    pub uncounted_hits: ProbeHits,
+    pub pending_hits: ProbeHits,
 }
 
 impl Default for OpenSeries {
@@ -33,7 +33,7 @@ impl Default for OpenSeries {
             own: Vec::new(),
             workload: WorkloadId::NONE,
             is_live_member: false,
-            uncounted_hits: ProbeHits::default(),
+            pending_hits: ProbeHits::default(),
         }
     }
 }
@@ -62,13 +62,13 @@ impl OpenSeries {
         }
     }
 
-    pub fn join_as_live_member(&mut self, store: &mut MetricStore) {
+    pub fn join_workload(&mut self, store: &mut MetricStore) {
         store.workloads.get(self.workload).live_processes += 1;
         self.is_live_member = true;
     }
 
     /// The process still counts in the workload, but no longer keeps it in the table.
-    pub fn stop_being_live_member(&mut self, now: Duration, store: &mut MetricStore) {
+    pub fn leave_workload(&mut self, now: Duration, store: &mut MetricStore) {
         if std::mem::take(&mut self.is_live_member) {
             let workload = store.workloads.get(self.workload);
             workload.live_processes -= 1;

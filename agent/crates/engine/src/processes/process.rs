@@ -58,7 +58,7 @@ impl TracedProcess {
     }
 
     #[inline]
-    pub fn has_called(&self) -> bool {
+    pub fn has_made_a_call(&self) -> bool {
         self.identity.lookup != LookupStage::NotNeeded
     }
 
@@ -110,7 +110,7 @@ impl TracedProcess {
         shared: &mut SharedState,
     ) {
         self.identity.lookup = LookupStage::Done;
-        self.identity.has_workload = true;
+        self.identity.is_workload_known_or_coming = true;
         self.identity.instance = instance;
         if self.identity.workload != workload {
             // There are series to close only if this answer came after the calls stopped waiting.
@@ -127,14 +127,14 @@ impl TracedProcess {
         } else {
             Eviction::AnyEnded
         };
-        self.series.stop_being_live_member(clock.now, store);
+        self.series.leave_workload(clock.now, store);
         self.series.workload = store.workloads.open(&self.identity.workload, eviction, *clock);
         if self.series.workload != WorkloadId::OVERFLOW {
             store.workloads.get(self.series.workload).totals.instance =
                 self.identity.instance.clone();
         }
         if self.exited_at.is_none() {
-            self.series.join_as_live_member(store);
+            self.series.join_workload(store);
         }
     }
 
@@ -172,7 +172,7 @@ impl TracedProcess {
         workload.active_at = clock.now;
         workload.add_to_breakdowns(call, gpu, gpus, store.limits.custom_metrics);
         if changes_counters {
-            let hits = std::mem::take(&mut self.series.uncounted_hits);
+            let hits = std::mem::take(&mut self.series.pending_hits);
             let caller = Caller { process: self.id, gpu };
             let on_gpu = workload.add_to_counters(call, hits, caller, gpus, *clock);
             let counters = match series.and_then(|id| store.processes.counters(id)) {

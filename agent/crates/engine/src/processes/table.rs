@@ -22,10 +22,10 @@ pub struct ProcessTable {
 
 impl ProcessTable {
     /// The probes' map bounds the live processes. As many again may have just exited.
-    pub fn new(live_processes: usize) -> Self {
+    pub fn new(max_live_processes: usize) -> Self {
         Self {
             processes: FxHashMap::default(),
-            capacity: 2 * live_processes,
+            capacity: 2 * max_live_processes,
             tracing_since_ns: u64::MAX,
             attached_late: FxHashSet::default(),
         }

@@ -19,7 +19,8 @@ use crate::store::workload_table::WorkloadId;
 
 /// How many updates may be pending over all processes.
 const MAX_PENDING_UPDATES: usize = 65_536;
-/// A dying thread's last call and spilled counts can arrive after the exit event.
+/// A dying thread's last call can arrive after the exit event, and so can the counts that the probes
+/// kept in a map while the ring was full.
 pub const LATE_EVENT_TIME: Duration = Duration::from_secs(2);
 
 pub struct ProcessTracker {
@@ -30,11 +31,15 @@ pub struct ProcessTracker {
 }
 
 impl ProcessTracker {
-    pub fn new(live_processes: usize) -> Self {
-        Self { table: ProcessTable::new(live_processes), waiting: Vec::new(), pending_updates: 0 }
+    pub fn new(max_live_processes: usize) -> Self {
+        Self {
+            table: ProcessTable::new(max_live_processes),
+            waiting: Vec::new(),
+            pending_updates: 0,
+        }
     }
 
-    /// Makes sure that a process which has called is in the table, and returns its key there.
+    /// Makes sure that a process which has made a traced call is in the table, and returns its key there.
     #[cold]
     pub fn admit(
         &mut self,
@@ -45,7 +50,7 @@ impl ProcessTracker {
         let process = self.table.get_or_insert(id);
         let id = process.id;
         process.identity.comm = process.identity.comm.or(comm);
-        if !process.has_called() {
+        if !process.has_made_a_call() {
             process.first_call_at = shared.clock.now;
             // There is nothing to look up about a process in another pid namespace.
             process.identity.lookup =
@@ -138,11 +143,12 @@ impl ProcessTracker {
 
     pub fn exit(&mut self, id: ProcessId, shared: &mut SharedState) {
         let Some(process) = self.table.get_mut(id) else { return };
-        if process.has_called() {
+        if process.has_made_a_call() {
             process.exited_at.get_or_insert(shared.clock.now);
-            process.series.stop_being_live_member(shared.clock.now, &mut shared.store);
+            process.series.leave_workload(shared.clock.now, &mut shared.store);
         } else {
-            // A child that never called may only have run exec, and may come back as a new program.
+            // The probes also report an exit when a child that has made no call runs exec. Its new
+            // program may call later, so it must not be remembered as ended.
             self.table.remove(id);
         }
     }
@@ -175,7 +181,8 @@ impl ProcessTracker {
     ) {
         let Some(process) = self.table.get_mut(id) else { return };
         let Some((info, visibility)) = found else {
-            let awaits_exit_cgroups = process.identity.has_workload && process.exited_at.is_some();
+            let awaits_exit_cgroups =
+                process.identity.is_workload_known_or_coming && process.exited_at.is_some();
             if !awaits_exit_cgroups {
                 process.identity.lookup = LookupStage::Done;
             }
@@ -190,9 +197,9 @@ impl ProcessTracker {
     /// Takes the cgroups that a process exited in, which matter if /proc was read too late.
     pub fn note_exit_cgroups(&mut self, id: ProcessId, names: &[u8], shared: &mut SharedState) {
         let Some(process) = self.table.get_mut(id) else { return };
-        if !process.identity.has_workload && process.pending.is_some() {
+        if !process.identity.is_workload_known_or_coming && process.pending.is_some() {
             process.identity.lookup = LookupStage::Pending;
-            process.identity.has_workload = true;
+            process.identity.is_workload_known_or_coming = true;
             shared.outputs.push(Output::Lookup(Lookup::Cgroups(id, names.into())));
         }
     }
@@ -212,11 +219,12 @@ impl ProcessTracker {
         }
     }
 
-    /// A process that calls again under new probes gets its series back, if they are still shown.
+    /// Empties the table, because the probes have been unloaded. A process that calls again under
+    /// new probes gets its series back, if they are still exported.
     pub fn forget_all(&mut self, shared: &mut SharedState) {
         self.apply_pending(shared, |_, _| true);
         for mut process in self.table.remove_if(|_| true) {
-            process.series.stop_being_live_member(shared.clock.now, &mut shared.store);
+            process.series.leave_workload(shared.clock.now, &mut shared.store);
             process.series.close_all(shared.clock.now, &mut shared.store);
         }
         self.table.tracing_since_ns = u64::MAX;
@@ -257,7 +265,7 @@ impl ProcessTracker {
 fn has_waited_enough(process: &TracedProcess, shared: &SharedState) -> bool {
     let Some(pending) = &process.pending else { return true };
     let awaits_exit_cgroups = process.exited_at.is_some()
-        && process.identity.has_workload
+        && process.identity.is_workload_known_or_coming
         && process.identity.lookup == LookupStage::Pending;
     let limit = if awaits_exit_cgroups { LONGEST_WAIT_WHEN_ENDED } else { LONGEST_WAIT };
     (process.is_identified() && !process.awaits_poll(pending.needs_poll_after, &shared.gpus))

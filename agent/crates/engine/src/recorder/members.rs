@@ -96,7 +96,7 @@ impl Members {
     pub fn update(&mut self, processes: &ProcessTable, shared: &SharedState) -> Vec<Span> {
         self.selection.forget_exited(shared.clock.now);
         self.tracked.retain(|id| processes.get(*id).is_some());
-        for process in processes.iter().filter(|process| process.has_called()) {
+        for process in processes.iter().filter(|process| process.has_made_a_call()) {
             let has_spans = || self.undecided.iter().any(|(id, _)| *id == process.id);
             let is_member = self.tracked.contains(&process.id)
                 || (self.selection.membership(process) == Membership::Yes

@@ -75,8 +75,8 @@ impl Recorder {
     }
 
     #[inline(never)]
-    pub fn take_call(&mut self, call: &Call, classified: &ClassifiedCall, process: &TracedProcess) {
-        self.recordings().for_each(|recording| recording.take_call(call, classified, process));
+    pub fn add_call(&mut self, call: &Call, classified: &ClassifiedCall, process: &TracedProcess) {
+        self.recordings().for_each(|recording| recording.add_call(call, classified, process));
     }
 
     pub fn note_spill(&mut self, process: &TracedProcess, calls: u64) {
@@ -109,8 +109,8 @@ impl Recorder {
     /// Adds what the open recordings need of the probes.
     pub fn add_to_plan(&self, plan: &mut ProbePlan) {
         for recording in &self.open {
-            plan.needs_return_probes |= recording.wants_results();
-            let level = if recording.wants_results() {
+            plan.needs_return_probes |= recording.needs_return_probes();
+            let level = if recording.needs_return_probes() {
                 WatchLevel::Results
             } else {
                 WatchLevel::Descendants
@@ -173,7 +173,7 @@ impl Recorder {
         let mut recording = self.open.remove(index);
         for call in closing.in_flight.iter() {
             if let Some(process) = closing.processes.get(call.origin.into()) {
-                recording.take_unfinished_call(call, process, closing.now);
+                recording.add_unfinished_call(call, process, closing.now);
             }
         }
         let length_ns = recording.close(closing.now);
@@ -198,14 +198,14 @@ impl Recorder {
     ) -> Result<Answer, RecordingError> {
         let index = self.find(id, RecordingKind::Profile)?;
         let recording = &mut self.open[index];
-        recording.heard_at = now;
+        recording.last_activity_at = now;
         let sampled_processes = recording.processes_to_sample();
         let is_due = ending == ProfileEnding::Now || recording.is_over(now);
         let part = match closing {
             Some(closing) if is_due => {
-                Capture { is_over: true, ..self.close(index, closing).take_unread() }
+                Capture { is_over: true, ..self.close(index, closing).drain_unread() }
             }
-            _ => recording.take_unread(),
+            _ => recording.drain_unread(),
         };
         Ok(Answer::ProfilePart { part: Box::new(part), sampled_processes })
     }

@@ -90,7 +90,7 @@ impl ProfileBuffer {
         }
     }
 
-    pub fn take_unread(&mut self, info: RecordingInfo, strings: &StringTable) -> Capture {
+    pub fn drain_unread(&mut self, info: RecordingInfo, strings: &StringTable) -> Capture {
         let names = strings.list[self.strings_read..].to_vec();
         self.strings_read += names.len();
         Capture {

@@ -1,4 +1,5 @@
-//! One open profile or trace.
+//! One open profile or trace. A profile keeps a span for every call. A trace belongs to a
+//! distributed trace, so it adds calls that lie close together up into a few bursts.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -27,7 +28,7 @@ use crate::shared::SharedState;
 /// How long a profile waits for return probes. With classic links they take a second or so for
 /// each library.
 const RETURN_PROBES_LIMIT: Duration = Duration::from_secs(20);
-/// A profile whose command has not asked for this long has been abandoned.
+/// A profile whose client has not fetched from it for this long has been abandoned.
 const PROFILE_SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +37,6 @@ pub enum RecordingKind {
     Trace,
 }
 
-/// A profile keeps every span, and a trace adds them up.
 enum Contents {
     Profile(ProfileBuffer),
     Trace(TraceHeader, Bursts),
@@ -54,7 +54,7 @@ pub struct Recording {
     /// The calls of its processes that it could not keep.
     pub missed_calls: u64,
     /// When it opened or began, or its command last fetched from it.
-    pub heard_at: Duration,
+    pub last_activity_at: Duration,
 }
 
 impl Recording {
@@ -72,7 +72,7 @@ impl Recording {
             strings: StringTable::default(),
             caveats: BTreeSet::new(),
             missed_calls: 0,
-            heard_at: clock.now,
+            last_activity_at: clock.now,
         }
     }
 
@@ -100,7 +100,7 @@ impl Recording {
         self.window.has_begun
     }
 
-    pub fn wants_results(&self) -> bool {
+    pub fn needs_return_probes(&self) -> bool {
         self.profile().is_some_and(|profile| profile.cut_short.is_none())
     }
 
@@ -117,13 +117,14 @@ impl Recording {
     /// Whether a profile has nothing more to record.
     pub fn is_over(&self, now: Duration) -> bool {
         self.window.time_ns(now) >= self.window.end_ns
-            || !self.wants_results()
+            || self.profile().is_some_and(|profile| profile.cut_short.is_some())
             || self.members.selection.have_all_exited()
     }
 
     pub fn is_abandoned(&self, now: Duration) -> bool {
         let limit = self.trace_header().map_or(PROFILE_SILENCE_LIMIT, |header| header.timeout);
-        now.saturating_sub(self.heard_at) > limit || self.members.selection.has_caller_exited()
+        now.saturating_sub(self.last_activity_at) > limit
+            || self.members.selection.has_caller_exited()
     }
 
     pub fn add_caveat(&mut self, caveat: &str) {
@@ -140,11 +141,13 @@ impl Recording {
             None => self.add_caveat("the probes were not running, so no driver call was seen"),
             Some(ReturnProbes::Ready) => {}
             Some(ReturnProbes::NotYet) if self.kind() == RecordingKind::Trace => {}
-            Some(ReturnProbes::NotYet) if now < self.heard_at + RETURN_PROBES_LIMIT => return,
+            Some(ReturnProbes::NotYet) if now < self.last_activity_at + RETURN_PROBES_LIMIT => {
+                return;
+            }
             Some(_) => self
                 .add_caveat("return probes could not be had, so calls lack results and durations"),
         }
-        self.heard_at = now;
+        self.last_activity_at = now;
         match &self.contents {
             Contents::Profile(profile) => {
                 self.window.begin(now + SETTLING_TIME, profile.plan.duration)
@@ -153,14 +156,14 @@ impl Recording {
         }
     }
 
-    pub fn take_call(&mut self, call: &Call, classified: &ClassifiedCall, process: &TracedProcess) {
+    pub fn add_call(&mut self, call: &Call, classified: &ClassifiedCall, process: &TracedProcess) {
         if let Some(span) = self.describe_call(call, classified, process) {
             self.add_call_span(span, process);
         }
     }
 
     /// Takes a call that has not returned when the recording closes.
-    pub fn take_unfinished_call(&mut self, call: &Call, process: &TracedProcess, now: Duration) {
+    pub fn add_unfinished_call(&mut self, call: &Call, process: &TracedProcess, now: Duration) {
         if !process.may_have_returned_unseen(call)
             && let Some(classified) = process.driver.classify(call)
             && let Some(span) = self.describe_call(call, &classified, process)
@@ -212,7 +215,7 @@ impl Recording {
         }
     }
 
-    /// A profile ends here, because the silence that follows would be taken for the job's.
+    /// A profile ends here, because the missing calls would make the job look idle.
     pub fn note_probes_unloaded(&mut self, now: Duration) {
         match &mut self.contents {
             Contents::Profile(profile) => {
@@ -228,7 +231,8 @@ impl Recording {
         }
     }
 
-    pub fn take_records(&mut self, sender: &RecordSender, records: &[Record], clock: Clock) {
+    /// Adds the records in which an application reports its own work on the GPU.
+    pub fn add_records(&mut self, sender: &RecordSender, records: &[Record], clock: Clock) {
         let is_member = self.members.selection.includes(sender);
         if !self.has_begun() || !(is_member || self.members.selection.is_same_tenant(sender)) {
             return;
@@ -264,7 +268,7 @@ impl Recording {
         }
     }
 
-    pub fn take_readings(&mut self, gpus: &[Device], now: Duration) {
+    pub fn add_readings(&mut self, gpus: &[Device], now: Duration) {
         let time_ns = self.window.time_ns(now);
         if self.wants_readings()
             && time_ns <= self.window.end_ns
@@ -326,10 +330,10 @@ impl Recording {
     }
 
     /// What a profile has gathered since the last call.
-    pub fn take_unread(&mut self) -> Capture {
+    pub fn drain_unread(&mut self) -> Capture {
         let info = self.info();
         match &mut self.contents {
-            Contents::Profile(profile) => profile.take_unread(info, &self.strings),
+            Contents::Profile(profile) => profile.drain_unread(info, &self.strings),
             Contents::Trace(..) => Capture { info, ..Capture::default() },
         }
     }

@@ -18,8 +18,8 @@ use warpwatch_model::snapshot::InternedName;
 use super::retention::Retention;
 use crate::clock::Clock;
 
-/// A slot is earned by this many launches in each of so many rounds of about a second. A job that
-/// queues a long step and then waits for it has quiet rounds between them.
+/// A slot is earned by `SUSTAINED_LAUNCHES` launches in each of `SUSTAINED_ROUNDS` rounds of about
+/// a second. A job that queues a long step and then waits for it has quiet rounds between them.
 const SUSTAINED_LAUNCHES: u64 = 5;
 const SUSTAINED_ROUNDS: u32 = 3;
 const MAX_QUIET_ROUNDS: u32 = 30;
@@ -47,6 +47,8 @@ struct Slot {
 }
 
 impl Slot {
+    /// A live process may launch the kernel again, so that takes a whole retention period of silence.
+    /// After an exit it is enough that the last count has been exported.
     fn is_quiet(&self, retention: Retention, clock: Clock) -> bool {
         match self.launcher {
             Some(_) => retention.has_passed(self.launched_at, clock),
@@ -117,7 +119,7 @@ impl KernelSlots {
                         launched_at: clock.now,
                         launcher: Some(launches.by),
                     };
-                    let index = self.consider(slot, launches.count, by_gpu);
+                    let index = self.assign_or_add_candidate(slot, launches.count, by_gpu);
                     index.map_or(OTHER, |index| RESERVED_NAMES.len() + index)
                 }
             },
@@ -138,7 +140,12 @@ impl KernelSlots {
     }
 
     /// Gives a kernel that has no slot one of the first half, or else counts it as a candidate.
-    fn consider(&mut self, slot: Slot, launches: u64, by_gpu: &mut [GpuTotals]) -> Option<usize> {
+    fn assign_or_add_candidate(
+        &mut self,
+        slot: Slot,
+        launches: u64,
+        by_gpu: &mut [GpuTotals],
+    ) -> Option<usize> {
         if self.active_slots() >= self.limit || RESERVED_NAMES.contains(&&*slot.name.text) {
             return None;
         }
@@ -233,7 +240,7 @@ impl KernelSlots {
             let by_launches = b.launches_this_round.cmp(&a.launches_this_round);
             by_launches.then_with(|| a.slot.name.text.cmp(&b.slot.name.text))
         });
-        // Half of the table stays free for new candidates, which also bounds what a full one costs.
+        // Half of the table stays free for new candidates, so that a full one is rarely scanned.
         for candidate in busy.into_iter().take(MAX_CANDIDATES / 2) {
             if self.active_slots() >= self.limit {
                 self.candidates.clear();

@@ -13,6 +13,7 @@ pub struct Retention {
 }
 
 impl Retention {
+    /// Whether the retention period has passed since this time.
     pub fn has_passed(self, changed_at: Duration, clock: Clock) -> bool {
         clock.since(changed_at) >= self.period
     }

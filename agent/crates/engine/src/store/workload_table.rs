@@ -168,7 +168,7 @@ impl WorkloadTable {
     }
 
     /// The workloads that have been dropped since the last call.
-    pub fn take_ended(&mut self) -> Vec<EndedWorkload> {
+    pub fn drain_ended(&mut self) -> Vec<EndedWorkload> {
         std::mem::take(&mut self.ended)
     }
 

@@ -158,7 +158,7 @@ impl Row {
         let now_ns = replay.now.as_nanos() as u64;
         let in_flight =
             self.lines.iter().filter(|line| (line.time_ns..logged_at_ns(line)).contains(&now_ns));
-        replay.survey(in_flight.map(event_log::call));
+        replay.scan_maps(in_flight.map(event_log::call));
         let snapshot = replay.engine.snapshot();
         replay.engine.end_turn();
         let process = warpwatch_analysis::overview(&snapshot)

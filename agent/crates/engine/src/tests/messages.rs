@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use warpwatch_model::capture::ProfileEnding;
 use warpwatch_model::messages::{EndedProcess, Output};
-use warpwatch_model::probes::{CallInFlight, MapSurvey, ProbePlan, WatchLevel};
+use warpwatch_model::probes::{CallInFlight, MapScan, ProbePlan, WatchLevel};
 use warpwatch_model::source::SourceStatus;
 use warpwatch_model::workload::WorkloadInstance;
 
@@ -52,7 +52,7 @@ fn inputs(replay: &Replay) -> Vec<Input> {
             devices: vec![device(0, "GPU-a", vec![listed])],
             poll_time: Duration::ZERO,
         },
-        Input::MapSurvey(MapSurvey {
+        Input::MapScan(MapScan {
             calls_in_flight: vec![CallInFlight(wait)],
             map_entries: Vec::new(),
         }),

@@ -32,7 +32,7 @@ use warpwatch_model::device::{
 use warpwatch_model::exports::{ExportAttempt, ExportSize};
 use warpwatch_model::messages::{Answer, Input, Query};
 use warpwatch_model::probes::{
-    CallInFlight, IoctlMethod, LinkKind, MapSurvey, ProbeCosts, ProbeState, ResultsMode, SkipReason,
+    CallInFlight, IoctlMethod, LinkKind, MapScan, ProbeCosts, ProbeState, ResultsMode, SkipReason,
 };
 use warpwatch_model::process::{ProcessId, ProcessInfo};
 use warpwatch_model::source::Source;
@@ -256,18 +256,18 @@ impl Replay {
         ));
     }
 
-    fn survey(&mut self, in_flight: impl IntoIterator<Item = Call>) {
+    fn scan_maps(&mut self, in_flight: impl IntoIterator<Item = Call>) {
         let calls_in_flight = in_flight.into_iter().map(CallInFlight).collect();
-        self.engine.apply(Input::MapSurvey(MapSurvey { calls_in_flight, map_entries: Vec::new() }));
+        self.engine.apply(Input::MapScan(MapScan { calls_in_flight, map_entries: Vec::new() }));
     }
 
-    /// Reads the profile "1" after a survey that found no call in flight.
+    /// Reads the profile "1" after a scan that found no call in flight.
     fn read_profile(&mut self, ending: ProfileEnding) -> Capture {
-        self.survey([]);
-        self.read_surveyed_profile(ending)
+        self.scan_maps([]);
+        self.read_scanned_profile(ending)
     }
 
-    fn read_surveyed_profile(&mut self, ending: ProfileEnding) -> Capture {
+    fn read_scanned_profile(&mut self, ending: ProfileEnding) -> Capture {
         match self.engine.answer(Query::ReadProfile { id: "1".into(), ending }) {
             Answer::ProfilePart { part, .. } => *part,
             other => panic!("{other:?}"),

@@ -60,39 +60,39 @@ fn profile_with_a_wait() -> (Replay, Call) {
 }
 
 #[test]
-fn a_call_that_returns_around_the_last_survey_is_in_the_profile_once() {
-    for (is_surveyed, has_returned, outcome) in [
+fn a_call_that_returns_around_the_last_map_scan_is_in_the_profile_once() {
+    for (is_scanned, has_returned, outcome) in [
         (false, true, Outcome::Success),
         (true, true, Outcome::Success),
         (true, false, Outcome::Unfinished),
     ] {
         let (mut replay, wait) = profile_with_a_wait();
-        replay.survey(is_surveyed.then_some(Call { flags: 0, ..wait }));
+        replay.scan_maps(is_scanned.then_some(Call { flags: 0, ..wait }));
         if has_returned {
             replay.engine.observe(Event::Call(&Call { duration_ns: 1_000_000_000, ..wait }));
         }
-        let capture = replay.read_surveyed_profile(ProfileEnding::Now);
+        let capture = replay.read_scanned_profile(ProfileEnding::Now);
         assert_eq!(Vec::from_iter(capture.spans.iter().map(|span| span.outcome)), [outcome]);
     }
 }
 
 #[test]
-fn a_profile_ends_only_in_a_turn_with_a_survey() {
+fn a_profile_ends_only_in_a_turn_with_a_map_scan() {
     let (mut replay, _) = profile_with_a_wait();
     let read = |ending| Query::ReadProfile { id: "1".into(), ending };
-    assert!(!replay.engine.needs_survey([read(ProfileEnding::IfDue)].iter()));
-    assert!(replay.engine.needs_survey([read(ProfileEnding::Now)].iter()));
+    assert!(!replay.engine.needs_map_scan([read(ProfileEnding::IfDue)].iter()));
+    assert!(replay.engine.needs_map_scan([read(ProfileEnding::Now)].iter()));
 
     replay.engine.apply(Input::ProbesUnloaded);
-    assert!(!replay.read_surveyed_profile(ProfileEnding::IfDue).is_over);
-    assert!(replay.engine.needs_survey([read(ProfileEnding::IfDue)].iter()));
+    assert!(!replay.read_scanned_profile(ProfileEnding::IfDue).is_over);
+    assert!(replay.engine.needs_map_scan([read(ProfileEnding::IfDue)].iter()));
     assert!(replay.read_profile(ProfileEnding::IfDue).is_over);
 }
 
 #[test]
-fn a_call_that_the_survey_meets_twice_counts_once() {
+fn a_call_that_the_map_scan_meets_twice_counts_once() {
     let (mut replay, wait) = profile_with_a_wait();
-    replay.survey([Call { flags: 0, ..wait }; 2]);
+    replay.scan_maps([Call { flags: 0, ..wait }; 2]);
     let rows = warpwatch_analysis::overview(&replay.engine.snapshot()).processes;
     assert_eq!(rows[0].wait_seconds, Some(1.0));
 }

@@ -69,7 +69,7 @@ pub enum Effect {
     /// Unmaps physical memory. The operands are the address and the size.
     Unmap,
     /// Gives the process an address of memory that it did not allocate. There are no operands.
-    OpenForeignMemory,
+    ObtainUntrackedMemory,
     /// Creates a memory pool. The first operand is the pool, and the third is its properties.
     CreatePool,
     /// Returns a device's default pool. The operands are the pool and the device.
@@ -117,7 +117,7 @@ pub enum Effect {
     /// Compiles a program or completes a link, which is the operand.
     Compile,
     /// Discards what is known of a program or a link, which is the operand.
-    EndCompilation,
+    ResetCompilation,
 }
 
 /// When a call takes a return probe, which doubles its cost.
@@ -125,7 +125,7 @@ pub enum Effect {
 pub enum ReturnProbePolicy {
     Always,
     /// The call is frequent, so `--results` decides.
-    WithResults,
+    IfResultsWanted,
     Never,
 }
 
@@ -177,18 +177,18 @@ impl Api {
 
     /// Whether the call is so frequent that `--results` decides about its return probe.
     pub fn is_hot(&self) -> bool {
-        self.returns == ReturnProbePolicy::WithResults
+        self.returns == ReturnProbePolicy::IfResultsWanted
     }
 
     pub(super) fn cookie(&self, api: u8, results: ResultsMode) -> Cookie {
         let awaits_return = match self.returns {
             ReturnProbePolicy::Always => results != ResultsMode::None,
-            ReturnProbePolicy::WithResults => results == ResultsMode::All,
+            ReturnProbePolicy::IfResultsWanted => results == ResultsMode::All,
             ReturnProbePolicy::Never => false,
         };
         let is_stateful = self.effect != Effect::None && self.returns == ReturnProbePolicy::Always;
         let flag = |is_set, flag| if is_set { flag } else { 0 };
-        let is_sampled = self.returns == ReturnProbePolicy::WithResults && !awaits_return;
+        let is_sampled = self.returns == ReturnProbePolicy::IfResultsWanted && !awaits_return;
         let flags = flag(awaits_return, Cookie::AWAITS_RETURN)
             | flag(is_stateful, Cookie::STATEFUL)
             | flag(is_sampled, Cookie::SAMPLED);

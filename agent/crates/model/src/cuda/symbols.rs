@@ -9,25 +9,25 @@ use super::api::MemoryKind::{self, Device, Managed, PinnedHost};
 use super::api::{Api, Effect, ExportVariants, Operation, ReturnProbePolicy};
 
 // A row's operands are the positions, from 0, of up to three arguments that the probe reads.
-const NONE: [u8; 3] = [ABSENT; 3];
-const FIRST: [u8; 3] = [0, ABSENT, ABSENT];
-const FIRST_TWO: [u8; 3] = [0, 1, ABSENT];
+const NO_OPERANDS: [u8; 3] = [ABSENT; 3];
+const ARG_0: [u8; 3] = [0, ABSENT, ABSENT];
+const ARGS_0_1: [u8; 3] = [0, 1, ABSENT];
 
-/// The unsuffixed twins of the `_v2` calls are left out where they are the 32-bit-size ABI, which
+/// The older versions of the `_v2` calls are left out where they are the 32-bit-size ABI, which
 /// the driver hands only to programs built before CUDA 3.2. The query calls are left out because
 /// some programs make tens of millions a minute.
 #[rustfmt::skip]
 pub(super) const DRIVER_CALLS: &[Api] = &[
-    launch("cuLaunchKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
-    launch("cuLaunchCooperativeKernel", shape::LAUNCH, NONE).on_stream(shape::LAUNCH_STREAM),
-    launch("cuLaunchKernelEx", shape::LAUNCH_CONFIG, NONE).exported_as(ExportVariants::Ptsz),
+    launch("cuLaunchKernel", shape::LAUNCH, NO_OPERANDS).on_stream(shape::LAUNCH_STREAM),
+    launch("cuLaunchCooperativeKernel", shape::LAUNCH, NO_OPERANDS).on_stream(shape::LAUNCH_STREAM),
+    launch("cuLaunchKernelEx", shape::LAUNCH_CONFIG, NO_OPERANDS).exported_as(ExportVariants::Ptsz),
     // These deprecated forms are counted without their geometry.
-    launch("cuLaunch", shape::HANDLE, FIRST),
-    launch("cuLaunchGrid", shape::HANDLE, FIRST),
-    launch("cuLaunchGridAsync", shape::HANDLE, FIRST).on_stream(3).exported_as(ExportVariants::None),
-    launch("cuLaunchCooperativeKernelMultiDevice", shape::HANDLE, NONE),
+    launch("cuLaunch", shape::HANDLE, ARG_0),
+    launch("cuLaunchGrid", shape::HANDLE, ARG_0),
+    launch("cuLaunchGridAsync", shape::HANDLE, ARG_0).on_stream(3).exported_as(ExportVariants::None),
+    launch("cuLaunchCooperativeKernelMultiDevice", shape::HANDLE, NO_OPERANDS),
 
-    frequent("cuGraphLaunch", Operation::GraphLaunch, shape::HANDLE, FIRST).on_stream(1),
+    frequent("cuGraphLaunch", Operation::GraphLaunch, shape::HANDLE, ARG_0).on_stream(1),
 
     // The operands are the destination, the source and the size. Arrays are device memory, and
     // have no address.
@@ -50,13 +50,13 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     copy("cuMemcpyPeer", PEER, [0, 2, 4]),
     copy("cuMemcpyPeerAsync", PEER, [0, 2, 4]).on_stream(5),
 
-    copy("cuMemcpy2D_v2", UNKNOWN, FIRST).shaped(shape::COPY_2D),
-    copy("cuMemcpy2DUnaligned_v2", UNKNOWN, FIRST).shaped(shape::COPY_2D),
-    copy("cuMemcpy2DAsync_v2", UNKNOWN, FIRST).shaped(shape::COPY_2D).on_stream(1),
-    copy("cuMemcpy3D_v2", UNKNOWN, FIRST).shaped(shape::COPY_3D),
-    copy("cuMemcpy3DAsync_v2", UNKNOWN, FIRST).shaped(shape::COPY_3D).on_stream(1),
-    copy("cuMemcpy3DPeer", PEER, FIRST).shaped(shape::COPY_3D),
-    copy("cuMemcpy3DPeerAsync", PEER, FIRST).shaped(shape::COPY_3D).on_stream(1),
+    copy("cuMemcpy2D_v2", UNKNOWN, ARG_0).shaped(shape::COPY_2D),
+    copy("cuMemcpy2DUnaligned_v2", UNKNOWN, ARG_0).shaped(shape::COPY_2D),
+    copy("cuMemcpy2DAsync_v2", UNKNOWN, ARG_0).shaped(shape::COPY_2D).on_stream(1),
+    copy("cuMemcpy3D_v2", UNKNOWN, ARG_0).shaped(shape::COPY_3D),
+    copy("cuMemcpy3DAsync_v2", UNKNOWN, ARG_0).shaped(shape::COPY_3D).on_stream(1),
+    copy("cuMemcpy3DPeer", PEER, ARG_0).shaped(shape::COPY_3D),
+    copy("cuMemcpy3DPeerAsync", PEER, ARG_0).shaped(shape::COPY_3D).on_stream(1),
 
     // The operands are the list and its length. CUDA 13's `_v2` forms drop an argument before the
     // stream.
@@ -64,7 +64,7 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     copy("cuMemcpyBatchAsync_v2", UNKNOWN, [2, 3, ABSENT]).shaped(shape::COPY_BATCH).on_stream(7),
     copy("cuMemcpy3DBatchAsync", UNKNOWN, [1, 0, ABSENT]).shaped(shape::COPY_3D_BATCH).on_stream(4),
     copy("cuMemcpy3DBatchAsync_v2", UNKNOWN, [1, 0, ABSENT]).shaped(shape::COPY_3D_BATCH).on_stream(3),
-    copy("cuMemcpy3DWithAttributesAsync", UNKNOWN, FIRST).shaped(shape::COPY_3D_BATCH).on_stream(2),
+    copy("cuMemcpy3DWithAttributesAsync", UNKNOWN, ARG_0).shaped(shape::COPY_3D_BATCH).on_stream(2),
 
     memset("cuMemsetD8_v2"),
     memset("cuMemsetD16_v2"),
@@ -79,20 +79,20 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     memset("cuMemsetD2D16Async").on_stream(5),
     memset("cuMemsetD2D32Async").on_stream(5),
 
-    wait("cuCtxSynchronize", NONE),
-    wait("cuCtxSynchronize_v2", FIRST),
-    wait("cuStreamSynchronize", NONE).on_stream(0),
-    wait("cuEventSynchronize", NONE),
+    wait("cuCtxSynchronize", NO_OPERANDS),
+    wait("cuCtxSynchronize_v2", ARG_0),
+    wait("cuStreamSynchronize", NO_OPERANDS).on_stream(0),
+    wait("cuEventSynchronize", NO_OPERANDS),
 
     // For the rows below, the comments on `Effect` say what the operands are.
-    allocate("cuMemAlloc_v2", Device, Effect::Allocate, FIRST_TWO),
+    allocate("cuMemAlloc_v2", Device, Effect::Allocate, ARGS_0_1),
     allocate("cuMemAllocPitch_v2", Device, Effect::AllocatePitched, [0, 1, 3]).shaped(shape::TWO_OUTPUTS),
-    allocate("cuMemAllocManaged", Managed, Effect::Allocate, FIRST_TWO),
-    allocate("cuMemAllocHost_v2", PinnedHost, Effect::Allocate, FIRST_TWO),
-    allocate("cuMemHostAlloc", PinnedHost, Effect::Allocate, FIRST_TWO),
-    allocate("cuMemHostRegister", PinnedHost, Effect::Allocate, FIRST_TWO).shaped(shape::VALUES),
-    allocate("cuMemHostRegister_v2", PinnedHost, Effect::Allocate, FIRST_TWO).shaped(shape::VALUES),
-    allocate("cuMemAllocAsync", Device, Effect::AllocateFromPool, FIRST_TWO).on_stream(2),
+    allocate("cuMemAllocManaged", Managed, Effect::Allocate, ARGS_0_1),
+    allocate("cuMemAllocHost_v2", PinnedHost, Effect::Allocate, ARGS_0_1),
+    allocate("cuMemHostAlloc", PinnedHost, Effect::Allocate, ARGS_0_1),
+    allocate("cuMemHostRegister", PinnedHost, Effect::Allocate, ARGS_0_1).shaped(shape::VALUES),
+    allocate("cuMemHostRegister_v2", PinnedHost, Effect::Allocate, ARGS_0_1).shaped(shape::VALUES),
+    allocate("cuMemAllocAsync", Device, Effect::AllocateFromPool, ARGS_0_1).on_stream(2),
     allocate("cuMemAllocFromPoolAsync", Device, Effect::AllocateFromPool, [0, 1, 2]).on_stream(3),
     allocate("cuMemCreate", Device, Effect::CreatePhysical, [0, 1, 2]).shaped(shape::WITH_PROPERTIES),
     free("cuMemFree_v2", Effect::Free),
@@ -101,53 +101,54 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     free("cuMemFreeAsync", Effect::Free).on_stream(1),
     free("cuMemRelease", Effect::ReleasePhysical),
     with_inputs("cuMemMap", Effect::Map, [0, 1, 3]),
-    with_inputs("cuMemUnmap", Effect::Unmap, FIRST_TWO),
-    with_output("cuMemRetainAllocationHandle", Effect::RetainPhysical, FIRST),
-    with_output("cuMemImportFromShareableHandle", Effect::ImportPhysical, FIRST),
-    with_inputs("cuIpcOpenMemHandle", Effect::OpenForeignMemory, NONE),
-    with_inputs("cuIpcOpenMemHandle_v2", Effect::OpenForeignMemory, NONE),
-    with_inputs("cuModuleGetGlobal_v2", Effect::OpenForeignMemory, NONE),
-    with_inputs("cuLibraryGetGlobal", Effect::OpenForeignMemory, NONE),
-    with_inputs("cuExternalMemoryGetMappedBuffer", Effect::OpenForeignMemory, NONE),
+    with_inputs("cuMemUnmap", Effect::Unmap, ARGS_0_1),
+    with_output("cuMemRetainAllocationHandle", Effect::RetainPhysical, ARG_0),
+    with_output("cuMemImportFromShareableHandle", Effect::ImportPhysical, ARG_0),
+    with_inputs("cuIpcOpenMemHandle", Effect::ObtainUntrackedMemory, NO_OPERANDS),
+    with_inputs("cuIpcOpenMemHandle_v2", Effect::ObtainUntrackedMemory, NO_OPERANDS),
+    with_inputs("cuModuleGetGlobal_v2", Effect::ObtainUntrackedMemory, NO_OPERANDS),
+    with_inputs("cuLibraryGetGlobal", Effect::ObtainUntrackedMemory, NO_OPERANDS),
+    with_inputs("cuExternalMemoryGetMappedBuffer", Effect::ObtainUntrackedMemory, NO_OPERANDS),
     with_output("cuMemPoolCreate", Effect::CreatePool, [0, ABSENT, 1]).shaped(shape::WITH_PROPERTIES),
-    with_output("cuDeviceGetDefaultMemPool", Effect::FindPool, FIRST_TWO),
-    with_inputs("cuMemPoolDestroy", Effect::DestroyPool, FIRST),
+    with_output("cuDeviceGetDefaultMemPool", Effect::FindPool, ARGS_0_1),
+    with_inputs("cuMemPoolDestroy", Effect::DestroyPool, ARG_0),
 
     with_output("cuDeviceGetUuid", Effect::Uuid, [0, ABSENT, 1]).shaped(shape::UUID),
     with_output("cuDeviceGetUuid_v2", Effect::Uuid, [0, ABSENT, 1]).shaped(shape::UUID),
-    with_output("cuDevicePrimaryCtxRetain", Effect::RetainPrimary, FIRST_TWO),
-    with_inputs("cuDevicePrimaryCtxRelease", Effect::ReleasePrimary, FIRST),
-    with_inputs("cuDevicePrimaryCtxRelease_v2", Effect::ReleasePrimary, FIRST),
-    with_inputs("cuDevicePrimaryCtxReset", Effect::ResetPrimary, FIRST),
-    with_inputs("cuDevicePrimaryCtxReset_v2", Effect::ResetPrimary, FIRST),
+    with_output("cuDevicePrimaryCtxRetain", Effect::RetainPrimary, ARGS_0_1),
+    with_inputs("cuDevicePrimaryCtxRelease", Effect::ReleasePrimary, ARG_0),
+    with_inputs("cuDevicePrimaryCtxRelease_v2", Effect::ReleasePrimary, ARG_0),
+    with_inputs("cuDevicePrimaryCtxReset", Effect::ResetPrimary, ARG_0),
+    with_inputs("cuDevicePrimaryCtxReset_v2", Effect::ResetPrimary, ARG_0),
     with_output("cuCtxCreate_v2", Effect::CreateContext, [0, 2, ABSENT]).shaped(shape::CREATE_CONTEXT),
     with_output("cuCtxCreate_v3", Effect::CreateContext, [0, 4, ABSENT]).shaped(shape::CREATE_CONTEXT),
     with_output("cuCtxCreate_v4", Effect::CreateContext, [0, 3, ABSENT]).shaped(shape::CREATE_CONTEXT),
-    with_inputs("cuCtxDestroy_v2", Effect::DestroyContext, FIRST).shaped(shape::DESTROY_CONTEXT),
+    with_inputs("cuCtxDestroy_v2", Effect::DestroyContext, ARG_0).shaped(shape::DESTROY_CONTEXT),
     with_output("cuGreenCtxCreate", Effect::CreateContext, [0, 2, ABSENT]),
-    with_output("cuCtxFromGreenCtx", Effect::AliasContext, FIRST_TWO),
-    with_inputs("cuGreenCtxDestroy", Effect::DestroyContext, FIRST),
-    frequent("cuCtxSetCurrent", Operation::Other, shape::SET_CONTEXT, FIRST),
-    frequent("cuCtxPushCurrent_v2", Operation::Other, shape::PUSH_CONTEXT, FIRST),
-    frequent("cuCtxPopCurrent_v2", Operation::Other, shape::POP_CONTEXT, NONE),
-    row("cuInit", Operation::Other, shape::VALUES, NONE),
+    with_output("cuCtxFromGreenCtx", Effect::AliasContext, ARGS_0_1),
+    with_inputs("cuGreenCtxDestroy", Effect::DestroyContext, ARG_0),
+    frequent("cuCtxSetCurrent", Operation::Other, shape::SET_CONTEXT, ARG_0),
+    frequent("cuCtxPushCurrent_v2", Operation::Other, shape::PUSH_CONTEXT, ARG_0),
+    frequent("cuCtxPopCurrent_v2", Operation::Other, shape::POP_CONTEXT, NO_OPERANDS),
+    row("cuInit", Operation::Other, shape::VALUES, NO_OPERANDS),
 
-    with_output("cuStreamCreate", Effect::CreateStream, FIRST),
-    with_output("cuStreamCreateWithPriority", Effect::CreateStream, FIRST),
-    with_output("cuGreenCtxStreamCreate", Effect::CreateStream, FIRST_TWO),
-    with_inputs("cuStreamDestroy_v2", Effect::DestroyStream, NONE).on_stream(0).exported_as(ExportVariants::None),
-    with_inputs("cuStreamBeginCapture", Effect::BeginCapture, NONE).on_stream(0),
-    with_inputs("cuStreamBeginCapture_v2", Effect::BeginCapture, NONE).on_stream(0),
-    with_inputs("cuStreamBeginCaptureToGraph", Effect::BeginCapture, NONE).on_stream(0),
-    with_inputs("cuStreamEndCapture", Effect::EndCapture, NONE).on_stream(0),
-    // Events draw other streams into a capture. These calls are frequent, and matter only then.
-    event("cuEventRecord", Effect::RecordEvent, FIRST).on_stream(1),
-    event("cuEventRecordWithFlags", Effect::RecordEvent, FIRST).on_stream(1),
+    with_output("cuStreamCreate", Effect::CreateStream, ARG_0),
+    with_output("cuStreamCreateWithPriority", Effect::CreateStream, ARG_0),
+    with_output("cuGreenCtxStreamCreate", Effect::CreateStream, ARGS_0_1),
+    with_inputs("cuStreamDestroy_v2", Effect::DestroyStream, NO_OPERANDS).on_stream(0).exported_as(ExportVariants::None),
+    with_inputs("cuStreamBeginCapture", Effect::BeginCapture, NO_OPERANDS).on_stream(0),
+    with_inputs("cuStreamBeginCapture_v2", Effect::BeginCapture, NO_OPERANDS).on_stream(0),
+    with_inputs("cuStreamBeginCaptureToGraph", Effect::BeginCapture, NO_OPERANDS).on_stream(0),
+    with_inputs("cuStreamEndCapture", Effect::EndCapture, NO_OPERANDS).on_stream(0),
+    // A stream that waits for a captured event joins that capture. These calls are frequent, and
+    // matter only then.
+    event("cuEventRecord", Effect::RecordEvent, ARG_0).on_stream(1),
+    event("cuEventRecordWithFlags", Effect::RecordEvent, ARG_0).on_stream(1),
     event("cuStreamWaitEvent", Effect::WaitForEvent, [1, ABSENT, ABSENT]).on_stream(0),
-    row("cuGraphInstantiate", Operation::Instantiate, shape::VALUES, NONE),
-    row("cuGraphInstantiate_v2", Operation::Instantiate, shape::VALUES, NONE),
-    row("cuGraphInstantiateWithFlags", Operation::Instantiate, shape::VALUES, NONE),
-    row("cuGraphInstantiateWithParams", Operation::Instantiate, shape::VALUES, NONE).exported_as(ExportVariants::Ptsz),
+    row("cuGraphInstantiate", Operation::Instantiate, shape::VALUES, NO_OPERANDS),
+    row("cuGraphInstantiate_v2", Operation::Instantiate, shape::VALUES, NO_OPERANDS),
+    row("cuGraphInstantiateWithFlags", Operation::Instantiate, shape::VALUES, NO_OPERANDS),
+    row("cuGraphInstantiateWithParams", Operation::Instantiate, shape::VALUES, NO_OPERANDS).exported_as(ExportVariants::Ptsz),
 
     load("cuModuleLoad"),
     load("cuModuleLoadData"),
@@ -157,17 +158,17 @@ pub(super) const DRIVER_CALLS: &[Api] = &[
     load("cuLibraryLoadFromFile"),
     with_output("cuModuleGetFunction", Effect::NameKernel, [0, 1, 2]).shaped(shape::NAMED),
     with_output("cuLibraryGetKernel", Effect::NameKernel, [0, 1, 2]).shaped(shape::NAMED),
-    with_output("cuKernelGetFunction", Effect::AliasKernel, FIRST_TWO),
-    with_output("cuLibraryGetModule", Effect::AliasModule, FIRST_TWO),
-    with_inputs("cuModuleUnload", Effect::Unload, FIRST),
-    with_inputs("cuLibraryUnload", Effect::Unload, FIRST),
+    with_output("cuKernelGetFunction", Effect::AliasKernel, ARGS_0_1),
+    with_output("cuLibraryGetModule", Effect::AliasModule, ARGS_0_1),
+    with_inputs("cuModuleUnload", Effect::Unload, ARG_0),
+    with_inputs("cuLibraryUnload", Effect::Unload, ARG_0),
 
-    with_inputs("cuLinkAddData", Effect::AddToLink, FIRST),
-    with_inputs("cuLinkAddData_v2", Effect::AddToLink, FIRST),
-    with_inputs("cuLinkAddFile", Effect::AddToLink, FIRST),
-    with_inputs("cuLinkAddFile_v2", Effect::AddToLink, FIRST),
+    with_inputs("cuLinkAddData", Effect::AddToLink, ARG_0),
+    with_inputs("cuLinkAddData_v2", Effect::AddToLink, ARG_0),
+    with_inputs("cuLinkAddFile", Effect::AddToLink, ARG_0),
+    with_inputs("cuLinkAddFile_v2", Effect::AddToLink, ARG_0),
     compile("cuLinkComplete"),
-    with_inputs("cuLinkDestroy", Effect::EndCompilation, FIRST),
+    with_inputs("cuLinkDestroy", Effect::ResetCompilation, ARG_0),
 ];
 
 #[rustfmt::skip]
@@ -178,9 +179,9 @@ pub(super) const NVRTC_CALLS: &[Api] = &[
 
 #[rustfmt::skip]
 pub(super) const NVJITLINK_CALLS: &[Api] = &[
-    with_output("nvJitLinkCreate", Effect::EndCompilation, FIRST).exported_as(ExportVariants::Versions),
-    with_inputs("nvJitLinkAddData", Effect::AddToLink, FIRST).exported_as(ExportVariants::Versions),
-    with_inputs("nvJitLinkAddFile", Effect::AddToLink, FIRST).exported_as(ExportVariants::Versions),
+    with_output("nvJitLinkCreate", Effect::ResetCompilation, ARG_0).exported_as(ExportVariants::Versions),
+    with_inputs("nvJitLinkAddData", Effect::AddToLink, ARG_0).exported_as(ExportVariants::Versions),
+    with_inputs("nvJitLinkAddFile", Effect::AddToLink, ARG_0).exported_as(ExportVariants::Versions),
     compile("nvJitLinkComplete").exported_as(ExportVariants::Versions),
 ];
 
@@ -188,6 +189,7 @@ pub(super) const NVJITLINK_CALLS: &[Api] = &[
 const fn row(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
     Api {
         symbol,
+        // The list of libraries sets this when it joins their tables.
         library: 0,
         variants: ExportVariants::None,
         operation,
@@ -202,7 +204,7 @@ const fn row(symbol: &'static str, operation: Operation, shape: u8, operands: [u
 
 /// Makes a row for a call that is so frequent that `--results` decides about its return probe.
 const fn frequent(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
-    Api { returns: ReturnProbePolicy::WithResults, ..row(symbol, operation, shape, operands) }
+    Api { returns: ReturnProbePolicy::IfResultsWanted, ..row(symbol, operation, shape, operands) }
 }
 
 const fn launch(symbol: &'static str, shape: u8, operands: [u8; 3]) -> Api {
@@ -218,7 +220,8 @@ const fn copy(symbol: &'static str, direction: u8, operands: [u8; 3]) -> Api {
 }
 
 const fn memset(symbol: &'static str) -> Api {
-    frequent(symbol, Operation::Memset, shape::VALUES, NONE).exported_as(ExportVariants::Ptds)
+    frequent(symbol, Operation::Memset, shape::VALUES, NO_OPERANDS)
+        .exported_as(ExportVariants::Ptds)
 }
 
 /// The operand, if there is one, is the context to wait for.
@@ -246,7 +249,7 @@ const fn allocate(
 }
 
 const fn free(symbol: &'static str, effect: Effect) -> Api {
-    Api { operation: Operation::Free, ..with_inputs(symbol, effect, FIRST) }
+    Api { operation: Operation::Free, ..with_inputs(symbol, effect, ARG_0) }
 }
 
 const fn event(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
@@ -254,11 +257,11 @@ const fn event(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
 }
 
 const fn load(symbol: &'static str) -> Api {
-    row(symbol, Operation::Load, shape::VALUES, NONE)
+    row(symbol, Operation::Load, shape::VALUES, NO_OPERANDS)
 }
 
 const fn compile(symbol: &'static str) -> Api {
-    Api { operation: Operation::Compile, ..with_inputs(symbol, Effect::Compile, FIRST) }
+    Api { operation: Operation::Compile, ..with_inputs(symbol, Effect::Compile, ARG_0) }
 }
 
 impl Api {
@@ -266,7 +269,7 @@ impl Api {
     /// copy is asynchronous, and so counts as frequent.
     const fn on_stream(self, position: u8) -> Self {
         let is_copy = matches!(self.operation, Operation::Copy);
-        let returns = if is_copy { ReturnProbePolicy::WithResults } else { self.returns };
+        let returns = if is_copy { ReturnProbePolicy::IfResultsWanted } else { self.returns };
         Self { stream: position, variants: ExportVariants::Ptsz, returns, ..self }
     }
 

@@ -12,7 +12,7 @@ use crate::device::{Device, ProcessPlacement, Xid};
 use crate::exports::ExportAttempt;
 use crate::host::HostLoad;
 use crate::losses::Loss;
-use crate::probes::{MapSurvey, ProbeChange, ProbeState, ReturnProbes};
+use crate::probes::{MapScan, ProbeChange, ProbeState, ReturnProbes};
 use crate::process::{GpuVisibility, ProcessId, ProcessInfo, ProcfsId};
 use crate::source::{Source, SourceStatus};
 use crate::workload::{DeviceAssignment, Workload, WorkloadInstance};
@@ -41,8 +41,8 @@ pub enum Input {
     /// Every live traced process, with its name. This makes up for lost exec and exit events.
     LiveProcesses(Vec<(ProcessId, Comm)>),
     /// The sender has to read the ring after the maps, so that a call which returns meanwhile is in
-    /// one of the two. The engine drops from the survey each call whose event it then sees.
-    MapSurvey(MapSurvey),
+    /// one of the two. The engine drops from the scan each call whose event it then sees.
+    MapScan(MapScan),
 
     /// The answer to [`Lookup::Process`](crate::process::Lookup::Process), which is `None` if the
     /// process has gone.
