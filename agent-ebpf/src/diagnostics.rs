@@ -1,5 +1,5 @@
 //! The probes' log messages, through aya-log. libbpf refuses aya-log's map, so the multi object
-//! logs nothing, and its losses show only in the `TALLIES` counters.
+//! logs nothing, and its losses show only in the `COUNTERS` counters.
 
 #[derive(Clone, Copy)]
 pub enum LogMessage {

@@ -19,12 +19,12 @@ static EVENTS: RingBuf<(), { ring::MIN_BYTES as usize }> = RingBuf::new();
 static SPILLS: HashMap<SpillKey, SpillTotals, MAX_SPILLS> = HashMap::new();
 
 #[btf_map]
-pub static TALLIES: Array<ProbeCounters, 1> = Array::new();
+pub static COUNTERS: Array<ProbeCounters, 1> = Array::new();
 
 /// Adds one to a field of [`ProbeCounters`]. If a message is given, it is logged the first time.
 macro_rules! increment {
     ($field:ident $(, $message:ident)?) => {
-        if let Some(tallies) = $crate::sys::array_entry(&$crate::emit::TALLIES, 0) {
+        if let Some(tallies) = $crate::sys::array_entry(&$crate::emit::COUNTERS, 0) {
             $($crate::diagnostics::log_once($crate::diagnostics::LogMessage::$message, &mut tallies.logged);)?
             $crate::sys::add(&mut tallies.$field, 1);
         }

@@ -110,8 +110,11 @@ impl EngineLoop {
                 self.probes.set_plan(plan);
             }
         }
-        engine.apply(Input::PlanApplied(self.probes.apply_plan()));
-        self.queues.progress.note_turn(engine.is_ready());
+        let returns = self.probes.apply_plan();
+        // A recording begins at this time, which must not be before the probes were told to watch.
+        self.read_clock();
+        self.consumer.engine.apply(Input::PlanApplied(returns));
+        self.queues.progress.note_turn(self.consumer.engine.is_ready());
     }
 
     fn read_clock(&mut self) {

@@ -149,6 +149,28 @@ fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() ->
 
 #[test]
 #[ignore = "needs root, FUSE"]
+fn a_pause_finds_a_stuck_user_of_a_named_library_that_nothing_had_noticed() -> Result<()> {
+    isolated(|rig| {
+        let library = rig.libcuda("named/libcuda.so.1")?;
+        let agent = rig.agent(&["--libcuda", &library.to_string_lossy()])?;
+        let mut stuck = Caller::with_library(&library)?;
+        stuck.launch(1)?;
+        agent.await_sum(LAUNCHES, 1.0)?;
+        let mount = block_mmap_lock(rig, &mut stuck)?;
+
+        let answer = run(&mut rig.client(&["pause"]))?;
+        assert!(answer.contains("but the probes on a library stay"), "{answer}");
+        drop(mount);
+        stuck.answer()?;
+        sim::eventually(|| {
+            ensure!(!has_breakpoints(stuck.pid(), &library)?, "the probes are still there");
+            Ok(())
+        })
+    })
+}
+
+#[test]
+#[ignore = "needs root, FUSE"]
 fn a_source_that_hangs_in_a_file_system_is_unresponsive_and_recovers() -> Result<()> {
     isolated(|rig| {
         let agent = rig.agent(&[FAST, &["--probes", "off"]].concat())?;

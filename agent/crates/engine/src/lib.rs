@@ -220,6 +220,10 @@ impl Engine {
             }
 
             Input::Identified(process, found) => tracker.identify(process, found, shared),
+            Input::VisibilityDelayed(process) => tracker.expect_visibility(process),
+            Input::LateVisibility(process, visibility) => {
+                tracker.set_late_visibility(process, visibility, shared)
+            }
             Input::Workload(process, workload, instance) => {
                 tracker.identify_exited(process, workload, instance, shared);
             }

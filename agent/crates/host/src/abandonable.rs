@@ -8,7 +8,7 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -92,15 +92,30 @@ pub fn run<T: Send + 'static>(
     sleep_limit: Duration,
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ReadBlocked> {
-    let stuck = stuck_pids();
-    if stuck.contains(&pid) || stuck.len() >= MAX_STUCK_WORKERS {
+    if stuck_pids().contains(&pid) {
+        return Err(ReadBlocked);
+    }
+    run_keeping_late_result(pid, sleep_limit, read, drop)
+}
+
+/// Runs a read that is made only once, so it starts even if another read of the process is stuck.
+/// If it is abandoned and returns later, the worker hands its result to `take_late`.
+pub fn run_keeping_late_result<T: Send + 'static>(
+    pid: i32,
+    sleep_limit: Duration,
+    read: impl FnOnce() -> T + Send + 'static,
+    take_late: impl FnOnce(T) + Send + 'static,
+) -> Result<T, ReadBlocked> {
+    if stuck_pids().len() >= MAX_STUCK_WORKERS {
         return Err(ReadBlocked);
     }
     let worker = IDLE_WORKER.take().or_else(Worker::spawn).ok_or(ReadBlocked)?;
-    let (result_sender, result) = sync_channel(1);
+    // The channel has no buffer, so a result goes either to the caller or to `take_late`.
+    let (result_sender, result) = sync_channel(0);
     let read_and_answer = move || {
-        // Nobody receives the result of an abandoned read.
-        let _ = result_sender.send(read());
+        if let Err(SendError(late)) = result_sender.send(read()) {
+            take_late(late);
+        }
     };
     worker.reads.send(Box::new(read_and_answer)).map_err(|_| ReadBlocked)?;
     let outcome = worker.wait_for(&result, sleep_limit);
@@ -134,6 +149,18 @@ mod tests {
 
         drop(unblock);
         sim::eventually(|| worker_of(stuck_pid).map_err(|_| anyhow::anyhow!("stuck"))).unwrap();
+    }
+
+    #[test]
+    fn an_abandoned_read_that_returns_later_still_gives_its_result() {
+        let ((unblock, blocked), (late_sender, late)) = (sync_channel(1), sync_channel(1));
+        let take_late = move |result| late_sender.send(result).unwrap();
+        assert_eq!(
+            run_keeping_late_result(-4, LIMIT, move || blocked.recv(), take_late),
+            Err(ReadBlocked)
+        );
+        unblock.send(7).unwrap();
+        assert_eq!(late.recv(), Ok(Ok(7)));
     }
 
     #[test]

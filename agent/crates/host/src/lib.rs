@@ -10,6 +10,7 @@ mod names;
 mod pod_resources;
 mod process;
 mod root;
+mod stuck;
 mod system;
 mod tenants;
 mod visibility;
@@ -22,6 +23,7 @@ pub use lookups::LookupCollector;
 pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, users_of};
 pub use pod_resources::PodResourcesCollector;
 pub use process::{read_process, user_of, with_descendants};
+pub use stuck::{STUCK_AFTER, find_stuck_processes};
 pub use system::{
     device_major, has_kprobes, machine, module_instance, online_cpus, own_bpf_map_bytes,
     perf_event_paranoid, pid_namespace,

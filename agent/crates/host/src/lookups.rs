@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Input, Output};
-use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId};
+use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId, ProcessInfo};
 use warpwatch_model::source::Source;
 use warpwatch_runtime::check::{Check, CheckReport, CheckResult};
 use warpwatch_runtime::collector::{Collector, CollectorSpec, Mailbox};
 use warpwatch_runtime::context::CollectorContext;
 
-use crate::abandonable::ReadBlocked;
 use crate::cgroup::Cgroup;
 use crate::process::read_process;
 use crate::tenants::{CgroupLabels, Tenants};
@@ -26,21 +25,24 @@ const MAX_RETRIES_WAITING: usize = 4096;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const RETRIES: u32 = 5;
 
-/// One try at a lookup. Another follows if names were missing or the process was stuck.
-struct Attempt {
+enum Job {
+    Lookup(Lookup),
+    /// The result of a read of a process's environment that was abandoned and has since returned.
+    LateVisibility(ProcessId, Option<GpuVisibility>),
+}
+
+/// Another look at a process whose workload lacked names.
+struct Retry {
     due_at: Instant,
     process: ProcessId,
-    /// Only tries for missing names count. A stuck process is tried until it recovers or ends.
     retries_left: u32,
-    /// The result of the last try, which stands for as long as the process is stuck.
-    visibility: Option<GpuVisibility>,
 }
 
 pub struct LookupCollector {
     tenants: Arc<Tenants>,
-    sender: SyncSender<Lookup>,
-    queue: Receiver<Lookup>,
-    retries: VecDeque<Attempt>,
+    sender: SyncSender<Job>,
+    queue: Receiver<Job>,
+    retries: VecDeque<Retry>,
 }
 
 impl LookupCollector {
@@ -50,27 +52,33 @@ impl LookupCollector {
         Self { tenants, sender, queue, retries: VecDeque::new() }
     }
 
-    /// Sends the engine what /proc says about the process. Returns false if the process has gone.
-    fn look_up(&mut self, attempt: Attempt, context: &CollectorContext) -> bool {
-        let Attempt { process, retries_left, .. } = attempt;
-        let read = read_visibility(process.pid);
-        let is_stuck = matches!(read, Err(ReadBlocked));
-        let visibility = read.unwrap_or(attempt.visibility);
+    /// Sends the engine what /proc says about a process that has just started or run exec.
+    fn look_up(&mut self, process: ProcessId, context: &CollectorContext) {
+        // A late result goes through the queue, so that it reaches the engine after this answer.
+        let queue = self.sender.clone();
+        let take_late = move |visibility| {
+            // The collector owns the queue's other end for as long as the agent runs.
+            let _ = queue.send(Job::LateVisibility(process, visibility));
+        };
+        let visibility = read_visibility(process.pid, take_late);
         // The pid may have been reused. The start time is checked last, so it covers both reads.
-        let info = read_process(process.pid, &self.tenants);
-        let Some(info) = info.filter(|info| info.id == process.procfs_id()) else { return false };
-
-        let wants_retry = is_stuck || (info.lacks_names && retries_left > 0);
-        if wants_retry && self.retries.len() < MAX_RETRIES_WAITING {
-            self.retries.push_back(Attempt {
-                due_at: Instant::now() + RETRY_AFTER,
-                process,
-                retries_left: if is_stuck { retries_left } else { retries_left - 1 },
-                visibility: visibility.clone(),
-            });
+        let info = self.read_names(process, RETRIES);
+        if info.is_some() && visibility.is_err() {
+            context.send(Input::VisibilityDelayed(process));
         }
-        context.send(Input::Identified(process, Some((info, visibility))));
-        true
+        context
+            .send(Input::Identified(process, info.map(|info| (info, visibility.unwrap_or(None)))));
+    }
+
+    /// Plans another look if names are missing. Returns `None` if the process has gone.
+    fn read_names(&mut self, process: ProcessId, retries_left: u32) -> Option<ProcessInfo> {
+        let info = read_process(process.pid, &self.tenants)
+            .filter(|info| info.id == process.procfs_id())?;
+        if info.lacks_names && retries_left > 0 && self.retries.len() < MAX_RETRIES_WAITING {
+            let due_at = Instant::now() + RETRY_AFTER;
+            self.retries.push_back(Retry { due_at, process, retries_left: retries_left - 1 });
+        }
+        Some(info)
     }
 }
 
@@ -90,22 +98,20 @@ impl Collector for LookupCollector {
             let limit =
                 next_retry.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
             match context.idle(|| self.queue.recv_timeout(limit)) {
-                Ok(Lookup::Process(process)) => {
-                    let due_at = Instant::now();
-                    let first =
-                        Attempt { due_at, process, retries_left: RETRIES, visibility: None };
-                    if !self.look_up(first, context) {
-                        context.send(Input::Identified(process, None));
-                    }
+                Ok(Job::Lookup(Lookup::Process(process))) => self.look_up(process, context),
+                Ok(Job::LateVisibility(process, visibility)) => {
+                    context.send(Input::LateVisibility(process, visibility))
                 }
-                Ok(Lookup::Cgroups(process, names)) => {
+                Ok(Job::Lookup(Lookup::Cgroups(process, names))) => {
                     let CgroupLabels { workload, instance, .. } =
                         self.tenants.labels_of(Cgroup::from_probes(&names));
                     context.send(Input::Workload(process, workload, instance));
                 }
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
-                    if let Some(retry) = self.retries.pop_front() {
-                        self.look_up(retry, context);
+                    if let Some(Retry { process, retries_left, .. }) = self.retries.pop_front()
+                        && let Some(info) = self.read_names(process, retries_left)
+                    {
+                        context.send(Input::Identified(process, Some((info, None))));
                     }
                 }
             }
@@ -118,12 +124,12 @@ impl Collector for LookupCollector {
     }
 }
 
-struct LookupMailbox(SyncSender<Lookup>);
+struct LookupMailbox(SyncSender<Job>);
 
 impl Mailbox for LookupMailbox {
     /// The engine does not wait long for an answer, so a full queue only costs labels.
     fn offer(&self, output: &Output) -> Result<(), Loss> {
         let Output::Lookup(lookup) = output else { return Ok(()) };
-        self.0.try_send(lookup.clone()).map_err(|_| Loss::LookupQueueFull)
+        self.0.try_send(Job::Lookup(lookup.clone())).map_err(|_| Loss::LookupQueueFull)
     }
 }

@@ -35,6 +35,10 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
     /// Calls `read` with a link that leads to the mapped file whatever has become of its name, and
     /// without following any link in the process's own root. On an overlay, the link leads to the
     /// upper copy once there is one.

@@ -12,16 +12,25 @@ use warpwatch_model::process::GpuVisibility;
 use crate::abandonable::{self, ReadBlocked};
 use crate::root::RootDir;
 
-/// The engine waits only 150 ms for the labels of this process and of those queued behind it.
+/// The engine waits only 150 ms for the labels of the processes that are queued behind this one.
 const SLEEP_LIMIT: Duration = Duration::from_millis(20);
 /// An environment, a /dev or a `CUDA_VISIBLE_DEVICES` beyond these limits counts as unknown.
 const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;
 const MAX_DEVICE_NODES: usize = 4096;
 const MAX_LIST_BYTES: usize = 1024;
 
-/// Returns `None` if the process has gone, may not be read, or is beyond the limits.
-pub fn read_visibility(pid: u32) -> Result<Option<GpuVisibility>, ReadBlocked> {
-    abandonable::run(pid.cast_signed(), SLEEP_LIMIT, move || read_blocking(pid))
+/// Gives `None` if the process has gone, may not be read, or is beyond the limits. A healthy job
+/// often holds its mmap lock for a while as it starts, so a read that is late goes to `take_late`.
+pub fn read_visibility(
+    pid: u32,
+    take_late: impl FnOnce(Option<GpuVisibility>) + Send + 'static,
+) -> Result<Option<GpuVisibility>, ReadBlocked> {
+    abandonable::run_keeping_late_result(
+        pid.cast_signed(),
+        SLEEP_LIMIT,
+        move || read_blocking(pid),
+        take_late,
+    )
 }
 
 fn read_blocking(pid: u32) -> Option<GpuVisibility> {

@@ -5,8 +5,6 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use warpwatch_host::Mapping;
-
 use crate::same_file::is_same_file;
 
 const STUCK_USER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -27,14 +25,15 @@ impl Detachments {
     /// Runs `detach` on a new thread, or drops it here if no thread can be started.
     ///
     /// To remove a uprobe, the kernel takes the mmap lock of each process that maps the file, and
-    /// holds up every fork on the host meanwhile. So the thread waits while one of `users` hangs.
+    /// holds up every fork on the host meanwhile. So the thread first waits for `stuck_users`.
     pub fn start(
         &mut self,
         file: Arc<File>,
-        users: Vec<Mapping>,
+        stuck_users: Vec<i32>,
         detach: impl FnOnce() + Send + 'static,
     ) {
-        let has_stuck_user = move || users.iter().any(|user| user.current_inode().is_err());
+        let has_stuck_user =
+            move || warpwatch_host::stuck_pids().iter().any(|pid| stuck_users.contains(pid));
         let is_deferred = has_stuck_user();
         if is_deferred {
             log::warn!("the probes on a library stay until a stuck process that uses it recovers");

@@ -30,8 +30,6 @@ const RELEASE_AFTER: Duration = Duration::from_secs(2);
 /// The host is searched this rarely while its copies are all still there, because the search is
 /// most of what an idle agent does.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
-/// A healthy job holds its mmap lock for a while when it pins or unmaps gigabytes.
-const REPORT_STUCK_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Discovery {
     /// The files that `--libcuda` names.
@@ -273,7 +271,7 @@ impl Discovery {
             return SourceStatus::disabled("libraries_named", "--libcuda names the files to trace");
         }
         let has_lasted =
-            self.stuck_since.is_some_and(|since| since.elapsed() >= REPORT_STUCK_AFTER);
+            self.stuck_since.is_some_and(|since| since.elapsed() >= warpwatch_host::STUCK_AFTER);
         if has_lasted && let Some(pid) = self.stuck_pids.first() {
             let detail = format!(
                 "reading the mappings of process {pid} hangs, so its libraries may not be traced"

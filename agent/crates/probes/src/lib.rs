@@ -25,6 +25,7 @@ mod reader;
 mod ring;
 mod same_file;
 mod startup;
+mod stuck_users;
 mod targets;
 mod watch;
 

@@ -22,6 +22,7 @@ use crate::library_file::LeasedFile;
 use crate::links::Linker;
 use crate::raw;
 use crate::same_file::{FileVersion, is_same_file};
+use crate::stuck_users::StuckProcesses;
 use crate::targets::{self, Targets};
 
 /// Discovery attaches to at most this many copies of libcuda, such as those in containers, and to as
@@ -194,10 +195,15 @@ impl Libraries {
 
     pub fn remove_return_probes(&mut self) {
         self.has_return_probes = None;
+        if self.attached.iter().all(|library| library.return_links.is_none()) {
+            return;
+        }
+        let stuck = StuckProcesses::find(self.attached.iter());
         for library in &mut self.attached {
             let Some(returns) = library.return_links.take() else { continue };
             if let Ok(file) = library.leased.file.try_clone() {
-                self.detaching.start(Arc::new(file), library.user_mappings(), || drop(returns));
+                self.detaching
+                    .start(Arc::new(file), stuck.possible_users_of(library), || drop(returns));
             }
         }
     }
@@ -239,23 +245,25 @@ impl Libraries {
         mut is_due: impl FnMut(&mut AttachedLibrary, &Targets) -> bool,
     ) -> bool {
         self.detaching.forget_finished();
-        let mut released_any = false;
-        for library in self.attached.extract_if(.., |library| is_due(library, &self.targets)) {
+        let due: Vec<_> =
+            self.attached.extract_if(.., |library| is_due(library, &self.targets)).collect();
+        if due.is_empty() {
+            return false;
+        }
+        let stuck = StuckProcesses::find(due.iter().chain(&self.attached));
+        for library in due {
             log::info!("releasing {}: {why}", text::label(&library.path));
-            let users = library.user_mappings();
+            let stuck_users = stuck.possible_users_of(&library);
             let AttachedLibrary { leased, links, return_links, .. } = library;
             let file = Arc::new(leased.file);
-            self.detaching.start(file.clone(), users, move || {
+            self.detaching.start(file.clone(), stuck_users, move || {
                 drop(links);
                 drop(return_links);
                 raw::give_up_lease(&file);
             });
-            released_any = true;
         }
-        if released_any {
-            self.refusals.retain(|_, refusal| refusal.status.reason != reason::LIMIT_REACHED);
-        }
-        released_any
+        self.refusals.retain(|_, refusal| refusal.status.reason != reason::LIMIT_REACHED);
+        true
     }
 
     /// Detaches from all at once, so that the waits for the kernel overlap. Returns the detachments

@@ -63,12 +63,20 @@ impl AttachedLibrary {
         }
     }
 
-    pub fn user_mappings(&self) -> Vec<Mapping> {
-        self.users.iter().map(|user| user.mapping.clone()).collect()
+    pub fn has_known_user(&self, pid: i32) -> bool {
+        self.users.iter().any(|user| user.mapping.pid() == pid)
+    }
+
+    /// Whether it may have users for which its list had no room.
+    pub fn is_user_list_full(&self) -> bool {
+        self.users.len() >= MAX_USERS
     }
 
     /// Returns for how long no known user has had it mapped.
     pub fn unused_for(&mut self) -> Duration {
+        if self.is_user_list_full() {
+            self.users.retain(|user| !user.has_gone());
+        }
         while self.users.pop_if(|user| user.has_gone()).is_some() {}
         if self.keep_attached == KeepAttached::Always || !self.users.is_empty() {
             self.used_at = Instant::now();

@@ -51,7 +51,7 @@ impl RingReader {
         let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
         Ok(Self {
             ring: take("EVENTS")?.try_into().context("cannot map the ring")?,
-            counters: take("TALLIES")?.try_into()?,
+            counters: take("COUNTERS")?.try_into()?,
             spills: take("SPILLS")?.try_into()?,
             processes: take("PROCESSES")?.try_into()?,
             threads: take("THREADS")?.try_into()?,

@@ -82,6 +82,8 @@ fn supervise(mut collector: Box<dyn Collector>, context: &CollectorContext) {
                 context.set_phase(Phase::Starting);
                 context.heartbeat.beat();
                 if catch_unwind(AssertUnwindSafe(|| collector.run(context))).is_ok() {
+                    // A collector that returns when it should not must not make this loop spin.
+                    context.sleep(FIRST_RESTART_DELAY.saturating_sub(began.elapsed()));
                     continue;
                 }
                 if began.elapsed() > LONGEST_RESTART_DELAY {

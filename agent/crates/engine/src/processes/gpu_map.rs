@@ -17,6 +17,8 @@ pub struct GpuMap {
     is_listed_on_several: bool,
     /// What the process's environment and /dev say about its numbering of GPUs.
     pub visibility: Option<GpuVisibility>,
+    /// Whether the read that gives `visibility` is still under way.
+    pub awaits_visibility: bool,
 }
 
 impl GpuMap {

@@ -189,9 +189,33 @@ impl ProcessTracker {
             return;
         };
         process.identity.comm.get_or_insert(info.comm);
-        process.gpus.visibility = visibility;
+        // A second look at missing names does not read the environment again.
+        if visibility.is_some() {
+            process.gpus.visibility = visibility;
+        }
         process.update_gpus(&mut shared.gpus);
         process.set_workload(info.workload, info.instance, shared);
+    }
+
+    pub fn expect_visibility(&mut self, id: ProcessId) {
+        if let Some(process) = self.table.get_mut(id) {
+            process.gpus.awaits_visibility = true;
+        }
+    }
+
+    pub fn set_late_visibility(
+        &mut self,
+        id: ProcessId,
+        visibility: Option<GpuVisibility>,
+        shared: &mut SharedState,
+    ) {
+        // After an exec nothing is awaited any more, and the old program's environment is ignored.
+        if let Some(process) = self.table.get_mut(id)
+            && std::mem::take(&mut process.gpus.awaits_visibility)
+        {
+            process.gpus.visibility = visibility;
+            process.update_gpus(&mut shared.gpus);
+        }
     }
 
     /// Takes the cgroups that a process exited in, which matter if /proc was read too late.
@@ -268,6 +292,7 @@ fn has_waited_enough(process: &TracedProcess, shared: &SharedState) -> bool {
         && process.identity.is_workload_known_or_coming
         && process.identity.lookup == LookupStage::Pending;
     let limit = if awaits_exit_cgroups { LONGEST_WAIT_WHEN_ENDED } else { LONGEST_WAIT };
-    (process.is_identified() && !process.awaits_poll(pending.needs_poll_after, &shared.gpus))
-        || shared.clock.since(pending.since) >= limit
+    let may_learn_gpu = process.gpus.awaits_visibility
+        || process.awaits_poll(pending.needs_poll_after, &shared.gpus);
+    (process.is_identified() && !may_learn_gpu) || shared.clock.since(pending.since) >= limit
 }

@@ -10,6 +10,15 @@ const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
 /// A job that was started with this `CUDA_VISIBLE_DEVICES` among four GPUs, a to d. It opens one
 /// ordinal for each GPU that NVML lists it on, and launches 1 time on the first and 10 on the second.
 fn page_of_launches(visible: &str, models: &str, listed_on: &[&str]) -> Page {
+    page_after_environment_delay(visible, models, listed_on, Duration::ZERO)
+}
+
+fn page_after_environment_delay(
+    visible: &str,
+    models: &str,
+    listed_on: &[&str],
+    delay: Duration,
+) -> Page {
     let mut replay = Replay::new();
     let installed = ('a'..='d').zip(models.chars()).map(|(name, model)| DeviceIdentity {
         uuid: Some(format!("GPU-{name}")),
@@ -24,7 +33,11 @@ fn page_of_launches(visible: &str, models: &str, listed_on: &[&str]) -> Page {
     replay.lifecycle(kind::START, JOB, "train");
     let visibility =
         GpuVisibility { visible_devices: Some(visible.to_owned()), pci_order: false, minors: None };
-    replay.engine.apply(Input::Identified(JOB, Some((info(JOB, None), Some(visibility)))));
+    let on_time = delay.is_zero().then(|| visibility.clone());
+    if on_time.is_none() {
+        replay.engine.apply(Input::VisibilityDelayed(JOB));
+    }
+    replay.engine.apply(Input::Identified(JOB, Some((info(JOB, None), on_time))));
     for ordinal in 0..listed_on.len() as u64 {
         let context = 0xc0 + ordinal;
         replay.succeed(JOB, "cuDevicePrimaryCtxRetain", 0, &[context, ordinal]);
@@ -32,11 +45,29 @@ fn page_of_launches(visible: &str, models: &str, listed_on: &[&str]) -> Page {
             replay.succeed(JOB, "cuLaunchKernel", context, &[]);
         }
     }
-    let place =
+    let placement =
         |uuid: &&str| ProcessPlacement { process: JOB.procfs_id(), uuid: Some((*uuid).to_owned()) };
-    let placements = listed_on.iter().map(place).collect();
+    let placements = listed_on.iter().map(placement).collect();
     replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted: vec![] });
+    if !delay.is_zero() {
+        replay.pass(delay);
+        replay.engine.apply(Input::LateVisibility(JOB, Some(visibility)));
+    }
     replay.page()
+}
+
+#[test]
+fn calls_wait_for_an_environment_that_is_slow_to_read_but_not_for_long() -> Result<()> {
+    let page_after = |milliseconds| {
+        page_after_environment_delay(
+            "2,0",
+            "xxxx",
+            &["GPU-a", "GPU-c"],
+            Duration::from_millis(milliseconds),
+        )
+    };
+    page_after(100).expect(&format!("{LAUNCHES} uuid=GPU-a"), 10.0)?;
+    page_after(200).expect(&format!("{LAUNCHES} uuid=unknown"), 11.0)
 }
 
 #[test]

@@ -145,7 +145,7 @@ mod tests {
             for call in library.calls {
                 let row = Api::get(Api::index_of(call.symbol)).unwrap();
                 assert_eq!(row.library().file_stem, library.file_stem);
-                assert_eq!(row.is_driver_call(), call.symbol.starts_with("cu"));
+                assert_eq!(row.is_driver_call(), library.file_stem == DRIVER.file_stem);
             }
         }
     }

@@ -47,6 +47,11 @@ pub enum Input {
     /// The answer to [`Lookup::Process`](crate::process::Lookup::Process), which is `None` if the
     /// process has gone.
     Identified(ProcessId, Option<(ProcessInfo, Option<GpuVisibility>)>),
+    /// The process's environment could not be read in time, because its mmap lock was held. This
+    /// comes just before its `Identified`, and has its calls go on waiting for their labels.
+    VisibilityDelayed(ProcessId),
+    /// That read has returned.
+    LateVisibility(ProcessId, Option<GpuVisibility>),
     /// The answer to [`Lookup::Cgroups`](crate::process::Lookup::Cgroups).
     Workload(ProcessId, Arc<Workload>, Arc<WorkloadInstance>),
     /// The process that a recording was opened for has exited. This is known without the probes.

@@ -1,0 +1,28 @@
+//! Finds the processes that hold their mmap lock and do not let it go.
+
+use std::fs::File;
+use std::io::Read as _;
+use std::time::{Duration, Instant};
+
+use crate::abandonable::{self, stuck_pids};
+use crate::mappings::all_pids;
+
+/// A healthy job holds its mmap lock for a while when it pins or unmaps gigabytes.
+pub const STUCK_AFTER: Duration = Duration::from_secs(3);
+const SLEEP_LIMIT: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Tries the lock of every process. If one is held, this takes up to [`STUCK_AFTER`].
+pub fn find_stuck_processes() -> Vec<i32> {
+    for pid in all_pids() {
+        // One byte of the environment is the cheapest read that takes the lock. A read that hangs
+        // shows among the stuck pids, and no other outcome matters.
+        let read = move || File::open(format!("/proc/{pid}/environ"))?.read(&mut [0]);
+        let _ = abandonable::run(pid, SLEEP_LIMIT, read);
+    }
+    let deadline = Instant::now() + STUCK_AFTER;
+    while !stuck_pids().is_empty() && Instant::now() < deadline {
+        std::thread::sleep(CHECK_INTERVAL);
+    }
+    stuck_pids()
+}
