@@ -51,8 +51,8 @@ impl Crate {
 
 /// The root of the workspace that this test was built in.
 pub fn root() -> &'static Path {
-    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
-    xtask.parent().unwrap_or(xtask)
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.parent().unwrap_or(package)
 }
 
 pub fn crates() -> Result<Vec<Crate>> {

@@ -121,7 +121,7 @@ fn the_pure_crates_cannot_do_io() -> Result<()> {
         &found,
         "Do the I/O in a collector or in the `warpwatch` package, and pass the result in as data. \
          That includes the time. If a new library uses no file, socket, thread or clock, add it \
-         to PURE_LIBRARIES in xtask/tests/layers/pure_crates.rs.",
+         to PURE_LIBRARIES in architecture-test/tests/layers/pure_crates.rs.",
     );
     Ok(())
 }
