@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use sim::{Agent, Caller, Cgroups, Process};
 
 use super::figure::{Figure, MIB};
@@ -15,6 +16,8 @@ const KERNELS_PER_PROCESS: u32 = 10;
 /// enough for it to reach its limit.
 const ROUNDS: u32 = 5;
 const LAUNCHES_PER_ROUND: u32 = 50;
+/// The handler that has `signal` ignore a signal.
+const SIG_IGN: u32 = 1;
 
 fn start_job(mut job: Caller, number: u32) -> Result<Process> {
     job.call(1, &format!("cuDeviceGetUuid_v2 [0,0] {}", number / PROCESSES_PER_WORKLOAD % 8))?;
@@ -31,6 +34,8 @@ fn start_job(mut job: Caller, number: u32) -> Result<Process> {
     ] {
         job.call(1, call)?;
     }
+    // Its pipes are closed to save descriptors, so its next answer would kill it with SIGPIPE.
+    job.call(1, &format!("signal {} {SIG_IGN}", Signal::PIPE.as_raw()))?;
     job.ask(&format!("cycle {KERNELS_PER_PROCESS} 256"))?;
     job.tell(&format!(
         "pace {ROUNDS} 1000000000 {LAUNCHES_PER_ROUND} cuLaunchKernel {first} 1 1 1 32 1 1"
@@ -72,6 +77,9 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
         let page = agent.await_sum("gpu_kernel_launches_total", made)?;
         ensure!(page.sum("warpwatch_events_lost_total") == Some(0.0), "events were lost");
         let (time, bytes) = scrape(&agent)?;
+        for job in &mut jobs {
+            ensure!(job.0.try_wait()?.is_none(), "a job has ended too early");
+        }
         let (milliseconds, mebibytes) = (time.as_secs_f64() * 1e3, bytes as f64 / MIB);
         let (first_time, first_memory) = *first.get_or_insert((milliseconds, mebibytes));
         let linear = [first_time, first_memory].map(|first| first * f64::from(times));

@@ -21,7 +21,7 @@ use crate::shared::SharedState;
 use crate::store::counting;
 use crate::store::process_series::SeriesId;
 use crate::store::workload::Caller;
-use crate::store::workload_table::{Eviction, WorkloadId};
+use crate::store::workload_table::{Priority, WorkloadId};
 
 /// A process younger than this may be one of a storm of short ones. Those can fill only three
 /// quarters of the series table, so that a job which lasts still gets series of its own.
@@ -122,13 +122,10 @@ impl TracedProcess {
 
     /// Has the process's next calls count in its own workload, if the table has room for that.
     pub fn open_workload(&mut self, SharedState { store, clock, .. }: &mut SharedState) {
-        let eviction = if self.may_be_short_lived(*clock) {
-            Eviction::OnceExported
-        } else {
-            Eviction::AnyEnded
-        };
+        let priority =
+            if self.may_be_short_lived(*clock) { Priority::Low } else { Priority::Lasting };
         self.series.leave_workload(clock.now, store);
-        self.series.workload = store.workloads.open(&self.identity.workload, eviction, *clock);
+        self.series.workload = store.workloads.open(&self.identity.workload, priority, *clock);
         if self.series.workload != WorkloadId::OVERFLOW {
             store.workloads.get(self.series.workload).totals.instance =
                 self.identity.instance.clone();

@@ -256,6 +256,7 @@ impl ProcessTracker {
 
     /// Does the housekeeping that is due about once a second.
     pub fn sweep(&mut self, shared: &mut SharedState) {
+        shared.store.workloads.begin_round();
         for process in self.table.iter_mut() {
             process.activity.end_round();
             if process.exited_at.is_some() {

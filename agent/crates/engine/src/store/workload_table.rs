@@ -33,13 +33,13 @@ impl WorkloadId {
     const PERMANENT: [Self; 2] = [Self::NONE, Self::OVERFLOW];
 }
 
-/// Which ended workload may lose its series to a new one when the table is full.
+/// Who asks for a workload's series. When the table is full, a lasting process goes first.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Eviction {
-    /// A storm of short jobs must not push out counts that nobody has seen yet.
-    OnceExported,
-    /// A job that lasts matters more than the last counts of one that has ended.
-    AnyEnded,
+pub enum Priority {
+    /// It may be one of a storm of short jobs.
+    Low,
+    /// The process has run for a while.
+    Lasting,
 }
 
 pub struct WorkloadTable {
@@ -49,6 +49,8 @@ pub struct WorkloadTable {
     by_labels: HashMap<Arc<Workload>, WorkloadId>,
     next_id: u64,
     ended: Vec<EndedWorkload>,
+    /// Whether a lasting process found no room in this round.
+    is_lasting_process_waiting: bool,
 }
 
 impl WorkloadTable {
@@ -63,6 +65,7 @@ impl WorkloadTable {
             by_labels: HashMap::new(),
             next_id: 0,
             ended: Vec::new(),
+            is_lasting_process_waiting: false,
         };
         let overflow = Workload { unit: Some("other".to_owned()), ..Workload::default() };
         for labels in [Workload::default(), overflow] {
@@ -104,22 +107,30 @@ impl WorkloadTable {
         self.entries.len() - WorkloadId::PERMANENT.len()
     }
 
+    /// The processes that wait for room ask again in each round.
+    pub fn begin_round(&mut self) {
+        self.is_lasting_process_waiting = false;
+    }
+
     /// Finds or makes the entry with these labels. If the table is full, the workload that ended
-    /// first makes way.
-    pub fn open(&mut self, labels: &Arc<Workload>, eviction: Eviction, clock: Clock) -> WorkloadId {
+    /// first makes way, but only when its last counts have had their chance to be seen.
+    pub fn open(&mut self, labels: &Arc<Workload>, priority: Priority, clock: Clock) -> WorkloadId {
         if let Some(id) = self.by_labels.get(labels).copied() {
             self.get(id).active_at = clock.now;
             return id;
         }
         if self.len() >= self.limits.workloads {
+            if priority == Priority::Low && self.is_lasting_process_waiting {
+                return WorkloadId::OVERFLOW;
+            }
             let evictable = self.without_processes().filter(|(_, entry)| {
                 let sends_records =
                     entry.last_record_at.is_some_and(|at| !self.retention.has_passed(at, clock));
-                let is_exported = self.retention.has_been_exported(entry.active_at, clock);
-                !sends_records && (is_exported || eviction == Eviction::AnyEnded)
+                !sends_records && self.retention.has_been_exported(entry.active_at, clock)
             });
             let Some((oldest, _)) = evictable.min_by_key(|(id, entry)| (entry.active_at, id.0))
             else {
+                self.is_lasting_process_waiting |= priority == Priority::Lasting;
                 return WorkloadId::OVERFLOW;
             };
             self.remove(oldest, clock);
@@ -144,7 +155,7 @@ impl WorkloadTable {
     /// Returns how many of the records' values found no room for a series.
     pub fn add_records(&mut self, labels: &Arc<Workload>, records: &[Record], clock: Clock) -> u64 {
         let in_use: usize = self.entries.values().map(|entry| entry.record_series()).sum();
-        let id = self.open(labels, Eviction::OnceExported, clock);
+        let id = self.open(labels, Priority::Low, clock);
         let entry = self.get(id);
         let room = MAX_RECORD_SERIES.saturating_sub(in_use);
         let max_series = MAX_RECORD_SERIES_EACH.min(entry.record_series() + room);

@@ -39,23 +39,37 @@ fn the_workload_that_ended_first_makes_way_once_it_has_been_scraped() {
 }
 
 #[test]
-fn short_jobs_push_out_no_unseen_counts_but_a_long_job_gets_its_series() -> Result<()> {
-    let (mut replay, job) = (Replay::new(), process(1, 2));
+fn no_unseen_counts_are_pushed_out_and_a_long_job_gets_the_first_free_place() -> Result<()> {
+    let (mut replay, job, latecomer) = (Replay::new(), process(1, 2), process(2, 2));
     run_short_jobs(&mut replay, &["first", "second", "third"]);
     replay.start(job, "train", Some("long"));
+    replay.pass_seconds(10);
     replay.launch(job, 1);
     let page = replay.page();
     page.expect(WORKLOAD_LAUNCHES, 4.0)?;
     assert_eq!(launches(&page, "unit=other"), Some(2.0));
 
-    replay.pass_seconds(4);
+    replay.scrape();
+    replay.start(latecomer, "short", Some("late"));
+    replay.launch(latecomer, 1);
+    replay.exit(latecomer);
+    replay.pass_seconds(1);
     replay.launch(job, 7);
     let page = replay.page();
-    assert_eq!(
-        ["container=long", "unit=other"].map(|one| launches(&page, one)),
-        [Some(7.0), Some(2.0)]
-    );
+    let counts = ["container=long", "container=late", "unit=other"];
+    assert_eq!(counts.map(|one| launches(&page, one)), [Some(7.0), None, Some(3.0)]);
     Ok(())
+}
+
+#[test]
+fn a_long_job_gets_its_series_after_the_retention_period_if_nothing_scrapes() {
+    let (mut replay, job) = (Replay::new(), process(1, 2));
+    run_short_jobs(&mut replay, &["first", "second"]);
+    replay.start(job, "train", Some("long"));
+    replay.launch(job, 1);
+    replay.pass_seconds(91);
+    replay.launch(job, 7);
+    assert_eq!(launches(&replay.page(), "container=long"), Some(7.0));
 }
 
 #[test]
