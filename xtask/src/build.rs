@@ -21,7 +21,7 @@ pub fn release_agent(sh: &Shell) -> Result<PathBuf> {
         system::install(sh, &["libzstd-dev"])?;
         link_arguments.push(format!("-Clink-arg={library_dir}/libzstd.a"));
     }
-    cmd!(sh, "cargo rustc --locked --release --package warpwatch --features static -- {link_arguments...}")
+    cmd!(sh, "cargo rustc --locked --release --package warpwatch --bin warpwatch --features static -- {link_arguments...}")
         .env("LIBBPF_SYS_LIBRARY_PATH", library_dir)
         .run()?;
     Ok(target_dir(sh).join("release/warpwatch"))

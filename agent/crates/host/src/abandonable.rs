@@ -6,9 +6,10 @@
 //! stuck. `comm`, `cgroup`, `stat` and `status` do not take the lock, and are read directly.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -48,6 +49,22 @@ struct Worker {
 }
 
 impl Worker {
+    /// Takes the calling thread's idle worker, or starts one.
+    fn take() -> Result<Self, ReadBlocked> {
+        if stuck_pids().len() >= MAX_STUCK_WORKERS {
+            return Err(ReadBlocked);
+        }
+        IDLE_WORKER.take().or_else(Self::spawn).ok_or(ReadBlocked)
+    }
+
+    /// Keeps the worker for the next read, unless it is stuck in a read of a process.
+    fn release(self, stuck_pid: Option<i32>) {
+        match stuck_pid {
+            None => IDLE_WORKER.set(Some(self)),
+            Some(pid) => sys::lock(&STUCK_WORKERS).push(StuckWorker { pid, thread: self.thread }),
+        }
+    }
+
     fn spawn() -> Option<Self> {
         let (reads, queue) = sync_channel::<Box<dyn FnOnce() + Send>>(1);
         let (path_sender, path) = sync_channel(1);
@@ -106,10 +123,7 @@ pub fn run_keeping_late_result<T: Send + 'static>(
     read: impl FnOnce() -> T + Send + 'static,
     take_late: impl FnOnce(T) + Send + 'static,
 ) -> Result<T, ReadBlocked> {
-    if stuck_pids().len() >= MAX_STUCK_WORKERS {
-        return Err(ReadBlocked);
-    }
-    let worker = IDLE_WORKER.take().or_else(Worker::spawn).ok_or(ReadBlocked)?;
+    let worker = Worker::take()?;
     // The channel has no buffer, so a result goes either to the caller or to `take_late`.
     let (result_sender, result) = sync_channel(0);
     let read_and_answer = move || {
@@ -119,12 +133,44 @@ pub fn run_keeping_late_result<T: Send + 'static>(
     };
     worker.reads.send(Box::new(read_and_answer)).map_err(|_| ReadBlocked)?;
     let outcome = worker.wait_for(&result, sleep_limit);
-    if outcome.is_ok() {
-        IDLE_WORKER.set(Some(worker));
-    } else {
-        sys::lock(&STUCK_WORKERS).push(StuckWorker { pid, thread: worker.thread });
-    }
+    worker.release(outcome.is_err().then_some(pid));
     outcome
+}
+
+/// Does what [`run`] does for each process. The worker goes from one read to the next without
+/// waiting for the caller, which matters on a host with thousands of processes.
+pub fn run_for_each<T: Send + 'static>(
+    pids: impl Iterator<Item = i32>,
+    sleep_limit: Duration,
+    read: impl Fn(i32) -> T + Clone + Send + 'static,
+) -> Vec<(i32, Result<T, ReadBlocked>)> {
+    let already_stuck = stuck_pids();
+    let (skipped, mut unread): (VecDeque<_>, VecDeque<_>) =
+        pids.partition(|pid| already_stuck.contains(pid));
+    let mut outcomes = Vec::new();
+    while !unread.is_empty()
+        && let Ok(worker) = Worker::take()
+    {
+        let (result_sender, results) = channel();
+        let (batch, read) = (unread.clone(), read.clone());
+        // An abandoned worker stops at its next result, which nobody receives.
+        let read_all =
+            move || drop(batch.into_iter().try_for_each(|pid| result_sender.send(read(pid))));
+        if worker.reads.send(Box::new(read_all)).is_err() {
+            break;
+        }
+        let mut stuck_pid = None;
+        while stuck_pid.is_none()
+            && let Some(pid) = unread.pop_front()
+        {
+            let outcome = worker.wait_for(&results, sleep_limit);
+            stuck_pid = outcome.is_err().then_some(pid);
+            outcomes.push((pid, outcome));
+        }
+        worker.release(stuck_pid);
+    }
+    outcomes.extend(skipped.into_iter().chain(unread).map(|pid| (pid, Err(ReadBlocked))));
+    outcomes
 }
 
 #[cfg(test)]
@@ -161,6 +207,23 @@ mod tests {
         );
         unblock.send(7).unwrap();
         assert_eq!(late.recv(), Ok(Ok(7)));
+    }
+
+    #[test]
+    fn a_scan_goes_on_past_a_stuck_process_and_does_not_read_it_again() {
+        static LOCK: Mutex<()> = Mutex::new(());
+        let held = LOCK.lock().unwrap();
+        let read = |pid: i32| {
+            if pid == -11 {
+                drop(LOCK.lock());
+            }
+            -pid
+        };
+        let scan = || run_for_each([-10, -11, -12].into_iter(), LIMIT, read);
+        assert_eq!(scan(), [(-10, Ok(10)), (-11, Err(ReadBlocked)), (-12, Ok(12))]);
+        assert_eq!(scan(), [(-10, Ok(10)), (-12, Ok(12)), (-11, Err(ReadBlocked))]);
+        assert_eq!(stuck_pids().iter().filter(|pid| **pid == -11).count(), 1);
+        drop(held);
     }
 
     #[test]

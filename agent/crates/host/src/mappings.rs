@@ -65,11 +65,14 @@ pub fn all_pids() -> impl Iterator<Item = i32> {
 /// The processes that have a file with this inode number mapped as code. A stuck process may have,
 /// so it is listed too.
 pub fn users_of(inode: u64) -> Vec<ProcfsId> {
-    let may_be_user = |pid: &i32| match executable_mappings(*pid, move |found, _| found == inode) {
-        Ok(mappings) => mappings.is_ok_and(|mappings| !mappings.is_empty()),
-        Err(ReadBlocked) => true,
+    let is_user = move |pid| {
+        read_process_maps(pid, &|found, _| found == inode).is_ok_and(|found| !found.is_empty())
     };
-    all_pids().filter(may_be_user).filter_map(|pid| procfs_id(&Process::new(pid).ok()?)).collect()
+    abandonable::run_for_each(all_pids(), SLEEP_LIMIT, is_user)
+        .into_iter()
+        .filter(|(_, is_user)| is_user.unwrap_or(true))
+        .filter_map(|(pid, _)| procfs_id(&Process::new(pid).ok()?))
+        .collect()
 }
 
 /// The code mappings of a process that `is_wanted` accepts by inode number and path. The inner

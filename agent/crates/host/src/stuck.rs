@@ -14,12 +14,10 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Tries the lock of every process. If one is held, this takes up to [`STUCK_AFTER`].
 pub fn find_stuck_processes() -> Vec<i32> {
-    for pid in all_pids() {
-        // One byte of the environment is the cheapest read that takes the lock. A read that hangs
-        // shows among the stuck pids, and no other outcome matters.
-        let read = move || File::open(format!("/proc/{pid}/environ"))?.read(&mut [0]);
-        let _ = abandonable::run(pid, SLEEP_LIMIT, read);
-    }
+    // One byte of the environment is the cheapest read that takes the lock. A read that hangs
+    // shows among the stuck pids, and no other outcome matters.
+    let read = |pid| File::open(format!("/proc/{pid}/environ"))?.read(&mut [0]);
+    abandonable::run_for_each(all_pids(), SLEEP_LIMIT, read);
     let deadline = Instant::now() + STUCK_AFTER;
     while !stuck_pids().is_empty() && Instant::now() < deadline {
         std::thread::sleep(CHECK_INTERVAL);
