@@ -102,7 +102,7 @@ fn reference(command: &Command, out: &mut dyn Write) -> io::Result<()> {
                 _ => format!(" {}", choices.join("\\|")),
             };
             let help = option.get_help().unwrap_or_default().to_string();
-            // A default that clap does not know is described_default at the end of the help text.
+            // A default that clap does not know is described at the end of the help text.
             let (help, described_default) = help
                 .strip_suffix(']')
                 .and_then(|help| help.split_once(" [default: "))

@@ -156,7 +156,7 @@ fn read_file(path: &Path) -> Result<(Vec<Setting>, custom::CustomDefinitions)> {
     Ok((settings, custom_metrics.unwrap_or_default()))
 }
 
-/// Parses one key of the file. The key `version` is only checked_setting, and gives no setting.
+/// Parses one key of the file. The key `version` is only checked, and gives no setting.
 fn parse_entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {
     if key == "version" {
         let version = flag_value(value).context("version")?;

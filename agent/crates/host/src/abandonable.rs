@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -151,7 +151,7 @@ pub fn run_for_each<T: Send + 'static>(
     while !unread.is_empty()
         && let Ok(worker) = Worker::take()
     {
-        let (result_sender, results) = channel();
+        let (result_sender, results) = sync_channel(unread.len());
         let (batch, read) = (unread.clone(), read.clone());
         // An abandoned worker stops at its next result, which nobody receives.
         let read_all =

@@ -20,9 +20,9 @@ use crate::config_file::{self, DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
 use crate::flag_values;
 
 const MAX_REPLY_BYTES: usize = 1 << 30;
-/// The time timeout for a request that the agent can answer at once.
+/// The timeout for a request that the agent can answer at once.
 pub const QUICK_TIMEOUT: Duration = Duration::from_secs(10);
-/// The time timeout for a request that may wait for probes to be attached or removed.
+/// The timeout for a request that may wait for probes to be attached or removed.
 pub const SLOW_TIMEOUT: Duration = SETTLE_LIMIT.saturating_add(QUICK_TIMEOUT);
 const HOW_TO_START: &str = "Start it with `warpwatch run`, or `systemctl start warpwatch`";
 

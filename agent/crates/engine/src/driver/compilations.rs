@@ -6,7 +6,7 @@ use warpwatch_model::snapshot::InternedName;
 
 use crate::classified_call::{CallKind, ClassifiedCall};
 
-/// A program that is made and never compiled is not seen to go, so a full table is emptied_context.
+/// A program that is made and never compiled is not seen to go, so a full table is emptied.
 const MAX_UNDER_WAY: usize = 256;
 
 #[derive(Default)]
