@@ -92,6 +92,9 @@ impl Collector for LookupCollector {
     }
 
     fn run(&mut self, context: &CollectorContext) {
+        // The engine waits only briefly for an answer, so the first one must not include the start
+        // of the thread that reads environments. Reading the agent's own starts that thread now.
+        let _ = read_visibility(std::process::id(), drop);
         context.report(&SOURCE, self.tenants.status());
         while context.should_run() {
             let next_retry = self.retries.front().map(|retry| retry.due_at);
