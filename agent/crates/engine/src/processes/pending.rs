@@ -21,7 +21,9 @@ pub enum ProcessUpdate {
 }
 
 pub struct PendingUpdates {
-    pub since: Duration,
+    /// The wait is timed from the end of the turn that began it, because only then are the lookup
+    /// and the poll asked for. Until then this is `None`.
+    pub since: Option<Duration>,
     /// Only a poll of NVML that begins after this time can tell the process's GPU.
     pub needs_poll_after: Duration,
     /// These are in the order that they happened.

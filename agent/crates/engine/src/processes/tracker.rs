@@ -84,9 +84,11 @@ impl ProcessTracker {
         if let Some(pending) = &mut process.pending {
             pending.needs_poll_after = pending.needs_poll_after.max(needs_poll_after);
         } else if awaits_poll || process.identity.lookup == LookupStage::Pending {
-            let since = shared.clock.now;
-            process.pending =
-                Some(Box::new(PendingUpdates { since, needs_poll_after, updates: Vec::new() }));
+            process.pending = Some(Box::new(PendingUpdates {
+                since: None,
+                needs_poll_after,
+                updates: Vec::new(),
+            }));
             self.waiting.push(id);
         }
     }
@@ -125,6 +127,13 @@ impl ProcessTracker {
     }
 
     pub fn apply_due_updates(&mut self, shared: &mut SharedState) {
+        for id in &self.waiting {
+            if let Some(process) = self.table.get_mut(*id)
+                && let Some(pending) = &mut process.pending
+            {
+                pending.since.get_or_insert(shared.clock.now);
+            }
+        }
         self.apply_pending(shared, has_waited_enough);
     }
 
@@ -295,5 +304,6 @@ fn has_waited_enough(process: &TracedProcess, shared: &SharedState) -> bool {
     let limit = if awaits_exit_cgroups { LONGEST_WAIT_WHEN_ENDED } else { LONGEST_WAIT };
     let may_learn_gpu = process.gpus.awaits_visibility
         || process.awaits_poll(pending.needs_poll_after, &shared.gpus);
-    (process.is_identified() && !may_learn_gpu) || shared.clock.since(pending.since) >= limit
+    let is_out_of_time = pending.since.is_some_and(|since| shared.clock.since(since) >= limit);
+    (process.is_identified() && !may_learn_gpu) || is_out_of_time
 }

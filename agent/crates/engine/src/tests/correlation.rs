@@ -133,6 +133,16 @@ fn an_ended_process_waits_for_a_slow_name_but_not_for_ever() -> Result<()> {
 }
 
 #[test]
+fn a_long_turn_does_not_use_up_the_wait_for_a_lookup_that_it_has_yet_to_send() -> Result<()> {
+    let (mut replay, job) = (Replay::new(), process(1, 900));
+    replay.lifecycle(kind::START, job, "train");
+    replay.launch(job, 40);
+    replay.end_turn_after(Duration::from_secs(3));
+    replay.engine.apply(Input::Identified(job, Some((info(job, Some("trainer")), None))));
+    replay.page().expect(&format!("{WORKLOAD_LAUNCHES} container=trainer"), 40.0)
+}
+
+#[test]
 fn the_overflow_buckets_keep_sums_right_and_give_way_when_there_is_room() -> Result<()> {
     let mut replay = Replay::new();
     for pid in 1..=10 {

@@ -145,7 +145,14 @@ impl Replay {
         replay
     }
 
+    /// Ends the present turn at once, and has the next one this much later.
     fn pass(&mut self, time: Duration) {
+        self.engine.tick();
+        self.end_turn_after(time);
+    }
+
+    /// Lets time pass within a turn, as it does when the agent is stopped or short of CPU.
+    fn end_turn_after(&mut self, time: Duration) {
         self.now += time;
         self.engine.set_time(self.now, self.now + UNIX_OFFSET);
         self.engine.tick();
