@@ -9,7 +9,9 @@ use aya_ebpf::macros::btf_map;
 use crate::emit;
 use crate::sys::{self, read_kernel, setting};
 
-const MAX_HIERARCHIES: usize = 16;
+/// With cgroup v1 each controller can have a hierarchy, and runtimes add named ones, so a host can
+/// have more than 16.
+const MAX_HIERARCHIES: usize = 64;
 const MAX_DEPTH: usize = 16;
 const MAX_NAME: usize = 256;
 const CAPACITY: usize = 4096;

@@ -95,6 +95,18 @@ fn a_process_that_is_gone_before_the_agent_looks_counts_for_its_workload() -> Re
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_brief_process_counts_for_its_workload_on_a_host_with_many_hierarchies() -> Result<()> {
+    isolated(|rig| {
+        // The kernel lists the newest hierarchy last. The empty ones go with the mount namespace.
+        for number in 0..16 {
+            std::mem::forget(Cgroups::of_our_own(rig.path(&format!("empty-{number}")))?);
+        }
+        check_brief_processes(rig, &Cgroups::of_our_own(rig.path("cgroups"))?)
+    })
+}
+
+#[test]
 #[ignore = "needs root, a guest with the stand-in driver"]
 fn in_a_guest_with_cgroup_v2_a_brief_process_counts_for_its_workload_too() -> Result<()> {
     in_guest(|rig| check_brief_processes(rig, &Cgroups::unified(rig.path("cgroups"))?))
