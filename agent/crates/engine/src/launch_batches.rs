@@ -49,7 +49,9 @@ impl LaunchBatches {
             stream: call.stream,
             kernel_handle: call.launch().handle,
         };
-        let index = *self.indexes.entry(key).or_insert_with(|| {
+        // Nearly every key is known, and `get` costs less than `entry`, which is not inlined.
+        let index = self.indexes.get(&key).copied().unwrap_or_else(|| {
+            self.indexes.insert(key, self.batches.len());
             self.batches.push(LaunchBatch { call: *call, totals: SpillTotals::default() });
             self.batches.len() - 1
         });
