@@ -71,5 +71,24 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
         instance: labels.instance,
         lacks_names: labels.lacks_names,
         is_stopped: matches!(stat.state, 'T' | 't'),
+        uid: bytes_of("status").and_then(|status| real_uid(&status)),
     })
+}
+
+/// The kernel escapes a newline in the process's name, so a name cannot pass for this line.
+fn real_uid(status: &[u8]) -> Option<u32> {
+    let ids = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Uid:"))?;
+    str::from_utf8(ids).ok()?.split_whitespace().next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_real_uid_is_read_whatever_the_name() {
+        let status = b"Name:\t\xff\\nUid:\t7\nUmask:\t0022\nUid:\t1000\t0\t0\t0\n";
+        assert_eq!(real_uid(status), Some(1000));
+        assert_eq!(real_uid(b"Name:\tpython\n"), None);
+    }
 }

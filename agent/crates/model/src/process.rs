@@ -66,6 +66,9 @@ pub struct ProcessInfo {
     /// Whether a signal or a debugger had stopped it, as when a scheduler suspends its job.
     #[serde(default)]
     pub is_stopped: bool,
+    /// The real user id, which running a setuid program does not change.
+    #[serde(default)]
+    pub uid: Option<u32>,
 }
 
 impl ProcessInfo {

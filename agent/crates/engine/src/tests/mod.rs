@@ -99,6 +99,7 @@ fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
         instance: Arc::default(),
         lacks_names: false,
         is_stopped: false,
+        uid: None,
     }
 }
 
