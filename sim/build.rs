@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (output, arguments) in [
         ("libcuda.so.1", format!("{LIBRARY} {DRIVER}")),
         ("push/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DPUSH_PROLOGUE")),
+        ("tail/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DTAIL_JUMPS")),
         // As a linker leaves it that folds equal functions.
         (
             "folded/libcuda.so.1",

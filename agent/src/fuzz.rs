@@ -69,10 +69,10 @@ pub fn events(data: &[u8]) {
 
 pub fn elf(data: &[u8]) {
     let wanted = ["cuLaunchKernel", "cuMemcpy", "cuMemAlloc_v2"].into();
-    for site in
-        warpwatch_probes::elf::find(data, &wanted).iter().flat_map(|found| found.sites.values())
-    {
+    let Ok(found) = warpwatch_probes::elf::find(data, &wanted) else { return };
+    for site in found.sites.values().flat_map(|function| function.all()) {
         assert!(site.file_offset < data.len() as u64);
+        assert!(site.frame_bytes.is_multiple_of(8) && site.frame_bytes < 2040);
     }
 }
 

@@ -47,6 +47,15 @@ __attribute__((visibility("default"))) int simBlockLikeTheDriver(void) {
     return 0;
 }
 
+/* As while the process exits: every export's guard returns CUDA_ERROR_DEINITIALIZED. */
+__attribute__((visibility("default"))) int simBeginShutdown(void) {
+    driver_state = 0x321cba00;
+    return 0;
+}
+
+/* A wrapper calls this after a failure. Like the driver's log, it overwrites the result in eax. */
+__attribute__((used)) int log_failure(void) { return -1; }
+
 CUresult begin_call(void) {
     CUresult result = next_result ?: lasting_result;
     sleep_ns(next_delay_ns);

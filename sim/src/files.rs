@@ -6,14 +6,19 @@ fn built(name: &str) -> PathBuf {
     Path::new(env!("OUT_DIR")).join(name)
 }
 
-/// The simulated libcuda. Its exports have the prologues of drivers 470, 535 and 595.
+/// The simulated libcuda. Its exports are wrappers, as those of driver 595 are.
 pub fn libcuda() -> PathBuf {
     built("libcuda.so.1")
 }
 
-/// A simulated libcuda whose exports have the prologue of driver 575.
+/// A simulated libcuda whose wrappers make their frame first, as those of drivers 575 and 590 do.
 pub fn libcuda_with_push_prologue() -> PathBuf {
     built("push/libcuda.so.1")
+}
+
+/// A simulated libcuda whose exports jump to their bodies, as those of drivers 535 and 550 do.
+pub fn libcuda_with_tail_jumps() -> PathBuf {
+    built("tail/libcuda.so.1")
 }
 
 /// A simulated libcuda in which `cuLaunchKernel` and its `_ptsz` variant share an address.

@@ -22,7 +22,7 @@ pub use caller::Caller;
 pub use cgroups::Cgroups;
 pub use files::{
     Shim, c_source, caller, collective_library, jobs, libcuda, libcuda_with_push_prologue,
-    libcuda_with_shared_address, nvml, old_nvml, repository,
+    libcuda_with_shared_address, libcuda_with_tail_jumps, nvml, old_nvml, repository,
 };
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};
 pub use journal::{Journal, kernel_taint};

@@ -12,42 +12,17 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader as _, ProgramHeader as _, SectionHeader as _, Sym as _};
 use object::{LittleEndian, ReadCache, ReadRef};
 
+use crate::probe_sites::{self, FunctionSites, MAX_CODE_BYTES, PROLOGUE_BYTES};
+
 /// libcuda's headers, symbols and names come to less than 100 KiB, and libtorch's to some MiB.
 const READ_BUDGET: u64 = 16 << 20;
 const LONGEST_NAME: usize = 1024;
 const MAX_IMPORTS: usize = 4096;
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
 
-/// Most drivers begin each export with `cmpl $0x321cba00, disp32(%rip)` and a conditional jump.
-/// The kernel has to single-step a compare but can emulate a jump, which makes a probe on the
-/// jump about four times cheaper. The compare changes only flags, so the arguments are untouched.
-fn skippable_prologue_bytes(code: &[u8]) -> u64 {
-    match code {
-        [0x81, 0x3d, _, _, _, _, 0x00, 0xba, 0x1c, 0x32, 0x70..=0x7f, ..]
-        | [0x81, 0x3d, _, _, _, _, 0x00, 0xba, 0x1c, 0x32, 0x0f, 0x80..=0x8f, ..] => 10,
-        _ => 0,
-    }
-}
-
-/// The x86-64 instructions that every kernel emulates: pushes, relative jumps and calls, and nop.
-fn is_emulated(code: &[u8]) -> bool {
-    matches!(
-        code,
-        [0x50..=0x57 | 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, ..] | [0x41, 0x50..=0x57, ..] | [0x0f, 0x80..=0x8f, ..]
-    )
-}
-
-/// The instruction to probe in a function.
-#[derive(Clone, Copy)]
-pub struct ProbeSite {
-    pub file_offset: u64,
-    /// Whether the kernel has to single-step the instruction, which costs more than emulating it.
-    pub is_stepped: bool,
-}
-
 /// The wanted functions that a file exports.
 pub struct Exports {
-    pub sites: HashMap<String, ProbeSite>,
+    pub sites: HashMap<String, FunctionSites>,
     /// Go moves its stacks, and dies when it finds a return probe's address on one.
     pub is_go: bool,
 }
@@ -92,8 +67,7 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
     const LE: LittleEndian = LittleEndian;
     let header =
         FileHeader64::<LittleEndian>::parse(data).context("it is not a 64-bit ELF file")?;
-    let is_x86 = cfg!(target_arch = "x86_64");
-    let machine = if is_x86 { elf::EM_X86_64 } else { elf::EM_AARCH64 };
+    let machine = if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 };
     ensure!(
         header.endian().is_ok() && header.e_machine(LE) == machine,
         "it is for another architecture"
@@ -116,18 +90,23 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
         })
     };
 
-    let mut sites = HashMap::new();
-    for symbol in symbols
+    // A name is decoded only once, however many symbols have it.
+    let functions: HashMap<_, _> = symbols
         .iter()
         .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE))
-    {
-        if let Some(name) = name_at(names, symbol.st_name(LE)).filter(|name| wanted.contains(name))
-            && let Some(start) = file_offset(symbol.st_value(LE))
-            && let Ok(code) = data.read_bytes_at(start, 12)
+        .filter_map(|symbol| {
+            let name = name_at(names, symbol.st_name(LE)).filter(|name| wanted.contains(name))?;
+            Some((name, (file_offset(symbol.st_value(LE))?, symbol.st_size(LE))))
+        })
+        .collect();
+    let file_bytes = data.len().unwrap_or(0);
+    let mut sites = HashMap::new();
+    for (name, (start, size)) in functions {
+        let length = size.clamp(PROLOGUE_BYTES, MAX_CODE_BYTES);
+        if start < file_bytes
+            && let Ok(code) = data.read_bytes_at(start, length.min(file_bytes - start))
         {
-            let skipped = if is_x86 { skippable_prologue_bytes(code) } else { 0 };
-            let is_stepped = !is_x86 || !is_emulated(&code[skipped as usize..]);
-            sites.insert(name.to_owned(), ProbeSite { file_offset: start + skipped, is_stepped });
+            sites.insert(name.to_owned(), probe_sites::find(code, start, size));
         }
     }
     let section_names = header
@@ -177,14 +156,6 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn only_the_exact_prologue_is_skipped() {
-        let mut code = [0x81, 0x3d, 1, 2, 3, 4, 0x00, 0xba, 0x1c, 0x32, 0x74, 0x44];
-        assert_eq!(skippable_prologue_bytes(&code), 10);
-        code[10] = 0x55;
-        assert_eq!(skippable_prologue_bytes(&code), 0);
-    }
-
     proptest! {
         #![proptest_config(sim::seeded())]
 
@@ -195,7 +166,7 @@ mod tests {
                 *index.get_mut(&mut bytes) = byte;
             }
             if let Ok(found) = find(bytes.as_slice(), &["cuLaunchKernel", "cuMemcpy"].into()) {
-                prop_assert!(found.sites.values().all(|site| site.file_offset < bytes.len() as u64));
+                prop_assert!(found.sites.values().flat_map(FunctionSites::all).all(|site| site.file_offset < bytes.len() as u64));
             }
         }
     }

@@ -21,6 +21,9 @@ mod mapping_events;
 mod nvidia_tests;
 mod objects;
 mod plan;
+pub mod probe_sites;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod probe_sites_tests;
 mod raw;
 mod reader;
 mod ring;
@@ -29,6 +32,7 @@ mod shim;
 mod silent_users;
 mod startup;
 mod stuck_users;
+mod symbolic_cpu;
 mod targets;
 mod watch;
 

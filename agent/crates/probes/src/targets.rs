@@ -77,7 +77,7 @@ impl Targets {
         let exports = elf::exports(file, &names.map(String::as_str).collect())?;
 
         let point = |name: &String, mut cookie: Cookie| {
-            let site = exports.sites.get(name)?;
+            let site = exports.sites.get(name)?.entry;
             if site.is_stepped {
                 cookie.flags |= Cookie::STEPPED;
             }
