@@ -65,7 +65,7 @@ pub struct WrapperSites {
     /// of `exits`. Without a guard, every way out passes one of them.
     pub guard: Option<ProbeSite>,
     /// Every other path from the entry to a return passes exactly one of these, with the function's
-    /// result in eax.
+    /// result in eax. It is the jump after the call where that will do, and else each `ret`.
     pub exits: Vec<ProbeSite>,
 }
 
@@ -164,6 +164,14 @@ enum Branch {
     Return,
 }
 
+/// The two choices of exits for the paths that pass the wrapped call.
+struct CallEnds {
+    /// The jump on the call's result, if that is in eax there. It is cheaper than the `ret`s, which
+    /// the kernel has to single-step.
+    jump: Option<ProbeSite>,
+    returns: BTreeSet<u64>,
+}
+
 /// Follows the paths through a function. Each method gives `None` unless it is certain.
 struct PathWalker<'a> {
     code: FunctionCode<'a>,
@@ -187,47 +195,48 @@ impl PathWalker<'_> {
         let Branch::Call { next } = branch else { return None };
         position.cpu.call(Value::CallResult)?;
         position.offset = next;
-        let (exit, mut returns) = self.exit_after_call(position)?;
+        let CallEnds { jump, mut returns } = self.ends_after_call(position)?;
 
+        let code = self.code;
+        let sites_of =
+            |returns: &BTreeSet<u64>| returns.iter().map(|offset| code.site(*offset, 0)).collect();
+        let mut exits = jump.map_or_else(|| sites_of(&returns), |jump| vec![jump]);
         let Some((guard, mut early_return)) = shutdown else {
-            return Some(WrapperSites { guard: None, exits: vec![exit] });
+            return Some(WrapperSites { guard: None, exits });
         };
-        // This path may share the last instructions with the others.
+        // This path may share its last instructions with the others.
         self.closed.clear();
         self.run_to_return(&mut early_return)?;
-        let early_exit = self.checked_site(&early_return)?;
+        let early_exit = code.site(early_return.offset, 0);
         if early_return.cpu.eax() == Value::Constant(SHUTDOWN_RESULT)
             && guard.cpu.has_arguments_intact()
-            && early_exit != exit
+            && !exits.contains(&early_exit)
         {
-            return Some(WrapperSites {
-                guard: Some(self.checked_site(&guard)?),
-                exits: vec![exit],
-            });
+            return Some(WrapperSites { guard: Some(self.jump_site(&guard)?), exits });
         }
-        // If the early path shares its `ret`, other calls would pass both that and the jump.
-        let exits = if returns.insert(early_return.offset) {
-            vec![exit, early_exit]
+        if returns.insert(early_return.offset) {
+            exits.push(early_exit);
         } else {
-            returns.into_iter().map(|offset| self.code.site(offset, 0)).collect()
-        };
+            // The `ret` is shared, so other calls would pass both it and the jump.
+            exits = sites_of(&returns);
+        }
         Some(WrapperSites { guard: None, exits })
     }
 
-    /// Returns the exit, and the offsets of the `ret`s that the call's result is returned by.
-    fn exit_after_call(&mut self, mut position: Position) -> Option<(ProbeSite, BTreeSet<u64>)> {
+    fn ends_after_call(&mut self, mut position: Position) -> Option<CallEnds> {
         let branch = self.run(&mut position)?;
-        if position.cpu.eax() != Value::CallResult {
-            return None;
-        }
-        let exit = self.checked_site(&position)?;
-        let jump = match branch {
-            Branch::Return => return Some((exit, [position.offset].into())),
-            Branch::Conditional(jump) => jump,
-            Branch::Call { .. } => return None,
+        let has_result = position.cpu.eax() == Value::CallResult;
+        let test = match branch {
+            Branch::Conditional(test) => test,
+            Branch::Return if has_result => {
+                return Some(CallEnds { jump: None, returns: [position.offset].into() });
+            }
+            Branch::Return | Branch::Call { .. } => return None,
         };
+        // Drivers 575 and 590 pop some calls' stack arguments into rax, with the result in r12.
+        let jump = if has_result { Some(self.jump_site(&position)?) } else { None };
         self.closed = std::mem::take(&mut self.visited);
-        let (mut success, failure) = successors(&position, &jump, ZeroFlag::CallSucceeded)?;
+        let (mut success, failure) = successors(&position, &test, ZeroFlag::CallSucceeded)?;
         // A function that does more after a success is no wrapper: the exit would come too early.
         self.run_to_return(&mut success)?;
         if !matches!(success.cpu.eax(), Value::CallResult | Value::Constant(0)) {
@@ -235,7 +244,7 @@ impl PathWalker<'_> {
         }
         let mut returns = self.returns_of_call_result(failure)?;
         returns.insert(success.offset);
-        Some((exit, returns))
+        Some(CallEnds { jump, returns })
     }
 
     /// Follows every path from here, through loops and calls, and returns the offsets of their
@@ -296,12 +305,11 @@ impl PathWalker<'_> {
         }
     }
 
-    /// The site of a `ret`, or of a jump that the kernel emulates, with a frame that a cookie holds.
-    fn checked_site(&self, position: &Position) -> Option<ProbeSite> {
+    /// The site of a jump that the kernel emulates, in a frame whose size a cookie can hold.
+    fn jump_site(&self, position: &Position) -> Option<ProbeSite> {
         let site = self.code.site(position.offset, position.cpu.frame_bytes()?);
-        let is_return = self.code.decode(position.offset).flow_control() == FlowControl::Return;
         let fits = site.frame_bytes.is_multiple_of(8) && site.frame_bytes < FRAME_BYTES_LIMIT;
-        (fits && (is_return || !site.is_stepped)).then_some(site)
+        (fits && !site.is_stepped).then_some(site)
     }
 }
 

@@ -82,6 +82,18 @@ fn a_wrapper_needs_neither_a_guard_nor_a_test() {
 }
 
 #[test]
+fn the_returns_are_the_exits_if_the_result_is_not_in_eax_at_the_jump() {
+    assert_wrapper(
+        "push %r12; COMPARE; GUARD: je 2f; push 24(%rsp); push 24(%rsp); call *slot(%rip)
+         mov %eax, %r12d; pop %rax; pop %rdx; test %r12d, %r12d; jne 1f
+         mov %r12d, %eax; pop %r12; EXIT1: ret
+         1: call other; mov %r12d, %eax; pop %r12; EXIT2: ret
+         2: mov $4, %eax; pop %r12; ret",
+        &[8, 0, 0],
+    );
+}
+
+#[test]
 fn a_guard_that_cannot_stand_for_its_path_leaves_that_to_an_exit() {
     let call = "push %rax; call other; pop %rdx; test %eax, %eax";
     let another_result =
@@ -109,7 +121,7 @@ fn one_doubt_is_enough_to_leave_no_wrapper() {
         ("another result after a success", "nop", "mov $1, %eax"),
         ("a second call before the exit", "3: call other", "call other; call other"),
         ("a changed result", "test %eax, %eax", "inc %eax; test %eax, %eax"),
-        ("a result that is not in eax", "test %eax, %eax", "test %eax, %eax; mov $0, %al"),
+        ("a result that is partly overwritten", "test %eax, %eax", "test %eax, %eax; mov $0, %al"),
         ("a test of something else", "test %eax, %eax", "test %edx, %edx"),
         ("flags of something else", "EXIT:", "inc %edx;"),
         ("an error that is lost", "mov -4(%rbp), %eax", "nop"),
