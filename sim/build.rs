@@ -27,7 +27,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("shims/next.so", format!("{SHIM} -Wl,--no-as-needed -l:libcuda.so.1")),
         ("shims/opens.so", format!("{SHIM} -DOPENS")),
         ("shims/links.so", format!("{SHIM} -DLINKS -l:libcuda.so.1")),
-        ("caller", "c/caller.c -s -ldl -pthread".to_owned()),
+        ("caller", "c/caller.c c/load.c -s -ldl -pthread".to_owned()),
+        ("empty_probe", "c/empty_probe.c".to_owned()),
         ("jobs", "c/jobs.c -l:libcuda.so.1 -pthread".to_owned()),
     ] {
         let output = Path::new(&out).join(output);

@@ -17,12 +17,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MAX_ARGUMENTS 11
-#define MAX_THREADS 64
-#define URETPROBE_SYSCALL 335
+#include "calls.h"
+#include "load.h"
 
-typedef uint64_t word;
-typedef int (*function)(word, word, word, word, word, word, word, word, word, word, word);
+#define MAX_THREADS 64
+#define MILLISECOND_NS 1000000
+#define URETPROBE_SYSCALL 335
 
 struct calls {
     long count;
@@ -32,7 +32,7 @@ struct calls {
     int output_count, result;
 };
 
-static void *library;
+static void *library, *reference_library;
 /* With `cycle`, the first argument takes this many values in turn, this far apart. */
 static word cycle_length = 1, cycle_step;
 
@@ -63,10 +63,9 @@ static word parse_list(char *text) {
     return (word)list;
 }
 
-static struct calls *parse_calls(void) {
+static struct calls *parse_arguments(char *name) {
     struct calls *calls = calloc(1, sizeof *calls);
-    calls->count = atol(next_word());
-    calls->target = look_up(next_word());
+    calls->target = look_up(name);
     word *argument = calls->arguments;
     for (char *text; argument < calls->arguments + MAX_ARGUMENTS && (text = next_word());) {
         if (!strcmp(text, "out")) *argument++ = (word)&calls->outputs[calls->output_count++];
@@ -77,12 +76,19 @@ static struct calls *parse_calls(void) {
     return calls;
 }
 
+static struct calls *parse_calls(void) {
+    long count = atol(next_word());
+    struct calls *calls = parse_arguments(next_word());
+    calls->count = count;
+    return calls;
+}
+
 static void *make_calls(void *data) {
     struct calls *calls = data;
     word *a = calls->arguments;
     for (word done = 0, turn = 0; done < calls->count; done++) {
         word first = a[0] + turn * cycle_step;
-        calls->result = calls->target(first, a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
+        calls->result = call_with(calls->target, first, a);
         if (++turn == cycle_length) turn = 0;
     }
     return NULL;
@@ -145,6 +151,50 @@ static void at_a_pace(long rounds, long period_ns, struct calls *calls) {
         due.tv_nsec = (due.tv_nsec + period_ns) % 1000000000;
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
     }
+}
+
+static struct { struct calls **calls; size_t length; } script;
+
+static void read_script(const char *path) {
+    FILE *file = fopen(path, "r");
+    if (!file) fail("cannot open", path);
+    char *line = NULL;
+    size_t size = 0;
+    for (script.length = 0; getline(&line, &size, file) > 1; script.length++) {
+        script.calls = reallocarray(script.calls, script.length + 1, sizeof *script.calls);
+        script.calls[script.length] = parse_arguments(strtok(line, " \n"));
+    }
+    free(line);
+    fclose(file);
+}
+
+static double timed_script(long rounds) {
+    double start = thread_cpu_ns();
+    while (rounds--) {
+        for (size_t n = 0; n < script.length; n++) {
+            struct calls *call = script.calls[n];
+            call_with(call->target, call->arguments[0], call->arguments);
+        }
+    }
+    return thread_cpu_ns() - start;
+}
+
+static void obey_load(void) {
+    const char *pacing = next_word();
+    struct load load = {.is_paced = !strcmp(pacing, "paced")};
+    if (!load.is_paced && strcmp(pacing, "working")) fail("no such load", pacing);
+    load.duration_ns = atol(next_word()) * MILLISECOND_NS;
+    load.on_ns = atol(next_word()) * MILLISECOND_NS;
+    load.off_ns = atol(next_word()) * MILLISECOND_NS;
+    load.period_ns = atol(next_word());
+    if (load.on_ns <= 0) fail("the load is never on", NULL);
+    char *name = next_word();
+    struct calls *call = parse_arguments(name);
+    load.target = call->target;
+    load.arguments = call->arguments;
+    load.reference = reference_library ? dlsym(reference_library, name) : NULL;
+    if (!load.reference || load.reference == load.target) fail("no reference copy has", name);
+    run_load(&load);
 }
 
 static pid_t in_child(struct calls *calls) {
@@ -226,6 +276,8 @@ static void obey_one(const char *command) {
         signal_after(microseconds, call_in_handler);
     } else if (!strcmp(command, "open")) {
         if (!(library = dlopen(strtok(NULL, "\n"), RTLD_NOW))) fail("cannot open", dlerror());
+    } else if (!strcmp(command, "open-reference")) {
+        if (!(reference_library = dlopen(strtok(NULL, "\n"), RTLD_NOW))) fail("cannot open", dlerror());
     } else if (!strcmp(command, "close")) {
         dlclose(library);
     } else if (!strcmp(command, "call")) {
@@ -237,6 +289,12 @@ static void obey_one(const char *command) {
         printf("%.0f", timed(parse_calls()));
     } else if (!strcmp(command, "time-in-two")) {
         printf("%.0f", timed_in_two_threads(parse_calls()));
+    } else if (!strcmp(command, "script")) {
+        read_script(strtok(NULL, "\n"));
+    } else if (!strcmp(command, "time-script")) {
+        printf("%.0f", timed_script(atol(next_word())));
+    } else if (!strcmp(command, "load")) {
+        obey_load();
     } else if (!strcmp(command, "pace")) {
         long rounds = atol(next_word()), period_ns = atol(next_word());
         at_a_pace(rounds, period_ns, parse_calls());

@@ -59,6 +59,11 @@ impl Caller {
         self.ask(&format!("open {}", library.display())).map(drop)
     }
 
+    /// Opens a copy of the library that has no probes, for a [`crate::Load`] to compare with.
+    pub fn open_reference(&mut self, copy: &Path) -> Result<()> {
+        self.ask(&format!("open-reference {}", copy.display())).map(drop)
+    }
+
     /// Makes a call that has to succeed, and returns what it wrote to its `out` arguments.
     pub fn call(&mut self, times: u64, call: &str) -> Result<Vec<u64>> {
         let answer = self.ask(&format!("call {times} {call}"))?;

@@ -64,6 +64,10 @@ pub fn caller() -> PathBuf {
     built("caller")
 }
 
+pub fn empty_probe() -> PathBuf {
+    built("empty_probe")
+}
+
 pub fn jobs() -> PathBuf {
     built("jobs")
 }

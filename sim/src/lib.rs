@@ -8,6 +8,7 @@ mod cgroups;
 mod files;
 mod gpus;
 mod journal;
+mod load;
 mod outside;
 mod page;
 mod process;
@@ -21,11 +22,13 @@ pub use alert_case::{AlertCase, Scrape};
 pub use caller::Caller;
 pub use cgroups::Cgroups;
 pub use files::{
-    Shim, c_source, caller, collective_library, jobs, libcuda, libcuda_with_push_prologue,
-    libcuda_with_shared_address, libcuda_with_tail_jumps, nvml, old_nvml, repository,
+    Shim, c_source, caller, collective_library, empty_probe, jobs, libcuda,
+    libcuda_with_push_prologue, libcuda_with_shared_address, libcuda_with_tail_jumps, nvml,
+    old_nvml, repository,
 };
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};
 pub use journal::{Journal, kernel_taint};
+pub use load::{Load, LoadReport, Pacing};
 pub use outside::Outside;
 pub use page::{Page, Sample};
 pub use process::Process;
