@@ -11,7 +11,9 @@ use super::fixture::Bench;
 
 const EVENTS: u32 = 3_000_000;
 const KERNELS: u32 = 100;
-const IDLE_TIME: Duration = Duration::from_secs(10);
+/// The agent keeps its ioctl tracepoints for 10 s after the last GPU work, and is idle only then.
+const TIME_TO_IDLE: Duration = Duration::from_secs(12);
+const IDLE_TIME: Duration = Duration::from_secs(30);
 const OTHER_TASKS: usize = 5000;
 
 fn cost_per_event(agent: &Agent, caller: &mut Caller, first_handle: u64) -> Result<f64> {
@@ -62,7 +64,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
     let busy = share_of_a_core(&mut || caller.ask(&paced).map(drop))?;
     caller.finish()?;
 
-    std::thread::sleep(IDLE_TIME / 2);
+    std::thread::sleep(TIME_TO_IDLE);
     let idle = share_of_a_core(&mut || {
         std::thread::sleep(IDLE_TIME);
         Ok(())
@@ -93,7 +95,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
             100.0,
         ),
         Figure::new("at 200,000 launches a second, % of a core", busy, 2.0),
-        Figure::new("idle agent among 5,000 tasks, % of a core", idle, 0.1),
+        Figure::new("idle agent among 5,000 tasks, % of a core", idle, 0.05),
         Figure::new("the probes' maps, MiB of kernel memory", maps / MIB, None),
         Figure::new("idle agent, anonymous memory, MiB", memory as f64 / MIB, 16.0),
         Figure::new("from dlopen of a new copy to attached, s", slowest_find.as_secs_f64(), 2.0),

@@ -2,16 +2,25 @@
 //! docs/performance.md has the method and the figures.
 
 mod agent_cost;
+mod bpftrace;
+mod budget;
+mod case;
 mod diagnosis;
+mod empty_probe;
 mod figure;
 mod fixture;
 mod launches;
+mod mix;
+mod probe_sites;
 mod scale;
+mod scope;
 mod system_calls;
+mod trace_calls;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
+use clap::ValueEnum;
 use xshell::Shell;
 
 use self::figure::Figure;
@@ -23,18 +32,52 @@ pub struct Options {
     /// Rounds of calls with each tracer; the fastest is reported
     #[arg(long, default_value_t = 40)]
     rounds: u32,
-    /// Run only this part
-    #[arg(long, value_parser = ["launches", "agent", "scale", "diagnosis", "system-calls"])]
-    only: Option<String>,
+    /// Run only these parts
+    #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+    only: Vec<Part>,
+    /// Measure this build of warpwatch, and build none
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
     /// The agent and the two drivers, once this task has become root
     #[arg(long, hide = true, num_args = 3)]
     files: Vec<PathBuf>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Part {
+    Launches,
+    Mix,
+    Scope,
+    Budget,
+    Agent,
+    Scale,
+    Diagnosis,
+    SystemCalls,
+}
+
+impl Part {
+    fn run(self, bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
+        match self {
+            Self::Launches => launches::run(bench, rounds),
+            Self::Mix => mix::run(bench, rounds),
+            Self::Scope => scope::run(bench, rounds),
+            Self::Budget => budget::run(bench),
+            Self::Agent => agent_cost::run(bench),
+            Self::Scale => scale::run(bench),
+            Self::Diagnosis => diagnosis::run(bench),
+            Self::SystemCalls => system_calls::run(bench, rounds),
+        }
+    }
+}
+
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let [agent, libcuda, older_libcuda] = options.files.as_slice() else {
         system::install(sh, &["bpftrace"])?;
-        let (libcuda, agent) = (tools::libcuda(sh, tools::LIBCUDA_595)?, build::release_agent(sh)?);
+        let agent = match &options.agent {
+            Some(path) => path.canonicalize().with_context(|| format!("no {}", path.display()))?,
+            None => build::release_agent(sh)?,
+        };
+        let libcuda = tools::libcuda(sh, tools::LIBCUDA_595)?;
         let older = tools::libcuda(sh, tools::LIBCUDA_575)?;
         return system::rerun_as_root(
             sh,
@@ -51,26 +94,26 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         kernel.release().to_string_lossy()
     );
 
-    let parts: [(_, &dyn Fn() -> Result<Vec<Figure>>); 5] = [
-        ("launches", &|| launches::run(&bench, options.rounds)),
-        ("agent", &|| agent_cost::run(&bench)),
-        ("scale", &|| scale::run(&bench)),
-        ("diagnosis", &|| diagnosis::run(&bench)),
-        ("system-calls", &|| system_calls::run(&bench, options.rounds)),
-    ];
-    let mut figures = Vec::new();
-    for (name, part) in parts {
-        if options.only.as_ref().is_none_or(|only| only == name) {
-            figures.extend(part()?);
+    let (mut figures, mut failed) = (Vec::new(), Vec::new());
+    let is_wanted = |part: &&Part| options.only.is_empty() || options.only.contains(part);
+    for part in Part::value_variants().iter().filter(is_wanted) {
+        // A whole run is long, so a part that fails does not take the others' figures with it.
+        match part.run(&bench, options.rounds) {
+            Ok(measured) => figures.extend(measured),
+            Err(error) => {
+                eprintln!("error in {part:?}: {error:#}");
+                failed.push(part);
+            }
         }
     }
-    println!("\n{:<56} {:>9} {:>9}", "", "measured", "at most");
+    println!("\n{:<68} {:>9} {:>9}", "", "measured", "at most");
     for Figure { name, value, limit } in &figures {
         let verdict = limit.map(|limit| {
             format!("{limit:>9.2} {}", if *value <= limit { "met" } else { "MISSED" })
         });
-        println!("{name:<56} {value:>9.2} {}", verdict.unwrap_or_default());
+        println!("{name:<68} {value:>9.2} {}", verdict.unwrap_or_default());
     }
+    ensure!(failed.is_empty(), "these parts failed: {failed:?}");
     ensure!(
         figures.iter().all(|figure| figure.limit.is_none_or(|limit| figure.value <= limit)),
         "a target was missed"

@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use xshell::Shell;
 
+pub use self::needs::TRACES_VARIABLE;
 use self::needs::{Need, Provided};
 pub use self::options::Options;
 use self::stages::Stages;
