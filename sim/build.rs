@@ -6,6 +6,7 @@ use std::process::Command;
 const LIBRARY: &str = "-shared -fPIC -fvisibility=hidden";
 const DRIVER: &str = "c/cuda_core.c c/cuda_contexts.c c/cuda_memory.c c/cuda_modules.c \
                       c/cuda_work.c -Wl,-soname,libcuda.so.1 -ldl";
+const FEW_CALLS: &str = "-Wl,--version-script=c/few_calls.map";
 const SHIM: &str = "-shared -fPIC c/shim.c -ldl";
 const NVML: &str = "c/nvml.c c/nvml_figures.c c/nvml_processes.c c/nvml_state.c";
 
@@ -16,6 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("libcuda.so.1", format!("{LIBRARY} {DRIVER}")),
         ("push/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DPUSH_PROLOGUE")),
         ("tail/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DTAIL_JUMPS")),
+        ("few/libcuda.so.1", format!("{LIBRARY} {DRIVER} {FEW_CALLS}")),
+        ("few-tail/libcuda.so.1", format!("{LIBRARY} {DRIVER} {FEW_CALLS} -DTAIL_JUMPS")),
         // As a linker leaves it that folds equal functions.
         (
             "folded/libcuda.so.1",

@@ -1,10 +1,11 @@
 //! The attach cookie: eight bytes that tell a generic probe program which call it has hit and
 //! where that call's arguments are.
 
-use bytemuck::{Pod, Zeroable};
+/// The position of an argument that a call does not have. A position has four bits.
+pub const ABSENT: u8 = 15;
 
-/// The position of an argument that a call does not have.
-pub const ABSENT: u8 = u8::MAX;
+/// `CUDA_ERROR_DEINITIALIZED`, which a wrapper returns when its [guard](Cookie::GUARD) jumps.
+pub const GUARD_RESULT: i32 = 4;
 
 /// How a call's arguments are laid out. Each shape says what the cookie's operands are.
 pub mod shape {
@@ -64,8 +65,7 @@ pub mod integer {
 }
 
 /// The description of one traced symbol, which the agent gives the kernel when it attaches a probe.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cookie {
     /// Which call this is: an index that only the agent interprets.
     pub api: u8,
@@ -77,10 +77,26 @@ pub struct Cookie {
     pub stream: u8,
     /// Argument positions, with the meanings that `shape` gives them.
     pub operands: [u8; 3],
+    /// How many words the function has put on the stack by the probed instruction.
+    pub frame_words: u8,
+    /// A link that replaces another has a later generation: see [`crate::handover`].
+    pub generation: u16,
 }
 
 impl Cookie {
-    /// A return probe is attached too, so the event waits for the call's result.
+    /// The cookie of a call whose arguments are not read.
+    pub const PLAIN: Self = Self {
+        api: 0,
+        shape: shape::HANDLE,
+        direction: 0,
+        flags: 0,
+        stream: ABSENT,
+        operands: [ABSENT; 3],
+        frame_words: 0,
+        generation: 0,
+    };
+
+    /// An exit probe or a return probe is attached too, so the event waits for the call's result.
     pub const AWAITS_RETURN: u8 = 1;
     /// The symbol is a `_ptsz` or `_ptds` variant, where stream 0 means the calling thread's
     /// stream.
@@ -96,13 +112,59 @@ impl Cookie {
     /// The call is frequent, so the thread's [`crate::sampler::ResultSampler`] decides whether the probe reads
     /// the clock. Under a session probe it also decides whether the return is probed.
     pub const SAMPLED: u8 = 32;
+    /// The probed instruction is the jump that a wrapper takes while the driver shuts down. If it is
+    /// taken, the call returns [`GUARD_RESULT`] without passing its exit probe.
+    pub const GUARD: u8 = 64;
 
     #[inline(always)]
     pub fn from_bits(bits: u64) -> Self {
-        bytemuck::cast(bits)
+        let field = |first_bit: u32, width: u32| (bits >> first_bit & ((1 << width) - 1)) as u8;
+        Self {
+            api: field(0, 8),
+            shape: field(8, 5),
+            direction: field(13, 3),
+            flags: field(16, 8),
+            stream: field(24, 4),
+            operands: [field(28, 4), field(32, 4), field(36, 4)],
+            frame_words: field(40, 8),
+            generation: (bits >> 48) as u16,
+        }
     }
 
     pub fn to_bits(self) -> u64 {
-        bytemuck::cast(self)
+        let field = |value: u8, first_bit: u32| u64::from(value) << first_bit;
+        field(self.api, 0)
+            | field(self.shape, 8)
+            | field(self.direction, 13)
+            | field(self.flags, 16)
+            | field(self.stream, 24)
+            | field(self.operands[0], 28)
+            | field(self.operands[1], 32)
+            | field(self.operands[2], 36)
+            | field(self.frame_words, 40)
+            | u64::from(self.generation) << 48
+    }
+
+    #[inline(always)]
+    pub fn frame_bytes(&self) -> u64 {
+        u64::from(self.frame_words) * 8
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_keeps_its_largest_value_without_touching_another() {
+        let zero = Cookie::from_bits(0);
+        for cookie in [
+            Cookie { api: u8::MAX, direction: crate::event::direction::PEER, ..zero },
+            Cookie { shape: shape::NAMED, flags: u8::MAX, ..zero },
+            Cookie { stream: ABSENT, operands: [0, ABSENT, 0], frame_words: u8::MAX, ..zero },
+            Cookie { operands: [ABSENT, 0, ABSENT], generation: u16::MAX, ..zero },
+        ] {
+            assert_eq!(Cookie::from_bits(cookie.to_bits()), cookie);
+        }
     }
 }

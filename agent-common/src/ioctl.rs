@@ -14,7 +14,7 @@ pub const TRANSFER: u32 = 211;
 pub const UVM_INITIALIZE: u32 = 0x3000_0001;
 
 /// Which ioctl was made, and on which of the driver's device nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IoctlCommand {
     /// The minor number of the control or GPU node; `None` for the UVM node.
     pub minor: Option<u8>,

@@ -4,8 +4,10 @@
 
 pub mod cookie;
 pub mod event;
+pub mod handover;
 pub mod ioctl;
 pub mod layout;
 pub mod maps;
+pub mod policy;
 pub mod ring;
 pub mod sampler;

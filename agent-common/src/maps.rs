@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::event::{Call, Comm, Origin};
+use crate::handover::LastHit;
 use crate::sampler::ResultSampler;
 
 pub const MAX_PROCESSES: usize = 8192;
@@ -38,6 +39,8 @@ pub struct ProbeSettings {
     pub agent_pid: u32,
     /// Not 0 if every call reads the clock, even those that [`ResultSampler`] would skip.
     pub exact_times: u32,
+    /// Not 0 if entry probes may be [handed over](crate::handover) from one link to another.
+    pub has_handovers: u32,
     pub kernel: KernelLayout,
 }
 
@@ -108,11 +111,14 @@ pub struct ThreadEntry {
     /// The number of returns that a session probe has asked for and not seen yet.
     pub returns_due: u64,
     pub sampler: ResultSampler,
+    pub last_hit: LastHit,
     /// The address of the thread's `task_struct` if it owns a slot of the probes' fast path, or
     /// else 0.
     pub slot_owner: u64,
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
+    /// The address that `in_flight` was called from, or 0 if that was not read.
+    pub return_address: u64,
     pub in_flight: Call,
     /// The stack pointer that `interrupted` would return with, or 0 if there is no such call.
     pub interrupted_stack: u64,

@@ -2,7 +2,7 @@
 //! from the traced process, so each read can fail.
 
 use agent_common::cookie::{ABSENT, Cookie, integer, shape};
-use agent_common::event::{Call, STREAM_PER_THREAD, direction};
+use agent_common::event::{Call, STREAM_PER_THREAD, direction, kind};
 use agent_common::layout::{self, Pitched, launch_config, memory_type};
 
 use crate::batch;
@@ -22,7 +22,8 @@ impl Arguments {
         let is_on_stack = |position| position != ABSENT && position >= count;
         if is_on_stack(cookie.stream) || is_on_stack(cookie.operands[0]) {
             let on_stack = &mut self.0[usize::from(count)..][..STACK_ARGUMENTS];
-            let (start, on_stack) = (registers.caller_stack(), bytemuck::cast_slice_mut(on_stack));
+            let (start, on_stack) =
+                (registers.caller_stack(cookie), bytemuck::cast_slice_mut(on_stack));
             // The caller has just written to the top of its stack, so that page is resident.
             let end = start.wrapping_add(on_stack.len() as u64 - 1);
             if may_sleep && end / SMALLEST_PAGE == registers.stack() / SMALLEST_PAGE {
@@ -40,16 +41,20 @@ impl Arguments {
     }
 }
 
-/// Fills `call` from the arguments, and marks it as incomplete if one cannot be read.
+/// Builds a call's event from its cookie and arguments, and marks it as incomplete if one cannot be
+/// read. The origin and the time are left at 0.
 #[inline(always)]
-pub fn read(registers: Registers, cookie: &Cookie, call: &mut Call, may_sleep: bool) {
-    call.direction = cookie.direction;
-    if decode(registers, cookie, call, may_sleep).is_none() {
+pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call {
+    let Cookie { api, direction, .. } = *cookie;
+    let flags = cookie.flags & (Cookie::STATEFUL | Cookie::STEPPED);
+    let mut call = Call { kind: kind::CALL, api, flags, direction, ..Call::default() };
+    if decode(registers, cookie, &mut call, may_sleep).is_none() {
         call.flags |= Call::INCOMPLETE;
     }
     if call.stream == 0 && cookie.flags & Cookie::PER_THREAD_STREAM != 0 {
         call.stream = STREAM_PER_THREAD;
     }
+    call
 }
 
 #[inline(always)]

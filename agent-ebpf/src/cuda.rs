@@ -1,8 +1,8 @@
-//! The entry and return probes for every traced symbol. The attach cookie tells them which call
-//! they have hit.
+//! The entry, exit and return probes for every traced symbol. The attach cookie tells them which
+//! call they have hit.
 
-use agent_common::cookie::{Cookie, shape};
-use agent_common::event::{Call, kind};
+use agent_common::cookie::{Cookie, GUARD_RESULT, shape};
+use agent_common::event::Call;
 use agent_common::maps::{RingFill, ThreadEntry, watch};
 use aya_ebpf::EbpfContext as _;
 use aya_ebpf::macros::{uprobe, uretprobe};
@@ -11,33 +11,40 @@ use bytemuck::Zeroable as _;
 
 use crate::state::{self, Caller};
 use crate::sys::{self, Registers, setting};
-use crate::{args, contexts, emit, outputs, spans, unreturned, watched};
+use crate::{args, contexts, emit, fast_path, outputs, policies, spans, unreturned, watched};
 
 #[cfg_attr(feature = "multi", uprobe(multi))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
 pub fn cuda_entry(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
-    enter(registers, Cookie::from_bits(registers.cookie()), state::current_thread(), false);
+    let cookie = Cookie::from_bits(registers.cookie());
+    match fast_path::find().filter(|_| fast_path::can_take(&cookie)) {
+        Some(slot) => slot.report(registers, &cookie, false),
+        None => _ = enter(registers, cookie, state::current_thread(), false),
+    }
+    0
+}
+
+/// This is an ordinary uprobe near the end of a wrapper, so it leaves the stack as it is.
+#[cfg_attr(feature = "multi", uprobe(multi))]
+#[cfg_attr(not(feature = "multi"), uprobe)]
+pub fn cuda_exit(context: ProbeContext) -> u32 {
+    let registers = Registers(context.as_ptr());
+    let cookie = Cookie::from_bits(registers.cookie());
+    if let Some(thread) = state::current_thread() {
+        leave(registers, &cookie, registers.caller_stack(&cookie), thread);
+    }
     0
 }
 
 #[cfg_attr(feature = "multi", uretprobe(multi))]
 #[cfg_attr(not(feature = "multi"), uretprobe)]
 pub fn cuda_return(context: RetProbeContext) -> u32 {
-    let now = sys::now_ns();
+    let registers = Registers(context.as_ptr());
     if let Some(thread) = state::current_thread() {
-        leave(Registers(context.as_ptr()), thread, now);
+        leave(registers, &Cookie::from_bits(registers.cookie()), registers.stack(), thread);
     }
     0
-}
-
-/// Builds a call's event from its cookie and arguments. The origin and the time are left at 0.
-#[inline(always)]
-pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call {
-    let flags = cookie.flags & (Cookie::STATEFUL | Cookie::STEPPED);
-    let mut call = Call { kind: kind::CALL, api: cookie.api, flags, ..Call::default() };
-    args::read(registers, cookie, &mut call, may_sleep);
-    call
 }
 
 /// Handles a call's entry. Returns true if the event is held until the call returns, and false if
@@ -49,7 +56,7 @@ pub fn enter(
     thread: Option<&'static mut ThreadEntry>,
     is_session: bool,
 ) -> bool {
-    let mut call = describe(registers, &cookie, is_session);
+    let mut call = args::describe(registers, &cookie, is_session);
     let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
         Caller::ThreadMapFull => {
@@ -59,6 +66,13 @@ pub fn enter(
         }
         Caller::ProcessMapFull => return false,
     };
+    // A custom metric's link is never replaced, and may share its instruction with a traced call.
+    if setting!(has_handovers) != 0
+        && cookie.shape != shape::INTEGER
+        && thread.last_hit.is_repeated_by(registers.instruction(), cookie.generation)
+    {
+        return false;
+    }
     call.context = thread.contexts[0];
 
     let (tick, is_sampled) = (sys::tick(), cookie.flags & Cookie::SAMPLED != 0);
@@ -79,53 +93,77 @@ pub fn enter(
                 awaits_return |= level == watch::RESULTS;
             }
         }
+        // Without handovers, a policy only stands in for session probes.
+        if (setting!(has_handovers) != 0 || (is_sampled && !is_session))
+            && let Some(policy) = policies::of(&thread.origin.pid)
+        {
+            if let Some(hits) = policies::hit_counts(policy, &thread.origin.pid, cookie.api) {
+                sys::add(&mut hits.entries, 1);
+            }
+            let has_probed_end = is_sampled && policy.results.contains(cookie.api);
+            awaits_return |= has_probed_end;
+            // The next call then looks at the policy too.
+            if has_probed_end || !policy.counted.is_empty() {
+                thread.sampler.stop_skipping();
+            }
+        }
+    }
+    if awaits_return && cookie.flags & Cookie::GUARD != 0 && registers.is_zero_flag_set() {
+        awaits_return = false;
+        call.flags |= Call::RETURNED;
+        call.result = GUARD_RESULT;
     }
 
     // A custom metric's function can be one that the driver calls, or the driver's call itself.
     if thread.return_stack | thread.interrupted_stack != 0 && cookie.shape != shape::INTEGER {
-        // Without a return probe of its own, a tail call would look like a long jump.
-        let stack = registers.caller_stack().wrapping_sub(u64::from(!awaits_return));
+        // Unless its own end is probed, a tail call would look like a long jump.
+        let stack = registers.caller_stack(&cookie).wrapping_sub(u64::from(!awaits_return));
         unreturned::make_way(thread, stack);
     }
     if awaits_return {
-        let return_stack = registers.caller_stack();
+        let return_stack = registers.caller_stack(&cookie);
         if cookie.flags & Cookie::SPAN != 0 {
             spans::begin(cookie.api, return_stack);
             return true;
         }
         thread.in_flight = call;
+        // Only with this can the agent tell later that a long jump has left the call.
+        thread.return_address =
+            if is_session { 0 } else { sys::read_user(return_stack.wrapping_sub(8)).unwrap_or(0) };
         thread.return_stack = return_stack;
         thread.returns_due += u64::from(is_session);
         return true;
     }
-    if cookie.shape >= shape::SET_CONTEXT {
+    if cookie.shape >= shape::SET_CONTEXT && call.result == 0 {
         // The first operand of a call with outputs is still only the address of one.
         let context = if cookie.shape < shape::OUTPUT { call.args[0] } else { 0 };
         contexts::follow(&mut thread.contexts, cookie.shape, context);
     }
     emit::call(&mut thread.ring_fill, &call);
-    #[cfg(feature = "multi")]
-    if is_session
-        && thread.sampler.skips_left > 0
-        && thread.returns_due | setting!(exact_times) == 0
-    {
-        crate::fast_path::fill(thread);
+    if thread.sampler.skips_left > 0 && thread.returns_due | setting!(exact_times) == 0 {
+        fast_path::fill(thread);
     }
     false
 }
 
-/// Handles a call's return: adds the result and the outputs to the held event, and reports it.
+/// Handles a call's end: adds the result and the outputs to the held event, and reports it.
+/// `return_stack` is the stack pointer that the call returns with.
 #[inline(always)]
-pub fn leave(registers: Registers, thread: &mut ThreadEntry, now: u64) {
-    let cookie = Cookie::from_bits(registers.cookie());
-    if cookie.flags & Cookie::SPAN != 0 {
-        return spans::end(thread, cookie.api, registers.stack(), now);
+pub fn leave(registers: Registers, cookie: &Cookie, return_stack: u64, thread: &mut ThreadEntry) {
+    if setting!(has_handovers) != 0
+        && let Some(policy) = policies::of(&thread.origin.pid)
+        && let Some(hits) = policies::hit_counts(policy, &thread.origin.pid, cookie.api)
+    {
+        sys::add(&mut hits.exits, 1);
     }
-    let is_in_flight =
-        thread.return_stack == registers.stack() && thread.in_flight.api == cookie.api;
-    if !is_in_flight && !unreturned::resume(thread, cookie.api, registers.stack()) {
+    if cookie.flags & Cookie::SPAN != 0 {
+        return spans::end(thread, cookie.api, return_stack, sys::now_ns());
+    }
+    let is_in_flight = thread.return_stack == return_stack && thread.in_flight.api == cookie.api;
+    if !is_in_flight && !unreturned::resume(thread, cookie.api, return_stack) {
         return;
     }
+    let now = sys::now_ns();
     thread.return_stack = 0;
     let call = &mut thread.in_flight;
     call.flags |= Call::RETURNED;

@@ -6,11 +6,15 @@
 //! thread map. The slot holds a copy of what a launch needs, and any other probe on the thread
 //! writes that copy back and invalidates it.
 
-use agent_common::maps::ThreadEntry;
+use agent_common::cookie::{ABSENT, Cookie, shape};
+use agent_common::event::{Call, Origin};
+use agent_common::handover::LastHit;
+use agent_common::maps::{RingFill, ThreadEntry};
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 
-use crate::sys;
+use crate::sys::{self, Registers, setting};
+use crate::{args, emit};
 
 const SLOT_BITS: u32 = 11;
 
@@ -21,15 +25,16 @@ pub struct Slot {
     /// The kernel tick in which the copy is valid, or 0 once it has been written back.
     tick: u64,
     skips_left: u64,
-    pub origin: agent_common::event::Origin,
-    pub context: u64,
-    pub now_ns: u64,
-    pub ring_fill: agent_common::maps::RingFill,
-    /// The last probed instruction, and its cookie.
-    pub instruction: u64,
-    pub cookie: u64,
+    origin: Origin,
+    context: u64,
+    now_ns: u64,
+    ring_fill: RingFill,
+    last_hit: LastHit,
+    /// The last instruction with a session probe, and its cookie.
+    instruction: u64,
+    cookie: u64,
     /// The padding keeps two threads' slots out of one cache line.
-    padding: [u64; 5],
+    padding: [u64; 3],
 }
 
 #[btf_map]
@@ -42,7 +47,6 @@ fn slot_for(task: u64) -> Option<&'static mut Slot> {
 }
 
 /// The current thread's slot, if its next paced call needs neither the clock nor a result.
-#[cfg(feature = "multi")]
 #[inline(always)]
 pub fn find() -> Option<&'static mut Slot> {
     let task = sys::current_task();
@@ -50,16 +54,54 @@ pub fn find() -> Option<&'static mut Slot> {
         .filter(|slot| slot.owner == task && slot.skips_left > 0 && slot.tick == sys::tick())
 }
 
-#[cfg(feature = "multi")]
+/// Whether the call needs nothing of its thread but what a slot has.
+#[inline(always)]
+pub fn can_take(cookie: &Cookie) -> bool {
+    cookie.flags & Cookie::AWAITS_RETURN == 0 && cookie.shape < shape::INTEGER
+}
+
 impl Slot {
+    /// Saves asking the kernel, unless one instruction can have two links.
+    #[cfg(feature = "multi")]
     #[inline(always)]
-    pub fn count_skipped_call(&mut self) {
+    pub fn cookie(&mut self, registers: Registers) -> u64 {
+        if self.instruction != registers.instruction() || setting!(has_handovers) != 0 {
+            (self.instruction, self.cookie) = (registers.instruction(), registers.cookie());
+        }
+        self.cookie
+    }
+
+    #[inline(always)]
+    pub fn report(&mut self, registers: Registers, cookie: &Cookie, may_sleep: bool) {
+        if setting!(has_handovers) != 0
+            && self.last_hit.is_repeated_by(registers.instruction(), cookie.generation)
+        {
+            return;
+        }
         self.skips_left -= 1;
+        if cookie.shape == shape::LAUNCH {
+            // These constants let the compiler drop the code for every other shape.
+            let cookie = Cookie {
+                shape: shape::LAUNCH,
+                stream: shape::LAUNCH_STREAM,
+                operands: [ABSENT; 3],
+                ..*cookie
+            };
+            self.emit(args::describe(registers, &cookie, may_sleep));
+        } else {
+            self.emit(args::describe(registers, cookie, may_sleep));
+        }
+    }
+
+    #[inline(always)]
+    fn emit(&mut self, call: Call) {
+        let call =
+            Call { origin: self.origin, context: self.context, time_ns: self.now_ns, ..call };
+        emit::call(&mut self.ring_fill, &call);
     }
 }
 
 /// Copies the thread's state into its slot, and moves its count of calls to skip there.
-#[cfg(feature = "multi")]
 #[inline(always)]
 pub fn fill(thread: &mut ThreadEntry) {
     let task = sys::current_task();
@@ -71,6 +113,7 @@ pub fn fill(thread: &mut ThreadEntry) {
     (slot.origin, slot.context) = (thread.origin, thread.contexts[0]);
     (slot.tick, slot.now_ns, slot.ring_fill) =
         (thread.sampler.tick, thread.sampler.now_ns, thread.ring_fill);
+    slot.last_hit = thread.last_hit;
     slot.skips_left = core::mem::take(&mut thread.sampler.skips_left);
 }
 
@@ -80,11 +123,11 @@ fn own_slot(thread: &ThreadEntry) -> Option<&'static mut Slot> {
 }
 
 /// Moves what the fast path changes back into the thread's entry, and invalidates the slot.
-#[cfg(feature = "multi")]
 #[inline(always)]
 pub fn write_back(thread: &mut ThreadEntry) {
     if let Some(slot) = own_slot(thread).filter(|slot| slot.tick != 0) {
         (thread.ring_fill, slot.tick) = (slot.ring_fill, 0);
+        thread.last_hit = slot.last_hit;
         thread.sampler.skips_left = core::mem::take(&mut slot.skips_left);
     }
 }

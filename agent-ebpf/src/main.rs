@@ -33,6 +33,7 @@ mod ioctl;
 #[cfg(not(feature = "multi"))]
 mod lifecycle;
 mod outputs;
+mod policies;
 #[cfg(feature = "multi")]
 mod session;
 mod spans;

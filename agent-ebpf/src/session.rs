@@ -3,12 +3,10 @@
 
 use core::ffi::c_void;
 
-use agent_common::cookie::{ABSENT, Cookie, shape};
-use agent_common::event::Call;
+use agent_common::cookie::Cookie;
 
-use crate::fast_path::{self, Slot};
-use crate::sys::{self, Registers};
-use crate::{cuda, emit, state};
+use crate::sys::Registers;
+use crate::{cuda, fast_path, state};
 
 const SEE_RETURN: u32 = 0;
 const SKIP_RETURN: u32 = 1;
@@ -21,37 +19,12 @@ extern "C" fn cuda_session(context: *mut c_void) -> u32 {
     // A slot is valid only while its thread awaits no return, so finding one means that this is an
     // entry.
     let mut slot = fast_path::find();
-    let cookie = Cookie::from_bits(match &mut slot {
-        Some(slot) if slot.instruction == registers.instruction() => slot.cookie,
-        Some(slot) => {
-            (slot.instruction, slot.cookie) = (registers.instruction(), registers.cookie());
-            slot.cookie
-        }
-        None => registers.cookie(),
-    });
-    match slot {
-        Some(slot) if cookie.shape == shape::LAUNCH => {
-            // These constants let the compiler drop the code for every other shape.
-            let cookie = Cookie {
-                shape: shape::LAUNCH,
-                stream: shape::LAUNCH_STREAM,
-                operands: [ABSENT; 3],
-                ..cookie
-            };
-            report(slot, cuda::describe(registers, &cookie, true))
-        }
-        Some(slot) if cookie.shape < shape::SET_CONTEXT => {
-            report(slot, cuda::describe(registers, &cookie, true))
-        }
-        _ => run_slow_path(registers, cookie),
-    }
-}
-
-#[inline(always)]
-fn report(slot: &mut Slot, call: Call) -> u32 {
-    slot.count_skipped_call();
-    let call = Call { origin: slot.origin, context: slot.context, time_ns: slot.now_ns, ..call };
-    emit::call(&mut slot.ring_fill, &call);
+    let cookie = slot.as_mut().map_or_else(|| registers.cookie(), |slot| slot.cookie(registers));
+    let cookie = Cookie::from_bits(cookie);
+    let Some(slot) = slot.filter(|_| fast_path::can_take(&cookie)) else {
+        return run_slow_path(registers, cookie);
+    };
+    slot.report(registers, &cookie, true);
     SKIP_RETURN
 }
 
@@ -62,7 +35,7 @@ fn run_slow_path(registers: Registers, cookie: Cookie) -> u32 {
     if thread.as_ref().is_none_or(|thread| thread.returns_due != 0) && registers.is_at_return() {
         if let Some(thread) = thread {
             thread.returns_due -= 1;
-            cuda::leave(registers, thread, sys::now_ns());
+            cuda::leave(registers, &cookie, registers.stack(), thread);
         }
         return 0;
     }

@@ -6,7 +6,7 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 
 use crate::emit::{self, Wake, increment};
 use crate::task_maps::{PROCESSES, THREADS};
-use crate::{sys, task};
+use crate::{fast_path, sys, task};
 
 /// The result of looking up the calling thread.
 pub enum Caller {
@@ -20,8 +20,7 @@ pub enum Caller {
 #[inline(always)]
 pub fn current_thread() -> Option<&'static mut ThreadEntry> {
     let thread = sys::entry(&THREADS, &sys::root_ids().1)?;
-    #[cfg(feature = "multi")]
-    crate::fast_path::write_back(thread);
+    fast_path::write_back(thread);
     Some(thread)
 }
 

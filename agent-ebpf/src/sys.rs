@@ -5,6 +5,7 @@
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, offset_of};
 
+use agent_common::cookie::Cookie;
 use agent_common::event::Call;
 use agent_common::maps::ProbeSettings;
 use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap, RingBuf};
@@ -82,17 +83,24 @@ impl Registers {
         if is_arm64() { self.word::<0>() } else { self.word::<10>() }
     }
 
+    /// Whether an x86-64 `je` would jump.
+    #[inline(always)]
+    pub fn is_zero_flag_set(self) -> bool {
+        const ZERO_FLAG: u64 = 1 << 6;
+        self.word::<18>() & ZERO_FLAG != 0
+    }
+
     /// The stack pointer. At a return it equals [`Self::caller_stack`] of the entry.
     #[inline(always)]
     pub fn stack(self) -> u64 {
         if is_arm64() { self.word::<31>() } else { self.word::<19>() }
     }
 
-    /// At a function's entry, where its stack arguments begin.
+    /// Inside a function, where its stack arguments begin.
     #[inline(always)]
-    pub fn caller_stack(self) -> u64 {
+    pub fn caller_stack(self, cookie: &Cookie) -> u64 {
         // An x86-64 call has pushed the return address.
-        self.stack().wrapping_add(if is_arm64() { 0 } else { 8 })
+        self.stack().wrapping_add(if is_arm64() { 0 } else { cookie.frame_bytes() + 8 })
     }
 
     /// Whether a session probe is running for a call's return, and not for its entry.
@@ -103,7 +111,6 @@ impl Registers {
         self.instruction() != unsafe { generated::bpf_get_func_ip(self.0) }
     }
 
-    #[cfg(feature = "multi")]
     #[inline(always)]
     pub fn instruction(self) -> u64 {
         if is_arm64() { self.word::<32>() } else { self.word::<16>() }
@@ -254,7 +261,6 @@ pub fn add(counter: &mut u64, amount: u64) {
 }
 
 /// Atomically sets a word if it is 0. Returns false if it was already set.
-#[cfg(feature = "multi")]
 #[inline(always)]
 pub fn claim(word: &mut u64, value: u64) -> bool {
     use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};

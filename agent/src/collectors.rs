@@ -20,8 +20,8 @@ pub struct HostCollectors {
 
 impl HostCollectors {
     pub fn new(options: &Options) -> io::Result<Self> {
-        let tenants = Arc::new(Tenants::new(options.host_root.clone()));
-        let (probes, probe_reader) = ProbeCollector::new(options.probe_config())?;
+        let tenants = Arc::new(Tenants::new(options.host_root.clone()).for_scope(&options.scope()));
+        let (probes, probe_reader) = ProbeCollector::new(options.probe_config(), tenants.clone())?;
         let mut list: Vec<Box<dyn Collector>> = vec![Box::new(probes)];
         list.extend(warpwatch_devices::collectors(&options.device_config(), &tenants)?);
         list.push(Box::new(LookupCollector::new(

@@ -32,7 +32,13 @@ pub fn events(data: &[u8]) {
         record_metrics: &[],
     };
     let mut engine = Engine::new(
-        EngineConfig { hostname: String::new(), sources: Vec::new(), limits },
+        EngineConfig {
+            hostname: String::new(),
+            sources: Vec::new(),
+            limits,
+            scope: Default::default(),
+            overhead_budget: "1%".parse().ok(),
+        },
         Duration::ZERO,
     );
     let mut now = Duration::ZERO;

@@ -8,7 +8,7 @@ const MAX_ROWS = 500;
 const MAX_FINDINGS = 20;
 const MAX_LINKS = 8;
 // The most worrying state sorts first.
-const STATES = ["failing", "stuck", "waiting", "running", "idle", "not_traced"];
+const STATES = ["failing", "stuck", "waiting", "running", "idle", "not_traced", "excluded"];
 
 const byId = (id) => document.getElementById(id);
 const orDash = (value, show) => (value == null ? "–" : show(value));

@@ -309,6 +309,9 @@ static void obey_one(const char *command) {
     } else if (!strcmp(command, "daemonize")) {
         if (fork()) _exit(0);
         printf("%d", getpid());
+    } else if (!strcmp(command, "hand-over")) {
+        if (fork()) _exit(wait(NULL) < 0);
+        printf("%d", getpid());
     } else if (!strcmp(command, "exec")) {
         replace_program(strtok(NULL, "\n"));
     } else if (!strcmp(command, "exec-in-thread")) {

@@ -21,6 +21,15 @@ pub fn libcuda_with_tail_jumps() -> PathBuf {
     built("tail/libcuda.so.1")
 }
 
+/// A simulated libcuda with a dozen exports, whose classic links are soon removed.
+pub fn small_libcuda() -> PathBuf {
+    built("few/libcuda.so.1")
+}
+
+pub fn small_libcuda_with_tail_jumps() -> PathBuf {
+    built("few-tail/libcuda.so.1")
+}
+
 /// A simulated libcuda in which `cuLaunchKernel` and its `_ptsz` variant share an address.
 pub fn libcuda_with_shared_address() -> PathBuf {
     built("folded/libcuda.so.1")

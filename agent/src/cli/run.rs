@@ -142,5 +142,7 @@ fn engine_config(options: &Options, collectors: &[Box<dyn Collector>]) -> Engine
         hostname: options.hostname.clone().unwrap_or_else(own_hostname),
         sources: sources.collect(),
         limits: options.engine_limits(),
+        scope: options.scope(),
+        overhead_budget: options.overhead_budget,
     }
 }

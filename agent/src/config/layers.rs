@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 use warpwatch_tools::config_file;
 
 use super::custom;
-use super::options::Options;
+use super::options::{Options, SCOPE_RULE};
 
 const FORMAT_VERSION: &str = "1";
 
@@ -108,7 +108,10 @@ fn read_environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<S
     for option in command().get_arguments() {
         let name = variable_name(option);
         let Some(value) = variable(&name).filter(|value| !value.is_empty()) else { continue };
-        let values = if is_repeatable(option) {
+        // A rule can have a colon in it, as in unit=pbs:1001.
+        let values = if option.get_value_names().is_some_and(|names| names == [SCOPE_RULE]) {
+            value.to_string_lossy().split(',').map(OsString::from).collect()
+        } else if is_repeatable(option) {
             std::env::split_paths(&value).map(OsString::from).collect()
         } else {
             vec![value]

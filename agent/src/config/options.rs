@@ -8,12 +8,17 @@ use clap::{Args, ValueEnum};
 use strum::VariantArray as _;
 use warpwatch_model::custom_metric::{CustomMetric, RecordMetric};
 use warpwatch_model::probes::ResultsMode;
+use warpwatch_model::sampling::OverheadBudget;
+use warpwatch_model::scope::ScopeRule;
 use warpwatch_probes::{IoctlMode, LinkMode, ProbeMode};
 use warpwatch_tools::config_file::{DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
 use warpwatch_tools::flag_values;
 
 use super::map_sizes::MapSizeFlags;
 use super::values;
+
+/// How the help shows the value of `--include` and `--exclude`.
+pub const SCOPE_RULE: &str = "KEY=GLOB";
 
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
 /// a variable, which beats the file.
@@ -93,8 +98,23 @@ pub struct Options {
     #[arg(long, value_parser = flag_values::one_of(ProbeMode::VARIANTS), default_value = "auto")]
     pub probes: ProbeMode,
 
-    /// When launches, async copies, memsets and context switches take a return probe, which doubles
-    /// their cost. With none no call does, so there are no kernel names, memory books or waits
+    /// Trace only the processes that match one of these; repeatable. The keys are namespace, pod,
+    /// container, slurm_job, unit, comm and user
+    #[arg(long, value_name = SCOPE_RULE)]
+    pub include: Vec<ScopeRule>,
+
+    /// Leave out the processes that match, even if they are included; repeatable. Their launches,
+    /// copies and waits take no trap
+    #[arg(long, value_name = SCOPE_RULE)]
+    pub exclude: Vec<ScopeRule>,
+
+    /// The most that the probes may take from any thread, such as 1%. Above it, a process's hot
+    /// calls are sampled and their counts are estimates [default: no limit]
+    #[arg(long, value_name = "PERCENT")]
+    pub overhead_budget: Option<OverheadBudget>,
+
+    /// When launches, async copies, memsets and context switches have their ends probed, which
+    /// doubles their cost. With none no call does, so there are no kernel names, allocations or waits
     #[arg(long, value_parser = flag_values::one_of(ResultsMode::VARIANTS), default_value = "adaptive")]
     pub results: ResultsMode,
 

@@ -2,11 +2,16 @@
 
 use warpwatch_devices::DeviceConfig;
 use warpwatch_engine::Limits;
+use warpwatch_model::scope::TraceScope;
 use warpwatch_probes::{MapSizes, ProbeConfig};
 
 use super::options::Options;
 
 impl Options {
+    pub fn scope(&self) -> TraceScope {
+        TraceScope { include: self.include.clone(), exclude: self.exclude.clone() }
+    }
+
     pub fn probe_config(&self) -> ProbeConfig {
         ProbeConfig {
             mode: self.probes,
@@ -23,6 +28,8 @@ impl Options {
             exact_times: self.event_log.is_some(),
             named_libraries: self.libcuda.clone(),
             host_root: self.host_root.clone(),
+            scope: self.scope(),
+            has_overhead_budget: self.overhead_budget.is_some(),
             custom_metrics: self.custom_metrics,
         }
     }

@@ -1,9 +1,11 @@
-//! The default choice of return probes, and what the agent says of its own cost.
+//! Which calls' results are seen by default, and what the agent says of its own cost.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context as _, Result, ensure};
 use sim::Caller;
 
-use crate::rig::{LAUNCHES, await_sums, isolated};
+use crate::rig::{LAUNCHES, Rig, await_at_least, await_breakpoints, await_sums, isolated};
 
 const ERRORS: &str = "gpu_process_api_errors_total";
 const RESULTS: &str = "gpu_process_results_seen_total";
@@ -15,21 +17,69 @@ fn kernel_is_at_least(major: u8, minor: u8) -> Result<bool> {
 
 #[test]
 #[ignore = "needs root; depends on the kernel"]
-fn a_slow_thread_has_every_result_where_there_are_session_probes_and_waits_always_do() -> Result<()>
-{
+fn a_slow_process_has_every_result_from_its_first_call() -> Result<()> {
     isolated(|rig| {
         let (agent, mut caller) = rig.traced_caller(ADAPTIVE)?;
-        caller.ask(&format!("pace 600 1000000 1 {}", Caller::LAUNCH))?;
         caller.call_failing(719, Caller::LAUNCH)?;
+        caller.ask(&format!("pace 600 1000000 1 {}", Caller::LAUNCH))?;
         caller.call_failing(719, "cuCtxSynchronize")?;
         let page = await_sums(&agent, &[(LAUNCHES, 601.0), ("gpu_process_calls_total", 602.0)])?;
         let links = if kernel_is_at_least(6, 6)? { "multi" } else { "classic" };
-        let (results, seen, errors) =
-            if kernel_is_at_least(6, 13)? { ("adaptive", 602.0, 2.0) } else { ("off", 1.0, 1.0) };
-        page.expect(&format!("warpwatch_probes_info links={links} results={results}"), 1.0)?;
-        page.expect(RESULTS, seen)?;
-        page.expect(ERRORS, errors)
+        page.expect(&format!("warpwatch_probes_info links={links} results=adaptive"), 1.0)?;
+        page.expect(RESULTS, 602.0)?;
+        page.expect(ERRORS, 2.0)
     })
+}
+
+/// With classic links there are no session probes on any kernel.
+fn hot_beside_slow(rig: &Rig, driver: &Path) -> Result<()> {
+    let library = rig.install(driver, "host/usr/lib64/libcuda.so.1")?;
+    let links = if kernel_is_at_least(6, 13)? { "classic" } else { "auto" };
+    let agent = rig.agent(&[ADAPTIVE, &["--links", links]].concat())?;
+    let of = |metric, caller: &Caller| format!("{metric} pid={}", caller.pid());
+    let [mut hot, mut slow] = [(); 2].map(|()| Caller::with_library(&library).unwrap());
+    hot.call(1, "simFailEveryLaterCall 719")?;
+    hot.tell(&format!("pace 1000000000 1000000 20 {}", Caller::LAUNCH))?;
+
+    // A hot process's results come in windows, with many calls between them.
+    let seen = || {
+        let page = agent.scrape()?;
+        anyhow::Ok([LAUNCHES, ERRORS].map(|metric| page.sum(&of(metric, &hot)).unwrap_or(0.0)))
+    };
+    let await_unseen = |count| {
+        sim::eventually(|| {
+            let [launches, errors] = seen()?;
+            ensure!(launches - errors > count, "{errors} results of {launches} launches");
+            Ok(errors)
+        })
+    };
+    let errors_before = await_unseen(5000.0)?;
+    await_at_least(&agent, &of(ERRORS, &hot), errors_before + 100.0)?;
+    await_breakpoints(hot.pid(), &library, &[("cuLaunchKernel", 1)])?;
+
+    slow.launch(1)?;
+    await_breakpoints(slow.pid(), &library, &[("cuLaunchKernel", 2)])?;
+    sim::eventually(|| {
+        slow.launch(1)?;
+        agent.scrape()?.sum(&of(RESULTS, &slow)).filter(|seen| *seen > 0.0).context("no result")
+    })?;
+    for _ in 0..100 {
+        slow.call_failing(701, Caller::LAUNCH)?;
+        slow.call_failing(1, "cuMemsetD8Async 1 0 8 0")?;
+    }
+    agent.await_sum(&of(ERRORS, &slow), 200.0).map(drop)
+}
+
+#[test]
+#[ignore = "needs root; depends on the kernel"]
+fn without_sessions_a_hot_process_is_sampled_and_a_slow_one_beside_it_is_not() -> Result<()> {
+    isolated(|rig| hot_beside_slow(rig, &sim::small_libcuda()))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_old_driver_has_its_results_sampled_by_process_too() -> Result<()> {
+    isolated(|rig| hot_beside_slow(rig, &sim::small_libcuda_with_tail_jumps()))
 }
 
 #[test]
@@ -57,7 +107,10 @@ fn hot_threads_are_counted_exactly_with_their_arguments_and_contexts() -> Result
             ("gpu_process_graph_launches_total", 8000.0),
         ];
         let page = await_sums(&agent, &expected)?;
-        assert!(page.sum(RESULTS) < Some(20_000.0), "no thread was sampled");
+        // Without session probes, a burst this short may be over before it is noticed.
+        if kernel_is_at_least(6, 13)? {
+            assert!(page.sum(RESULTS) < Some(20_000.0), "no thread was sampled");
+        }
         Ok(())
     })
 }

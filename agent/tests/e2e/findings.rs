@@ -3,11 +3,13 @@
 use std::process::Command;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
 use sim::{Agent, AlertCase, Caller, Cgroups, Gpus, Page, Process, Scrape};
 
-use crate::rig::{FINDINGS, ONE_GPU, Rig, await_at_least, await_log, having, isolated, run, uuid};
+use crate::rig::{
+    FINDINGS, ONE_GPU, Rig, await_at_least, await_log, await_states, having, isolated, run, uuid,
+};
 
 const QUICK: &[&str] = &["--stuck-after", "2s", "--device-interval", "500ms"];
 const HANGS: [&str; 6] =
@@ -22,17 +24,6 @@ fn live_host(rig: &Rig) -> Result<Gpus> {
     rig.write("kernel.log", "")?;
     let gpu = |index| format!("gpu uuid={} bus={index} live=1 utilization=0\n", uuid(index));
     rig.gpus(&String::from_iter((0..8).map(gpu)))
-}
-
-fn await_states(agent: &Agent, expected: &[ExpectedState]) -> Result<Value> {
-    sim::eventually(|| {
-        let overview: Value = serde_json::from_str(&agent.text("/api/v1/overview")?)?;
-        for (pid, state) in expected {
-            let rows = having(&overview["processes"], json!({ "pid": pid, "state": state }));
-            ensure!(rows.len() == 1, "{pid} is not {state} in {overview:#}");
-        }
-        Ok(overview)
-    })
 }
 
 /// Starts one job for each way of hanging, and a healthy one, and returns each with its state.

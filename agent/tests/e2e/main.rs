@@ -5,6 +5,7 @@
 mod access;
 mod adaptive;
 mod browser;
+mod budget;
 mod calls;
 mod clients;
 mod compilation;
@@ -42,6 +43,7 @@ mod releases;
 mod replay;
 mod rig;
 mod safety;
+mod scope;
 mod serving;
 mod shims;
 mod sick_driver;

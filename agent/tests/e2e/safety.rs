@@ -51,8 +51,10 @@ fn a_sandboxed_process_survives_and_is_counted() -> Result<()> {
         let page = await_sums(&agent, &[(LAUNCHES, 100.0), ("gpu_process_calls_total", 110.0)])?;
         let kernel_is_affected =
             page.sum("warpwatch_source_status reason=return_probes_unsafe").is_some();
-        let has_sessions = page.sum("warpwatch_probes_info results=adaptive").is_some();
-        page.expect(&format!("{DURATIONS} operation=launch"), has_sessions.then_some(100.0))?;
+        page.expect(
+            &format!("{DURATIONS} operation=launch"),
+            (!kernel_is_affected).then_some(100.0),
+        )?;
         page.expect(&format!("{DURATIONS} operation=sync"), (!kernel_is_affected).then_some(10.0))
     })
 }

@@ -23,6 +23,8 @@ const PURE_LIBRARIES: &[&str] = &[
     "bytemuck",
     "cpp_demangle",
     "flate2",
+    // Only its patterns are used, and not its walk of folders.
+    "glob",
     "humantime",
     "lru",
     "rustc-hash",

@@ -73,6 +73,7 @@ fn measurements(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration
     // Its counts are then unknown, and not zero.
     let has_counts = if idle.is_some() { !counters.is_empty() } else { blocked.is_some() };
     let waited_ns = counters.iter().map(|row| row.waits.duration_ns).fold(0, u64::saturating_add);
+    let sampled_ns: u64 = counters.iter().map(|row| row.sampled_ns).sum();
     let waiting: Duration = gauges.iter().map(|row| row.waiting).sum();
     let allocated = gauges.iter().flat_map(|row| {
         [MemoryKind::Device, MemoryKind::Managed].map(|kind| row.allocated[kind as usize])
@@ -105,6 +106,7 @@ fn measurements(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration
             .reduce(u64::saturating_add),
         launches: has_counts
             .then(|| counters.iter().map(|row| row.launches + row.graph_launches).sum()),
+        sampled_seconds: (sampled_ns > 0).then(|| seconds(sampled_ns)),
         copied_bytes: has_counts.then(|| {
             counters.iter().flat_map(|row| &row.copies).map(|copies| copies.bytes).sum::<u128>()
                 as f64

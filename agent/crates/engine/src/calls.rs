@@ -9,6 +9,7 @@ use warpwatch_model::ledger::ProbeHits;
 use warpwatch_model::losses::Loss;
 use warpwatch_model::probes::ProbeCosts;
 use warpwatch_model::process::ProcessId;
+use warpwatch_model::sampling::OverheadBudget;
 
 use crate::classified_call::{CallKind, ClassifiedCall};
 use crate::error_rate::ErrorRate;
@@ -18,6 +19,7 @@ use crate::processes::process::TracedProcess;
 use crate::processes::table::{OVERFLOW_PROCESS, ProcessTable};
 use crate::processes::tracker::ProcessTracker;
 use crate::recorder::Recorder;
+use crate::sampling::SamplingRules;
 use crate::shared::SharedState;
 
 /// The parts of the engine that a call updates.
@@ -30,14 +32,19 @@ pub struct CallSinks<'a> {
 pub struct CallHandler {
     batches: LaunchBatches,
     pub costs: ProbeCosts,
+    /// How many processes' own links each trap has to pass.
+    pub linked_processes: usize,
+    pub sampling: SamplingRules,
     pub error_rate: ErrorRate,
 }
 
 impl CallHandler {
-    pub fn new(now: Duration) -> Self {
+    pub fn new(budget: Option<OverheadBudget>, now: Duration) -> Self {
         Self {
             batches: LaunchBatches::default(),
             costs: ProbeCosts::default(),
+            linked_processes: 0,
+            sampling: SamplingRules { budget, samples_results: false },
             error_rate: ErrorRate::new(now),
         }
     }
@@ -102,6 +109,10 @@ impl CallHandler {
                 process
             }
         };
+        if process.is_excluded() {
+            process.activity.uses_cuda |= Api::get(call.api).is_some_and(Api::is_driver_call);
+            return;
+        }
         let Some(mut classified) = process.driver.classify(call) else {
             shared.losses.add(Loss::Malformed, 1);
             return;
@@ -164,7 +175,10 @@ impl CallHandler {
         // The calls may date from before an exec, so they bring their own name.
         let comm = Some(key.process.comm).filter(|_| key.process.has_called != 0);
         let id = tracker.admit(key.process.into(), comm, shared);
-        let Some(process) = tracker.table.get_mut(id) else { return };
+        let Some(process) = tracker.table.get_mut(id).filter(|process| !process.is_excluded())
+        else {
+            return;
+        };
         let SpillKey { api, flags, direction, result, context, stream, .. } = *key;
         let call = Call { api, flags, direction, result, context, stream, ..Call::default() };
         let Some(mut classified) = process.driver.classify_spilled(&call) else {
@@ -206,7 +220,13 @@ impl CallHandler {
             self.error_rate.add(result, call.count);
         }
         if !matches!(call.kind, CallKind::Ioctl(_)) {
-            process.series.pending_hits.add(ProbeHits::of(flags, call.count, &self.costs));
+            let costs = self.costs.among(self.linked_processes);
+            let hits = ProbeHits::of(flags, call.count, &costs);
+            process.series.pending_hits.add(hits);
+            if self.sampling.has_any() {
+                let sampling = process.sampling.get_or_insert_default();
+                sampling.note(event, call, hits.overhead_ns, self.sampling, shared.clock.now);
+            }
         }
         process.activity.note(event, call, made_at, shared.clock);
     }

@@ -9,7 +9,7 @@ use warpwatch_model::snapshot::InternedName;
 /// A device as its process numbers them. It is `None` where that is not known.
 pub type Ordinal = Option<u8>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum CallKind {
     /// It comes with the kernel's name, if that is known.
     Launch(Option<InternedName>),
@@ -58,7 +58,7 @@ pub struct ClassifiedCall {
     pub api: Option<&'static Api>,
     pub device: Ordinal,
     pub count: u64,
-    /// Whether the probes counted the calls in a map because the ring was full. Only their sums are known.
+    /// Whether only the calls' sums are known: the ring was full, or the calls are an estimate.
     pub was_spilled: bool,
     /// This is `None` if the return was not seen.
     pub result: Option<i32>,

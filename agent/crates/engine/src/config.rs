@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use warpwatch_model::custom_metric::{CustomMetric, RecordMetric};
+use warpwatch_model::sampling::OverheadBudget;
+use warpwatch_model::scope::TraceScope;
 use warpwatch_model::source::Source;
 
 #[derive(Clone, Debug)]
@@ -11,6 +13,8 @@ pub struct EngineConfig {
     /// Every source that may report, in the order that they are shown.
     pub sources: Vec<ExpectedSource>,
     pub limits: Limits,
+    pub scope: TraceScope,
+    pub overhead_budget: Option<OverheadBudget>,
 }
 
 #[derive(Clone, Debug)]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Call;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warpwatch_model::cuda::Api;
-use warpwatch_model::device::Device;
+use warpwatch_model::device::{Device, DeviceClass};
 use warpwatch_model::ledger::ProcessLabels;
-use warpwatch_model::process::ProcessId;
+use warpwatch_model::process::{ProcessId, ProcfsId};
+use warpwatch_model::scope::Coverage;
 use warpwatch_model::snapshot::ProcessGauges;
 use warpwatch_model::text;
 
@@ -25,11 +26,13 @@ pub struct GaugeTable<'a> {
     processes: &'a ProcessTable,
     shared: &'a SharedState,
     rows: BTreeMap<ProcessLabels, ProcessGauges>,
+    /// The processes that a device lists.
+    listed: FxHashSet<ProcfsId>,
 }
 
 impl<'a> GaugeTable<'a> {
     pub fn new(processes: &'a ProcessTable, shared: &'a SharedState) -> Self {
-        Self { processes, shared, rows: BTreeMap::new() }
+        Self { processes, shared, rows: BTreeMap::new(), listed: FxHashSet::default() }
     }
 
     pub fn into_rows(self) -> Vec<(ProcessLabels, ProcessGauges)> {
@@ -61,6 +64,8 @@ impl<'a> GaugeTable<'a> {
             let uuid = device.identity.uuid.as_deref().map(Arc::from);
             for listed in device.processes.iter().flatten() {
                 let Some(info) = &listed.info else { continue };
+                self.listed.insert(info.id);
+                let is_excluded = self.shared.coverage_of_listed(info) == Coverage::Excluded;
                 let row = match traced.get(&info.id) {
                     Some(process) if process.exited_at.is_some() => continue,
                     Some(process) => self
@@ -81,6 +86,7 @@ impl<'a> GaugeTable<'a> {
                         row.memory_used_bytes.entry(instance.unwrap_or_default()).or_default();
                     *used = used.saturating_add(bytes);
                 }
+                row.is_excluded |= is_excluded && device.kind.class == DeviceClass::Gpu;
                 row.is_mps_client |= listed.is_mps_client;
                 if let Some(ratio) = listed.utilization {
                     *row.utilization.get_or_insert(0.0) += ratio;
@@ -101,9 +107,13 @@ impl<'a> GaugeTable<'a> {
         // The oldest come first, so that the same ones overflow from one scrape to the next.
         shown.sort_by_key(|process| (process.id.start_ns, process.id.pid));
         for process in shown {
+            if process.is_excluded() {
+                self.add_exclusion(process);
+                continue;
+            }
             self.add_allocations(process);
             // A process whose calls are no longer seen must not seem idle for that.
-            if process.activity.has_lost_probes {
+            if process.activity.has_lost_probes || !process.coverage.is_traced() {
                 continue;
             }
             self.add_activity(process);
@@ -113,6 +123,13 @@ impl<'a> GaugeTable<'a> {
             {
                 self.add_calls_in_flight(process, calls);
             }
+        }
+    }
+
+    /// A process that a GPU lists has its rows already.
+    fn add_exclusion(&mut self, process: &TracedProcess) {
+        if process.activity.uses_cuda && !self.listed.contains(&process.id.procfs_id()) {
+            self.on_device(process, None).is_excluded = true;
         }
     }
 

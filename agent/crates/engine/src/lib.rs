@@ -14,6 +14,7 @@ mod calls;
 mod classified_call;
 mod clock;
 mod config;
+mod coverage;
 mod devices;
 mod driver;
 mod error_rate;
@@ -24,6 +25,7 @@ mod observations;
 mod processes;
 mod record_gpus;
 mod recorder;
+mod sampling;
 mod shared;
 mod snapshots;
 mod sources;
@@ -39,7 +41,7 @@ use warpwatch_model::capture::{ProfileEnding, RecordingError};
 use warpwatch_model::host::HostLoad;
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Answer, Input, Output, Query};
-use warpwatch_model::probes::ProbePlan;
+use warpwatch_model::probes::{ProbePlan, ResultsMode};
 use warpwatch_model::process::ProcessId;
 use warpwatch_model::snapshot::AgentStatistics;
 use warpwatch_model::source::Source;
@@ -80,11 +82,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(EngineConfig { hostname, sources, limits }: EngineConfig, now: Duration) -> Self {
+    pub fn new(config: EngineConfig, now: Duration) -> Self {
+        let EngineConfig { hostname, sources, limits, scope, overhead_budget } = config;
         Self {
             hostname: hostname.into(),
-            shared: SharedState::new(limits, now),
-            calls: CallHandler::new(now),
+            shared: SharedState::new(limits, scope, now),
+            calls: CallHandler::new(overhead_budget, now),
             tracker: ProcessTracker::new(limits.live_processes),
             observer: ProcessObserver::default(),
             recorder: Recorder::default(),
@@ -203,6 +206,8 @@ impl Engine {
                     tracker.table.tracing_since_ns = probes.attached_since_boot.as_nanos() as u64;
                 }
                 self.calls.costs = probes.costs;
+                self.calls.sampling.samples_results =
+                    probes.results == ResultsMode::Adaptive && !probes.uses_sessions;
                 statistics.probes = Some(probes);
             }
             Input::ProbesChanged(users, change) => {
@@ -210,6 +215,13 @@ impl Engine {
                 tracker.table.note_probe_change(users, change);
             }
             Input::SilentUsers(users) => self.observer.note_watched(users, clock.now),
+            Input::Coverage(report) => {
+                self.calls.linked_processes = report.linked_processes;
+                coverage::take_coverage(report, &mut tracker.table, shared);
+            }
+            Input::Sample(report) => {
+                coverage::take_sample(&report, self.calls.sampling, tracker, shared)
+            }
             Input::PlanApplied(returns) => {
                 recorder
                     .recordings()
@@ -389,6 +401,8 @@ impl Engine {
         let silent_processes = self.observer.silent.clone();
         let mut plan = ProbePlan { has_gpu_work, silent_processes, ..ProbePlan::default() };
         recorder.add_to_plan(&mut plan);
+        coverage::add_to_plan(&mut plan, self.calls.sampling, &mut tracker.table, shared);
+        coverage::add_caveats(recorder, &plan, shared);
         if plan != self.plan {
             self.plan = plan.clone();
             outputs.push(Output::ProbePlan(plan));

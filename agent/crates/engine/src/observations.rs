@@ -10,12 +10,14 @@ use warpwatch_model::cuda::MemoryKind;
 use warpwatch_model::device::{Device, DeviceClass};
 use warpwatch_model::ledger::ProcessLabels;
 use warpwatch_model::process::{ProcessId, ProcessInfo, ProcfsId};
+use warpwatch_model::scope::Coverage;
 use warpwatch_model::snapshot::{BlockedCall, ProcessObservation};
 use warpwatch_model::text;
 
 use crate::in_flight::CallsInFlight;
 use crate::processes::process::TracedProcess;
 use crate::processes::table::ProcessTable;
+use crate::sampling::Visibility;
 use crate::shared::SharedState;
 
 /// The probes look at the mappings of this many silent processes at most.
@@ -94,7 +96,7 @@ impl ProcessObserver {
         for gpu in devices.iter().filter(|device| device.kind.class == DeviceClass::Gpu) {
             for info in gpu.identified_processes() {
                 if seen.insert(info.id) {
-                    observations.push(self.untraced(info, gpu));
+                    observations.push(self.untraced(info, gpu, shared.coverage_of_listed(info)));
                 }
             }
         }
@@ -110,36 +112,51 @@ impl ProcessObserver {
     ) -> ProcessObservation {
         let id = process.id.procfs_id();
         let activity = &process.activity;
-        let has_probes = !activity.has_lost_probes;
+        let sampling = process.sampling.as_ref();
+        let visibility = sampling.map(|sampling| sampling.visibility(shared.clock.now));
+        let has_probes = !activity.has_lost_probes
+            && process.coverage.is_traced()
+            && visibility != Some(Visibility::Overdue);
         calls_in_flight.retain(|_| has_probes);
         calls_in_flight.sort_by_key(|call| call.began);
         let since_first_call = process.first_call_at.max(process.probes_changed_at);
-        let watched_since = self.watched_since.get(&id).copied().unwrap_or(since_first_call);
+        let mut watched_since = self.watched_since.get(&id).copied().unwrap_or(since_first_call);
+        if let Some(Visibility::Since(at)) = visibility {
+            watched_since = watched_since.max(at);
+        }
+        watched_since = watched_since.max(process.coverage.since());
         let on_devices = process.driver.memory.usage.iter();
-        let work = activity.progress.history;
+        let is_excluded = process.is_excluded();
+        // What it did before it was left out says nothing about it now.
+        let work = if is_excluded { Default::default() } else { activity.progress.history };
         ProcessObservation {
             id,
             labels: process.labels(process.identity.comm, shared.gpus.uuid(process.only_gpu())),
             watched_since: has_probes.then_some(watched_since),
             is_traced: has_probes && (sees_returns || work.last_submission.is_some()),
+            is_excluded,
+            is_between_samples: has_probes && visibility == Some(Visibility::BetweenSamples),
             work,
             calls_in_flight,
-            failures: activity.failures.clone(),
+            failures: if is_excluded { Default::default() } else { activity.failures.clone() },
             allocated_bytes: on_devices
-                .filter(|usage| usage.location.kind == MemoryKind::Device)
+                .filter(|usage| usage.location.kind == MemoryKind::Device && !is_excluded)
                 .map(|usage| usage.live_bytes)
                 .reduce(u64::saturating_add),
         }
     }
 
-    fn untraced(&self, info: &ProcessInfo, gpu: &Device) -> ProcessObservation {
+    fn untraced(&self, info: &ProcessInfo, gpu: &Device, coverage: Coverage) -> ProcessObservation {
         let comm = text::label_until_nul(&info.comm);
         let uuid = gpu.identity.uuid.as_deref().map(Arc::from);
+        let watched_since = self.watched_since.get(&info.id).filter(|_| coverage.is_traced());
         ProcessObservation {
             id: info.id,
             labels: ProcessLabels::new(info.id.pid, comm, info.workload.clone(), uuid),
-            watched_since: self.watched_since.get(&info.id).copied(),
+            watched_since: watched_since.map(|since| coverage.since().max(*since)),
             is_traced: false,
+            is_excluded: coverage == Coverage::Excluded,
+            is_between_samples: false,
             work: Default::default(),
             calls_in_flight: Vec::new(),
             failures: Default::default(),

@@ -17,10 +17,11 @@ mod root;
 mod stuck;
 mod system;
 mod tenants;
+mod user_names;
 mod visibility;
 
 pub use abandonable::{ReadBlocked, stuck_pids};
-pub use call_frame::has_left_call;
+pub use call_frame::{CallFrame, has_left_call};
 pub use cgroup::Cgroup;
 pub use handle_names::HandleNameCollector;
 pub use libraries::{find_library, find_program};
@@ -28,8 +29,8 @@ pub use load::{LoadCollector, process_load};
 pub use lookups::LookupCollector;
 pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, users_of};
 pub use pod_resources::PodResourcesCollector;
-pub use process::{read_process, user_of, with_descendants};
-pub use stuck::{STUCK_AFTER, find_stuck_processes};
+pub use process::{ProcessLineage, lineage, read_process, user_of, with_descendants};
+pub use stuck::{STUCK_AFTER, find_stuck_processes, has_locked_memory_map};
 pub use system::{
     device_major, has_kprobes, machine, module_instance, online_cpus, own_bpf_map_bytes,
     perf_event_paranoid, pid_namespace,

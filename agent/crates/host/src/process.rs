@@ -11,6 +11,7 @@ use crate::tenants::Tenants;
 
 /// The flag in /proc/PID/stat of a thread that has begun to exit.
 const PF_EXITING: u32 = 4;
+const PF_FORKNOEXEC: u32 = 0x40;
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
 pub(super) fn procfs_id(process: &Process) -> Option<ProcfsId> {
@@ -21,6 +22,23 @@ pub(super) fn procfs_id(process: &Process) -> Option<ProcfsId> {
 pub fn user_of(id: ProcfsId) -> Option<u32> {
     let process = Process::new(id.pid.cast_signed()).ok()?;
     process.status().ok().filter(|_| procfs_id(&process) == Some(id)).map(|status| status.euid)
+}
+
+/// What decides whether links for one process are of any use.
+#[derive(Clone, Copy)]
+pub struct ProcessLineage {
+    /// Whether it was forked and has not run exec, as a data loader's worker.
+    pub is_fork: bool,
+    /// The kernel finds a link's process through its first thread.
+    pub has_first_thread: bool,
+}
+
+pub fn lineage(pid: u32) -> Option<ProcessLineage> {
+    let stat = Process::new(pid.cast_signed()).ok()?.stat().ok()?;
+    Some(ProcessLineage {
+        is_fork: stat.flags & PF_FORKNOEXEC != 0,
+        has_first_thread: stat.flags & PF_EXITING == 0,
+    })
 }
 
 /// Lists the process and then its descendants, with `limit` entries at most.
@@ -64,6 +82,7 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
     let stat =
         process.stat().ok().filter(|stat| stat.flags & PF_EXITING == 0 || stat.num_threads > 1)?;
     let labels = tenants.labels_of(Cgroup::from_proc(&cgroups));
+    let uid = bytes_of("status").and_then(|status| real_uid(&status));
     Some(ProcessInfo {
         id: ProcfsId { pid, start_ticks: stat.starttime },
         comm,
@@ -71,7 +90,8 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
         instance: labels.instance,
         lacks_names: labels.lacks_names,
         is_stopped: matches!(stat.state, 'T' | 't'),
-        uid: bytes_of("status").and_then(|status| real_uid(&status)),
+        uid,
+        user_name: uid.and_then(|uid| tenants.user_name(uid)),
     })
 }
 

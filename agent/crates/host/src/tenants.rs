@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+use warpwatch_model::scope::TraceScope;
 use warpwatch_model::source::SourceStatus;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 use warpwatch_runtime::sys;
 
 use crate::cgroup::Cgroup;
 use crate::root::RootDir;
+use crate::user_names::UserNames;
 use crate::{names, system};
 
 /// A container without a name is labelled with this much of its id, as Docker shows it.
@@ -39,6 +41,7 @@ pub struct Tenants {
     is_in_root_namespace: bool,
     has_own_proc: bool,
     cache: Mutex<LruCache<Cgroup, CgroupLabels>>,
+    user_names: Option<UserNames>,
 }
 
 impl Tenants {
@@ -48,7 +51,17 @@ impl Tenants {
             is_in_root_namespace: system::pid_namespace().is_ok_and(|id| id == ROOT_PID_NAMESPACE),
             has_own_proc: system::has_own_proc(),
             cache: Mutex::new(LruCache::sparse(MAX_CACHED)),
+            user_names: None,
         }
+    }
+
+    /// Has users' names looked up if the scope needs them. A lookup can wait for a directory server.
+    pub fn for_scope(self, scope: &TraceScope) -> Self {
+        Self { user_names: scope.needs_user_names().then(UserNames::default), ..self }
+    }
+
+    pub(crate) fn user_name(&self, uid: u32) -> Option<Arc<str>> {
+        self.user_names.as_ref()?.of(uid, &self.host_root)
     }
 
     pub fn sees_host_pids(&self) -> bool {

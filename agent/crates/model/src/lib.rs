@@ -21,6 +21,8 @@ mod pod_bytes;
 pub mod probes;
 pub mod process;
 pub mod records;
+pub mod sampling;
+pub mod scope;
 pub mod snapshot;
 pub mod source;
 pub mod text;

@@ -39,6 +39,8 @@ pub enum Loss {
     FaultTableFull,
     /// A driver's handles led to the wrong names, so kernels that were looked up unseen stay unknown.
     HandleNameMismatch,
+    /// A process needed links of its own and got none, or got them when it could already launch.
+    ProcessNotLinked,
 }
 
 impl Loss {

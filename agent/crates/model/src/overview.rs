@@ -76,6 +76,8 @@ pub enum ProcessState {
     #[default]
     #[strum(serialize = "not traced")]
     NotTraced,
+    /// The scope leaves the process out, so nothing is known of its calls.
+    Excluded,
 }
 
 impl ProcessState {
@@ -119,6 +121,9 @@ pub struct ProcessRow {
     pub allocated_bytes: Option<u64>,
     /// The number of kernel launches and graph launches.
     pub launches: Option<u64>,
+    /// The time in which its counts are estimates, if there was any.
+    #[serde(default)]
+    pub sampled_seconds: Option<f64>,
     pub copied_bytes: Option<f64>,
     /// The total time in waits, including those that have not returned.
     pub wait_seconds: Option<f64>,

@@ -8,19 +8,20 @@ use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::process::ProcfsId;
+use crate::sampling::SamplingPlan;
 
-/// The values of `--results`, which decides whether the frequent calls, such as launches, get a
-/// return probe. Only a return probe sees a call's result and duration.
+/// The values of `--results`, which decides whether the ends of the frequent calls, such as
+/// launches, are probed. Only that shows a call's result and duration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum ResultsMode {
     /// The frequent calls are all probed until a thread calls very often, and are then sampled.
     Adaptive,
-    /// Every frequent call has a return probe.
+    /// The end of every frequent call is probed.
     All,
-    /// The frequent calls have no return probe, unless a profile needs them.
+    /// The ends of the frequent calls are not probed, unless a profile needs them.
     Off,
-    /// No call of any kind has a return probe.
+    /// No call of any kind has its end probed.
     None,
 }
 
@@ -86,11 +87,31 @@ pub struct ProbeCosts {
     pub at_return: Option<Duration>,
 }
 
+impl ProbeCosts {
+    /// The costs where this many processes have links of their own. A trap passes every link on its
+    /// instruction, and forty of them cost as much as the trap itself.
+    #[inline]
+    pub fn among(self, linked_processes: usize) -> Self {
+        if linked_processes == 0 {
+            return self;
+        }
+        let extra = self.entry * linked_processes as u32 / 40;
+        Self {
+            entry: self.entry + extra,
+            stepped_entry: self.stepped_entry + extra,
+            at_return: self.at_return.map(|cost| cost + extra),
+        }
+    }
+}
+
 /// How the probes are attached, and to how many libraries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProbeState {
     pub links: LinkKind,
     pub results: ResultsMode,
+    /// Whether session probes sample the results, thread by thread. Otherwise the engine has to say
+    /// which processes are hot.
+    pub uses_sessions: bool,
     /// How ioctls are traced now, if they are.
     pub ioctls: Option<IoctlMethod>,
     /// The time since boot at which the host's libraries were first attached.
@@ -124,6 +145,10 @@ pub struct ProbePlan {
     /// The processes that a GPU lists and that have made no call. The probes say which of them
     /// have a libcuda with probes mapped.
     pub silent_processes: BTreeSet<ProcfsId>,
+    /// The processes that have made a call or that a GPU lists, if any may need links of its own.
+    pub gpu_processes: BTreeSet<ProcfsId>,
+    /// Those of them that are sampled, in the same order.
+    pub sampled: Vec<(ProcfsId, SamplingPlan)>,
 }
 
 /// How closely the probes follow a process that is being recorded.

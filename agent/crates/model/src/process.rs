@@ -69,6 +69,9 @@ pub struct ProcessInfo {
     /// The real user id, which running a setuid program does not change.
     #[serde(default)]
     pub uid: Option<u32>,
+    /// That user's name on the host. It is looked up only if the scope asks for it.
+    #[serde(default)]
+    pub user_name: Option<Arc<str>>,
 }
 
 impl ProcessInfo {

@@ -12,14 +12,14 @@ use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use agent_common::cookie::{ABSENT, Cookie, shape};
+use agent_common::cookie::Cookie;
 use agent_common::event::{Call, Event};
 use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::DumpableBehavior;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use warpwatch_model::probes::{ProbeCosts, ResultsMode};
 
-use crate::links::{AttachPoint, Linker};
+use crate::links::{AttachPoint, Linker, Program};
 use crate::raw;
 use crate::ring::RingReader;
 
@@ -38,7 +38,13 @@ const FUNCTIONS: [(extern "C" fn() -> i32, u8); 4] = [
     (raw::starts_with_a_jump::<3>, Cookie::SAMPLED),
 ];
 
+/// A second thread calls this one first. It gets the `api` after those of [`FUNCTIONS`].
+const IN_SECOND_THREAD: extern "C" fn() -> i32 = raw::starts_with_a_jump::<4>;
+const SECOND_THREAD_API: u8 = FUNCTIONS.len() as u8;
+
 pub struct CanaryReport {
+    /// Whether a link for one process sees more than its first thread.
+    pub sees_every_thread: bool,
     pub costs: ProbeCosts,
     /// How the child ended, if return probes killed it.
     pub fatal_exit: Option<String>,
@@ -48,6 +54,7 @@ pub struct CanaryReport {
 pub fn serve_as_canary() -> Result<()> {
     // The agent writes once the probes are on.
     std::io::stdin().read_exact(&mut [0])?;
+    let _ = std::thread::spawn(|| IN_SECOND_THREAD()).join();
     // Being killed is an expected outcome here, and needs no core dump.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let allowed = BTreeMap::from([(libc::SYS_exit_group, Vec::new())]);
@@ -83,8 +90,10 @@ pub fn try_probes(
     let _ = child.wait();
 
     let mut seen: [Vec<Call>; FUNCTIONS.len()] = Default::default();
+    let mut sees_every_thread = false;
     ring.for_each_record(|record| {
         if let Some(Event::Call(call)) = Event::decode(record) {
+            sees_every_thread |= call.api == SECOND_THREAD_API;
             // Only the functions with a return probe have a result.
             let expected = Some(i32::from(call.api)).filter(|index| *index >= 2);
             if call.outcome() == expected
@@ -116,7 +125,7 @@ pub fn try_probes(
         stepped_entry,
         at_return: with_return.map(|with_return| with_return.saturating_sub(entry)),
     };
-    Ok(CanaryReport { costs, fatal_exit })
+    Ok(CanaryReport { sees_every_thread, costs, fatal_exit })
 }
 
 /// The functions do nothing, so all the time from one call to the next is the probes'.
@@ -131,23 +140,24 @@ fn attach_and_run(
     child: &mut Child,
     probed_count: usize,
 ) -> Result<ExitStatus> {
-    let points = FUNCTIONS[..probed_count].iter().zip(0..).map(|((function, flags), api)| {
-        let cookie = Cookie {
-            api,
-            shape: shape::HANDLE,
-            direction: 0,
-            flags: *flags,
-            stream: ABSENT,
-            operands: [ABSENT; 3],
+    let point = |function: extern "C" fn() -> i32, api, flags, program| {
+        let file_offset = warpwatch_host::own_file_offset(function as *const () as u64)?;
+        let cookie = Cookie { api, flags, ..Cookie::PLAIN };
+        anyhow::Ok(AttachPoint { file_offset, cookie, program })
+    };
+    let mut points = vec![point(IN_SECOND_THREAD, SECOND_THREAD_API, 0, Program::Entry)?];
+    for (&(function, flags), api) in FUNCTIONS[..probed_count].iter().zip(0..) {
+        let programs: &[_] = match flags {
+            Cookie::AWAITS_RETURN => &[Program::Entry, Program::Return],
+            Cookie::SAMPLED => &[Program::Session],
+            _ => &[Program::Entry],
         };
-        Ok(AttachPoint {
-            file_offset: warpwatch_host::own_file_offset(*function as *const () as u64)?,
-            cookie,
-        })
-    });
-    let points = points.collect::<Result<Vec<_>>>()?;
+        for program in programs {
+            points.push(point(function, api, flags, *program)?);
+        }
+    }
     let links =
-        linker.attach(&File::open(OWN_EXECUTABLE)?, &points, NonZeroU32::new(child.id()))?;
+        linker.attach(&File::open(OWN_EXECUTABLE)?, &points, NonZeroU32::new(child.id()), 0)?;
     child.stdin.take().context("no pipe to the test process")?.write_all(b"\n")?;
 
     let deadline = Instant::now() + TIME_LIMIT;

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::os::fd::AsFd as _;
-use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use warpwatch_host::Tenants;
 use warpwatch_model::messages::Input;
-use warpwatch_model::probes::{ProbeState, ResultsMode, ReturnProbes};
+use warpwatch_model::probes::{LinkKind, ProbeState, ResultsMode, ReturnProbes};
 use warpwatch_model::source::{Source, SourceState, SourceStatus};
 use warpwatch_runtime::check::CheckReport;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
@@ -20,24 +21,27 @@ use crate::detach::Detachments;
 use crate::discovery::Discovery;
 use crate::ioctls::IoctlProbes;
 use crate::left_calls::LeftCalls;
-use crate::libraries::LibcudaProbeChange;
-use crate::links::Linker;
+use crate::libraries::{LibcudaProbeChange, Libraries};
 use crate::plan::SharedPlan;
 use crate::reader::ProbeReader;
 use crate::ring::RingReader;
 use crate::silent_users::SilentUsers;
 use crate::startup::{self, LoadedProbes};
+use crate::switching::{LinkManager, ManagerParts, SwitchRules};
+use crate::targets::Targets;
 
 const DISCOVERY: Source = Source::new("discovery");
 /// The host's files and kernel modules are checked this often.
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// This bounds the wake-ups on a host that starts thousands of programs a second.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
-/// With classic links, one library takes seconds to attach to.
-const HEARTBEAT_LIMIT: Duration = Duration::from_secs(30);
+/// With classic links, one library takes seconds to attach to, and half a minute while another
+/// agent's are being removed.
+const HEARTBEAT_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct ProbeCollector {
     config: ProbeConfig,
+    tenants: Arc<Tenants>,
     plan: Arc<SharedPlan>,
     loaded_rings: SyncSender<RingReader>,
     /// Whether the engine's thread has a ring from this collector.
@@ -49,12 +53,13 @@ pub struct ProbeCollector {
 
 impl ProbeCollector {
     /// The reader is for the engine's thread.
-    pub fn new(config: ProbeConfig) -> io::Result<(Self, ProbeReader)> {
+    pub fn new(config: ProbeConfig, tenants: Arc<Tenants>) -> io::Result<(Self, ProbeReader)> {
         let plan = Arc::new(SharedPlan::new()?);
         let (loaded_rings, rings) = sync_channel(1);
         let reader = ProbeReader::new(rings, plan.clone());
         let collector = Self {
             config,
+            tenants,
             plan,
             loaded_rings,
             is_loaded: false,
@@ -78,21 +83,51 @@ impl ProbeCollector {
         left_calls: &LeftCalls,
         context: &CollectorContext,
     ) {
-        let LoadedProbes { mut linker, mut probe_log, results, costs, limitation } = loaded;
+        let LoadedProbes { linker, policies, mut probe_log, results, costs, limitation } = loaded;
+        let (links, uses_sessions) = (linker.kind(), linker.uses_sessions);
+        let linker = Arc::new(Mutex::new(linker));
+        let rules = SwitchRules {
+            results,
+            uses_sessions,
+            switches_entries: self.config.switches_entries(),
+            never_shares_entries: links == LinkKind::Classic && self.config.scope.has_rules(),
+        };
+        self.plan.reset(match results {
+            ResultsMode::None => Some(ReturnProbes::Impossible),
+            _ if rules.switches_ends() => None,
+            _ => Some(ReturnProbes::Ready),
+        });
+        let manager = rules.switches_anything().then(|| {
+            #[expect(clippy::expect_used, reason = "the supervisor reports it, and tries again")]
+            LinkManager::start(ManagerParts {
+                rules,
+                scope: self.config.scope.clone(),
+                costs,
+                linker: linker.clone(),
+                policies,
+                tenants: self.tenants.clone(),
+                plan: self.plan.clone(),
+                sink: context.sink().clone(),
+            })
+            .expect("a thread for switching links")
+        });
         let map_bytes = warpwatch_host::own_bpf_map_bytes();
-        let mut discovery = Discovery::new(&self.config, results);
+        let targets = Targets::new(results, self.config.custom_metrics);
+        let libraries = Libraries::new(targets, linker.clone(), rules, manager);
+        let mut discovery = Discovery::new(&self.config, libraries);
         discovery.libraries.skipped.extend(self.last_state.iter().flat_map(|last| &last.skipped));
         discovery.libraries.detaching = std::mem::take(&mut self.deferred_detachments);
         let mut ioctls = IoctlProbes::new(self.config.ioctls);
         let mut silent_users = SilentUsers::default();
+        let mut link_trouble = None;
         let mut attached_since_boot = None;
         let mut next_pass = Instant::now();
         while context.should_run() {
             let is_pass_due = Instant::now() >= next_pass;
             let progress = || context.report_progress();
-            discovery.follow_events(&mut linker, &progress);
+            discovery.follow_events(&progress);
             if is_pass_due {
-                discovery.periodic_pass(&mut linker, &progress);
+                discovery.periodic_pass(&progress);
             }
             let libcuda_changes = std::mem::take(&mut discovery.libraries.libcuda_changes);
             // Skip the first pass: the engine already treats processes older than the probes as
@@ -107,24 +142,25 @@ impl ProbeCollector {
                 if self.plan.has_gpu_work() {
                     ioctls.note_gpu_work();
                 }
-                ioctls.update(linker.classic());
+                ioctls.update(sys::lock(&linker).classic());
                 let silent = self.plan.silent_processes();
                 let users = silent_users.find_new(silent, &discovery.libraries.attached, &progress);
                 if !users.is_empty() {
                     context.send(Input::SilentUsers(users));
                 }
             }
-            self.update_return_probes(results, &mut discovery, &mut linker);
             if is_pass_due {
                 probe_log.write_to_log();
                 left_calls.check();
+                link_trouble = discovery.libraries.manager.as_ref().and_then(LinkManager::trouble);
                 next_pass = Instant::now() + PASS_INTERVAL;
             }
 
             let libraries = discovery.libraries.attached.len() as u64;
             let state = ProbeState {
-                links: linker.kind(),
+                links,
                 results,
+                uses_sessions,
                 ioctls: ioctls.method(),
                 attached_since_boot: *attached_since_boot.get_or_insert_with(sys::since_boot),
                 costs,
@@ -136,11 +172,14 @@ impl ProbeCollector {
             let status = match discovery.permanent_failure.clone() {
                 Some(why) if libraries == 0 => why,
                 Some(why) => SourceStatus { state: SourceState::Degraded, ..why },
-                None => limitation.clone().unwrap_or_else(|| {
-                    let links = linker.kind();
-                    let results = results.name();
-                    SourceStatus::healthy(format!("using {links} links, with results {results}"))
-                }),
+                None => {
+                    link_trouble.as_ref().or(limitation.as_ref()).cloned().unwrap_or_else(|| {
+                        let results = results.name();
+                        SourceStatus::healthy(format!(
+                            "using {links} links, with results {results}"
+                        ))
+                    })
+                }
             };
             context.report(&Source::PROBES, status);
             context.report(&DISCOVERY, discovery.status());
@@ -152,31 +191,9 @@ impl ProbeCollector {
             std::thread::sleep(SHORTEST_SLEEP.saturating_sub(sleep_began.elapsed()));
         }
         context.report_if_paused();
-        self.plan.set_returns(ReturnProbes::NotYet);
-        // Removing classic links takes some 25 s for each library, and cannot be hurried.
+        self.plan.reset(Some(ReturnProbes::NotYet));
+        // Removing classic links takes some 30 s for each library, and cannot be hurried.
         self.deferred_detachments = context.without_heartbeat(|| discovery.libraries.release_all());
-    }
-
-    /// Without session probes, return probes are attached only while a profile wants them.
-    fn update_return_probes(
-        &self,
-        results: ResultsMode,
-        discovery: &mut Discovery,
-        linker: &mut Linker,
-    ) {
-        let returns = match results {
-            ResultsMode::Adaptive | ResultsMode::All => ReturnProbes::Ready,
-            ResultsMode::None => ReturnProbes::Impossible,
-            ResultsMode::Off if !self.plan.are_returns_still_wanted() => {
-                discovery.libraries.remove_return_probes();
-                return;
-            }
-            ResultsMode::Off if discovery.libraries.add_return_probes(linker) => {
-                ReturnProbes::Ready
-            }
-            ResultsMode::Off => ReturnProbes::Impossible,
-        };
-        self.plan.set_returns(returns);
     }
 }
 
@@ -216,7 +233,7 @@ impl Collector for ProbeCollector {
 
     /// `run` has removed the links already. This withdraws the last state, which is no longer true.
     fn release(&mut self, context: &CollectorContext) -> bool {
-        self.plan.set_returns(ReturnProbes::NotYet);
+        self.plan.reset(Some(ReturnProbes::NotYet));
         let left_behind =
             "the probes on a library stay until a stuck process that uses it recovers";
         context.set_left_behind(

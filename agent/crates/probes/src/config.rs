@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use strum::{IntoStaticStr, VariantArray};
 use warpwatch_model::custom_metric::CustomMetric;
 use warpwatch_model::probes::ResultsMode;
+use warpwatch_model::scope::TraceScope;
 
 #[derive(Clone)]
 pub struct ProbeConfig {
@@ -19,7 +20,16 @@ pub struct ProbeConfig {
     /// The libraries that `--libcuda` names. With any, no others are discovered.
     pub named_libraries: Vec<PathBuf>,
     pub host_root: PathBuf,
+    pub scope: TraceScope,
+    pub has_overhead_budget: bool,
     pub custom_metrics: &'static [CustomMetric],
+}
+
+impl ProbeConfig {
+    /// Whether some processes may have to go without the entry probes that the others have.
+    pub fn switches_entries(&self) -> bool {
+        self.scope.has_rules() || self.has_overhead_budget
+    }
 }
 
 /// The values of `--probes`.

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use warpwatch_host::ReadBlocked;
-use warpwatch_model::probes::ResultsMode;
 use warpwatch_model::source::{SourceState, SourceStatus};
 use warpwatch_model::text;
 
@@ -18,10 +17,8 @@ use crate::explain::explain;
 use crate::libraries::{Libraries, reason};
 use crate::library::{KeepAttached, LibraryUser};
 use crate::library_file::open_regular;
-use crate::links::Linker;
 use crate::mapping_events::MappingEvents;
 use crate::same_file::FileVersion;
-use crate::targets::Targets;
 
 const HOST_LIBRARY: &str = "libcuda.so.1";
 /// A library keeps its probes for this long after its last user, so that a job which restarts at
@@ -39,6 +36,8 @@ pub struct Discovery {
     host_copies: Vec<PathBuf>,
     searched_at: Instant,
     pub libraries: Libraries,
+    /// With named libraries, new mappings matter only to processes that need links of their own.
+    follows_mappings: bool,
     events: Option<MappingEvents>,
     /// Whether the next periodic pass has to read the mappings of every process.
     scan_due: bool,
@@ -55,7 +54,7 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn new(config: &ProbeConfig, results: ResultsMode) -> Self {
+    pub fn new(config: &ProbeConfig, libraries: Libraries) -> Self {
         for metric in config
             .custom_metrics
             .iter()
@@ -71,7 +70,8 @@ impl Discovery {
             host_root: config.host_root.clone(),
             host_copies: Vec::new(),
             searched_at: Instant::now(),
-            libraries: Libraries::new(Targets::new(results, config.custom_metrics)),
+            libraries,
+            follows_mappings: config.named_libraries.is_empty() || config.switches_entries(),
             events: None,
             scan_due: false,
             stuck_pids: BTreeSet::new(),
@@ -92,14 +92,18 @@ impl Discovery {
     }
 
     /// Attaches to the wanted libraries that processes have mapped since the last call.
-    pub fn follow_events(&mut self, linker: &mut Linker, progress: &dyn Fn()) {
+    pub fn follow_events(&mut self, progress: &dyn Fn()) {
         let Some(events) = &mut self.events else { return };
-        let new_mappings = events.read(self.libraries.targets.name_filter());
+        let Libraries { targets, attached, .. } = &self.libraries;
+        let has_wanted_name = targets.name_filter();
+        let new_mappings = events.read(|inode, path| {
+            has_wanted_name(path) || attached.iter().any(|library| library.version.inode == inode)
+        });
         if !new_mappings.pids.is_empty() {
             self.release_changing();
         }
         self.scan_due |= new_mappings.some_were_lost;
-        new_mappings.pids.into_iter().for_each(|pid| self.examine(linker, pid, progress));
+        new_mappings.pids.into_iter().for_each(|pid| self.examine(pid, progress));
     }
 
     fn release_changing(&mut self) {
@@ -110,10 +114,12 @@ impl Discovery {
 
     /// Checks the files, scans every process if need be, and releases the unused libraries. It is
     /// called about once a second.
-    pub fn periodic_pass(&mut self, linker: &mut Linker, progress: &dyn Fn()) {
+    pub fn periodic_pass(&mut self, progress: &dyn Fn()) {
         self.release_changing();
         // The events are opened before the scan, so that no mapping falls between the two.
-        if self.discovers() && !self.events.as_ref().is_some_and(MappingEvents::covers_every_cpu) {
+        if self.follows_mappings
+            && !self.events.as_ref().is_some_and(MappingEvents::covers_every_cpu)
+        {
             let opened = MappingEvents::open();
             self.events_failure = opened.as_ref().err().map(|error| {
                 let cause = explain(error, warpwatch_host::perf_event_paranoid()).message();
@@ -125,7 +131,7 @@ impl Discovery {
             self.events = opened.ok();
             self.scan_due = true;
         }
-        self.attach_permanent(linker, progress);
+        self.attach_permanent(progress);
 
         // A forked child has the library without having mapped it, so only a scan can show that
         // there is no user left.
@@ -133,7 +139,7 @@ impl Discovery {
         let longest_unused = libraries.map(|library| library.unused_for()).max();
         self.stuck_pids.extend(warpwatch_host::stuck_pids());
         for pid in std::mem::take(&mut self.stuck_pids) {
-            self.examine(linker, pid, progress);
+            self.examine(pid, progress);
         }
         if self.stuck_pids.is_empty() {
             self.stuck_since = None;
@@ -145,7 +151,7 @@ impl Discovery {
             self.stuck_pids.is_empty() && longest_unused.is_some_and(|time| time >= RELEASE_AFTER);
         if std::mem::take(&mut self.scan_due) || release_due {
             self.discovered_failure = None;
-            warpwatch_host::all_pids().for_each(|pid| self.examine(linker, pid, progress));
+            warpwatch_host::all_pids().for_each(|pid| self.examine(pid, progress));
         }
         let release_due = release_due && self.stuck_pids.is_empty();
         let made_room = self.libraries.release("its last user has gone", |library, _| {
@@ -156,7 +162,7 @@ impl Discovery {
 
     /// Attaches to whatever the named or the host's paths lead to now. A file that was replaced
     /// stays attached for as long as it has users.
-    fn attach_permanent(&mut self, linker: &mut Linker, progress: &dyn Fn()) {
+    fn attach_permanent(&mut self, progress: &dyn Fn()) {
         let is_settled = !self.host_copies.is_empty()
             && self.host_copies.iter().all(|path| path.exists())
             && self.searched_at.elapsed() < SEARCH_INTERVAL;
@@ -176,7 +182,7 @@ impl Discovery {
         self.permanent_failure = None;
         for path in [self.host_copies.clone(), named.clone()].concat() {
             // Beside the real driver, a host may have a 32-bit one under the same name.
-            if let Err(why) = self.attach_path(linker, &path)
+            if let Err(why) = self.attach_path(&path)
                 && (named.contains(&path) || why.reason != reason::UNUSABLE)
             {
                 self.permanent_failure.get_or_insert(why);
@@ -185,7 +191,7 @@ impl Discovery {
         }
     }
 
-    fn attach_path(&mut self, linker: &mut Linker, path: &Path) -> Result<(), SourceStatus> {
+    fn attach_path(&mut self, path: &Path) -> Result<(), SourceStatus> {
         let bytes = path.as_os_str().as_bytes();
         let file = open_regular(path).map_err(|error| {
             SourceStatus::failed(
@@ -194,23 +200,18 @@ impl Discovery {
             )
             .waiting_for("it")
         })?;
-        self.libraries.trace(linker, file, bytes, KeepAttached::Always).map(drop)
+        self.libraries.trace(file, bytes, KeepAttached::Always).map(drop)
     }
 
     /// Notes the process as a user of each wanted library that it has mapped, attaching if needed.
-    fn examine(&mut self, linker: &mut Linker, pid: i32, progress: &dyn Fn()) {
-        if self.try_examine(linker, pid, progress) == Err(ReadBlocked) {
+    fn examine(&mut self, pid: i32, progress: &dyn Fn()) {
+        if self.try_examine(pid, progress) == Err(ReadBlocked) {
             self.stuck_pids.insert(pid);
             progress();
         }
     }
 
-    fn try_examine(
-        &mut self,
-        linker: &mut Linker,
-        pid: i32,
-        progress: &dyn Fn(),
-    ) -> Result<(), ReadBlocked> {
+    fn try_examine(&mut self, pid: i32, progress: &dyn Fn()) -> Result<(), ReadBlocked> {
         let discovers = self.discovers();
         let has_wanted_name = self.libraries.targets.name_filter();
         let may_attach = move |path: &[u8]| discovers && has_wanted_name(path);
@@ -235,8 +236,15 @@ impl Discovery {
                 continue;
             }
             let inode = FileVersion::of(&file).map_or(0, |version| version.inode);
-            match self.libraries.trace(linker, file, &mapping.path, KeepAttached::WhileUsed) {
-                Ok(library) => library.add_user(LibraryUser { mapping, inode }),
+            match self.libraries.trace(file, &mapping.path, KeepAttached::WhileUsed) {
+                Ok(library) => {
+                    library.add_user(LibraryUser { mapping, inode });
+                    if library.switched.is_some()
+                        && let Some(manager) = &self.libraries.manager
+                    {
+                        manager.note_mapper(pid.cast_unsigned());
+                    }
+                }
                 // Anyone can map a file with that name, which is no fault of the agent's.
                 Err(why) if why.reason == reason::UNUSABLE => {}
                 Err(why) => {

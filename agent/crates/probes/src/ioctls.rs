@@ -1,6 +1,7 @@
 //! Keeps the ioctl probes attached: kprobes on the driver's entry functions as its modules come
 //! and go, or else the system call tracepoints, which slow every system call on the host.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -11,7 +12,9 @@ use warpwatch_model::source::{SourceState, SourceStatus};
 
 use crate::config::IoctlMode;
 use crate::explain::explain;
-use crate::links::Links;
+
+/// The entry probes are attached last and dropped first, so that none waits for its exit in vain.
+type Links = VecDeque<Box<dyn Send>>;
 
 /// A kernel module of the driver.
 struct DriverModule {
@@ -189,7 +192,7 @@ fn attach_kprobes(object: &mut Ebpf, functions: &[&str]) -> Result<Links> {
             let id = program
                 .attach(function, 0)
                 .with_context(|| format!("cannot attach to {function}"))?;
-            links.push(program.take_link(id)?);
+            links.push_front(Box::new(program.take_link(id)?));
         }
         Ok(links)
     };
@@ -213,7 +216,7 @@ fn attach_tracepoints(object: &mut Ebpf) -> Result<Links> {
         let program = load_tracepoint(object, name)?;
         let id =
             program.attach(tracepoint).with_context(|| format!("cannot attach to {tracepoint}"))?;
-        links.push(program.take_link(id)?);
+        links.push_front(Box::new(program.take_link(id)?));
     }
     Ok(links)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use agent_common::event::Origin;
 use agent_common::maps::ThreadEntry;
+use warpwatch_host::CallFrame;
 use warpwatch_runtime::sys;
 
 /// Most waits end sooner than this, and are never looked at.
@@ -19,7 +20,7 @@ type CallKey = (u32, u64);
 #[derive(Clone, Copy)]
 struct LongCall {
     thread: Origin,
-    return_stack: u64,
+    frame: CallFrame,
     checked_at: Duration,
     is_left: bool,
 }
@@ -35,20 +36,25 @@ impl LeftCalls {
         let now = sys::monotonic_now();
         let mut long_calls = sys::lock(&self.0);
         let before = std::mem::take(&mut *long_calls);
-        threads.retain(|ThreadEntry { origin, return_stack, in_flight, .. }| {
-            if now.saturating_sub(Duration::from_nanos(in_flight.time_ns)) < LONG_CALL {
-                return true;
-            }
-            let key = (origin.tid, in_flight.time_ns);
-            let call = before.get(&key).copied().unwrap_or(LongCall {
-                thread: *origin,
-                return_stack: *return_stack,
-                checked_at: Duration::ZERO,
-                is_left: false,
-            });
-            long_calls.insert(key, call);
-            !call.is_left
-        });
+        threads.retain(
+            |ThreadEntry { origin, return_stack, return_address, in_flight, .. }| {
+                if now.saturating_sub(Duration::from_nanos(in_flight.time_ns)) < LONG_CALL {
+                    return true;
+                }
+                let key = (origin.tid, in_flight.time_ns);
+                let call = before.get(&key).copied().unwrap_or(LongCall {
+                    thread: *origin,
+                    frame: CallFrame {
+                        return_stack: *return_stack,
+                        return_address: *return_address,
+                    },
+                    checked_at: Duration::ZERO,
+                    is_left: false,
+                });
+                long_calls.insert(key, call);
+                !call.is_left
+            },
+        );
     }
 
     /// Looks at the calls that have gone longest without that.
@@ -57,7 +63,7 @@ impl LeftCalls {
         due.retain(|(_, call)| !call.is_left);
         due.sort_unstable_by_key(|(_, call)| call.checked_at);
         for (key, call) in due.into_iter().take(CHECKS_PER_PASS) {
-            let is_left = warpwatch_host::has_left_call(call.thread, call.return_stack);
+            let is_left = warpwatch_host::has_left_call(call.thread, call.frame);
             if let Some(listed) = sys::lock(&self.0).get_mut(&key) {
                 *listed = LongCall { checked_at: sys::monotonic_now(), is_left, ..call };
             }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt as _;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use strum::VariantArray as _;
+use warpwatch_model::cuda::Api;
 use warpwatch_model::probes::{ProbeChange, SkipReason};
 use warpwatch_model::source::SourceStatus;
 use warpwatch_model::text;
@@ -17,13 +18,15 @@ use warpwatch_runtime::sys;
 
 use crate::detach::Detachments;
 use crate::explain::explain;
+use crate::function::TracedFunction;
 use crate::library::{AttachedLibrary, KeepAttached};
 use crate::library_file::LeasedFile;
-use crate::links::Linker;
+use crate::links::{Linker, Links};
 use crate::raw;
 use crate::same_file::{FileVersion, is_same_file};
 use crate::shim;
 use crate::stuck_users::StuckProcesses;
+use crate::switching::{self, LibraryId, LinkManager, SwitchRules};
 use crate::targets::{self, Targets};
 
 /// Discovery attaches to at most this many copies of libcuda, such as those in containers, and to as
@@ -61,12 +64,19 @@ pub struct Libraries {
     pub skipped: BTreeMap<SkipReason, u64>,
     /// The changes that the engine has not been sent yet.
     pub libcuda_changes: Vec<LibcudaProbeChange>,
-    /// While a profile wants return probes, this says whether every library took them.
-    has_return_probes: Option<bool>,
+    linker: Arc<Mutex<Linker>>,
+    rules: SwitchRules,
+    /// This is there only if some links are switched.
+    pub manager: Option<LinkManager>,
 }
 
 impl Libraries {
-    pub fn new(targets: Targets) -> Self {
+    pub fn new(
+        targets: Targets,
+        linker: Arc<Mutex<Linker>>,
+        rules: SwitchRules,
+        manager: Option<LinkManager>,
+    ) -> Self {
         Self {
             targets,
             attached: Vec::new(),
@@ -74,7 +84,9 @@ impl Libraries {
             refusals: LruCache::sparse(MAX_REFUSALS),
             skipped: SkipReason::VARIANTS.iter().map(|reason| (*reason, 0)).collect(),
             libcuda_changes: Vec::new(),
-            has_return_probes: None,
+            linker,
+            rules,
+            manager,
         }
     }
 
@@ -86,7 +98,6 @@ impl Libraries {
     /// Attaches to a file, unless that is done already.
     pub fn trace(
         &mut self,
-        linker: &mut Linker,
         file: File,
         path: &[u8],
         keep_attached: KeepAttached,
@@ -135,12 +146,12 @@ impl Libraries {
 
         let leased =
             LeasedFile::new(file).ok_or_else(|| cannot(reason::BUSY, "it is open for writing"))?;
-        let points = if is_discovered && is_driver(path) && shim::is_shim(&leased.file, path) {
+        let functions = if is_discovered && is_driver(path) && shim::is_shim(&leased.file, path) {
             Err(anyhow::anyhow!("it forwards its calls to the driver, where they are counted"))
         } else {
-            self.targets.attach_points(&leased.file, path)
+            self.targets.functions(&leased.file, path)
         };
-        let points = points.map_err(|error| {
+        let functions = functions.map_err(|error| {
             self.refuse(
                 version,
                 SkipReason::LibraryUnusable,
@@ -148,12 +159,8 @@ impl Libraries {
             )
         })?;
         let began = sys::monotonic_now();
-        let wants_returns = self.has_return_probes == Some(true);
-        let returns =
-            wants_returns.then(|| linker.attach_return_probes(&leased.file, &points)).transpose();
-        let links =
-            returns.and_then(|returns| Ok((returns, linker.attach(&leased.file, &points, None)?)));
-        let (returns, links) = links.map_err(|error| {
+        let attached = self.attach(&leased.file, version.inode, &functions);
+        let (links, switched) = attached.map_err(|error| {
             let why = explain(
                 &error.context(format!("cannot trace {name}")),
                 warpwatch_host::perf_event_paranoid(),
@@ -171,14 +178,14 @@ impl Libraries {
             let change = ProbeChange { at: began, has_probes_now: true };
             self.libcuda_changes.push(LibcudaProbeChange { inode: version.inode, change });
         }
-        log::info!("tracing {} functions in {name}", points.len());
+        log::info!("tracing {} functions in {name}", functions.len());
         Ok(self.attached.push_mut(AttachedLibrary {
             leased,
             version,
             path: path.to_vec(),
-            points,
+            functions,
             links,
-            return_links: returns,
+            switched,
             keep_attached,
             is_driver,
             users: Vec::new(),
@@ -186,31 +193,19 @@ impl Libraries {
         }))
     }
 
-    /// Attaches the return probes that a profile needs, and returns whether every library has them.
-    pub fn add_return_probes(&mut self, linker: &mut Linker) -> bool {
-        *self.has_return_probes.get_or_insert_with(|| {
-            self.attached.iter_mut().all(|library| {
-                let links = linker.attach_return_probes(&library.leased.file, &library.points);
-                let warn = |error: &_| log::warn!("a profile goes without results: {error:#}");
-                library.return_links = links.inspect_err(warn).ok();
-                library.return_links.is_some()
-            })
-        })
-    }
-
-    pub fn remove_return_probes(&mut self) {
-        self.has_return_probes = None;
-        if self.attached.iter().all(|library| library.return_links.is_none()) {
-            return;
-        }
-        let stuck = StuckProcesses::find(self.attached.iter());
-        for library in &mut self.attached {
-            let Some(returns) = library.return_links.take() else { continue };
-            if let Ok(file) = library.leased.file.try_clone() {
-                self.detaching
-                    .start(Arc::new(file), stuck.possible_users_of(library), || drop(returns));
-            }
-        }
+    fn attach(
+        &self,
+        file: &File,
+        inode: u64,
+        functions: &[TracedFunction],
+    ) -> anyhow::Result<(Links, Option<LibraryId>)> {
+        let fixed = switching::fixed_points(functions, self.rules);
+        let links = sys::lock(&self.linker).attach(file, &fixed, None, 0)?;
+        let has_hot_calls =
+            functions.iter().any(|function| function.api().is_some_and(Api::is_on_hot_path));
+        let manager = self.manager.as_ref().filter(|_| has_hot_calls);
+        let switched = manager.map(|manager| manager.add_library(file, inode, functions));
+        Ok((links, switched.transpose()?))
     }
 
     fn refuse(
@@ -259,11 +254,15 @@ impl Libraries {
         for library in due {
             log::info!("releasing {}: {why}", text::label(&library.path));
             let stuck_users = stuck.possible_users_of(&library);
-            let AttachedLibrary { leased, links, return_links, .. } = library;
+            let AttachedLibrary { leased, links, switched, .. } = library;
+            let switched = self.manager.as_ref().zip(switched);
+            let remove_switched = switched.map(|(manager, id)| manager.remove_library(id));
             let file = Arc::new(leased.file);
             self.detaching.start(file.clone(), stuck_users, move || {
                 drop(links);
-                drop(return_links);
+                if let Some(remove_switched) = remove_switched {
+                    remove_switched();
+                }
                 raw::give_up_lease(&file);
             });
         }

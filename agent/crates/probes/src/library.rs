@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use warpwatch_host::{Mapping, ReadBlocked};
 
+use crate::function::TracedFunction;
 use crate::library_file::LeasedFile;
-use crate::links::{AttachPoint, Links};
+use crate::links::Links;
 use crate::same_file::FileVersion;
+use crate::switching::LibraryId;
 use crate::targets::Targets;
 
 /// One user is enough to keep a library attached, and a scan finds more when these have gone.
@@ -43,10 +45,11 @@ pub struct AttachedLibrary {
     pub version: FileVersion,
     /// The path under which the file was first found.
     pub path: Vec<u8>,
-    pub points: Vec<AttachPoint>,
+    pub functions: Vec<TracedFunction>,
+    /// The links that every user has, for as long as the library is traced.
     pub links: Links,
-    /// The extra return probes that a profile needs on a kernel without session probes.
-    pub return_links: Option<Links>,
+    /// This is set if it has links that not every process may have.
+    pub switched: Option<LibraryId>,
     pub keep_attached: KeepAttached,
     /// Whether it is a libcuda, and not a compiler or the library of a custom metric.
     pub is_driver: bool,
@@ -95,7 +98,7 @@ impl AttachedLibrary {
         };
         self.version = version;
         !targets
-            .attach_points(&self.leased.file, &self.path)
-            .is_ok_and(|points| points == self.points)
+            .functions(&self.leased.file, &self.path)
+            .is_ok_and(|functions| functions == self.functions)
     }
 }

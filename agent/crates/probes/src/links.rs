@@ -12,32 +12,59 @@ use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use warpwatch_model::probes::LinkKind;
 use warpwatch_runtime::sys;
 
-const ENTRY_PROGRAM: &str = "cuda_entry";
-const RETURN_PROGRAM: &str = "cuda_return";
-pub const SESSION_PROGRAM: &str = "cuda_session";
-
-/// An instruction to probe, with the cookie that tells the program which call it belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AttachPoint {
-    pub file_offset: u64,
-    pub cookie: Cookie,
+/// The uprobe programs, in the order in which they are attached. Each name is the one in the objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+pub enum Program {
+    #[strum(serialize = "cuda_session")]
+    Session,
+    #[strum(serialize = "cuda_exit")]
+    Exit,
+    #[strum(serialize = "cuda_return")]
+    Return,
+    #[strum(serialize = "cuda_entry")]
+    Entry,
 }
 
-/// Dropping this detaches, which waits for the kernel: once for each link. The kernel takes them
-/// one at a time, so threads would gain nothing.
-#[derive(Default)]
-pub struct Links(Vec<Box<dyn Send>>);
+impl Program {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 
-impl Links {
-    pub fn push(&mut self, link: impl Send + 'static) {
-        self.0.push(Box::new(link));
+    pub fn is_on_entry(self) -> bool {
+        matches!(self, Self::Session | Self::Entry)
     }
 }
 
+/// An instruction to probe, with the cookie that tells the program which call it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttachPoint {
+    pub file_offset: u64,
+    pub cookie: Cookie,
+    pub program: Program,
+}
+
+/// Dropping this detaches, which waits for the kernel. The kernel takes classic links one at a
+/// time, so threads would gain nothing.
+pub struct Link {
+    /// The one process that gets the breakpoints, or `None` for all.
+    pub pid: Option<NonZeroU32>,
+    pub points: Vec<AttachPoint>,
+    _handle: Box<dyn Send>,
+}
+
+/// These are dropped with their entry probes first, so that no call waits for its end in vain.
+#[derive(Default)]
+pub struct Links(pub Vec<Link>);
+
 impl Drop for Links {
     fn drop(&mut self) {
-        // Entry probes were attached last and go first, so none waits for a return probe in vain.
-        while self.0.pop().is_some() {}
+        self.0.sort_by_key(|link| !link.is_on_entry());
+    }
+}
+
+impl Link {
+    pub fn is_on_entry(&self) -> bool {
+        self.points.iter().any(|point| point.program.is_on_entry())
     }
 }
 
@@ -46,11 +73,13 @@ pub struct Linker {
     multi: Option<libbpf_rs::Object>,
     /// Whether sampled calls get a session probe, which decides for each whether to see its return.
     pub uses_sessions: bool,
+    /// Until Linux 6.10, a multi-uprobe link for one process saw only its first thread.
+    pub has_faulty_pid_filter: bool,
 }
 
 impl Linker {
     pub fn new(classic: Ebpf, multi: Option<libbpf_rs::Object>) -> Self {
-        Self { classic, multi, uses_sessions: false }
+        Self { classic, multi, uses_sessions: false, has_faulty_pid_filter: false }
     }
 
     /// The object that holds every program that is not a multi-uprobe.
@@ -67,95 +96,83 @@ impl Linker {
         std::mem::take(&mut self.uses_sessions) || self.multi.take().is_some()
     }
 
-    /// Attaches for one process or for all. Points whose cookie awaits a return get both probes.
+    /// Attaches for one process or for all. An entry probe that awaits its call's end comes after
+    /// the probe on that end. `generation` has to be later than that of any link that these replace.
     pub fn attach(
         &mut self,
         file: &File,
         points: &[AttachPoint],
         pid: Option<NonZeroU32>,
+        generation: u16,
     ) -> Result<Links> {
-        let awaits_return = |point: &AttachPoint| point.cookie.flags & Cookie::AWAITS_RETURN != 0;
-        let returning: Vec<_> = points.iter().copied().filter(awaits_return).collect();
-        let (sessions, entries) =
-            points.iter().copied().partition(|point| self.uses_sessions && is_sampled(point));
-        let all =
-            [(RETURN_PROGRAM, returning), (ENTRY_PROGRAM, entries), (SESSION_PROGRAM, sessions)];
-        self.attach_programs(file, &all, pid)
-    }
-
-    /// Attaches the return probes that sampled calls otherwise do without.
-    pub fn attach_return_probes(&mut self, file: &File, points: &[AttachPoint]) -> Result<Links> {
-        let sampled = points.iter().copied().filter(is_sampled).collect();
-        self.attach_programs(file, &[(RETURN_PROGRAM, sampled)], None)
-    }
-
-    fn attach_programs(
-        &mut self,
-        file: &File,
-        programs: &[(&str, Vec<AttachPoint>)],
-        pid: Option<NonZeroU32>,
-    ) -> Result<Links> {
+        let mut points = points.to_vec();
+        points.sort_by_key(|point| point.program);
+        let cookie = |point: &AttachPoint| Cookie { generation, ..point.cookie }.to_bits();
         let mut links = Links::default();
-        for (program, points) in programs {
-            match &self.multi {
-                _ if points.is_empty() => {}
-                Some(object) => attach_multi(object, program, file, points, pid, &mut links)?,
-                None => attach_classic(&mut self.classic, program, file, points, pid, &mut links)?,
+        match self.multi.as_ref().filter(|_| pid.is_none() || !self.has_faulty_pid_filter) {
+            Some(object) => {
+                for points in points.chunk_by(|a, b| a.program == b.program) {
+                    let cookies = points.iter().map(cookie).collect();
+                    let link = attach_multi(object, file, points, cookies, pid)?;
+                    links.0.push(Link { pid, points: points.to_vec(), _handle: Box::new(link) });
+                }
+            }
+            None => {
+                // All the points take a while, so the launches, which await nothing, come first.
+                points.sort_by_key(|point| {
+                    point.program != Program::Entry
+                        || point.cookie.flags & Cookie::AWAITS_RETURN != 0
+                });
+                for point in points {
+                    let link = attach_classic(&mut self.classic, file, point, cookie(&point), pid)?;
+                    links.0.push(Link { pid, points: vec![point], _handle: Box::new(link) });
+                }
             }
         }
         Ok(links)
     }
 }
 
-fn is_sampled(point: &AttachPoint) -> bool {
-    point.cookie.flags & Cookie::SAMPLED != 0
-}
-
+/// All the points have the same program.
 fn attach_multi(
     object: &libbpf_rs::Object,
-    name: &str,
     file: &File,
     points: &[AttachPoint],
+    cookies: Vec<u64>,
     pid: Option<NonZeroU32>,
-    links: &mut Links,
-) -> Result<()> {
+) -> Result<libbpf_rs::Link> {
+    let kind = points[0].program;
     let program =
-        object.progs_mut().find(|program| program.name() == name).context("no such program")?;
+        object.progs_mut().find(|found| found.name() == kind.name()).context("no such program")?;
     let options = libbpf_rs::UprobeMultiOpts {
         offsets: points.iter().map(|point| point.file_offset as usize).collect(),
-        cookies: points.iter().map(|point| point.cookie.to_bits()).collect(),
-        retprobe: name == RETURN_PROGRAM,
-        session: name == SESSION_PROGRAM,
+        cookies,
+        retprobe: kind == Program::Return,
+        session: kind == Program::Session,
         ..Default::default()
     };
     let pid = pid.map_or(-1, |pid| pid.get().cast_signed());
-    let link = program.attach_uprobe_multi_with_opts(pid, sys::descriptor_path(file), "", options);
-    links.push(link.context("cannot make a multi-uprobe link")?);
-    Ok(())
+    program
+        .attach_uprobe_multi_with_opts(pid, sys::descriptor_path(file), "", options)
+        .context("cannot make a multi-uprobe link")
 }
 
 fn attach_classic(
     object: &mut Ebpf,
-    name: &str,
     file: &File,
-    points: &[AttachPoint],
+    point: AttachPoint,
+    cookie: u64,
     pid: Option<NonZeroU32>,
-    links: &mut Links,
-) -> Result<()> {
+) -> Result<impl Send + use<>> {
+    let name = point.program.name();
     let program: &mut UProbe = object.program_mut(name).context("no such program")?.try_into()?;
     if program.fd().is_err() {
         program.load().with_context(|| format!("cannot load the program {name}"))?;
     }
     let scope = pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-    for point in points {
-        let point = UProbeAttachPoint {
-            location: point.file_offset.into(),
-            cookie: Some(point.cookie.to_bits()),
-        };
-        let id = program
-            .attach(point, sys::descriptor_path(file), scope)
-            .context("cannot attach a uprobe")?;
-        links.push(program.take_link(id)?);
-    }
-    Ok(())
+    let point = UProbeAttachPoint { location: point.file_offset.into(), cookie: Some(cookie) };
+    let id = program
+        .attach(point, sys::descriptor_path(file), scope)
+        .context("cannot attach a uprobe")?;
+    Ok(program.take_link(id)?)
 }

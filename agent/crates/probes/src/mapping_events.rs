@@ -28,7 +28,7 @@ pub struct MappingEvents {
 
 #[derive(Default)]
 pub struct NewMappings {
-    /// These processes have mapped a file with a wanted name.
+    /// These processes have mapped a wanted file.
     pub pids: BTreeSet<i32>,
     /// Whether events may have been dropped, which only a scan of every process makes up for.
     pub some_were_lost: bool,
@@ -60,7 +60,7 @@ impl MappingEvents {
         self.samplers.iter().map(raw::borrow_sampler)
     }
 
-    pub fn read(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> NewMappings {
+    pub fn read(&mut self, is_wanted: impl Fn(u64, &[u8]) -> bool) -> NewMappings {
         let mut new_mappings = NewMappings::default();
         for sampler in &mut self.samplers {
             let mut bytes = 0;
@@ -70,7 +70,8 @@ impl MappingEvents {
                 match record.parse_record() {
                     // The pid is 0 for a process outside the agent's pid namespace.
                     Ok(Record::Mmap2(mapping))
-                        if mapping.pid != 0 && is_wanted(&mapping.filename) =>
+                        if mapping.pid != 0
+                            && is_wanted(mapping.ino().unwrap_or(0), &mapping.filename) =>
                     {
                         new_mappings.pids.insert(mapping.pid.cast_signed());
                     }

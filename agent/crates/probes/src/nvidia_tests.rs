@@ -136,15 +136,15 @@ fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
     {
         let file = File::open(library.path()).unwrap();
         let exported = exports(library);
-        let points = Targets::new(ResultsMode::All, &[]).attach_points(&file, b"").unwrap();
+        let points = Targets::new(ResultsMode::All, &[]).functions(&file, b"").unwrap();
         assert_eq!(
             points.len(),
             Api::exports(ResultsMode::All).filter(|(name, _)| exported.contains(name)).count()
         );
         for point in points {
-            assert_eq!(point.cookie.flags & agent_common::cookie::Cookie::STEPPED, 0);
+            assert_eq!(point.entry().cookie.flags & agent_common::cookie::Cookie::STEPPED, 0);
             let mut byte = [0];
-            file.read_exact_at(&mut byte, point.file_offset).unwrap();
+            file.read_exact_at(&mut byte, point.entry().file_offset).unwrap();
             assert!(expected.contains(&byte[0]), "{library:?}: {point:?} is on {byte:02x?}");
         }
     }

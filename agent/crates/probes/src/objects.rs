@@ -9,7 +9,7 @@ use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 
 use crate::config::MapSizes;
-use crate::links::SESSION_PROGRAM;
+use crate::links::Program;
 use crate::raw::MapValue;
 
 static CLASSIC: &[u8] = include_bytes_aligned!("../../../bpf/classic.o");
@@ -82,7 +82,9 @@ pub fn load_multi(
             _ => bail!("the classic object has no map {name}"),
         }
     }
-    for mut program in object.progs_mut().filter(|program| program.name() == SESSION_PROGRAM) {
+    for mut program in
+        object.progs_mut().filter(|program| program.name() == Program::Session.name())
+    {
         program.set_autoload(sessions == SessionProbes::On);
     }
     Ok(object.load()?)

@@ -10,7 +10,7 @@ use agent_common::maps::watch;
 use warpwatch_model::cuda::Api;
 use warpwatch_model::probes::{MapScan, ProbePlan, ReturnProbes, WatchLevel};
 
-use crate::plan::SharedPlan;
+use crate::plan::{PlanProgress, SharedPlan};
 use crate::ring::{EventConsumer, RingReader};
 
 /// Return probes stay for this long after the last profile, for the calls that began just before.
@@ -78,7 +78,8 @@ impl ProbeReader {
             self.returns_needed_at
                 .filter(|at| at.elapsed() < RETURNS_LINGER || has_hot_calls_in_flight())
         };
-        let returns = self.shared.request(&self.plan, self.returns_needed_at.is_some());
+        let PlanProgress { returns, is_pending } =
+            self.shared.request(&self.plan, self.returns_needed_at.is_some());
 
         let can_await_results = self.plan.needs_return_probes && returns == ReturnProbes::Ready;
         let limit = if can_await_results { watch::RESULTS } else { watch::TIMES };
@@ -87,6 +88,6 @@ impl ProbeReader {
             WatchLevel::Results => (*pid, watch::RESULTS),
         });
         ring.watch_list.set(levels.collect(), limit);
-        Some(returns)
+        Some(if is_pending { ReturnProbes::NotYet } else { returns })
     }
 }

@@ -10,14 +10,15 @@ use crate::config::{LinkMode, ProbeConfig, ProbeMode};
 use crate::explain::explain;
 use crate::links::Linker;
 use crate::objects::SessionProbes;
+use crate::policy_maps::PolicyMaps;
 use crate::ring::RingReader;
 use crate::{canary, kernel_layout, objects};
 
 pub struct LoadedProbes {
     pub linker: Linker,
+    pub policies: PolicyMaps,
     pub probe_log: objects::ProbeLog,
-    /// This is the mode that was asked for, unless the kernel has no session probes, or return
-    /// probes killed the test process.
+    /// This is the mode that was asked for, unless return probes killed the test process.
     pub results: ResultsMode,
     pub costs: ProbeCosts,
     /// The degraded status to report, if the probes work only in part.
@@ -68,6 +69,7 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
         pid_namespace: warpwatch_host::pid_namespace().context("cannot read /proc/self/ns/pid")?,
         agent_pid: std::process::id(),
         exact_times: config.exact_times.into(),
+        has_handovers: config.switches_entries().into(),
         kernel: kernel_layout::read()?,
     };
     progress();
@@ -92,6 +94,7 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
     progress();
     let probe_log = objects::ProbeLog::init(&mut classic)?;
     let mut ring_reader = RingReader::new(&mut classic)?;
+    let policies = PolicyMaps::new(&mut classic)?;
     let uses_sessions = sessions == SessionProbes::On && multi.is_some();
     let mut linker = Linker::new(classic, multi);
     linker.uses_sessions = uses_sessions;
@@ -113,12 +116,10 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
     });
     progress();
     linker.uses_sessions &= limitation.is_none();
-    let results = match config.results {
-        _ if limitation.is_some() => ResultsMode::None,
-        ResultsMode::Adaptive if !linker.uses_sessions => ResultsMode::Off,
-        asked => asked,
-    };
-    Ok((LoadedProbes { linker, probe_log, results, costs: report.costs, limitation }, ring_reader))
+    linker.has_faulty_pid_filter = !report.sees_every_thread;
+    let results = if limitation.is_some() { ResultsMode::None } else { config.results };
+    let costs = report.costs;
+    Ok((LoadedProbes { linker, policies, probe_log, results, costs, limitation }, ring_reader))
 }
 
 #[cfg(test)]

@@ -16,8 +16,8 @@ use warpwatch_model::probes::ResultsMode;
 use warpwatch_model::text;
 
 use crate::elf::{self, Exports};
+use crate::function::TracedFunction;
 use crate::library_file::open_regular;
-use crate::links::AttachPoint;
 
 pub fn is_driver(path: &[u8]) -> bool {
     DRIVER.has_path(path)
@@ -53,8 +53,8 @@ impl Targets {
         self.custom.iter().filter_map(CustomMetric::path)
     }
 
-    /// A function in the table gets one point, even if several of its symbols share an address.
-    pub fn attach_points(&self, file: &File, path: &[u8]) -> Result<Vec<AttachPoint>> {
+    /// A function in the table is listed once, even if several of its symbols share an address.
+    pub fn functions(&self, file: &File, path: &[u8]) -> Result<Vec<TracedFunction>> {
         let is_for_this_file = |metric: &CustomMetric| match metric.path() {
             Some(named) => {
                 named.as_os_str().as_bytes() == path
@@ -76,21 +76,17 @@ impl Targets {
             .chain(custom.iter().map(|(metric, _)| &metric.symbol));
         let exports = elf::exports(file, &names.map(String::as_str).collect())?;
 
-        let point = |name: &String, mut cookie: Cookie| {
-            let site = exports.sites.get(name)?.entry;
-            if site.is_stepped {
-                cookie.flags |= Cookie::STEPPED;
-            }
-            Some(AttachPoint { file_offset: site.file_offset, cookie })
+        let function = |name: &String, cookie| {
+            Some(TracedFunction { sites: exports.sites.get(name)?.clone(), cookie })
         };
         let mut used_offsets = HashSet::new();
         let table = self
             .table
             .iter()
             .filter(|_| !exports.is_go)
-            .filter_map(|(name, cookie)| point(name, *cookie));
-        let mut points: Vec<_> =
-            table.filter(|point| used_offsets.insert(point.file_offset)).collect();
+            .filter_map(|(name, cookie)| function(name, *cookie));
+        let mut functions: Vec<_> =
+            table.filter(|found| used_offsets.insert(found.sites.start.file_offset)).collect();
         for (metric, api) in custom {
             let refusal = check_symbol(metric, &exports).err().or_else(|| {
                 (metric.kind == CustomKind::Duration && self.results == ResultsMode::None)
@@ -102,18 +98,18 @@ impl Targets {
                     metric.name,
                     text::label(path)
                 ),
-                None => points.extend(point(&metric.symbol, custom_cookie(metric, api))),
+                None => functions.extend(function(&metric.symbol, custom_cookie(metric, api))),
             }
         }
-        ensure!(!points.is_empty(), "it exports none of the calls that are traced");
-        Ok(points)
+        ensure!(!functions.is_empty(), "it exports none of the calls that are traced");
+        Ok(functions)
     }
 }
 
 /// Says for `doctor` how many functions of this file would be traced.
 pub fn describe_library(path: &Path) -> Result<String> {
     let points = open_regular(path)
-        .and_then(|file| Targets::new(ResultsMode::All, &[]).attach_points(&file, b""));
+        .and_then(|file| Targets::new(ResultsMode::All, &[]).functions(&file, b""));
     let points =
         points.map_err(|error| error.context(format!("cannot trace {}", path.display())))?;
     Ok(format!("{} has {} functions to trace", path.display(), points.len()))
@@ -129,8 +125,8 @@ fn custom_cookie(metric: &CustomMetric, api: u8) -> Cookie {
         } else {
             0
         },
-        stream: ABSENT,
         operands: [metric.argument.unwrap_or(ABSENT), ABSENT, ABSENT],
+        ..Cookie::PLAIN
     }
 }
 
@@ -163,14 +159,14 @@ mod tests {
 
     fn first_bytes(library: &Path) -> Vec<u8> {
         let file = File::open(library).unwrap();
-        let points = Targets::new(ResultsMode::All, &[]).attach_points(&file, b"").unwrap();
+        let points = Targets::new(ResultsMode::All, &[]).functions(&file, b"").unwrap();
         assert_eq!(
             points.len(),
             Api::exports(ResultsMode::All).filter(|(name, _)| name.starts_with("cu")).count()
         );
-        let byte_at = |point: &AttachPoint| {
+        let byte_at = |function: &TracedFunction| {
             let mut byte = [0];
-            file.read_exact_at(&mut byte, point.file_offset).unwrap();
+            file.read_exact_at(&mut byte, function.session().file_offset).unwrap();
             byte[0]
         };
         points.iter().map(byte_at).collect()
@@ -185,8 +181,8 @@ mod tests {
 
     #[test]
     fn another_library_is_refused_with_the_reason() {
-        let refusal = Targets::new(ResultsMode::All, &[])
-            .attach_points(&File::open(sim::nvml()).unwrap(), b"");
+        let refusal =
+            Targets::new(ResultsMode::All, &[]).functions(&File::open(sim::nvml()).unwrap(), b"");
         assert!(refusal.unwrap_err().to_string().contains("exports none"));
     }
 

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod breakpoints;
 mod commands;
 
 use std::ffi::OsStr;
@@ -9,8 +10,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Result, ensure};
+pub use breakpoints::*;
 pub use commands::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use sim::uuid;
 use sim::{Agent, Caller, Gpus, Journal, Page, Process};
 
@@ -155,6 +157,11 @@ impl Rig {
         self.libcuda("host/usr/lib64/libcuda.so.1")
     }
 
+    /// As [`Self::host_libcuda`], for a test with classic links.
+    pub fn small_host_libcuda(&self) -> Result<PathBuf> {
+        self.install(&sim::small_libcuda(), "host/usr/lib64/libcuda.so.1")
+    }
+
     /// Installs the simulated NVML on the host, and polls are then about these GPUs.
     pub fn gpus(&self, state: &str) -> Result<Gpus> {
         let gpus = Gpus::new(self.path("gpus"), state)?;
@@ -289,23 +296,6 @@ pub fn await_log(agent: &Agent, words: &str) -> Result<()> {
     })
 }
 
-/// Whether any uprobe's breakpoint is in the process's copy of this library's code.
-pub fn has_breakpoints(pid: u32, library: &Path) -> Result<bool> {
-    use std::os::unix::fs::FileExt as _;
-    let maps = procfs::process::Process::new(pid.cast_signed())?.maps()?;
-    let is_code = |map: &&procfs::process::MemoryMap| {
-        map.perms.as_str().contains('x')
-            && map.pathname == procfs::process::MMapPath::Path(library.into())
-    };
-    let code = maps.iter().find(is_code).unwrap();
-    let size = (code.address.1 - code.address.0) as usize;
-    let (mut in_memory, mut on_disk) = (vec![0; size], vec![0; size]);
-    std::fs::File::open(format!("/proc/{pid}/mem"))?
-        .read_exact_at(&mut in_memory, code.address.0)?;
-    let length = std::fs::File::open(library)?.read_at(&mut on_disk, code.offset)?;
-    Ok(in_memory[..length] != on_disk[..length])
-}
-
 /// The one child that a process has now, whichever of its threads started it.
 pub fn only_child(pid: u32) -> Result<u32> {
     let mut children = Vec::new();
@@ -314,4 +304,16 @@ pub fn only_child(pid: u32) -> Result<u32> {
     }
     ensure!(children.len() == 1, "process {pid} has the children {children:?}");
     Ok(children[0])
+}
+
+/// Waits until each process has its state, and returns that overview.
+pub fn await_states(agent: &Agent, expected: &[(u32, &str)]) -> Result<Value> {
+    sim::eventually(|| {
+        let overview: Value = serde_json::from_str(&agent.text("/api/v1/overview")?)?;
+        for (pid, state) in expected {
+            let rows = having(&overview["processes"], json!({ "pid": pid, "state": state }));
+            ensure!(rows.len() == 1, "{pid} is not {state} in {overview:#}");
+        }
+        Ok(overview)
+    })
 }

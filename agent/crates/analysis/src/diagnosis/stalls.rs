@@ -1,6 +1,6 @@
 //! Decides for each process whether it is running, waiting, stuck or idle.
 //!
-//! Only some calls have a return probe, and a job that polls or waits on a lock is in no call at
+//! Only some calls have their ends probed, and a job that polls or waits on a lock is in no call at
 //! all. But however it waits for its GPU, that GPU stays busy while it submits nothing.
 
 use std::time::Duration;
@@ -30,6 +30,8 @@ const NO_FIGURE: &str = "a hang outside a timed call looks the same, since NVML 
                          utilization for this process";
 const SHARED_FIGURE: &str = "its GPU is busy, and NVML does not say with whose work";
 const SUSPENDED: &str = "a signal or a debugger has stopped it, and it has no work on its GPU";
+const EXCLUDED: &str = "--include or --exclude leaves it out, so only NVML's figures are known";
+const SAMPLED: &str = "--overhead-budget has its hot calls sampled, so their counts are estimates";
 
 /// Why a process counts as stuck.
 #[derive(Clone, Copy)]
@@ -50,6 +52,15 @@ pub struct JudgedProcess<'a> {
 
 impl<'a> JudgedProcess<'a> {
     pub fn new(view: ProcessView<'a>, clock: DiagnosisClock) -> Self {
+        let unobserved = match view.seen {
+            seen if seen.is_excluded => Some((ProcessState::Excluded, EXCLUDED)),
+            seen if seen.is_between_samples => Some((ProcessState::Running, SAMPLED)),
+            _ => None,
+        };
+        if let Some((state, caveat)) = unobserved {
+            let judgement = ProcessJudgement { state, caveat: Some(caveat) };
+            return Self { view, judgement, load: GpuLoad::Unknown, stall: None };
+        }
         let silent_since = view.silent_since.filter(|at| clock.age(*at) >= clock.stuck_after);
         let load = silent_since.map_or(GpuLoad::Unknown, |since| {
             let has_worked = view.seen.work.last_progress.is_some();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agent_common::event::Comm;
+use warpwatch_model::scope::ScopeSubject;
 use warpwatch_model::text;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
@@ -21,6 +22,8 @@ pub enum LookupStage {
 pub struct ProcessIdentity {
     pub lookup: LookupStage,
     pub comm: Option<Comm>,
+    pub uid: Option<u32>,
+    pub user_name: Option<Arc<str>>,
     pub workload: Arc<Workload>,
     pub instance: Arc<WorkloadInstance>,
     /// Whether /proc has given its workload, or the cgroups that it exited in are about to.
@@ -30,6 +33,15 @@ pub struct ProcessIdentity {
 impl ProcessIdentity {
     pub fn comm_label(&self) -> String {
         comm_label(self.comm)
+    }
+
+    pub fn scope_subject(&self) -> ScopeSubject<'_> {
+        ScopeSubject {
+            workload: &self.workload,
+            comm: self.comm.as_ref(),
+            uid: self.uid,
+            user_name: self.user_name.as_deref(),
+        }
     }
 }
 

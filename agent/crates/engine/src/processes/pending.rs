@@ -24,6 +24,8 @@ pub enum ProcessUpdate {
         queued_at: Duration,
     },
     Rename(Comm),
+    /// The counts of its hot calls are estimates for this much more time.
+    Sampled(Duration),
 }
 
 #[derive(Default)]

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use agent_common::event::{Call, Comm};
 use warpwatch_model::ledger::ProcessLabels;
+use warpwatch_model::losses::Loss;
 use warpwatch_model::process::ProcessId;
+use warpwatch_model::scope::Coverage;
 use warpwatch_model::snapshot::OutOfMemoryExit;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
@@ -18,6 +20,7 @@ use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
 use crate::clock::Clock;
 use crate::devices::gpu_registry::{GpuId, GpuRegistry};
 use crate::driver::state::DriverState;
+use crate::sampling::ProcessSampling;
 use crate::shared::SharedState;
 use crate::store::counting;
 use crate::store::process_series::SeriesId;
@@ -36,6 +39,9 @@ pub struct TracedProcess {
     pub activity: ProcessActivity,
     pub series: OpenSeries,
     pub pending: Option<Box<PendingUpdates>>,
+    pub coverage: Coverage,
+    /// This is there only if the agent has a reason to sample.
+    pub sampling: Option<Box<ProcessSampling>>,
     pub first_call_at: Duration,
     /// When its library last got or lost its probes while the process had it mapped.
     pub probes_changed_at: Duration,
@@ -52,6 +58,8 @@ impl TracedProcess {
             activity: ProcessActivity::default(),
             series: OpenSeries::default(),
             pending: None,
+            coverage: Coverage::Whole,
+            sampling: None,
             first_call_at: Duration::ZERO,
             probes_changed_at: Duration::ZERO,
             exited_at: None,
@@ -78,6 +86,40 @@ impl TracedProcess {
     /// A call that began before the probes were taken off may have returned unseen.
     pub fn may_have_returned_unseen(&self, call: &Call) -> bool {
         Duration::from_nanos(call.time_ns) < self.probes_changed_at
+    }
+
+    #[inline]
+    pub fn is_excluded(&self) -> bool {
+        self.coverage == Coverage::Excluded
+    }
+
+    /// Follows the scope and the probes' reports, once the process's labels are known.
+    pub fn update_coverage(&mut self, shared: &mut SharedState) {
+        if self.id.pid == 0 || !self.has_settled_labels() {
+            return;
+        }
+        let coverage = shared.coverage_of(self.id.procfs_id(), self.identity.scope_subject());
+        let before = std::mem::replace(&mut self.coverage, coverage);
+        if before == coverage {
+            return;
+        }
+        if before == Coverage::Excluded {
+            self.driver = DriverState::partly_seen();
+        }
+        match coverage {
+            Coverage::Excluded => self.series.close_all(shared.clock.now, &mut shared.store),
+            Coverage::Since(linked_at) => {
+                self.probes_changed_at = self.probes_changed_at.max(linked_at);
+                // Nothing can be launched without a context.
+                let had_context = self.driver.contexts.used_devices().next().is_some()
+                    && self.driver.contexts.newest_device_at < linked_at;
+                if had_context && before == Coverage::Whole {
+                    shared.losses.add(Loss::ProcessNotLinked, 1);
+                }
+            }
+            Coverage::Unlinked => shared.losses.add(Loss::ProcessNotLinked, 1),
+            Coverage::Whole => {}
+        }
     }
 
     /// Exec leaves nothing of the old program's driver state.
@@ -160,6 +202,9 @@ impl TracedProcess {
 
     pub fn apply(&mut self, update: &ProcessUpdate, shared: &mut SharedState) {
         match update {
+            ProcessUpdate::Count(..) | ProcessUpdate::CountOnceNamed { .. }
+                if self.is_excluded() => {}
+            ProcessUpdate::Sampled(time) => self.add_sampled_time(*time, shared),
             ProcessUpdate::Count(call, comm) => self.count(call, *comm, shared),
             ProcessUpdate::CountOnceNamed { call, handle, .. } => {
                 let name = self.driver.handle_reads.name(*handle).map(|names| names.short.clone());
@@ -171,6 +216,16 @@ impl TracedProcess {
                 let name = self.identity.comm_label();
                 self.series.close_other_names(&name, shared.clock.now, &mut shared.store);
             }
+        }
+    }
+
+    /// The time goes to one series only, so that its sum for the process is right.
+    fn add_sampled_time(&mut self, time: Duration, shared: &mut SharedState) {
+        let device = self.activity.last_submissions.first().and_then(|(device, _)| *device);
+        let key = SeriesKey { comm: self.identity.comm, gpu: self.gpu(device) };
+        let series = self.series.find(key).or_else(|| self.open_series(key, shared));
+        if let Some(counters) = series.and_then(|id| shared.store.processes.counters(id)) {
+            counters.sampled_ns += time.as_nanos() as u64;
         }
     }
 

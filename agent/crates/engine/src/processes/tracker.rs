@@ -130,7 +130,9 @@ impl ProcessTracker {
             if !is_due(process, shared) {
                 return true;
             }
-            for update in process.pending.take().into_iter().flat_map(|pending| pending.updates) {
+            let pending = process.pending.take();
+            process.update_coverage(shared);
+            for update in pending.into_iter().flat_map(|pending| pending.updates) {
                 self.pending_updates -= 1;
                 process.apply(&update, shared);
             }
@@ -226,7 +228,10 @@ impl ProcessTracker {
             process.gpus.visibility = visibility;
         }
         process.update_gpus(&mut shared.gpus);
+        process.identity.uid = info.uid;
+        process.identity.user_name = info.user_name;
         process.set_workload(info.workload, info.instance, shared);
+        process.update_coverage(shared);
     }
 
     pub fn expect_visibility(&mut self, id: ProcessId) {
@@ -284,6 +289,7 @@ impl ProcessTracker {
             process.series.close_all(shared.clock.now, &mut shared.store);
         }
         self.table.tracing_since_ns = u64::MAX;
+        shared.coverage.clear();
     }
 
     /// Does the housekeeping that is due about once a second.

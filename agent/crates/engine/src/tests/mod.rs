@@ -100,6 +100,7 @@ fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
         lacks_names: false,
         is_stopped: false,
         uid: None,
+        user_name: None,
     }
 }
 
@@ -125,11 +126,18 @@ fn new_engine(now: Duration) -> Engine {
 }
 
 fn engine_with(limits: Limits, now: Duration) -> Engine {
+    Engine::new(config(limits), now)
+}
+
+fn config(limits: Limits) -> EngineConfig {
     let sources = SOURCES.map(|source| ExpectedSource { source, delays_readiness: true });
-    Engine::new(
-        EngineConfig { hostname: "node-1".to_owned(), sources: sources.into(), limits },
-        now,
-    )
+    EngineConfig {
+        hostname: "node-1".to_owned(),
+        sources: sources.into(),
+        limits,
+        scope: Default::default(),
+        overhead_budget: None,
+    }
 }
 
 struct Replay {
@@ -153,6 +161,7 @@ impl Replay {
         replay.engine.apply(Input::ProbeState(ProbeState {
             links: LinkKind::Multi,
             results: ResultsMode::All,
+            uses_sessions: false,
             ioctls: Some(IoctlMethod::Kprobe),
             attached_since_boot: Duration::from_secs(1),
             costs: ProbeCosts {

@@ -168,6 +168,8 @@ fn replayed_page() -> String {
     {
         snapshot.findings.push(Finding::new(kind, Severity::Critical, subject, UNIX_OFFSET, ""));
     }
+    snapshot.gauges[0].1.is_excluded = true;
+    snapshot.ledger.processes[0].counters.sampled_ns = 500_000_000;
     snapshot.agent.diagnosis_time = Some(Duration::from_millis(1));
     snapshot.agent.event_log_dropped = Some(0);
     snapshot.agent.map_entries = vec![("processes".into(), 1)];

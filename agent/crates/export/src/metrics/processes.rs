@@ -3,6 +3,7 @@
 use warpwatch_model::cuda::MemoryKind;
 use warpwatch_model::ledger::ProcessLabels;
 use warpwatch_model::snapshot::{AllocatedBytes, ProcessGauges, Snapshot};
+use warpwatch_model::units;
 
 use super::writer::{FamilyWriter, Labels, UNKNOWN};
 use super::{counters, workloads};
@@ -30,6 +31,12 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         .map(|series| (labels(&series.labels), &series.counters))
         .collect();
     counters::add(writer, "gpu_process", &rows, snapshot.agent.sees_returns());
+    let sampled = rows.iter().filter(|(_, counters)| counters.sampled_ns > 0);
+    writer.counter(
+        "gpu_process_sampled_seconds_total",
+        "Time in which --overhead-budget made the counts of the process's hot calls estimates.",
+        sampled.map(|(labels, counters)| (labels.clone(), units::seconds(counters.sampled_ns))),
+    );
     let ioctls: Vec<_> =
         rows.into_iter().map(|(labels, counters)| (labels, &counters.ioctls)).collect();
     counters::add_ioctls(writer, "gpu_process", &ioctls);
@@ -57,6 +64,11 @@ fn add_gauges(writer: &mut FamilyWriter, rows: &[(Labels, &ProcessGauges)]) {
         "gpu_process_mps_client",
         "Always 1; the process works through an MPS server.",
         |gauges| gauges.is_mps_client.then_some(1.0),
+    );
+    gauge(
+        "gpu_process_excluded",
+        "Always 1; --include or --exclude leaves the process out, so it has no counts of calls.",
+        |gauges| gauges.is_excluded.then_some(1.0),
     );
     gauge(
         "gpu_process_utilization_ratio",

@@ -6,7 +6,7 @@ use agent_common::event::direction;
 use crate::probes::ResultsMode;
 
 /// Where an allocation's memory is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum MemoryKind {
     Device,
@@ -121,7 +121,7 @@ pub enum Effect {
     ResetCompilation,
 }
 
-/// When a call takes a return probe, which doubles its cost.
+/// When a call's end is probed, by an exit probe or a return probe. That doubles its cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReturnProbePolicy {
     Always,
@@ -189,6 +189,19 @@ impl Api {
         self.returns == ReturnProbePolicy::IfResultsWanted
     }
 
+    /// Whether the call launches, copies or waits, or is as frequent as those. A process that the
+    /// scope leaves out has no probe on these.
+    pub fn is_on_hot_path(&self) -> bool {
+        self.returns != ReturnProbePolicy::Always
+            || matches!(self.operation, Operation::Copy | Operation::Wait)
+    }
+
+    /// Whether the overhead budget may take the call's probes off. Without every context switch,
+    /// other calls would count on the wrong GPU.
+    pub fn can_be_sampled(&self) -> bool {
+        self.is_on_hot_path() && self.shape < shape::SET_CONTEXT
+    }
+
     pub(super) fn cookie(&self, api: u8, results: ResultsMode) -> Cookie {
         let awaits_return = match self.returns {
             ReturnProbePolicy::Always => results != ResultsMode::None,
@@ -202,7 +215,7 @@ impl Api {
             | flag(is_stateful, Cookie::STATEFUL)
             | flag(is_sampled, Cookie::SAMPLED);
         let Self { shape, direction, stream, operands, .. } = *self;
-        Cookie { api, shape, direction, flags, stream, operands }
+        Cookie { api, shape, direction, flags, stream, operands, ..Cookie::PLAIN }
     }
 }
 

@@ -30,6 +30,9 @@ pub struct Counters {
     pub ioctls: CallCounters,
     pub errors: Vec<ErrorCount>,
     pub hits: ProbeHits,
+    /// The time in which the counts of a process's hot calls are estimates.
+    #[serde(default)]
+    pub sampled_ns: u64,
 }
 
 /// The totals of the copies in one direction.

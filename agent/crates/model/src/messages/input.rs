@@ -15,6 +15,8 @@ use crate::host::HostLoad;
 use crate::losses::Loss;
 use crate::probes::{MapScan, ProbeChange, ProbeState, ReturnProbes};
 use crate::process::{GpuVisibility, ProcessId, ProcessInfo, ProcfsId};
+use crate::sampling::SampleReport;
+use crate::scope::CoverageReport;
 use crate::source::{Source, SourceStatus};
 use crate::workload::{DeviceAssignment, Workload, WorkloadInstance};
 
@@ -34,6 +36,8 @@ pub enum Input {
     ProbesChanged(Vec<ProcfsId>, ProbeChange),
     /// These of the plan's silent processes have a libcuda with probes mapped.
     SilentUsers(Vec<ProcfsId>),
+    Coverage(CoverageReport),
+    Sample(SampleReport),
     /// The probes follow the latest plan. The value is `None` if there are no probes.
     PlanApplied(Option<ReturnProbes>),
     /// The calls that the kernel has counted since the last such input, because the ring was full.

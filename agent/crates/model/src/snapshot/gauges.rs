@@ -24,6 +24,8 @@ pub struct ProcessGauges {
     pub utilization: Option<f64>,
     /// Whether the process uses the GPU through NVIDIA's Multi-Process Service.
     pub is_mps_client: bool,
+    /// Whether the scope leaves the process out.
+    pub is_excluded: bool,
     /// The allocations that the probes have seen, indexed by [`MemoryKind`].
     pub allocated: [Option<AllocatedBytes>; MemoryKind::ALL.len()],
     /// Whether the process may have allocations that the probes did not see.

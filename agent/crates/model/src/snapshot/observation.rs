@@ -18,6 +18,10 @@ pub struct ProcessObservation {
     pub watched_since: Option<Duration>,
     /// Whether the probes have seen enough of it to call it idle.
     pub is_traced: bool,
+    /// Whether the scope leaves it out.
+    pub is_excluded: bool,
+    /// Whether the overhead budget has the probes off its hot calls, which it was lately seen to make.
+    pub is_between_samples: bool,
     pub work: WorkHistory,
     /// The oldest comes first.
     pub calls_in_flight: Vec<BlockedCall>,

@@ -20,7 +20,7 @@ fn colour(state: ProcessState) -> Color {
         ProcessState::Waiting => Color::Yellow,
         ProcessState::Running => Color::Green,
         ProcessState::Idle => Color::Blue,
-        ProcessState::NotTraced => Color::Reset,
+        ProcessState::NotTraced | ProcessState::Excluded => Color::Reset,
     }
 }
 

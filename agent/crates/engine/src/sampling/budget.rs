@@ -1,0 +1,134 @@
+//! Holds one process to `--overhead-budget`, by choosing which of its calls are sampled.
+
+use std::time::Duration;
+
+use agent_common::event::Call;
+use agent_common::policy::ApiSet;
+use warpwatch_model::cuda::{Api, ReturnProbePolicy};
+use warpwatch_model::sampling::{OverheadBudget, SampleReport, Sampled, SamplingPlan, WindowState};
+
+use super::overhead::ThreadOverheads;
+use super::seen_calls::SeenCalls;
+use crate::classified_call::ClassifiedCall;
+
+// These are shares of the budget.
+/// Calls are sampled until those that stay exact cost a thread less than this.
+const LEFT_EXACT: f64 = 0.2;
+/// Waits show hangs and where the time goes, so they stay exact while they cost less than this.
+const LEFT_TO_WAITS: f64 = 0.85;
+/// A call that costs less than this is not worth the links that sampling it takes.
+const NEGLIGIBLE: f64 = 0.005;
+/// Sampling ends when all the calls would have cost less than this for [`CALM_TIME`].
+const CALM: f64 = 0.7;
+
+/// Windows get this much of what the exact calls leave. The rest covers a trap that costs more in
+/// a job, with cold caches, than in the agent's own test.
+const SHARE_FOR_WINDOWS: f64 = 0.6;
+/// Starting to sample again costs up to half of what the budget allows in this time.
+const CALM_TIME: Duration = Duration::from_secs(20);
+/// A report may be this late before the process counts as not traced.
+const REPORT_DELAY: Duration = Duration::from_secs(5);
+
+/// What a process's silence says, given the windows in which its calls are seen.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Visibility {
+    /// Every call has been seen since this time.
+    Since(Duration),
+    /// It was busy in its last windows, and the next is still to come.
+    BetweenSamples,
+    /// The windows have stopped, as they do while a user of the library holds its mmap lock.
+    Overdue,
+}
+
+#[derive(Default)]
+pub struct BudgetState {
+    overheads: ThreadOverheads,
+    has_new_calls: bool,
+    /// This only grows until sampling ends, since each change replaces links.
+    sampled: ApiSet,
+    seen: SeenCalls,
+    busy_at: Duration,
+    window: Option<WindowState>,
+}
+
+impl BudgetState {
+    pub fn note(&mut self, event: &Call, call: &ClassifiedCall, overhead_ns: u64) {
+        self.overheads.add(event.origin.tid, event.api, overhead_ns);
+        self.has_new_calls = true;
+        if self.sampled.contains(event.api) {
+            self.seen.add(event.api, call);
+        }
+    }
+
+    pub fn plan(&mut self, budget: OverheadBudget, now: Duration) -> Option<SamplingPlan> {
+        self.overheads.age(now);
+        let limit = if self.sampled.is_empty() { budget.0 } else { budget.0 * 2.0 * LEFT_EXACT };
+        if std::mem::take(&mut self.has_new_calls)
+            && self.overheads.worst_thread(self.sampled).1 > limit
+        {
+            let before = self.sampled;
+            while let Some(api) = self.next_to_sample(budget) {
+                self.sampled.insert(api);
+            }
+            if self.sampled != before {
+                self.busy_at = now;
+            }
+        }
+        if self.sampled.is_empty() {
+            return None;
+        }
+        let left = 1.0 - self.overheads.worst_thread(self.sampled).1 / budget.0;
+        // Steps of a tenth keep the plan from changing at every turn.
+        let left = (left * 10.0).round().max(1.0) / 10.0;
+        let overhead = budget.0 * left * SHARE_FOR_WINDOWS;
+        Some(SamplingPlan { calls: self.sampled, sampled: Sampled::Calls { overhead } })
+    }
+
+    /// The call that the worst thread loses most to, of those that it should lose less to.
+    fn next_to_sample(&self, budget: OverheadBudget) -> Option<u8> {
+        let (tid, share) = self.overheads.worst_thread(self.sampled);
+        let costliest = |are_waits: bool| {
+            let is_candidate = |(api, share): &(u8, f64)| {
+                *share > budget.0 * NEGLIGIBLE
+                    && !self.sampled.contains(*api)
+                    && Api::get(*api).is_some_and(|api| {
+                        api.can_be_sampled()
+                            && (api.returns == ReturnProbePolicy::Always) == are_waits
+                    })
+            };
+            let candidates = self.overheads.of_thread(tid).filter(is_candidate);
+            candidates.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(api, _)| api)
+        };
+        let other = costliest(false).filter(|_| share > budget.0 * LEFT_EXACT);
+        other.or_else(|| costliest(true).filter(|_| share > budget.0 * LEFT_TO_WAITS))
+    }
+
+    pub fn take_report(
+        &mut self,
+        report: &SampleReport,
+        budget: OverheadBudget,
+        now: Duration,
+    ) -> Vec<ClassifiedCall> {
+        self.window = Some(report.probes);
+        let estimates = self.seen.estimate(report.unseen_calls);
+        if let Some(overhead) = report.overhead_if_exact {
+            if overhead + self.overheads.worst_thread(self.sampled).1 >= budget.0 * CALM {
+                self.busy_at = now;
+            } else if now.saturating_sub(self.busy_at) >= CALM_TIME {
+                self.sampled = ApiSet::default();
+            }
+        }
+        estimates
+    }
+
+    pub fn visibility(&self, now: Duration) -> Visibility {
+        match self.window {
+            None => Visibility::Since(Duration::ZERO),
+            Some(WindowState::OpenSince(at)) => Visibility::Since(at),
+            Some(WindowState::ClosedUntil(due)) if now <= due + REPORT_DELAY => {
+                Visibility::BetweenSamples
+            }
+            Some(WindowState::ClosedUntil(_)) => Visibility::Overdue,
+        }
+    }
+}

@@ -1,0 +1,375 @@
+//! One pass over all switched links: who needs which, what the probes and the engine are then told,
+//! and which processes have a sampler.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use agent_common::policy::{ApiSet, DEFAULT_POLICY};
+use warpwatch_host::{ReadBlocked, Tenants};
+use warpwatch_model::messages::Input;
+use warpwatch_model::probes::{LinkKind, ProbeCosts, ResultsMode};
+use warpwatch_model::process::ProcfsId;
+use warpwatch_model::sampling::{Sampled, SamplingPlan};
+use warpwatch_model::scope::{Coverage, CoverageReport, TraceScope};
+use warpwatch_model::source::SourceStatus;
+use warpwatch_runtime::sink::Sink;
+use warpwatch_runtime::sys;
+
+use super::layout::{Purpose, SwitchRules, WindowPoints};
+use super::library::{AttachedSwitches, ChangeRefused, SwitchedLibrary, UserNeeds};
+use super::remover::Remover;
+use super::sampler::Sampler;
+use super::shared_file::{LibraryId, SharedFile};
+use super::users::{MAX_LINKED, ProcessList, SwitchedProcess};
+use super::windows::{WindowLibrary, Windows};
+use crate::function::TracedFunction;
+use crate::library_file::open_regular;
+use crate::links::{Link, Linker};
+use crate::plan::LinkPlan;
+use crate::policy_maps::PolicyMaps;
+use crate::same_file::is_same_file;
+use crate::targets::is_driver;
+
+/// With this many links waiting to be removed, no further process gets any. That takes some 70
+/// processes with classic links that all end within minutes.
+const MAX_REMOVAL_BACKLOG: usize = 16_384;
+
+pub struct LinkTools {
+    pub costs: ProbeCosts,
+    pub linker: Arc<Mutex<Linker>>,
+    pub policies: Arc<Mutex<PolicyMaps>>,
+    pub remover: Remover,
+    pub sink: Sink,
+}
+
+struct RunningSampler {
+    plan: SamplingPlan,
+    libraries: Vec<LibraryId>,
+    sampler: Sampler,
+}
+
+pub struct SwitchedLinks {
+    rules: SwitchRules,
+    scope: TraceScope,
+    tenants: Arc<Tenants>,
+    tools: LinkTools,
+    libraries: Vec<SwitchedLibrary>,
+    libraries_added: u64,
+    users: ProcessList,
+    samplers: BTreeMap<ProcfsId, RunningSampler>,
+    reported: CoverageReport,
+    pub trouble: Option<SourceStatus>,
+}
+
+impl SwitchedLinks {
+    pub fn new(
+        rules: SwitchRules,
+        scope: TraceScope,
+        tenants: Arc<Tenants>,
+        tools: LinkTools,
+    ) -> Self {
+        Self {
+            rules,
+            scope,
+            tenants,
+            tools,
+            libraries: Vec::new(),
+            libraries_added: 0,
+            users: ProcessList::default(),
+            samplers: BTreeMap::new(),
+            reported: CoverageReport::default(),
+            trouble: None,
+        }
+    }
+
+    pub fn has_scope(&self) -> bool {
+        self.scope.has_rules()
+    }
+
+    /// Whether nothing can change until the plan does, or a process maps a library.
+    pub fn is_at_rest(&self) -> bool {
+        self.users.0.is_empty() && self.trouble.is_none() && !self.has_unshared_probes()
+    }
+
+    fn has_unshared_probes(&self) -> bool {
+        self.libraries.iter().any(SwitchedLibrary::has_unshared_probes)
+    }
+
+    pub fn add_library(
+        &mut self,
+        file: File,
+        inode: u64,
+        functions: &[TracedFunction],
+    ) -> LibraryId {
+        self.libraries_added += 1;
+        let (id, file) = (LibraryId(self.libraries_added), SharedFile::new(file));
+        self.libraries.push(SwitchedLibrary::new(id, inode, file, functions.to_vec(), self.rules));
+        self.users.forget_searches();
+        id
+    }
+
+    pub fn remove_library(&mut self, id: LibraryId) -> Option<(Vec<Link>, Arc<SharedFile>)> {
+        self.samplers.retain(|_, running| !running.libraries.contains(&id));
+        self.users.0.values_mut().for_each(|user| user.libraries.retain(|used| *used != id));
+        let index = self.libraries.iter().position(|library| library.id == id)?;
+        Some(self.libraries.remove(index).into_links())
+    }
+
+    /// Returns whether every library has the links that the plan asks for.
+    pub fn update(&mut self, mappers: BTreeSet<u32>, plan: &LinkPlan) -> bool {
+        self.trouble = None;
+        self.update_users(mappers, plan);
+        let needs: Vec<_> =
+            self.libraries.iter().map(|library| self.needs_of(library.id)).collect();
+
+        // Each step is safe only after the one before: the new links take over from the old, the
+        // probes stop awaiting the old ones' results, and only then do those go.
+        let mut has_all_links = true;
+        for (index, needs) in needs.iter().enumerate() {
+            has_all_links &= self.attach_missing(index, needs, plan.wants_returns);
+        }
+        if has_all_links {
+            self.update_samplers();
+        }
+        self.write_policies();
+        for (library, needs) in self.libraries.iter_mut().zip(&needs) {
+            library.remove_retired(needs, &self.tools.remover);
+        }
+        self.update_coverage();
+        has_all_links
+    }
+
+    fn update_users(&mut self, mappers: BTreeSet<u32>, plan: &LinkPlan) {
+        let is_kept =
+            |sampling: &SamplingPlan| !plan.wants_returns || sampling.sampled != Sampled::Results;
+        let sampled: BTreeMap<_, _> =
+            plan.sampled.iter().copied().filter(|(_, sampling)| is_kept(sampling)).collect();
+        // While every probe is shared and has to stay so, it does not matter who the users are.
+        if !self.rules.switches_entries && sampled.is_empty() && !self.has_unshared_probes() {
+            self.users.0.clear();
+            return;
+        }
+        for info in
+            mappers.iter().filter_map(|pid| warpwatch_host::read_process(*pid, &self.tenants))
+        {
+            self.users.add_mapper(&info, &self.scope);
+        }
+        self.users.set_gpu_processes(&plan.gpu_processes);
+        self.users.read(&self.tenants, &self.scope);
+        let all: Vec<_> = self.libraries.iter().map(|library| library.id).collect();
+        self.users.find_libraries(&all, |pid| libraries_of(pid, &self.libraries));
+        for (id, user) in &mut self.users.0 {
+            user.exemption.sampling =
+                sampled.get(id).copied().filter(|_| !user.exemption.is_excluded);
+        }
+
+        let had_room: BTreeSet<_> =
+            self.users.0.iter().filter(|(_, user)| user.has_room).map(|(id, _)| *id).collect();
+        let mut without_room = self.users.share_out_room();
+        if self.tools.remover.backlog() >= MAX_REMOVAL_BACKLOG {
+            let new = self.users.0.iter_mut().filter(|(id, _)| !had_room.contains(id));
+            without_room += new
+                .filter_map(|(_, user)| std::mem::take(&mut user.has_room).then_some(()))
+                .count();
+        }
+        if without_room > 0 && (self.has_unshared_probes() || self.rules.never_shares_entries) {
+            let lack = if self.rules.switches_entries { "launches" } else { "launches' results" };
+            let detail = format!(
+                "only {MAX_LINKED} processes can have links of their own, so the {lack} of others \
+                 are not seen"
+            );
+            self.trouble = Some(SourceStatus::degraded("process_limit", detail));
+        }
+    }
+
+    fn needs_of(&self, library: LibraryId) -> Vec<UserNeeds> {
+        let users = self.users.0.iter().filter(|(_, user)| user.libraries.contains(&library));
+        users
+            .map(|(id, user)| UserNeeds {
+                pid: id.pid,
+                exemption: user.exemption,
+                has_room: user.has_room,
+            })
+            .collect()
+    }
+
+    fn attach_missing(&mut self, index: usize, needs: &[UserNeeds], is_profiling: bool) -> bool {
+        let library = &mut self.libraries[index];
+        let pids = needs.iter().map(|user| user.pid.cast_signed());
+        library.file.set_users(pids.filter(|pid| *pid != 0).collect());
+        match library.attach_missing(needs, is_profiling, &self.tools.linker) {
+            Ok(failed) => {
+                for (_, user) in self.users.0.iter_mut().filter(|(id, _)| failed.contains(&id.pid))
+                {
+                    user.failed_at = Some(Instant::now());
+                    user.has_room = false;
+                }
+                return true;
+            }
+            Err(ChangeRefused::UserStuck) => {
+                let detail =
+                    "a user of libcuda holds its mmap lock, so no process's links can change";
+                self.trouble = Some(
+                    SourceStatus::degraded("process_stuck", detail)
+                        .waiting_for("it to recover or end"),
+                );
+            }
+            Err(ChangeRefused::Failed(error)) => {
+                let detail = format!("cannot attach to libcuda's hot calls: {error:#}");
+                self.trouble = Some(SourceStatus::degraded("attach_failed", detail));
+            }
+        }
+        false
+    }
+
+    fn update_samplers(&mut self) {
+        let wanted = |user: &SwitchedProcess| user.exemption.sampling.filter(|_| user.has_room);
+        self.samplers.retain(|id, running| {
+            let Some(user) = self.users.0.get(id) else { return false };
+            let Some(plan) = wanted(user).filter(|plan| plan.calls == running.plan.calls) else {
+                return false;
+            };
+            match (std::mem::replace(&mut running.plan, plan).sampled, plan.sampled) {
+                _ if user.libraries != running.libraries => false,
+                (before, now) if before == now => true,
+                (Sampled::Calls { .. }, Sampled::Calls { overhead }) => {
+                    running.sampler.set_overhead(overhead);
+                    true
+                }
+                _ => false,
+            }
+        });
+        for (id, user) in &self.users.0 {
+            let (Some(plan), Some(pid)) = (wanted(user), NonZeroU32::new(id.pid)) else { continue };
+            if self.samplers.contains_key(id) {
+                continue;
+            }
+            let used =
+                self.libraries.iter_mut().filter(|library| user.libraries.contains(&library.id));
+            let mut linked_processes = 0;
+            let libraries = used.map(|library| {
+                linked_processes = library.linked_processes().max(linked_processes);
+                let generation = library.next_generation();
+                // Whichever link takes over from the windows has to be later than they are.
+                library.next_generation();
+                let points = WindowPoints::new(&library.functions, plan, self.rules);
+                WindowLibrary { file: library.file.clone(), points, generation, links: Vec::new() }
+            });
+            let LinkTools { costs, linker, policies, remover, sink } = &self.tools;
+            let windows = Windows {
+                pid,
+                calls: plan.calls,
+                libraries: libraries.collect(),
+                linker: linker.clone(),
+                policies: policies.clone(),
+                remover: remover.clone(),
+            };
+            let costs = costs.among(linked_processes);
+            if let Ok(sampler) = Sampler::start(*id, plan.sampled, windows, costs, sink.clone()) {
+                self.samplers.insert(
+                    *id,
+                    RunningSampler { plan, libraries: user.libraries.clone(), sampler },
+                );
+            }
+        }
+    }
+
+    /// Under `--results off` only a profile's processes await results, and its watch list says so.
+    fn write_policies(&self) {
+        if self.rules.results != ResultsMode::Adaptive || self.rules.uses_sessions {
+            return;
+        }
+        let attached: Vec<_> =
+            self.libraries.iter().map(|library| (library.id, library.attached())).collect();
+        let results = |pid, uses: &dyn Fn(&LibraryId) -> bool| {
+            let used = attached.iter().filter(|(id, _)| uses(id));
+            let every_call: ApiSet = (0..=u8::MAX).collect();
+            used.fold(every_call, |left, (_, switches)| left.without(switches.without_results(pid)))
+        };
+        let default = results(0, &|_| true);
+        let mut lasting = BTreeMap::from([(DEFAULT_POLICY, default)]);
+        for (id, user) in self.users.0.iter().filter(|(_, user)| user.has_room) {
+            let own = results(id.pid, &|library| user.libraries.contains(library));
+            if own != default {
+                lasting.insert(id.pid, own);
+            }
+        }
+        sys::lock(&self.tools.policies).set_lasting(lasting);
+    }
+
+    fn update_coverage(&mut self) {
+        if !self.rules.switches_entries {
+            return;
+        }
+        let attached: Vec<_> =
+            self.libraries.iter().map(|library| (library.id, library.attached())).collect();
+        let mut inherited = Vec::new();
+        for (id, user) in &mut self.users.0 {
+            let used = attached.iter().filter(|(library, _)| user.libraries.contains(library));
+            let used: Vec<_> = used.map(|(_, switches)| switches).collect();
+            let coverage = coverage(id.pid, user, &used, self.samplers.contains_key(id));
+            if coverage == Coverage::Excluded && user.coverage != Some(coverage) && user.is_fork() {
+                inherited.extend(user.libraries.clone());
+            }
+            user.coverage = Some(coverage);
+        }
+        // Classic links remove such breakpoints themselves, at their first trap.
+        if !inherited.is_empty() && sys::lock(&self.tools.linker).kind() == LinkKind::Multi {
+            for library in self.libraries.iter_mut().filter(|one| inherited.contains(&one.id)) {
+                library.clear_inherited_breakpoints(&self.tools.linker, &self.tools.remover);
+            }
+        }
+
+        let with_calls = self.users.0.iter().filter(|(_, user)| user.uses_gpu);
+        // Of a process that went before it was read, only the engine knows whether it is excluded.
+        let known = with_calls
+            .filter(|(_, user)| user.is_readable() || user.coverage != Some(Coverage::Whole));
+        let linked = self.libraries.iter().map(SwitchedLibrary::linked_processes);
+        let report = CoverageReport {
+            processes: known.filter_map(|(id, user)| Some((*id, user.coverage?))).collect(),
+            linked_processes: linked.max().unwrap_or(0),
+        };
+        if report != self.reported {
+            self.reported = report.clone();
+            self.tools.sink.send(Input::Coverage(report));
+        }
+    }
+}
+
+fn coverage(
+    pid: u32,
+    user: &SwitchedProcess,
+    used: &[&AttachedSwitches],
+    has_sampler: bool,
+) -> Coverage {
+    let lacking = |pid| used.iter().flat_map(move |switches| switches.lacking(pid, Purpose::Call));
+    let is_covered = lacking(pid).all(|switch| has_sampler && switch.is_off_for(user.exemption));
+    let is_all_shared = lacking(0).next().is_none();
+    match user.coverage {
+        _ if user.exemption.is_excluded => Coverage::Excluded,
+        // A process that has ended has lost its links, and missed nothing by that.
+        Some(before) if !user.is_readable() && pid != 0 => before,
+        _ if !is_covered => Coverage::Unlinked,
+        Some(before) if before.is_traced() => before,
+        None if is_all_shared => Coverage::Whole,
+        _ => Coverage::Since(sys::monotonic_now()),
+    }
+}
+
+/// An overlay can show a file under another inode number, so a libcuda is also known by its name.
+fn libraries_of(pid: u32, libraries: &[SwitchedLibrary]) -> Result<Vec<LibraryId>, ReadBlocked> {
+    let inodes: Vec<_> = libraries.iter().map(|library| library.inode).collect();
+    let is_wanted = move |inode, path: &[u8]| inodes.contains(&inode) || is_driver(path);
+    let mut found = Vec::new();
+    for mapping in
+        warpwatch_host::executable_mappings(pid.cast_signed(), is_wanted)?.unwrap_or_default()
+    {
+        let Ok(file) = mapping.with_link(open_regular)? else { continue };
+        let library = libraries.iter().find(|library| is_same_file(&library.file.file, &file));
+        found.extend(library.map(|library| library.id).filter(|id| !found.contains(id)));
+    }
+    Ok(found)
+}

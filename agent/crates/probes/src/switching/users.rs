@@ -1,0 +1,192 @@
+//! The processes that use the libraries with switched links, and whether the scope leaves them out.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use warpwatch_host::{ProcessLineage, ReadBlocked, Tenants};
+use warpwatch_model::process::{ProcessInfo, ProcfsId};
+use warpwatch_model::scope::{Coverage, TraceScope};
+
+use super::layout::Exemption;
+use super::shared_file::LibraryId;
+
+/// This many processes can have links of their own. Each one slows every other's traps.
+pub const MAX_LINKED: usize = 128;
+/// This many are followed that have only mapped a library. Any other is found at its first call.
+const MAX_USERS_WITHOUT_CALLS: usize = 1024;
+/// A process can change its name and its cgroup, so it is read again this often.
+pub const READ_INTERVAL: Duration = Duration::from_secs(1);
+const READS_PER_PASS: usize = 256;
+/// A process in which no library was found is searched again, and a failed attach is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+pub struct SwitchedProcess {
+    /// Whether it has made a call, or a GPU lists it.
+    pub uses_gpu: bool,
+    pub exemption: Exemption,
+    pub libraries: Vec<LibraryId>,
+    /// Whether it is among those that get links of their own where they need any.
+    pub has_room: bool,
+    pub failed_at: Option<Instant>,
+    /// This is `None` until its links have first been seen to.
+    pub coverage: Option<Coverage>,
+    /// This is `None` if it has gone, or is in another pid namespace.
+    lineage: Option<ProcessLineage>,
+    uid: Option<u32>,
+    read_at: Option<Instant>,
+    searched_at: Option<Instant>,
+}
+
+impl SwitchedProcess {
+    fn new() -> Self {
+        Self {
+            uses_gpu: false,
+            exemption: Exemption::default(),
+            libraries: Vec::new(),
+            has_room: false,
+            failed_at: None,
+            coverage: None,
+            lineage: None,
+            uid: None,
+            read_at: None,
+            searched_at: None,
+        }
+    }
+
+    pub fn is_fork(&self) -> bool {
+        self.lineage.is_some_and(|lineage| lineage.is_fork)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.lineage.is_some()
+    }
+
+    /// A loader's workers are forks that never call the driver, and their links would slow the others.
+    pub fn can_take_links(&self) -> bool {
+        self.lineage.is_some_and(|lineage| lineage.has_first_thread)
+            && !self.exemption.is_excluded
+            && !self.libraries.is_empty()
+            && (self.uses_gpu || !self.is_fork())
+            && self.failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER)
+    }
+
+    fn take_reading(&mut self, info: Option<&ProcessInfo>, scope: &TraceScope) {
+        self.read_at = Some(Instant::now());
+        self.lineage = info.and_then(|info| warpwatch_host::lineage(info.id.pid));
+        if let Some(info) = info {
+            self.uid = info.uid;
+            self.exemption.is_excluded = scope.leaves_out(info.into());
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ProcessList(pub BTreeMap<ProcfsId, SwitchedProcess>);
+
+impl ProcessList {
+    /// Takes a process that has mapped a library, perhaps after an exec.
+    pub fn add_mapper(&mut self, info: &ProcessInfo, scope: &TraceScope) {
+        let without_calls = self.0.values().filter(|user| !user.uses_gpu).count();
+        if without_calls < MAX_USERS_WITHOUT_CALLS || self.0.contains_key(&info.id) {
+            let user = self.0.entry(info.id).or_insert_with(SwitchedProcess::new);
+            user.take_reading(Some(info), scope);
+            user.searched_at = None;
+        }
+    }
+
+    pub fn set_gpu_processes(&mut self, processes: &BTreeSet<ProcfsId>) {
+        for id in processes {
+            self.0.entry(*id).or_insert_with(SwitchedProcess::new);
+        }
+        for (id, user) in &mut self.0 {
+            let uses_gpu = processes.contains(id);
+            if std::mem::replace(&mut user.uses_gpu, uses_gpu) != uses_gpu {
+                user.read_at = None;
+            }
+        }
+    }
+
+    /// Has every process searched again, because the libraries have changed.
+    pub fn forget_searches(&mut self) {
+        self.0.values_mut().for_each(|user| user.searched_at = None);
+    }
+
+    /// Reads the processes that are new or due, and forgets those that have gone.
+    pub fn read(&mut self, tenants: &Tenants, scope: &TraceScope) {
+        let is_due =
+            |user: &SwitchedProcess| user.read_at.is_none_or(|at| at.elapsed() >= READ_INTERVAL);
+        let mut due: Vec<_> = self.0.iter_mut().filter(|(_, user)| is_due(user)).collect();
+        due.sort_by_key(|(_, user)| user.read_at);
+        for (id, user) in due.into_iter().take(READS_PER_PASS) {
+            let info = warpwatch_host::read_process(id.pid, tenants).filter(|info| info.id == *id);
+            user.take_reading(info.as_ref(), scope);
+        }
+        self.0.retain(|_, user| user.uses_gpu || user.is_readable() || user.read_at.is_none());
+    }
+
+    /// `search` lists the libraries that a process has mapped. One that cannot be read is taken to
+    /// use `all` of them.
+    pub fn find_libraries(
+        &mut self,
+        all: &[LibraryId],
+        search: impl Fn(u32) -> Result<Vec<LibraryId>, ReadBlocked>,
+    ) {
+        for (id, user) in self.0.iter_mut().filter(|(_, user)| user.read_at.is_some()) {
+            let is_due = |at: Instant| user.libraries.is_empty() && at.elapsed() >= RETRY_AFTER;
+            if !user.searched_at.is_none_or(is_due) {
+                continue;
+            }
+            match user.is_readable().then(|| search(id.pid)) {
+                Some(Ok(found)) => {
+                    user.libraries = found;
+                    user.searched_at = Some(Instant::now());
+                }
+                _ if user.libraries.is_empty() => user.libraries = all.to_vec(),
+                _ => {}
+            }
+        }
+    }
+
+    /// Shares the room for links out, and returns how many processes that use a GPU get none.
+    ///
+    /// Those that use a GPU come first. Among them each user's oldest process comes before anyone's
+    /// second, so that no user can crowd out another.
+    pub fn share_out_room(&mut self) -> usize {
+        self.0.values_mut().for_each(|user| user.has_room = false);
+        let mut candidates: Vec<_> =
+            self.0.iter_mut().filter(|(_, user)| user.can_take_links()).collect();
+        candidates.sort_by_key(|(id, user)| (!user.uses_gpu, id.start_ticks));
+        let mut turns = HashMap::<_, usize>::new();
+        candidates.sort_by_cached_key(|(_, user)| {
+            let turn = turns.entry(user.uid).or_default();
+            *turn += 1;
+            (!user.uses_gpu, *turn)
+        });
+        candidates.iter_mut().take(MAX_LINKED).for_each(|(_, user)| user.has_room = true);
+        candidates.iter().skip(MAX_LINKED).filter(|(_, user)| user.uses_gpu).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_with_many_processes_leaves_room_for_a_later_user() {
+        let id = |pid: u32| ProcfsId { pid, start_ticks: pid.into() };
+        let user = |uid, uses_gpu| SwitchedProcess {
+            uses_gpu,
+            libraries: vec![LibraryId(0)],
+            lineage: Some(ProcessLineage { is_fork: false, has_first_thread: true }),
+            uid: Some(uid),
+            ..SwitchedProcess::new()
+        };
+        let mut users = ProcessList::default();
+        users.0.insert(id(1), user(1002, false));
+        users.0.extend((100..400).map(|pid| (id(pid), user(1000, true))));
+        users.0.extend((500..508).map(|pid| (id(pid), user(1001, true))));
+        assert_eq!(users.share_out_room(), 308 - MAX_LINKED);
+        let linked = users.0.iter().filter(|(_, user)| user.has_room).map(|(id, _)| id.pid);
+        assert!(linked.eq((100..220).chain(500..508)));
+    }
+}
