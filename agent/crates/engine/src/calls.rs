@@ -16,6 +16,7 @@ use crate::error_rate::ErrorRate;
 use crate::launch_batches::LaunchBatches;
 use crate::processes::pending::ProcessUpdate;
 use crate::processes::process::TracedProcess;
+use crate::processes::reclaim::reclaim_if_full;
 use crate::processes::table::{OVERFLOW_PROCESS, ProcessTable};
 use crate::processes::tracker::ProcessTracker;
 use crate::recorder::Recorder;
@@ -140,13 +141,8 @@ impl CallHandler {
         if effect != Effect::None && id != OVERFLOW_PROCESS {
             let before = process.driver.contexts.newest_device_at;
             let SharedState { driver_tables, losses, .. } = shared;
-            process.driver.apply(
-                effect,
-                call,
-                name,
-                &mut classified,
-                &mut driver_tables.with(losses),
-            );
+            let mut tables = driver_tables.with(losses).for_user(process.owner().user);
+            process.driver.apply(effect, call, name, &mut classified, &mut tables);
             let newest_device_at = process.driver.contexts.newest_device_at;
             if effect == Effect::Uuid || newest_device_at != before {
                 tracker.resolve_gpus(id, newest_device_at, shared);
@@ -163,6 +159,7 @@ impl CallHandler {
         } else {
             tracker.submit(id, ProcessUpdate::Count(classified, None), shared);
         }
+        reclaim_if_full(&mut tracker.table, shared);
     }
 
     /// Takes calls that the probes have counted in a map because the ring was full.

@@ -16,10 +16,12 @@ use warpwatch_model::snapshot::ProcessGauges;
 use warpwatch_model::text;
 
 use crate::classified_call::Ordinal;
+use crate::fairness::{Holding, by_precedence};
 use crate::in_flight::CallsInFlight;
 use crate::processes::process::TracedProcess;
 use crate::processes::table::ProcessTable;
 use crate::shared::SharedState;
+use crate::store::workload_table::WorkloadId;
 
 /// The gauges of the processes on one class of devices.
 pub struct GaugeTable<'a> {
@@ -60,37 +62,46 @@ impl<'a> GaugeTable<'a> {
         let identified = self.processes.iter().filter(|process| process.is_identified());
         let traced: FxHashMap<_, _> =
             identified.map(|process| (process.id.procfs_id(), process)).collect();
+        let mut holdings = Vec::new();
         for device in devices {
-            let uuid = device.identity.uuid.as_deref().map(Arc::from);
+            let uuid: Option<Arc<str>> = device.identity.uuid.as_deref().map(Arc::from);
             for listed in device.processes.iter().flatten() {
                 let Some(info) = &listed.info else { continue };
-                self.listed.insert(info.id);
-                let is_excluded = self.shared.coverage_of_listed(info) == Coverage::Excluded;
-                let row = match traced.get(&info.id) {
-                    Some(process) if process.exited_at.is_some() => continue,
-                    Some(process) => self
-                        .row(process.labels(process.identity.comm, uuid.clone()), Some(process.id)),
-                    None => {
-                        let comm = text::label_until_nul(&info.comm);
-                        let workload = info.workload.clone();
-                        self.row(
-                            ProcessLabels::new(info.id.pid, comm, workload, uuid.clone()),
-                            None,
-                        )
-                    }
-                };
-                if let Some(bytes) = listed.memory_bytes {
-                    let instance = listed.instance.and_then(|index| device.instances.get(index));
-                    let instance = instance.map(|mig| (mig.uuid.clone(), mig.gpu_instance));
-                    let used =
-                        row.memory_used_bytes.entry(instance.unwrap_or_default()).or_default();
-                    *used = used.saturating_add(bytes);
+                let untraced = WorkloadId::NONE.owner(info.uid);
+                let owner = traced.get(&info.id).map_or(untraced, |process| process.owner());
+                holdings.push(Holding {
+                    owner,
+                    amount: 1,
+                    item: (device, uuid.clone(), listed, info),
+                });
+            }
+        }
+        for Holding { item: (device, uuid, listed, info), .. } in
+            by_precedence(holdings.into_iter())
+        {
+            self.listed.insert(info.id);
+            let is_excluded = self.shared.coverage_of_listed(info) == Coverage::Excluded;
+            let row = match traced.get(&info.id) {
+                Some(process) if process.exited_at.is_some() => continue,
+                Some(process) => {
+                    self.row(process.labels(process.identity.comm, uuid.clone()), Some(process.id))
                 }
-                row.is_excluded |= is_excluded && device.kind.class == DeviceClass::Gpu;
-                row.is_mps_client |= listed.is_mps_client;
-                if let Some(ratio) = listed.utilization {
-                    *row.utilization.get_or_insert(0.0) += ratio;
+                None => {
+                    let comm = text::label_until_nul(&info.comm);
+                    let workload = info.workload.clone();
+                    self.row(ProcessLabels::new(info.id.pid, comm, workload, uuid.clone()), None)
                 }
+            };
+            if let Some(bytes) = listed.memory_bytes {
+                let instance = listed.instance.and_then(|index| device.instances.get(index));
+                let instance = instance.map(|mig| (mig.uuid.clone(), mig.gpu_instance));
+                let used = row.memory_used_bytes.entry(instance.unwrap_or_default()).or_default();
+                *used = used.saturating_add(bytes);
+            }
+            row.is_excluded |= is_excluded && device.kind.class == DeviceClass::Gpu;
+            row.is_mps_client |= listed.is_mps_client;
+            if let Some(ratio) = listed.utilization {
+                *row.utilization.get_or_insert(0.0) += ratio;
             }
         }
     }
@@ -104,9 +115,11 @@ impl<'a> GaugeTable<'a> {
         let is_shown =
             |process: &&TracedProcess| process.exited_at.is_none() && process.has_settled_labels();
         let mut shown: Vec<_> = self.processes.iter().filter(is_shown).collect();
-        // The oldest come first, so that the same ones overflow from one scrape to the next.
+        // Each owner's oldest come first, so that the same ones overflow from one scrape to the next.
         shown.sort_by_key(|process| (process.id.start_ns, process.id.pid));
-        for process in shown {
+        let holdings =
+            shown.into_iter().map(|item| Holding { owner: item.owner(), amount: 1, item });
+        for Holding { item: process, .. } in by_precedence(holdings) {
             if process.is_excluded() {
                 self.add_exclusion(process);
                 continue;

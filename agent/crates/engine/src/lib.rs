@@ -18,6 +18,7 @@ mod coverage;
 mod devices;
 mod driver;
 mod error_rate;
+mod fairness;
 mod gauges;
 mod in_flight;
 mod launch_batches;
@@ -32,6 +33,7 @@ mod sources;
 mod store;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -354,7 +356,7 @@ impl Engine {
                     .for_each(|recording| recording.add_records(&sender, &records, clock));
                 statistics.records.accepted += records.len() as u64;
                 statistics.records.values_left_out +=
-                    shared.store.workloads.add_records(&sender.workload, &records, clock);
+                    shared.store.workloads.add_records(&sender, &records, clock);
                 Answer::Done
             }
             Query::CountRefusedRecords(count) => {

@@ -8,6 +8,7 @@ pub mod cuda;
 pub mod custom_metric;
 pub mod device;
 pub mod exports;
+pub mod fair_share;
 pub mod finding;
 pub mod handle_names;
 pub mod health;

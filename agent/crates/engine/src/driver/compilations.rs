@@ -1,6 +1,8 @@
 //! Compilations that are under way. A link compiles each input as it is added, so its time is
 //! that of all its calls, and it counts once: when it completes, or when a step fails.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use warpwatch_model::snapshot::InternedName;
 
@@ -20,6 +22,10 @@ struct Compilation {
 pub struct Compilations(FxHashMap<u64, Compilation>);
 
 impl Compilations {
+    pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.0.values().filter_map(|compilation| Some(&compilation.name.as_ref()?.text))
+    }
+
     pub fn begin(&mut self, handle: u64, name: Option<InternedName>) {
         self.keep(handle, Compilation { name, duration_ns: 0 });
     }

@@ -2,11 +2,10 @@
 //! A collector reads each such handle once from the process's memory. It also reads handles whose
 //! lookups were seen, and the first wrong name ends the use of that driver's handles.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use warpwatch_model::cuda::short_kernel_name;
 use warpwatch_model::handle_names::{
     DriverFile, FoundNames, HandleAnswer, HandleMismatch, HandleRequest,
@@ -45,7 +44,8 @@ struct OpenRequest {
 
 #[derive(Default)]
 pub struct HandleReads {
-    launched: FxHashMap<u64, ReadState>,
+    /// A process chooses its handles, so this map keeps the standard hash, which has a secret key.
+    launched: HashMap<u64, ReadState>,
     /// The handles to ask for: launched ones, and those that check the method.
     unread: VecDeque<u64>,
     checks: usize,
@@ -68,6 +68,14 @@ impl HandleReads {
 
     pub fn entries(&self) -> usize {
         self.launched.len()
+    }
+
+    pub fn share_of_name_bytes(&self) -> usize {
+        let bytes = |state: &ReadState| match state {
+            ReadState::Named(names) => names.share_of_bytes(),
+            ReadState::Wanted | ReadState::Nameless => 0,
+        };
+        self.launched.values().map(bytes).sum()
     }
 
     /// Whether a handle is still to be read, and an answer can be expected soon.
@@ -93,7 +101,7 @@ impl HandleReads {
             tables.losses.add(Loss::DriverTableFull, 1);
             return false;
         }
-        if !tables.try_reserve(1, self.entries()) {
+        if !tables.try_reserve(self.entries()) {
             return false;
         }
         self.launched.insert(handle, ReadState::Wanted);
@@ -112,8 +120,8 @@ impl HandleReads {
 
     /// Kernels have been unloaded, and which of these handles went with them is not known.
     pub fn forget(&mut self) {
-        self.launched.clear();
-        self.unread.clear();
+        self.launched = HashMap::new();
+        self.unread = VecDeque::new();
         // The request stays open, so that a process cannot fill the queue by unloading.
         if let Some(request) = &mut self.request {
             request.handles.clear();
@@ -178,8 +186,9 @@ impl HandleReads {
         if self.is_distrusted {
             return None;
         }
+        let own_kernels = self.entries();
         if let Some(state @ ReadState::Wanted) = self.launched.get_mut(&handle) {
-            let names = name.and_then(|name| tables.names.kernel(name.as_bytes(), tables.losses));
+            let names = name.and_then(|name| tables.names.kernel(name.as_bytes(), own_kernels));
             *state = names.map_or(ReadState::Nameless, ReadState::Named);
             return None;
         }

@@ -1,23 +1,30 @@
 //! The names of kernel handles.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::interner::KernelNames;
 use super::tables::TableAccess;
+use crate::work;
 
+/// The bytes of names in each table that has been added up, by the table's address. With this, a
+/// table that forks have shared is walked once.
+pub type NameBytesByTable = FxHashMap<usize, usize>;
+
+/// A process chooses its handles, so these maps keep the standard hash, which has a secret key.
 #[derive(Clone, Default)]
 struct HandleTable {
     /// This maps the handle of a function or a kernel to its names, and to the module or library
     /// whose unloading ends it.
-    handles: FxHashMap<u64, (Arc<KernelNames>, u64)>,
+    handles: HashMap<u64, (Arc<KernelNames>, u64)>,
     /// This maps a module or a library to the handles that go when it is unloaded.
-    members: FxHashMap<u64, Vec<u64>>,
+    members: HashMap<u64, Vec<u64>>,
     /// The entries in all of `members`, some of which may have been defined anew since.
     member_count: usize,
     /// This maps a module to the library that it is part of.
-    libraries: FxHashMap<u64, u64>,
+    libraries: HashMap<u64, u64>,
 }
 
 /// One process's table. Forked children share it until one of them changes it.
@@ -30,7 +37,7 @@ impl KernelHandles {
         self.0.handles.get(&handle).map(|(kernel, _)| &**kernel)
     }
 
-    fn entries(&self) -> usize {
+    pub fn entries(&self) -> usize {
         self.0.member_count + self.0.libraries.len()
     }
 
@@ -39,10 +46,22 @@ impl KernelHandles {
         self.entries().div_ceil(Arc::strong_count(&self.0))
     }
 
-    /// If there is no room for a copy of a shared table, this process starts an empty one.
+    pub fn share_of_name_bytes(&self, known: &mut NameBytesByTable) -> usize {
+        let bytes = known.entry(Arc::as_ptr(&self.0).addr()).or_insert_with(|| {
+            work::note_steps(self.0.handles.len());
+            self.0.handles.values().map(|(names, _)| names.share_of_bytes()).sum()
+        });
+        bytes.div_ceil(Arc::strong_count(&self.0))
+    }
+
+    /// If a copy of a shared table is refused, this process starts an empty one.
     fn table(&mut self, tables: &mut TableAccess) -> &mut HandleTable {
-        if Arc::strong_count(&self.0) > 1 && !tables.try_reserve(self.entries(), 0) {
-            *self = Self::default();
+        if Arc::strong_count(&self.0) > 1 {
+            if tables.try_reserve_copy(self.entries()) {
+                work::note_steps(self.entries());
+            } else {
+                *self = Self::default();
+            }
         }
         Arc::make_mut(&mut self.0)
     }
@@ -61,7 +80,7 @@ impl KernelHandles {
         if self.0.handles.get(&handle) == entry.as_ref() {
             return;
         }
-        let entry = entry.filter(|_| tables.try_reserve(1, self.entries()));
+        let entry = entry.filter(|_| tables.try_reserve(self.entries()));
         let table = self.table(tables);
         table.handles.remove(&handle);
         if let Some(entry) = entry {
@@ -78,8 +97,7 @@ impl KernelHandles {
     }
 
     pub fn alias_module(&mut self, module: u64, library: u64, tables: &mut TableAccess) {
-        if self.0.libraries.get(&module) != Some(&library) && tables.try_reserve(1, self.entries())
-        {
+        if self.0.libraries.get(&module) != Some(&library) && tables.try_reserve(self.entries()) {
             let table = self.table(tables);
             table.libraries.insert(module, library);
             table.members.entry(library).or_default().push(module);
@@ -102,5 +120,9 @@ impl KernelHandles {
                 table.libraries.remove(&member);
             }
         }
+        // The limits count entries, so room that is no longer used has to be given back.
+        table.handles.shrink_to(4 * table.handles.len());
+        table.members.shrink_to(4 * table.members.len());
+        table.libraries.shrink_to(4 * table.libraries.len());
     }
 }

@@ -7,11 +7,15 @@ use agent_common::layout::properties;
 use rustc_hash::FxHashMap;
 use warpwatch_model::cuda::{Effect, MemoryKind};
 
+use super::by_context::ContextIndex;
 use super::contexts::ordinal;
 use super::tables::TableAccess;
 use crate::classified_call::Ordinal;
+use crate::work;
 
 const MAX_POOLS: usize = 256;
+/// An unmapping passes over at most this many mappings that were made after it began.
+const MAX_NEWER_MAPPINGS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Location {
@@ -66,7 +70,8 @@ struct Mapping {
 #[derive(Default)]
 pub struct AllocationTable {
     allocations: BTreeMap<u64, Allocation>,
-    physical: FxHashMap<u64, Physical>,
+    by_context: ContextIndex,
+    physical: BTreeMap<u64, Physical>,
     mappings: BTreeMap<u64, Mapping>,
     pools: FxHashMap<u64, Location>,
     pub usage: Vec<MemoryUsage>,
@@ -88,7 +93,7 @@ impl AllocationTable {
     }
 
     fn has_room(&mut self, tables: &mut TableAccess) -> bool {
-        let has_room = tables.try_reserve(1, self.entries());
+        let has_room = tables.try_reserve(self.entries());
         self.is_partial |= !has_room;
         has_room
     }
@@ -179,6 +184,7 @@ impl AllocationTable {
         let location = allocation.location;
         if address != 0 && self.has_room(tables) {
             self.add(location, allocation.bytes);
+            self.by_context.insert(allocation.context, address);
             self.allocations.insert(address, allocation);
         }
         Some(location)
@@ -197,17 +203,40 @@ impl AllocationTable {
     }
 
     fn free_whatever_is_at(&mut self, address: u64) -> Option<Location> {
-        let Allocation { location, bytes, .. } = self.allocations.remove(&address)?;
+        let Allocation { location, bytes, context, .. } = self.allocations.remove(&address)?;
+        self.by_context.remove(context, address);
         subtract(&mut self.usage, location, bytes);
         Some(location)
     }
 
     pub(super) fn free_context(&mut self, context: u64) {
-        let is_owned =
-            |_: &u64, allocation: &mut Allocation| context != 0 && allocation.context == context;
-        for (_, allocation) in self.allocations.extract_if(.., is_owned) {
-            subtract(&mut self.usage, allocation.location, allocation.bytes);
+        for address in self.by_context.take(context) {
+            self.free_whatever_is_at(address);
         }
+    }
+
+    /// Drops at least half of the entries, and returns how many went. The largest allocations stay,
+    /// so that the live bytes remain as close to the truth as they can.
+    pub(super) fn shed(&mut self) -> usize {
+        let before = self.entries();
+        work::note_steps(before);
+        if 2 * self.allocations.len() < before {
+            self.mappings.clear();
+            for physical in std::mem::take(&mut self.physical).into_values() {
+                if let Some(location) = physical.location {
+                    subtract(&mut self.usage, location, physical.bytes);
+                }
+            }
+        } else {
+            let mut by_size: Vec<_> =
+                self.allocations.iter().map(|(address, one)| (one.bytes, *address)).collect();
+            by_size.sort_unstable();
+            for (_, address) in by_size.into_iter().take(before.div_ceil(2)) {
+                self.free_whatever_is_at(address);
+            }
+        }
+        self.is_partial = true;
+        before - self.entries()
     }
 
     fn create(&mut self, handle: u64, physical: Physical, tables: &mut TableAccess) {
@@ -243,11 +272,22 @@ impl AllocationTable {
     }
 
     fn unmap(&mut self, address: u64, bytes: u64, entered_at_ns: u64) {
-        let is_older = |_: &u64, mapping: &mut Mapping| mapping.made_at_ns <= entered_at_ns;
-        let unmapped: Vec<_> =
-            self.mappings.extract_if(address..address.saturating_add(bytes), is_older).collect();
-        for (_, mapping) in unmapped {
-            self.release(mapping.handle, entered_at_ns);
+        let (mut older, mut newer) = (Vec::new(), 0);
+        for (start, mapping) in self.mappings.range(address..address.saturating_add(bytes)) {
+            work::note_steps(1);
+            if mapping.made_at_ns <= entered_at_ns {
+                older.push((*start, mapping.handle));
+            } else if newer < MAX_NEWER_MAPPINGS {
+                newer += 1;
+            } else {
+                // Newer mappings stay, so each slow thread could have them all walked again.
+                self.forget();
+                return;
+            }
+        }
+        for (start, handle) in older {
+            self.mappings.remove(&start);
+            self.release(handle, entered_at_ns);
         }
     }
 

@@ -12,8 +12,8 @@ use warpwatch_model::process::ProcessId;
 use super::compilations::Compilations;
 use super::contexts::ContextTable;
 use super::handle_reads::HandleReads;
-use super::interner::KernelNames;
-use super::kernel_handles::KernelHandles;
+use super::interner::{KernelNames, share_of_short_name};
+use super::kernel_handles::{KernelHandles, NameBytesByTable};
 use super::memory::{AllocationTable, Location};
 use super::streams::StreamTable;
 use super::tables::TableAccess;
@@ -59,6 +59,32 @@ impl DriverState {
 
     pub fn entries(&self) -> usize {
         self.memory.entries() + self.kernels.share_of_entries() + self.handle_reads.entries()
+    }
+
+    pub fn share_of_name_bytes(&self, known: &mut NameBytesByTable) -> usize {
+        self.kernels.share_of_name_bytes(known)
+            + self.handle_reads.share_of_name_bytes()
+            + self.compilations.names().map(share_of_short_name).sum::<usize>()
+    }
+
+    /// Drops at least a quarter of the entries, and returns how many went.
+    pub fn shed_entries(&mut self) -> usize {
+        if 2 * self.memory.entries() >= self.entries() {
+            self.memory.shed()
+        } else {
+            self.shed_names()
+        }
+    }
+
+    /// Drops every name, and returns how many went. The kernels that the process goes on launching
+    /// get theirs again from its memory.
+    pub fn shed_names(&mut self) -> usize {
+        let names = self.kernels.entries()
+            + self.handle_reads.entries()
+            + self.compilations.names().count();
+        self.forget_affected_state(Effect::Unload);
+        self.forget_affected_state(Effect::NameProgram);
+        names
     }
 
     /// A stream belongs to the context that it was made in, whichever is current.
@@ -218,12 +244,12 @@ impl DriverState {
 
             Effect::NameKernel => {
                 let [kernel, module, ..] = call.args;
-                let name = name.and_then(|name| tables.names.kernel(name, tables.losses));
+                let name = name.and_then(|name| tables.names.kernel(name, self.kernels.entries()));
                 self.kernels.define(kernel, module, name, tables);
                 self.handle_reads.note_lookup(kernel);
             }
             Effect::NameProgram => {
-                let name = name.and_then(|name| tables.names.program(name, tables.losses));
+                let name = name.and_then(|name| tables.names.program(name));
                 self.compilations.begin(handle, name);
             }
             _ if call.flags & Call::INCOMPLETE != 0 => self.forget_affected_state(effect),

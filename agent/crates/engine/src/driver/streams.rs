@@ -1,8 +1,12 @@
 //! Which context each stream belongs to, and which streams are capturing into a graph.
 
+use std::collections::BTreeMap;
+
 use agent_common::event::{Call, STREAM_PER_THREAD};
 use rustc_hash::FxHashMap;
 use warpwatch_model::losses::{Loss, Losses};
+
+use super::by_context::ContextIndex;
 
 const MAX_STREAMS: usize = 4096;
 const MAX_CAPTURING: usize = 256;
@@ -14,7 +18,8 @@ type StreamKey = (u64, u32);
 #[derive(Default)]
 pub struct StreamTable {
     /// This maps a stream's handle to its context's.
-    contexts: FxHashMap<u64, u64>,
+    contexts: BTreeMap<u64, u64>,
+    by_context: ContextIndex,
     /// Whether there may be streams that are not in `contexts`.
     is_partial: bool,
     /// This maps each capturing stream to the one that its capture began on.
@@ -98,19 +103,22 @@ impl StreamTable {
         }
         if has_room && context != 0 && stream > STREAM_PER_THREAD {
             self.contexts.insert(stream, context);
+            self.by_context.insert(context, stream);
         } else {
             self.is_partial = true;
         }
     }
 
     pub fn destroy(&mut self, stream: u64) {
-        self.contexts.remove(&stream);
+        if let Some(context) = self.contexts.remove(&stream) {
+            self.by_context.remove(context, stream);
+        }
         self.capturing.remove(&(stream, 0));
     }
 
     pub fn destroy_context(&mut self, context: u64) {
-        for (stream, _) in self.contexts.extract_if(|_, owner| *owner == context) {
-            self.capturing.remove(&(stream, 0));
+        for stream in self.by_context.take(context) {
+            self.destroy(stream);
         }
     }
 

@@ -22,6 +22,7 @@ pub enum LookupStage {
 pub struct ProcessIdentity {
     pub lookup: LookupStage,
     pub comm: Option<Comm>,
+    /// The real user id. Until its own lookup, a forked child has its parent's.
     pub uid: Option<u32>,
     pub user_name: Option<Arc<str>>,
     pub workload: Arc<Workload>,

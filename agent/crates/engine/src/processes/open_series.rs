@@ -21,6 +21,10 @@ pub struct SeriesKey {
 pub struct OpenSeries {
     own: Vec<(SeriesKey, SeriesId)>,
     pub workload: WorkloadId,
+    /// The user of its container or job as a whole, which can run processes as any user.
+    pub job_user: Option<u32>,
+    /// Whether it found nobody to displace in this round. The search is too costly for every call.
+    pub was_refused: bool,
     /// Whether the process is among its workload's live ones, which keep that in the table.
     is_live_member: bool,
     /// Set-up calls have no GPU yet, so their hits go with the next call that has a counter.
@@ -32,6 +36,8 @@ impl Default for OpenSeries {
         Self {
             own: Vec::new(),
             workload: WorkloadId::NONE,
+            job_user: None,
+            was_refused: false,
             is_live_member: false,
             pending_hits: ProbeHits::default(),
         }
@@ -46,6 +52,12 @@ impl OpenSeries {
 
     pub fn add(&mut self, key: SeriesKey, id: SeriesId) {
         self.own.push((key, id));
+    }
+
+    /// Forgets the series that have made way for another owner's, so that the process asks again.
+    pub fn end_round(&mut self, store: &MetricStore) {
+        self.own.retain(|(_, id)| store.processes.is_counting(*id));
+        self.was_refused = false;
     }
 
     /// Lets the series expire one retention period after `since`.

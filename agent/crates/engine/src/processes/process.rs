@@ -20,6 +20,7 @@ use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
 use crate::clock::Clock;
 use crate::devices::gpu_registry::{GpuId, GpuRegistry};
 use crate::driver::state::DriverState;
+use crate::fairness::Owner;
 use crate::sampling::ProcessSampling;
 use crate::shared::SharedState;
 use crate::store::counting;
@@ -77,6 +78,11 @@ impl TracedProcess {
 
     pub fn has_settled_labels(&self) -> bool {
         self.is_identified() || (self.has_made_a_call() && self.pending.is_none())
+    }
+
+    /// Whose share of the limits it uses.
+    pub fn owner(&self) -> Owner {
+        self.series.workload.owner(self.series.job_user.or(self.identity.uid))
     }
 
     fn may_be_short_lived(&self, clock: Clock) -> bool {
@@ -190,7 +196,9 @@ impl TracedProcess {
         let priority =
             if self.may_be_short_lived(*clock) { Priority::Low } else { Priority::Lasting };
         self.series.leave_workload(clock.now, store);
-        self.series.workload = store.workloads.open(&self.identity.workload, priority, *clock);
+        self.series.workload =
+            store.workloads.open(&self.identity.workload, self.identity.uid, priority, *clock);
+        self.series.job_user = store.workloads.job_user(self.series.workload);
         if self.series.workload != WorkloadId::OVERFLOW {
             store.workloads.get(self.series.workload).totals.instance =
                 self.identity.instance.clone();
@@ -267,13 +275,23 @@ impl TracedProcess {
     /// the first to get a series that comes free.
     #[inline(never)]
     fn open_series(&mut self, key: SeriesKey, shared: &mut SharedState) -> Option<SeriesId> {
-        let limit = shared.store.limits.processes;
-        let reserved = if self.may_be_short_lived(shared.clock) { limit / 4 } else { 0 };
-        if self.id.pid == 0 || shared.store.processes.len() + reserved >= limit {
+        if self.id.pid == 0 {
             return None;
         }
+        let limits = shared.store.limits;
+        let is_young = self.may_be_short_lived(shared.clock);
+        let reserved = if is_young { limits.processes / 4 } else { 0 };
+        if shared.store.processes.len() + reserved >= limits.processes {
+            let max_retired = limits.processes.div_ceil(if is_young { 8 } else { 4 });
+            let expires_at = shared.clock.now + limits.process_retention;
+            self.series.was_refused = self.series.was_refused
+                || !shared.store.processes.retire_one_for(self.owner(), max_retired, expires_at);
+            if self.series.was_refused {
+                return None;
+            }
+        }
         let labels = self.labels(key.comm, shared.gpus.uuid(key.gpu));
-        let id = shared.store.processes.open(self.id, labels, shared.clock);
+        let id = shared.store.processes.open(self.id, self.owner(), labels, shared.clock);
         self.series.add(key, id);
         Some(id)
     }

@@ -83,10 +83,9 @@ impl ProcessTable {
         if self.processes.len() < self.capacity
             && let Some(parent) = self.get(parent)
         {
-            let driver = parent.driver.fork();
-            self.processes
-                .entry(child)
-                .or_insert_with(|| Box::new(TracedProcess::new(child, driver)));
+            let mut process = TracedProcess::new(child, parent.driver.fork());
+            process.identity.uid = parent.identity.uid;
+            self.processes.entry(child).or_insert_with(|| Box::new(process));
         }
     }
 

@@ -1,35 +1,33 @@
 //! Follows each process from its first call, through the wait for its labels, to its exit.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Comm;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warpwatch_model::device::PollScope;
 use warpwatch_model::messages::{EndedProcess, Output};
 use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId, ProcessInfo};
-use warpwatch_model::snapshot::OutOfMemoryExit;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
 use super::identity::LookupStage;
+use super::out_of_memory_exits::OutOfMemoryExits;
 use super::pending::{LONGEST_WAIT, LONGEST_WAIT_WHEN_ENDED, PendingUpdates, ProcessUpdate};
 use super::process::TracedProcess;
+use super::reclaim::reclaim_if_full;
 use super::table::{OVERFLOW_PROCESS, ProcessTable};
+use crate::fairness::{self, Holding};
 use crate::shared::SharedState;
-use crate::store::workload_table::WorkloadId;
 
 /// How many updates may be pending over all processes.
 const MAX_PENDING_UPDATES: usize = 65_536;
 /// A dying thread's last call can arrive after the exit event, and so can the counts that the probes
 /// kept in a map while the ring was full.
 pub const LATE_EVENT_TIME: Duration = Duration::from_secs(2);
-const MAX_OUT_OF_MEMORY_EXITS: usize = 256;
 
 pub struct ProcessTracker {
     pub table: ProcessTable,
-    /// The latest comes first.
-    pub out_of_memory_exits: VecDeque<OutOfMemoryExit>,
+    pub out_of_memory_exits: OutOfMemoryExits,
     /// The processes that have pending updates, in the order that they began to wait.
     waiting: Vec<ProcessId>,
     pending_updates: usize,
@@ -39,7 +37,7 @@ impl ProcessTracker {
     pub fn new(max_live_processes: usize) -> Self {
         Self {
             table: ProcessTable::new(max_live_processes),
-            out_of_memory_exits: VecDeque::new(),
+            out_of_memory_exits: OutOfMemoryExits::default(),
             waiting: Vec::new(),
             pending_updates: 0,
         }
@@ -115,8 +113,20 @@ impl ProcessTracker {
         pending.updates.push(update);
         self.pending_updates += 1;
         if self.pending_updates >= MAX_PENDING_UPDATES {
-            self.apply_pending(shared, |_, _| true);
+            self.end_largest_waits(shared);
         }
+    }
+
+    /// Halves the pending updates. Those with the most go without their labels, and no others.
+    #[cold]
+    fn end_largest_waits(&mut self, shared: &mut SharedState) {
+        let holdings = self.waiting.iter().filter_map(|id| {
+            let process = self.table.get(*id)?;
+            let amount = process.pending.as_ref()?.updates.len();
+            Some(Holding { owner: process.owner(), amount, item: *id })
+        });
+        let largest = FxHashSet::from_iter(fairness::excess(holdings, MAX_PENDING_UPDATES / 2));
+        self.apply_pending(shared, |process, _| largest.contains(&process.id));
     }
 
     /// Applies the pending updates of each process that `is_due` accepts.
@@ -160,6 +170,7 @@ impl ProcessTracker {
             }
         }
         self.apply_pending(shared, has_waited_enough);
+        reclaim_if_full(&mut self.table, shared);
     }
 
     pub fn exec(&mut self, id: ProcessId, comm: Comm, shared: &mut SharedState) {
@@ -223,6 +234,7 @@ impl ProcessTracker {
             return;
         };
         process.identity.comm.get_or_insert(info.comm);
+        process.identity.uid = info.uid.or(process.identity.uid);
         // A second look at missing names does not read the environment again.
         if visibility.is_some() {
             process.gpus.visibility = visibility;
@@ -297,15 +309,14 @@ impl ProcessTracker {
         shared.store.workloads.begin_round();
         for process in self.table.iter_mut() {
             process.activity.end_round();
+            process.series.end_round(&shared.store);
             if process.exited_at.is_some() {
                 shared.store.workloads.get(process.series.workload).kernels.note_exit(process.id);
-            } else if process.series.workload == WorkloadId::OVERFLOW {
+            } else if !shared.store.workloads.has_own_series(process.series.workload) {
                 process.open_workload(shared);
             }
         }
         let clock = shared.clock;
-        self.out_of_memory_exits
-            .retain(|exit| clock.since(exit.exited_at) < OutOfMemoryExit::SHOWN_FOR);
         let is_over = |process: &TracedProcess| {
             process.pending.is_none()
                 && process.exited_at.is_some_and(|at| clock.since(at) >= LATE_EVENT_TIME)
@@ -315,8 +326,7 @@ impl ProcessTracker {
             process.series.close_all(exited_at, &mut shared.store);
             if process.id != OVERFLOW_PROCESS {
                 if let Some(exit) = process.out_of_memory_exit(shared) {
-                    self.out_of_memory_exits.truncate(MAX_OUT_OF_MEMORY_EXITS - 1);
-                    self.out_of_memory_exits.push_front(exit);
+                    self.out_of_memory_exits.add(process.owner(), exit);
                 }
                 shared.outputs.push(Output::ProcessEnded(EndedProcess {
                     id: process.id,
@@ -327,6 +337,7 @@ impl ProcessTracker {
                 }));
             }
         }
+        self.out_of_memory_exits.trim(clock);
     }
 }
 

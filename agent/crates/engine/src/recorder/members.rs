@@ -112,11 +112,11 @@ impl Members {
     pub fn update(&mut self, processes: &ProcessTable, shared: &SharedState) -> Vec<Span> {
         self.selection.forget_exited(shared.clock.now);
         self.tracked.retain(|id| processes.get(*id).is_some());
+        let with_spans: FxHashSet<_> = self.undecided.iter().map(|(id, _)| *id).collect();
         for process in processes.iter().filter(|process| process.has_made_a_call()) {
-            let has_spans = || self.undecided.iter().any(|(id, _)| *id == process.id);
             let is_member = self.tracked.contains(&process.id)
                 || (self.selection.membership(process) == Membership::Yes
-                    && (process.exited_at.is_none() || has_spans()));
+                    && (process.exited_at.is_none() || with_spans.contains(&process.id)));
             if is_member && self.admit(process.id) {
                 self.describe(process, &shared.gpus);
             }

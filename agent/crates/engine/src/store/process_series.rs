@@ -9,13 +9,16 @@ use warpwatch_model::ledger::{Counters, ProcessLabels, ProcessSeries};
 use warpwatch_model::process::ProcessId;
 
 use crate::clock::Clock;
+use crate::fairness::{Owner, OwnerCounts};
 
 /// An id is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SeriesId(u64);
 
 struct Entry {
-    owner: ProcessId,
+    process: ProcessId,
+    /// This is `None` once the series is retired: it counts no more, and only waits to be scraped.
+    owner: Option<Owner>,
     series: ProcessSeries,
     expires_at: Option<Duration>,
 }
@@ -25,36 +28,48 @@ pub struct ProcessSeriesTable {
     entries: FxHashMap<SeriesId, Entry>,
     /// Processes choose their names, so this map keeps the standard hash, which has a secret key.
     by_labels: HashMap<ProcessLabels, SeriesId>,
+    owners: OwnerCounts,
     last_id: u64,
 }
 
 impl ProcessSeriesTable {
+    /// How many series there are, without the retired ones.
     #[inline]
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.owners.total()
     }
 
-    /// These labels, with the generation that keeps them apart from other owners' series.
+    /// These labels, with the generation that keeps them apart from other processes' series.
     pub fn unique_labels(
         &self,
-        owner: Option<ProcessId>,
+        process: Option<ProcessId>,
         mut labels: ProcessLabels,
     ) -> ProcessLabels {
-        let owner_of =
-            |labels: &ProcessLabels| Some(self.entries.get(self.by_labels.get(labels)?)?.owner);
-        while owner_of(&labels).is_some_and(|other| Some(other) != owner) {
+        let process_of =
+            |labels: &ProcessLabels| Some(self.entries.get(self.by_labels.get(labels)?)?.process);
+        while process_of(&labels).is_some_and(|other| Some(other) != process) {
             labels.generation += 1;
         }
         labels
     }
 
-    /// Makes the owner's series with these labels, or keeps the one that was about to expire.
-    pub fn open(&mut self, owner: ProcessId, labels: ProcessLabels, clock: Clock) -> SeriesId {
-        let labels = self.unique_labels(Some(owner), labels);
+    /// Makes the process's series with these labels, or keeps the one that was about to expire.
+    pub fn open(
+        &mut self,
+        process: ProcessId,
+        owner: Owner,
+        labels: ProcessLabels,
+        clock: Clock,
+    ) -> SeriesId {
+        let labels = self.unique_labels(Some(process), labels);
+        self.owners.add(owner);
         if let Some(id) = self.by_labels.get(&labels)
             && let Some(entry) = self.entries.get_mut(id)
         {
             entry.expires_at = None;
+            if let Some(before) = entry.owner.replace(owner) {
+                self.owners.remove(before);
+            }
             return *id;
         }
         self.last_id += 1;
@@ -62,13 +77,42 @@ impl ProcessSeriesTable {
         self.by_labels.insert(labels.clone(), id);
         let series =
             ProcessSeries { labels, created_at: clock.unix_now(), counters: Counters::default() };
-        self.entries.insert(id, Entry { owner, series, expires_at: None });
+        self.entries.insert(id, Entry { process, owner: Some(owner), series, expires_at: None });
         id
     }
 
+    /// Makes room for `asker` if another owner has more, and returns whether it did. A series that
+    /// has ended goes first, and else the newest.
+    pub fn retire_one_for(
+        &mut self,
+        asker: Owner,
+        max_retired: usize,
+        expires_at: Duration,
+    ) -> bool {
+        if self.entries.len() - self.len() >= max_retired {
+            return false;
+        }
+        let Some(donor) = self.owners.donor_for(asker) else { return false };
+        let donors = self.entries.iter_mut().filter(|(_, entry)| entry.owner == Some(donor));
+        let Some((_, entry)) = donors.max_by_key(|(id, entry)| (entry.expires_at.is_some(), id.0))
+        else {
+            return false;
+        };
+        entry.owner = None;
+        entry.expires_at.get_or_insert(expires_at);
+        self.owners.remove(donor);
+        true
+    }
+
+    pub fn is_counting(&self, id: SeriesId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| entry.owner.is_some())
+    }
+
+    /// `None` if the series has been retired.
     #[inline]
     pub fn counters(&mut self, id: SeriesId) -> Option<&mut Counters> {
-        self.entries.get_mut(&id).map(|entry| &mut entry.series.counters)
+        let entry = self.entries.get_mut(&id).filter(|entry| entry.owner.is_some())?;
+        Some(&mut entry.series.counters)
     }
 
     pub fn set_expiry(&mut self, id: SeriesId, expires_at: Duration) {
@@ -82,6 +126,9 @@ impl ProcessSeriesTable {
             |_: &SeriesId, entry: &mut Entry| entry.expires_at.is_some_and(|at| at <= now);
         for (_, entry) in self.entries.extract_if(is_over) {
             self.by_labels.remove(&entry.series.labels);
+            if let Some(owner) = entry.owner {
+                self.owners.remove(owner);
+            }
         }
     }
 

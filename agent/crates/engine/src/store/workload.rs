@@ -38,6 +38,10 @@ pub struct WorkloadEntry {
     pub kernels: KernelSlots,
     programs: LabelValues,
     records: RecordLabelLimits,
+    /// The first user that was seen in it, whose share of the limits it uses.
+    pub user: Option<u32>,
+    /// Whether it has made way for another user's, and only waits for its last counts to be seen.
+    pub is_retired: bool,
     pub live_processes: usize,
     /// When it last had a process, or its totals last changed.
     pub active_at: Duration,
@@ -53,6 +57,8 @@ impl WorkloadEntry {
             kernels: KernelSlots::new(limits.kernels),
             programs: LabelValues::new(MAX_PROGRAMS),
             records: RecordLabelLimits::new(limits.kernels),
+            user: None,
+            is_retired: false,
             live_processes: 0,
             active_at: clock.now,
             last_record_at: None,

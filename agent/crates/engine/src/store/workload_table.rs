@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use warpwatch_model::fair_share::fair_share;
 use warpwatch_model::ledger::WorkloadTotals;
 use warpwatch_model::messages::EndedWorkload;
-use warpwatch_model::records::Record;
+use warpwatch_model::records::{Record, RecordSender};
 use warpwatch_model::workload::Workload;
 
 use super::retention::Retention;
 use super::workload::WorkloadEntry;
 use crate::clock::Clock;
 use crate::config::Limits;
+use crate::fairness::{Owner, OwnerCounts};
 
 /// How long a container's or a job's totals stay after its last process, if there is room.
 const RETENTION: Duration = Duration::from_secs(15 * 60);
@@ -31,6 +33,10 @@ impl WorkloadId {
     /// The workloads that found the table full count here. It is exported as `unit="other"`.
     pub const OVERFLOW: Self = Self(1);
     const PERMANENT: [Self; 2] = [Self::NONE, Self::OVERFLOW];
+
+    pub fn owner(self, user: Option<u32>) -> Owner {
+        Owner { user, workload: self.0 }
+    }
 }
 
 /// Who asks for a workload's series. When the table is full, a lasting process goes first.
@@ -47,6 +53,8 @@ pub struct WorkloadTable {
     retention: Retention,
     entries: FxHashMap<WorkloadId, Box<WorkloadEntry>>,
     by_labels: HashMap<Arc<Workload>, WorkloadId>,
+    /// This counts the entries that are neither permanent nor retired.
+    owners: OwnerCounts,
     next_id: u64,
     ended: Vec<EndedWorkload>,
     /// Whether a lasting process found no room in this round.
@@ -63,6 +71,7 @@ impl WorkloadTable {
             },
             entries: FxHashMap::default(),
             by_labels: HashMap::new(),
+            owners: OwnerCounts::default(),
             next_id: 0,
             ended: Vec::new(),
             is_lasting_process_waiting: false,
@@ -99,12 +108,13 @@ impl WorkloadTable {
     fn remove(&mut self, id: WorkloadId, clock: Clock) {
         let Some(entry) = self.entries.remove(&id) else { return };
         self.by_labels.remove(&entry.totals.labels);
+        self.owners.remove(id.owner(entry.user));
         let last_active_at = clock.to_unix(entry.active_at);
         self.ended.push(EndedWorkload { totals: entry.totals, last_active_at });
     }
 
     fn len(&self) -> usize {
-        self.entries.len() - WorkloadId::PERMANENT.len()
+        self.owners.total()
     }
 
     /// The processes that wait for room ask again in each round.
@@ -112,30 +122,90 @@ impl WorkloadTable {
         self.is_lasting_process_waiting = false;
     }
 
-    /// Finds or makes the entry with these labels. If the table is full, the workload that ended
-    /// first makes way, but only when its last counts have had their chance to be seen.
-    pub fn open(&mut self, labels: &Arc<Workload>, priority: Priority, clock: Clock) -> WorkloadId {
-        if let Some(id) = self.by_labels.get(labels).copied() {
-            self.get(id).active_at = clock.now;
-            return id;
-        }
-        if self.len() >= self.limits.workloads {
-            if priority == Priority::Low && self.is_lasting_process_waiting {
-                return WorkloadId::OVERFLOW;
+    /// Finds or makes the entry with these labels, or else gives the overflow entry.
+    pub fn open(
+        &mut self,
+        labels: &Arc<Workload>,
+        user: Option<u32>,
+        priority: Priority,
+        clock: Clock,
+    ) -> WorkloadId {
+        let id = match self.by_labels.get(labels).copied() {
+            Some(id) if self.get(id).is_retired => return WorkloadId::OVERFLOW,
+            Some(id) => id,
+            None if self.len() < self.limits.workloads
+                || self.remove_ended(priority, clock)
+                || self.retire_one_for(user) =>
+            {
+                let id = self.insert(labels.clone(), clock);
+                self.owners.add(id.owner(None));
+                id
             }
-            let evictable = self.without_processes().filter(|(_, entry)| {
-                let sends_records =
-                    entry.last_record_at.is_some_and(|at| !self.retention.has_passed(at, clock));
-                !sends_records && self.retention.has_been_exported(entry.active_at, clock)
-            });
-            let Some((oldest, _)) = evictable.min_by_key(|(id, entry)| (entry.active_at, id.0))
-            else {
+            None => {
                 self.is_lasting_process_waiting |= priority == Priority::Lasting;
                 return WorkloadId::OVERFLOW;
-            };
-            self.remove(oldest, clock);
+            }
+        };
+        let entry = self.get(id);
+        entry.active_at = clock.now;
+        if entry.user.is_none() && !WorkloadId::PERMANENT.contains(&id) {
+            entry.user = user;
+            self.owners.remove(id.owner(None));
+            self.owners.add(id.owner(user));
         }
-        self.insert(labels.clone(), clock)
+        id
+    }
+
+    /// Removes the workload that ended first, if its last counts have had their chance to be seen.
+    /// Returns whether that made room.
+    fn remove_ended(&mut self, priority: Priority, clock: Clock) -> bool {
+        if priority == Priority::Low && self.is_lasting_process_waiting {
+            return false;
+        }
+        let evictable = self.without_processes().filter(|(_, entry)| {
+            let sends_records =
+                entry.last_record_at.is_some_and(|at| !self.retention.has_passed(at, clock));
+            !entry.is_retired
+                && !sends_records
+                && self.retention.has_been_exported(entry.active_at, clock)
+        });
+        let Some((oldest, _)) = evictable.min_by_key(|(id, entry)| (entry.active_at, id.0)) else {
+            return false;
+        };
+        self.remove(oldest, clock);
+        true
+    }
+
+    /// Retires a workload of the user who has most, if that is more than `user` would have. One
+    /// without processes goes first, and else the newest. Returns whether that made room.
+    fn retire_one_for(&mut self, user: Option<u32>) -> bool {
+        let retired = self.entries.len() - WorkloadId::PERMANENT.len() - self.len();
+        if retired >= self.limits.workloads.div_ceil(4) {
+            return false;
+        }
+        let Some(donor) = self.owners.donor_for(WorkloadId::OVERFLOW.owner(user)) else {
+            return false;
+        };
+        let donors = self.entries.iter_mut().filter(|(id, entry)| {
+            entry.user == donor.user && !entry.is_retired && !WorkloadId::PERMANENT.contains(id)
+        });
+        let Some((id, entry)) = donors.max_by_key(|(id, entry)| (entry.live_processes == 0, id.0))
+        else {
+            return false;
+        };
+        entry.is_retired = true;
+        self.owners.remove(id.owner(entry.user));
+        true
+    }
+
+    /// If not, a process that counts there has to ask for its workload again.
+    pub fn has_own_series(&self, id: WorkloadId) -> bool {
+        id != WorkloadId::OVERFLOW && self.entries.get(&id).is_some_and(|entry| !entry.is_retired)
+    }
+
+    /// The user of a pod, a container or a job. Several users may have units of one name.
+    pub fn job_user(&self, id: WorkloadId) -> Option<u32> {
+        self.entries.get(&id).filter(|entry| !entry.totals.labels.can_recur())?.user
     }
 
     fn without_processes(&self) -> impl Iterator<Item = (WorkloadId, &WorkloadEntry)> {
@@ -153,12 +223,17 @@ impl WorkloadTable {
     }
 
     /// Returns how many of the records' values found no room for a series.
-    pub fn add_records(&mut self, labels: &Arc<Workload>, records: &[Record], clock: Clock) -> u64 {
-        let in_use: usize = self.entries.values().map(|entry| entry.record_series()).sum();
-        let id = self.open(labels, Priority::Low, clock);
+    pub fn add_records(&mut self, sender: &RecordSender, records: &[Record], clock: Clock) -> u64 {
+        let id = self.open(&sender.workload, Some(sender.user), Priority::Low, clock);
+        let user = self.get(id).user;
+        let (mut of_other_users, mut of_same_user) = (0, 0);
+        for (_, other) in self.entries.iter().filter(|(other, _)| **other != id) {
+            let sum = if other.user == user { &mut of_same_user } else { &mut of_other_users };
+            *sum += other.record_series();
+        }
+        let share = fair_share(fair_share(MAX_RECORD_SERIES, of_other_users), of_same_user);
+        let max_series = MAX_RECORD_SERIES_EACH.min(share);
         let entry = self.get(id);
-        let room = MAX_RECORD_SERIES.saturating_sub(in_use);
-        let max_series = MAX_RECORD_SERIES_EACH.min(entry.record_series() + room);
         records.iter().map(|record| entry.add_record(record, max_series, clock.now)).sum()
     }
 
@@ -170,6 +245,9 @@ impl WorkloadTable {
         }
         let is_crowded = self.len() > self.limits.workloads * 3 / 4;
         let expired = self.without_processes().filter(|(_, entry)| {
+            if entry.is_retired {
+                return self.retention.has_been_exported(entry.active_at, clock);
+            }
             clock.since(entry.active_at) >= RETENTION
                 && (is_crowded || !entry.totals.labels.can_recur())
         });

@@ -54,6 +54,15 @@ impl KernelLaunches {
         }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.named.values().map(|count| &count.name)
+    }
+
+    /// Moves every kernel to `other`.
+    pub fn drop_names(&mut self) {
+        self.other += self.named.drain().map(|(_, count)| count.launches).sum::<u64>();
+    }
+
     pub fn is_full(&self) -> bool {
         self.named.len() >= MAX_NAMES
     }
