@@ -63,7 +63,8 @@ impl EngineHandle {
         Ok((handle, EngineQueues { inputs, queries, waker, progress }))
     }
 
-    /// The answer covers everything that is in the ring now. It is `None` if the engine is stuck.
+    /// The answer covers everything that is in the ring now, unless that takes the engine more than
+    /// half a second to read. It is `None` if the engine is stuck.
     pub async fn ask(&self, query: Query) -> Option<Answer> {
         let (reply, answer) = oneshot::channel();
         let ask = async {

@@ -9,7 +9,7 @@ use agent_common::event::Event;
 use warpwatch_analysis::Diagnoser;
 use warpwatch_engine::Engine;
 use warpwatch_model::messages::{Answer, Input, Output};
-use warpwatch_probes::{EventConsumer, ProbeReader};
+use warpwatch_probes::{DrainEnd, EventConsumer, ProbeReader};
 use warpwatch_runtime::heartbeat::HeartbeatMonitor;
 use warpwatch_runtime::sink;
 use warpwatch_runtime::supervisor::Supervisor;
@@ -23,11 +23,14 @@ use crate::periodic_diagnosis::PeriodicDiagnosis;
 const TURN_INTERVAL: Duration = Duration::from_millis(200);
 /// With no traced process, turns can be rare, since a process's first call wakes the reader.
 const IDLE_TURN_INTERVAL: Duration = Duration::from_secs(1);
+/// What a large ring still holds when the probes are unloaded gets this many drains more.
+const LAST_DRAINS: usize = 6;
 
 /// Where the ring's events go.
 struct EngineWithLog {
     engine: Engine,
     log: Option<EventLog>,
+    last_drain: DrainEnd,
 }
 
 impl EventConsumer for EngineWithLog {
@@ -41,6 +44,13 @@ impl EventConsumer for EngineWithLog {
 
     fn take_input(&mut self, input: Input) {
         self.engine.apply(input);
+    }
+
+    fn note_drain(&mut self, end: DrainEnd) {
+        self.last_drain = end;
+        if end == DrainEnd::OutOfTime {
+            self.engine.apply(Input::FellBehind);
+        }
     }
 }
 
@@ -66,15 +76,18 @@ impl EngineLoop {
         let wake_ups = WakeUps::new()?;
         wake_ups.watch(&queues.waker)?;
         let heartbeats = supervisor.heartbeat_monitor();
-        let consumer = EngineWithLog { engine, log };
+        let consumer = EngineWithLog { engine, log, last_drain: DrainEnd::Empty };
         let diagnosis = PeriodicDiagnosis::new(diagnoser);
         let mut this =
             Self { consumer, diagnosis, probes, queues, supervisor, heartbeats, wake_ups };
         std::thread::Builder::new().name("engine".into()).spawn(move || {
             loop {
                 this.turn();
-                let is_idle = this.consumer.engine.is_idle();
-                this.wake_ups.wait(if is_idle { IDLE_TURN_INTERVAL } else { TURN_INTERVAL });
+                // Events that were left in the ring wake nobody.
+                if std::mem::take(&mut this.consumer.last_drain) == DrainEnd::Empty {
+                    let is_idle = this.consumer.engine.is_idle();
+                    this.wake_ups.wait(if is_idle { IDLE_TURN_INTERVAL } else { TURN_INTERVAL });
+                }
             }
         })?;
         Ok(())
@@ -102,7 +115,7 @@ impl EngineLoop {
         // The ring may have held calls that were made after the clock was read above.
         self.read_clock();
 
-        let EngineWithLog { engine, log } = &mut self.consumer;
+        let EngineWithLog { engine, log, .. } = &mut self.consumer;
         if let Some(log) = log {
             engine.apply(Input::EventLogDropped(log.dropped()));
         }
@@ -148,7 +161,15 @@ impl EngineLoop {
                     log::warn!("the ring is read on a timer only: {error}");
                 }
             }
-            Input::ProbesUnloaded => self.probes.close_ring(&mut self.consumer),
+            Input::ProbesUnloaded => {
+                for _ in 0..LAST_DRAINS {
+                    self.probes.drain(&mut self.consumer);
+                    if self.consumer.last_drain != DrainEnd::OutOfTime {
+                        break;
+                    }
+                }
+                self.probes.close_ring(&mut self.consumer);
+            }
             _ => {}
         }
         self.consumer.engine.apply(input);

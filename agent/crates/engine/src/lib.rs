@@ -234,6 +234,10 @@ impl Engine {
                 self.calls.add_spill(&key, &totals, &mut CallSinks { tracker, shared, recorder });
             }
             Input::LiveProcesses(live) => tracker.reconcile(live, shared),
+            Input::FellBehind => {
+                let caveat = "the agent fell behind with events, so the last calls may be missing";
+                recorder.recordings().for_each(|recording| recording.add_caveat(caveat));
+            }
             Input::MapScan(scan) => {
                 self.in_flight =
                     Some(CallsInFlight::new(scan.calls_in_flight.iter().map(|call| call.0)));

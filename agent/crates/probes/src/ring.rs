@@ -8,19 +8,21 @@ use std::time::{Duration, Instant};
 
 use agent_common::event::{Call, Event};
 use agent_common::maps::{ProbeCounters, ProcessEntry, SpillKey, SpillTotals, ThreadEntry};
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Input;
 use warpwatch_model::probes::{CallInFlight, MapScan};
 
+use crate::drain_limit::{DrainEnd, DrainProgress};
 use crate::left_calls::LeftCalls;
 use crate::raw::{MapValue, read_hash_map};
 use crate::watch::WatchList;
 
-/// Writers could keep the reader busy for ever, so one drain reads at most this many events.
-const EVENTS_PER_DRAIN: usize = 1 << 20;
+/// A turn has two drains at most and a query waits for two turns at most, so it is answered well
+/// before the engine counts as stuck.
+const DRAIN_TIME: Duration = Duration::from_millis(500);
 /// The spill counters of ended processes are removed this often.
 const CLEANING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,10 +32,20 @@ pub trait EventConsumer {
     fn take_event(&mut self, event: Event, record: &[u8]);
 
     fn take_input(&mut self, input: Input);
+
+    /// This is called at the end of each drain.
+    fn note_drain(&mut self, end: DrainEnd);
+}
+
+/// The spill counters as they were read, until the events from before that have been read too.
+struct UnsentSpills {
+    counters: Vec<(MapValue<SpillKey>, MapValue<SpillTotals>)>,
+    mark: u64,
 }
 
 pub struct RingReader {
     ring: RingBuf<MapData>,
+    progress: DrainProgress,
     counters: maps::Array<MapData, MapValue<ProbeCounters>>,
     spills: maps::HashMap<MapData, MapValue<SpillKey>, MapValue<SpillTotals>>,
     processes: maps::HashMap<MapData, u32, MapValue<ProcessEntry>>,
@@ -42,6 +54,9 @@ pub struct RingReader {
     /// reset, because a reset would race with the probes.
     sent_counters: ProbeCounters,
     sent_spills: HashMap<SpillKey, SpillTotals>,
+    unsent_spills: Option<UnsentSpills>,
+    /// Whether calls have spilled since the spill counters were last read.
+    has_new_spills: bool,
     cleaned_at: Instant,
     /// Whether the engine may have missed an exec or an exit, and so needs the live processes.
     process_list_due: bool,
@@ -52,14 +67,19 @@ pub struct RingReader {
 impl RingReader {
     pub(super) fn new(object: &mut Ebpf) -> Result<Self> {
         let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
+        let events = take("EVENTS")?;
+        let maps::Map::RingBuf(data) = &events else { bail!("EVENTS is no ring") };
         Ok(Self {
-            ring: take("EVENTS")?.try_into().context("cannot map the ring")?,
+            progress: DrainProgress::new(data.info()?.max_entries()),
+            ring: events.try_into().context("cannot map the ring")?,
             counters: take("COUNTERS")?.try_into()?,
             spills: take("SPILLS")?.try_into()?,
             processes: take("PROCESSES")?.try_into()?,
             threads: take("THREADS")?.try_into()?,
             sent_counters: ProbeCounters::default(),
             sent_spills: HashMap::new(),
+            unsent_spills: None,
+            has_new_spills: false,
             cleaned_at: Instant::now(),
             process_list_due: false,
             left_calls: Arc::default(),
@@ -67,17 +87,45 @@ impl RingReader {
         })
     }
 
-    #[inline]
-    pub(super) fn for_each_record(&mut self, mut take: impl FnMut(&[u8])) {
-        for _ in 0..EVENTS_PER_DRAIN {
-            let Some(record) = self.ring.next() else { break };
-            take(&record);
-        }
+    pub(super) fn for_each_record(&mut self, take: impl FnMut(&[u8])) {
+        self.read_until(Instant::now() + DRAIN_TIME, take);
     }
 
-    pub fn drain(&mut self, consumer: &mut impl EventConsumer) {
-        self.for_each_record(|record| take_record(record, consumer));
+    #[inline]
+    fn read_until(&mut self, deadline: Instant, mut take: impl FnMut(&[u8])) -> DrainEnd {
+        let take_next = || {
+            let record = self.ring.next()?;
+            take(&record);
+            Some(record.len())
+        };
+        self.progress.read(take_next, || Instant::now() >= deadline)
+    }
 
+    /// Reads all that the ring and the spill counters hold now, or as much as there is time for.
+    pub fn drain(&mut self, consumer: &mut impl EventConsumer) {
+        let deadline = Instant::now() + DRAIN_TIME;
+        let mut end = self.read_until(deadline, |record| take_record(record, consumer));
+        self.send_losses(consumer);
+
+        // The engine has to hear that a capture began before it gets the calls that were captured.
+        // The beginning is either in the ring when they are read, or among the stateful spills.
+        self.send_spills_if_due(consumer);
+        if self.unsent_spills.is_none() && (self.has_new_spills || self.is_cleaning_due()) {
+            self.has_new_spills = false;
+            let counters = read_hash_map(&self.spills).unwrap_or_default();
+            self.unsent_spills = Some(UnsentSpills { counters, mark: self.progress.mark() });
+            end = end.max(self.read_until(deadline, |record| take_record(record, consumer)));
+            self.send_spills_if_due(consumer);
+        }
+        if self.process_list_due {
+            self.send_live_processes(consumer);
+            // An unread event may bring back a process whose exit was lost.
+            self.process_list_due |= end == DrainEnd::OutOfTime;
+        }
+        consumer.note_drain(end);
+    }
+
+    fn send_losses(&mut self, consumer: &mut impl EventConsumer) {
         let Ok(MapValue(now)) = self.counters.get(&0, 0) else { return };
         let before = std::mem::replace(&mut self.sent_counters, now);
         for (loss, count) in [
@@ -90,18 +138,11 @@ impl RingReader {
             consumer.take_input(Input::Lost(loss, count));
         }
         self.process_list_due |= now.lifecycle_ring_full != before.lifecycle_ring_full;
+        self.has_new_spills |= now.spilled != before.spilled;
+    }
 
-        let cleaning_due =
-            !self.sent_spills.is_empty() && self.cleaned_at.elapsed() >= CLEANING_INTERVAL;
-        if now.spilled != before.spilled || cleaning_due {
-            let idle_keys = self.send_spills(consumer);
-            if cleaning_due {
-                self.remove_ended_spills(idle_keys);
-            }
-        }
-        if self.process_list_due {
-            self.send_live_processes(consumer);
-        }
+    fn is_cleaning_due(&self) -> bool {
+        !self.sent_spills.is_empty() && self.cleaned_at.elapsed() >= CLEANING_INTERVAL
     }
 
     /// Reads the calls that have not returned, and how many entries each map has.
@@ -125,13 +166,11 @@ impl RingReader {
         }
     }
 
-    /// Sends what each spill counter has gained, and returns the keys of those that gained nothing.
-    fn send_spills(&mut self, consumer: &mut impl EventConsumer) -> Vec<SpillKey> {
-        let mut idle_keys = Vec::new();
-        let mut spills = read_hash_map(&self.spills).unwrap_or_default();
-        // The engine has to hear that a capture began before it gets the calls that were captured.
-        // The beginning is either in the ring by now, or among the stateful spills.
-        self.for_each_record(|record| take_record(record, consumer));
+    /// Sends what each spill counter has gained, once the events from before that have been read.
+    fn send_spills_if_due(&mut self, consumer: &mut impl EventConsumer) {
+        let is_due = |unsent: &mut UnsentSpills| self.progress.has_passed(unsent.mark);
+        let Some(unsent) = self.unsent_spills.take_if(is_due) else { return };
+        let (mut spills, mut idle_keys) = (unsent.counters, Vec::new());
         spills.sort_by_key(|(MapValue(key), _)| key.flags & Call::STATEFUL == 0);
         for (MapValue(key), MapValue(totals)) in spills {
             let sent = self.sent_spills.insert(key, totals).unwrap_or_default();
@@ -148,7 +187,9 @@ impl RingReader {
                 idle_keys.push(key);
             }
         }
-        idle_keys
+        if self.is_cleaning_due() {
+            self.remove_ended_spills(idle_keys);
+        }
     }
 
     fn remove_ended_spills(&mut self, idle_keys: Vec<SpillKey>) {
@@ -214,6 +255,8 @@ mod tests {
                 self.malformed += count;
             }
         }
+
+        fn note_drain(&mut self, _: DrainEnd) {}
     }
 
     #[test]

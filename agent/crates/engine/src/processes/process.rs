@@ -275,24 +275,35 @@ impl TracedProcess {
     /// the first to get a series that comes free.
     #[inline(never)]
     fn open_series(&mut self, key: SeriesKey, shared: &mut SharedState) -> Option<SeriesId> {
-        if self.id.pid == 0 {
+        if self.id.pid == 0 || !self.make_room_for_series(shared) {
             return None;
-        }
-        let limits = shared.store.limits;
-        let is_young = self.may_be_short_lived(shared.clock);
-        let reserved = if is_young { limits.processes / 4 } else { 0 };
-        if shared.store.processes.len() + reserved >= limits.processes {
-            let max_retired = limits.processes.div_ceil(if is_young { 8 } else { 4 });
-            let expires_at = shared.clock.now + limits.process_retention;
-            self.series.was_refused = self.series.was_refused
-                || !shared.store.processes.retire_one_for(self.owner(), max_retired, expires_at);
-            if self.series.was_refused {
-                return None;
-            }
         }
         let labels = self.labels(key.comm, shared.gpus.uuid(key.gpu));
         let id = shared.store.processes.open(self.id, self.owner(), labels, shared.clock);
         self.series.add(key, id);
         Some(id)
+    }
+
+    /// Beyond the part of the table that is open to it, a process gets in only if another owner has
+    /// more series than its own.
+    fn make_room_for_series(&mut self, SharedState { store, clock, .. }: &mut SharedState) -> bool {
+        let (limit, series) = (store.limits.processes, &mut store.processes);
+        let is_young = self.may_be_short_lived(*clock);
+        let reserved = if is_young { limit / 4 } else { 0 };
+        if series.len() + reserved < limit {
+            return true;
+        }
+        if self.series.was_refused {
+            return false;
+        }
+        let has_room = if series.len() < limit {
+            series.has_donor_for(self.owner())
+        } else {
+            let max_retired = limit.div_ceil(if is_young { 8 } else { 4 });
+            let expires_at = clock.now + store.limits.process_retention;
+            series.retire_one_for(self.owner(), max_retired, expires_at)
+        };
+        self.series.was_refused = !has_room;
+        has_room
     }
 }

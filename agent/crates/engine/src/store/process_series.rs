@@ -81,6 +81,10 @@ impl ProcessSeriesTable {
         id
     }
 
+    pub fn has_donor_for(&self, asker: Owner) -> bool {
+        self.owners.donor_for(asker).is_some()
+    }
+
     /// Makes room for `asker` if another owner has more, and returns whether it did. A series that
     /// has ended goes first, and else the newest.
     pub fn retire_one_for(

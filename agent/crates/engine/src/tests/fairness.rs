@@ -291,3 +291,27 @@ fn a_storm_of_exits_without_memory_does_not_hide_another_users() {
     let exits = replay.engine.snapshot().out_of_memory_exits;
     assert_eq!((exits.len(), exits[255].labels.pid), (256, Some(1)));
 }
+
+#[test]
+fn a_profile_says_so_if_the_agent_fell_behind() {
+    let says_so = |input: Option<Input>| {
+        let mut replay = replay();
+        replay.record(profile_of(100));
+        input.into_iter().for_each(|input| replay.engine.apply(input));
+        let caveats = replay.read_profile(ProfileEnding::Now).info.caveats;
+        caveats.iter().any(|caveat| caveat.contains("fell behind"))
+    };
+    assert_eq!([says_so(None), says_so(Some(Input::FellBehind))], [false, true]);
+}
+
+#[test]
+fn a_storm_of_short_processes_leaves_series_for_another_users_short_one() -> Result<()> {
+    let mut replay = replay();
+    let storm = start_all(&mut replay, 100..1000, |_| (GREEDY, unit("a")));
+    storm.iter().for_each(|id| replay.launch(*id, 1));
+    let real = start(&mut replay, 1, MODEST, unit("real"));
+    storm.iter().chain([&real]).for_each(|id| replay.launch(*id, 1));
+    let page = replay.page();
+    page.expect(&format!("{LAUNCHES} pid=1"), 1.0)?;
+    page.expect(&format!("{LAUNCHES} pid=other"), 2.0 * (900.0 - 768.0))
+}

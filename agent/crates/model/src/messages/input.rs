@@ -47,6 +47,8 @@ pub enum Input {
     ),
     /// Every live traced process, with its name. This makes up for lost exec and exit events.
     LiveProcesses(Vec<(ProcessId, Comm)>),
+    /// The time for reading the ring ran out, so this turn's answers may lack the latest calls.
+    FellBehind,
     /// The sender has to read the ring after the maps, so that a call which returns meanwhile is in
     /// one of the two. The engine drops from the scan each call whose event it then sees.
     MapScan(MapScan),
