@@ -14,6 +14,7 @@ mod devices;
 mod discovery;
 mod doctor;
 mod exports;
+mod fairness;
 mod faults;
 mod findings;
 mod gpu_check;
