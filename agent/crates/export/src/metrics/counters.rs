@@ -108,7 +108,9 @@ pub fn add(
     });
 
     let samples = rows.iter().flat_map(|(labels, counters)| error_samples(labels, counters));
-    writer.counter(&prefixed("api_errors_total"), "Driver calls seen to return an error.", samples);
+    let help = "Driver calls seen to return an error. Only a sample for the launches, async copies \
+                and memsets of a hot thread.";
+    writer.counter(&prefixed("api_errors_total"), help, samples);
 }
 
 fn error_samples(labels: &Labels, counters: &Counters) -> impl Iterator<Item = (Labels, f64)> {
