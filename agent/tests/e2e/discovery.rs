@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use sim::{Agent, Caller};
 
-use crate::rig::{ATTACHED, LAUNCHES, Rig, has_breakpoints, isolated, mount, run, wrapped};
+use crate::rig::{
+    ATTACHED, LAUNCHES, Rig, has_breakpoints, in_guest, isolated, mount, run, wrapped,
+};
 
 /// Opens a library, and waits until the agent has found out.
 fn discovered(agent: &Agent, library: &Path, attached: u32) -> Result<Caller> {
@@ -188,6 +191,38 @@ fn a_file_that_is_overwritten_in_place_crashes_no_job_and_gets_new_offsets() -> 
             Ok(())
         })?;
         first.launch(10)?;
+        agent.await_sum(LAUNCHES, 10.0)?.expect(ATTACHED, 1.0)
+    })
+}
+
+/// This holds docs/compatibility.md to what the guest's kernel does. The lease-break time is the
+/// whole machine's, so only a guest's may be shortened.
+#[test]
+#[ignore = "needs root, a guest with the stand-in driver"]
+fn a_write_that_outlasts_a_stopped_agents_lease_leaves_stale_probes_until_it_runs() -> Result<()> {
+    const LEASE_BREAK_TIME: &str = "/proc/sys/fs/lease-break-time";
+    in_guest(|rig| {
+        let library = rig.host_libcuda()?;
+        let agent = rig.agent(&[])?;
+        discovered(&agent, &library, 1)?.finish()?;
+        agent.process.signal(Signal::STOP)?;
+        let usual = std::fs::read(LEASE_BREAK_TIME)?;
+        std::fs::write(LEASE_BREAK_TIME, "1")?;
+        let copied = std::fs::copy(sim::libcuda_with_push_prologue(), &library);
+        std::fs::write(LEASE_BREAK_TIME, usual)?;
+        copied?;
+        let exposed = Caller::with_library(&library)?;
+        assert!(has_breakpoints(exposed.pid(), &library)?);
+        drop(exposed);
+
+        agent.process.signal(Signal::CONT)?;
+        sim::eventually(|| {
+            ensure!(agent.log().matches("tracing").count() == 2, "{}", agent.log());
+            Ok(())
+        })?;
+        let mut job = Caller::with_library(&library)?;
+        job.use_device(0)?;
+        job.launch(10)?;
         agent.await_sum(LAUNCHES, 10.0)?.expect(ATTACHED, 1.0)
     })
 }
