@@ -262,10 +262,8 @@ fn a_user_whose_units_send_every_kind_of_record_leaves_series_for_another() -> R
     let mut send = |user, name: &str, kernels, gpus| {
         let record = |(kernel, gpu)| {
             let line = format!(
-                r#"{{"type":"kernel","name":"k{kernel}","device":"GPU-{gpu}","duration_ns":1,"success":{}}}"#,
-                gpu < 32
-            )
-            .replace(&format!("GPU-{gpu}"), &format!("GPU-{}", gpu % 32));
+                r#"{{"type":"kernel","name":"k{kernel}","device":"GPU-{gpu}","duration_ns":1}}"#
+            );
             records::parse(line.as_bytes(), &[]).unwrap()
         };
         let all = (0..kernels).flat_map(|kernel| (0..gpus).map(move |gpu| (kernel, gpu)));
@@ -273,7 +271,7 @@ fn a_user_whose_units_send_every_kind_of_record_leaves_series_for_another() -> R
         let sender = RecordSender { id, comm: String::new(), workload, user };
         replay.engine.answer(Query::AddRecords { sender, records: all.map(record).collect() });
     };
-    (0..12).for_each(|index| send(GREEDY, &format!("u{index}"), 8, 64));
+    (0..40).for_each(|index| send(GREEDY, &format!("u{index}"), 8, 32));
     send(MODEST, "real", 8, 8);
     replay.page().expect("gpu_kernel_execution_seconds_count unit=real kernel=k7", 8.0)
 }
