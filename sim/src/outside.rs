@@ -6,7 +6,10 @@ use std::path::PathBuf;
 #[derive(Clone, Copy, Debug)]
 pub enum Outside {
     Libcuda595,
+    Libcuda590,
     Libcuda575,
+    Libcuda550,
+    Libcuda535,
     Nvml,
     Nvrtc,
     NvJitLink,

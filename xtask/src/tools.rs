@@ -11,6 +11,7 @@ use crate::system;
 
 pub const CACHE_VARIABLE: &str = "WARPWATCH_TOOLS";
 pub const LIBCUDA_595: &str = "595.45.04";
+pub const LIBCUDA_590: &str = "590.48.01";
 pub const LIBCUDA_575: &str = "575.57.08";
 
 const BPF_LINKER: &str = "0.13.0";
@@ -175,6 +176,22 @@ fn conda_environment(
 /// NVIDIA's real libcuda.
 pub fn libcuda(sh: &Shell, version: &str) -> Result<PathBuf> {
     Ok(conda_package(sh, "cuda-compat-impl", version)?.join("cuda-compat/libcuda.so.1"))
+}
+
+/// NVIDIA's real libcuda of a branch that conda-forge lacks. Debian has one branch in each suite,
+/// and Ubuntu a package for each branch.
+pub fn packaged_libcuda(sh: &Shell, branch: u32, debian_suite: &str) -> Result<PathBuf> {
+    const LINK: &str = "libcuda.so.1";
+    let folder = cached(sh, &format!("libcuda-{branch}"), "distribution", |folder| {
+        let own = Apt::new(sh)?;
+        let apt = if own.is_ubuntu { own } else { Apt::of_suite(sh, Some(debian_suite))? };
+        apt.unpack_any(folder, &["libcuda1", &format!("libnvidia-compute-{branch}")])?;
+        let pattern = format!("libcuda.so.{branch}.*");
+        let found = cmd!(sh, "find {folder} -type f -name {pattern} -print -quit").read()?;
+        anyhow::ensure!(!found.is_empty(), "this distribution does not package driver {branch}");
+        Ok(std::os::unix::fs::symlink(found, folder.join(LINK))?)
+    })?;
+    Ok(folder.join(LINK))
 }
 
 /// The standard library's source, which building `core` for the BPF target needs.

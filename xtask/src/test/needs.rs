@@ -24,6 +24,7 @@ pub enum Need {
     Python,
     Chromium,
     NvidiaFiles,
+    EveryDriver,
     Prometheus,
     Rotel,
     Perfetto,
@@ -40,7 +41,7 @@ pub enum Need {
 }
 
 /// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
-const PHRASES: [(Need, &str); 21] = [
+const PHRASES: [(Need, &str); 22] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
     (Need::Openssl, "openssl"),
@@ -49,6 +50,7 @@ const PHRASES: [(Need, &str); 21] = [
     (Need::Python, "Python"),
     (Need::Chromium, "Chromium"),
     (Need::NvidiaFiles, "NVIDIA's files"),
+    (Need::EveryDriver, "every driver's libcuda"),
     (Need::Prometheus, "Prometheus"),
     (Need::Rotel, "rotel"),
     (Need::Perfetto, "Perfetto"),
@@ -128,6 +130,7 @@ impl Provided {
             Need::Python => system::install(sh, &["python3"])?,
             Need::Chromium => self.set_path(Outside::Playwright, tools::playwright(sh)?),
             Need::NvidiaFiles => self.add_nvidia_files(sh)?,
+            Need::EveryDriver => self.add_every_driver(sh)?,
             Need::Prometheus => self.set_path(Outside::Prometheus, tools::prometheus(sh)?),
             Need::Rotel => self.set_path(Outside::Rotel, tools::rotel(sh)?),
             Need::Perfetto => self.set_path(Outside::Perfetto, tools::perfetto(sh)?),
@@ -166,6 +169,16 @@ impl Provided {
         self.set_path(Outside::Libcuda595, tools::libcuda(sh, tools::LIBCUDA_595)?);
         self.set_path(Outside::Libcuda575, tools::libcuda(sh, tools::LIBCUDA_575)?);
         self.set_path(Outside::Nvml, tools::nvml(sh)?);
+        Ok(())
+    }
+
+    fn add_every_driver(&mut self, sh: &Shell) -> Result<()> {
+        ensure!(cfg!(target_arch = "x86_64"), "they are fetched for x86-64 only");
+        self.set_path(Outside::Libcuda595, tools::libcuda(sh, tools::LIBCUDA_595)?);
+        self.set_path(Outside::Libcuda590, tools::libcuda(sh, tools::LIBCUDA_590)?);
+        self.set_path(Outside::Libcuda575, tools::libcuda(sh, tools::LIBCUDA_575)?);
+        self.set_path(Outside::Libcuda550, tools::packaged_libcuda(sh, 550, "trixie")?);
+        self.set_path(Outside::Libcuda535, tools::packaged_libcuda(sh, 535, "bookworm")?);
         Ok(())
     }
 
