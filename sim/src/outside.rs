@@ -20,6 +20,8 @@ pub enum Outside {
     Python,
     /// The folder with prometheus, promtool and prometheus-node-exporter.
     Prometheus,
+    /// A profiler of Python processes.
+    PySpy,
     /// An OTLP receiver.
     Rotel,
     /// The folder that pip has installed this project's Python package in.

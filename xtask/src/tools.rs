@@ -239,6 +239,11 @@ fn virtual_environment(sh: &Shell, name: &str, requirements: &[&str]) -> Result<
     })
 }
 
+/// A profiler that unwinds a Python process's native stacks from outside.
+pub fn py_spy(sh: &Shell) -> Result<PathBuf> {
+    Ok(virtual_environment(sh, "py-spy", &["py-spy==0.4.4"])?.join("bin/py-spy"))
+}
+
 /// A folder with ruff and mypy.
 pub fn python_linters(sh: &Shell) -> Result<PathBuf> {
     Ok(virtual_environment(sh, "python-linters", LINTERS)?.join("bin"))

@@ -52,6 +52,8 @@ mod stuck_proc;
 mod tenants;
 mod top;
 mod traces;
+#[cfg(target_arch = "x86_64")]
+mod unwinding;
 mod verdicts;
 mod verdicts_on_hangs;
 mod waits;

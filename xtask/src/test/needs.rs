@@ -22,6 +22,8 @@ pub enum Need {
     Tmux,
     Fuse,
     Python,
+    Gdb,
+    PySpy,
     Chromium,
     NvidiaFiles,
     EveryDriver,
@@ -41,13 +43,15 @@ pub enum Need {
 }
 
 /// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
-const PHRASES: [(Need, &str); 22] = [
+const PHRASES: [(Need, &str); 24] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
     (Need::Openssl, "openssl"),
     (Need::Tmux, "tmux"),
     (Need::Fuse, "FUSE"),
     (Need::Python, "Python"),
+    (Need::Gdb, "gdb"),
+    (Need::PySpy, "py-spy"),
     (Need::Chromium, "Chromium"),
     (Need::NvidiaFiles, "NVIDIA's files"),
     (Need::EveryDriver, "every driver's libcuda"),
@@ -128,6 +132,8 @@ impl Provided {
             Need::Tmux => system::install(sh, &["tmux"])?,
             Need::Fuse => ensure!(std::fs::exists("/dev/fuse")?, "there is no /dev/fuse"),
             Need::Python => system::install(sh, &["python3"])?,
+            Need::Gdb => system::install(sh, &["gdb"])?,
+            Need::PySpy => self.set_path(Outside::PySpy, tools::py_spy(sh)?),
             Need::Chromium => self.set_path(Outside::Playwright, tools::playwright(sh)?),
             Need::NvidiaFiles => self.add_nvidia_files(sh)?,
             Need::EveryDriver => self.add_every_driver(sh)?,

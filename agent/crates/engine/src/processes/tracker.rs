@@ -240,7 +240,6 @@ impl ProcessTracker {
             process.gpus.visibility = visibility;
         }
         process.update_gpus(&mut shared.gpus);
-        process.identity.uid = info.uid;
         process.identity.user_name = info.user_name;
         process.set_workload(info.workload, info.instance, shared);
         process.update_coverage(shared);
