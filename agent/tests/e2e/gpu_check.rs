@@ -27,6 +27,7 @@ fn python(rig: &Rig, program: impl AsRef<OsStr>) -> Command {
 fn set_up(rig: &Rig) -> Result<()> {
     hide_devices(rig)?;
     rig.libcuda("driver/libcuda.so.1")?;
+    rig.install(&sim::libcuda_with_tail_jumps(), "driver-with-tail-jumps/libcuda.so.1")?;
     rig.write("kernel.log", "")?;
     let figures =
         Gpus::EVERY_FIGURE.replace("fan=45", "").replace(" utilization=80", " utilization=0");
@@ -53,6 +54,12 @@ fn its_flags_limits_table_and_archive_work() -> Result<()> {
 #[ignore = "needs root, Python, the GPU check"]
 fn its_rows_on_waits_run_on_the_simulator() -> Result<()> {
     pass("on_simulator.Waits")
+}
+
+#[test]
+#[ignore = "needs root, Python, the GPU check"]
+fn its_row_on_unwinding_runs_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Unwinding")
 }
 
 #[test]

@@ -1,6 +1,6 @@
 """The rows, the most valuable first. Neighbours with the same options share one agent."""
 
-from . import costs, devices, driver, failures, host, jobs, memory, profiles, waits
+from . import costs, devices, driver, failures, host, jobs, memory, profiles, unwinding, waits
 
 ROWS = [
     host.HOST,
@@ -11,6 +11,7 @@ ROWS = [
     driver.ENTRY_POINTS,
     driver.HANDLES,
     *jobs.WITH_DEFAULTS,
+    unwinding.UNWINDING,
     *waits.ROWS,
     *failures.ROWS,
     *jobs.RECORDED,

@@ -75,6 +75,20 @@ class Waits(SimulatedRun):
         self.assert_fails(run, "wait: polling", ["wait: polling: stuck"], edits)
 
 
+class Unwinding(SimulatedRun):
+    def test_a_wrapper_passes_and_a_tail_jump_fails(self):
+        run = self.run_rows("unwinding")
+        self.assertEqual(len(run.having("pass")), 3, run.report)
+        self.assert_blind_agent_fails(run, still_passing=["whole stack", "mapping"])
+        edits = {"stacks.json": ("libcuda.so", "libother.so")}
+        self.assert_fails(run, "unwinding", ["unwinding: whole stack"], edits)
+
+        older_driver = os.environ["LD_LIBRARY_PATH"] + "-with-tail-jumps"
+        run = Run(*only("unwinding"), env=simulated(LD_LIBRARY_PATH=older_driver))
+        harmed = {"unwinding: whole stack", "unwinding: no [uprobes] mapping"}
+        self.assertEqual((run.having("fail"), run.having("pass")), (harmed, {"unwinding: timed"}))
+
+
 class Jobs(SimulatedRun):
     def test_counts_names_failures_and_memory(self):
         rows = ("job:", "default options", "memory", "illegal access", "records")

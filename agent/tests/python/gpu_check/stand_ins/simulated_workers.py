@@ -193,3 +193,18 @@ def fault_on_unmapped_address():
         return result
 
     calls.launch = launch
+
+
+def sleep_in_host_functions():
+    """The simulated driver runs no host function, so the next call takes as long as its sleep."""
+    calls = importlib.import_module("workers.cuda_driver")
+    real_succeed = calls.succeed
+
+    def succeed(symbol, *arguments):
+        if symbol == "cuLaunchHostFunc":
+            _stream, _sleep, seconds = arguments
+            real_succeed("simDelayNextCall", c_uint64(seconds.value * 10**9))
+        else:
+            real_succeed(symbol, *arguments)
+
+    calls.succeed = succeed

@@ -13,3 +13,4 @@ for package in ("torch", "triton", "jax", "cupy"):
 for module in simulated_workers.REPLACED:
     sys.modules[f"workers.{module}"] = simulated_workers
 simulated_workers.fault_on_unmapped_address()
+simulated_workers.sleep_in_host_functions()
