@@ -159,7 +159,8 @@ fn count_non_wrappers(file: &Path) -> Option<(usize, usize)> {
     (!sites.is_empty()).then_some((non_wrappers, sites.len()))
 }
 
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(test)]
+#[cfg(target_arch = "x86_64")]
 mod tests {
     use super::*;
 

@@ -25,7 +25,8 @@ mod objects;
 mod plan;
 mod policy_maps;
 pub mod probe_sites;
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(test)]
+#[cfg(target_arch = "x86_64")]
 mod probe_sites_tests;
 mod raw;
 mod reader;
