@@ -109,9 +109,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     println!("\n{:<68} {:>9} {:>9}", "", "measured", "at most");
     for Figure { name, value, limit } in &figures {
         let verdict = limit.map(|limit| {
-            format!("{limit:>9.2} {}", if *value <= limit { "met" } else { "MISSED" })
+            format!("{limit:>9.3} {}", if *value <= limit { "met" } else { "MISSED" })
         });
-        println!("{name:<68} {value:>9.2} {}", verdict.unwrap_or_default());
+        println!("{name:<68} {value:>9.3} {}", verdict.unwrap_or_default());
     }
     ensure!(failed.is_empty(), "these parts failed: {failed:?}");
     ensure!(
