@@ -18,6 +18,7 @@ use crate::libraries::{Libraries, reason};
 use crate::library::{KeepAttached, LibraryUser};
 use crate::library_file::open_regular;
 use crate::mapping_events::MappingEvents;
+use crate::path_stamp::PathStamp;
 use crate::same_file::FileVersion;
 
 const HOST_LIBRARY: &str = "libcuda.so.1";
@@ -35,6 +36,8 @@ pub struct Discovery {
     /// The host's own copies of libcuda.
     host_copies: Vec<PathBuf>,
     searched_at: Instant,
+    /// The named and the host's files, as they were when they were last attached.
+    attached_stamps: Vec<Option<PathStamp>>,
     pub libraries: Libraries,
     /// With named libraries, new mappings matter only to processes that need links of their own.
     follows_mappings: bool,
@@ -72,6 +75,7 @@ impl Discovery {
             searched_at: Instant::now(),
             libraries,
             follows_mappings: config.named_libraries.is_empty() || config.switches_entries(),
+            attached_stamps: Vec::new(),
             events: None,
             scan_due: false,
             stuck_pids: BTreeSet::new(),
@@ -107,8 +111,9 @@ impl Discovery {
     }
 
     fn release_changing(&mut self) {
-        if self.libraries.release_changing() && self.discovers() {
-            self.scan_due = true;
+        if self.libraries.release_changing() {
+            self.scan_due |= self.discovers();
+            self.attached_stamps.clear();
         }
     }
 
@@ -176,6 +181,14 @@ impl Discovery {
             .cloned()
             .chain(self.libraries.targets.custom_metric_paths().map(Path::to_owned));
         let named: Vec<_> = named.collect();
+        // Opening each file and comparing its page cache would be most of an idle agent's work.
+        let stamps = self.host_copies.iter().chain(&named).map(|path| PathStamp::of(path));
+        let stamps: Vec<_> = stamps.collect();
+        if !stamps.is_empty() && stamps == self.attached_stamps && self.permanent_failure.is_none()
+        {
+            return;
+        }
+        self.attached_stamps = stamps;
         for library in &mut self.libraries.attached {
             library.keep_attached = KeepAttached::WhileUsed;
         }

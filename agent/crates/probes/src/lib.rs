@@ -22,6 +22,7 @@ mod mapping_events;
 #[cfg(test)]
 mod nvidia_tests;
 mod objects;
+mod path_stamp;
 mod plan;
 mod policy_maps;
 pub mod probe_sites;
