@@ -21,10 +21,11 @@ use crate::periodic_diagnosis::PeriodicDiagnosis;
 
 /// The probes wake the reader only when the ring fills, so it also looks this often.
 const TURN_INTERVAL: Duration = Duration::from_millis(200);
-/// With no traced process, turns can be rare, since a process's first call wakes the reader.
-const IDLE_TURN_INTERVAL: Duration = Duration::from_secs(1);
 /// What a large ring still holds when the probes are unloaded gets this many drains more.
 const LAST_DRAINS: usize = 6;
+/// With no traced process, turns can be rare, since a process's first call wakes the reader. This
+/// has to stay well under the 5 s without a turn after which the engine counts as stuck.
+const IDLE_TURN_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Where the ring's events go.
 struct EngineWithLog {

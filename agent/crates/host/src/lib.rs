@@ -32,7 +32,7 @@ pub use pod_resources::PodResourcesCollector;
 pub use process::{ProcessLineage, lineage, read_process, user_of, with_descendants};
 pub use stuck::{STUCK_AFTER, find_stuck_processes, has_locked_memory_map};
 pub use system::{
-    device_major, has_kprobes, machine, module_instance, online_cpus, own_bpf_map_bytes,
+    OnlineCpus, device_major, has_kprobes, machine, module_instance, own_bpf_map_bytes,
     perf_event_paranoid, pid_namespace,
 };
 pub use tenants::Tenants;

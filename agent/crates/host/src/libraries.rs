@@ -52,8 +52,10 @@ pub fn find_library(host_root: &Path, name: &str) -> Vec<PathBuf> {
 /// The real path of a program on the agent's own `PATH`, or else on the host.
 pub fn find_program(host_root: &Path, name: &str) -> Option<PathBuf> {
     let own = std::env::var_os("PATH").unwrap_or_default();
-    let mut own = std::env::split_paths(&own).filter(|folder| folder.is_absolute());
-    own.find_map(|folder| folder.join(name).canonicalize().ok()).or_else(|| {
+    let own = std::env::split_paths(&own).filter(|folder| folder.is_absolute());
+    // Resolving a path takes a system call for each of its parts, and most searches find nothing.
+    let mut own = own.map(|folder| folder.join(name)).filter(|path| path.exists());
+    own.find_map(|path| path.canonicalize().ok()).or_else(|| {
         let host = RootDir::open(host_root)?;
         PROGRAM_FOLDERS.iter().find_map(|folder| host.real_path(&Path::new(folder).join(name)))
     })

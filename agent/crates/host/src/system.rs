@@ -1,6 +1,6 @@
 //! Reads facts about the running kernel, and about the agent's own process, from /proc and /sys.
 
-use std::os::unix::fs::MetadataExt as _;
+use std::os::unix::fs::{FileExt as _, MetadataExt as _};
 use std::{fs, io};
 
 use procfs::Current as _;
@@ -59,10 +59,22 @@ pub fn device_major(name: &str) -> Option<u32> {
     devices.iter().find(|device| device.name == name).map(|device| device.major)
 }
 
-pub fn online_cpus() -> io::Result<Vec<usize>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    parse_cpu_list(&list)
-        .ok_or_else(|| io::Error::other(format!("cannot read the CPU list {list:?}")))
+/// The kernel's list of online CPUs. It stays open, because finding it costs more than reading it.
+pub struct OnlineCpus(fs::File);
+
+impl OnlineCpus {
+    pub fn open() -> io::Result<Self> {
+        fs::File::open("/sys/devices/system/cpu/online").map(Self)
+    }
+
+    pub fn read(&self) -> io::Result<Vec<usize>> {
+        // sysfs writes the list anew for each read from its start, and it fits in one page.
+        let mut page = vec![0; procfs::page_size() as usize];
+        let length = self.0.read_at(&mut page, 0)?;
+        let list = String::from_utf8_lossy(&page[..length]);
+        parse_cpu_list(&list)
+            .ok_or_else(|| io::Error::other(format!("cannot read the CPU list {list:?}")))
+    }
 }
 
 fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
@@ -76,6 +88,12 @@ fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_online_cpus_can_be_read_again() {
+        let online = super::OnlineCpus::open().unwrap();
+        assert_eq!(online.read().unwrap(), online.read().unwrap());
+    }
+
     #[test]
     fn a_cpu_list_can_have_gaps() {
         assert_eq!(super::parse_cpu_list("0-2,8,10-11\n"), Some(vec![0, 1, 2, 8, 10, 11]));

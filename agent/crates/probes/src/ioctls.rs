@@ -57,6 +57,7 @@ impl ModuleProbes {
 
 pub struct IoctlProbes {
     mode: IoctlMode,
+    has_kprobes: bool,
     nvidia: Option<ModuleProbes>,
     uvm: Option<ModuleProbes>,
     tracepoints: Option<Result<Links, SourceStatus>>,
@@ -67,7 +68,15 @@ pub struct IoctlProbes {
 impl IoctlProbes {
     pub fn new(mode: IoctlMode) -> Self {
         let status = SourceStatus::disabled("turned_off", "--ioctls is off");
-        Self { mode, nvidia: None, uvm: None, tracepoints: None, work_seen_at: None, status }
+        Self {
+            mode,
+            has_kprobes: warpwatch_host::has_kprobes(),
+            nvidia: None,
+            uvm: None,
+            tracepoints: None,
+            work_seen_at: None,
+            status,
+        }
     }
 
     pub fn method(&self) -> Option<IoctlMethod> {
@@ -85,17 +94,23 @@ impl IoctlProbes {
         self.work_seen_at = Some(Instant::now());
     }
 
+    fn are_ioctls_expected(&self) -> bool {
+        self.mode == IoctlMode::Tracepoint
+            || self.work_seen_at.is_some_and(|seen| seen.elapsed() < LINGER)
+    }
+
     /// Attaches or removes probes to suit the modules that are loaded and the recent GPU work.
     pub fn update(&mut self, object: &mut Ebpf) {
         if self.mode == IoctlMode::Off {
             return;
         }
-        if let Err(error) = write_uvm_major(object) {
-            log::debug!("cannot tell the probes UVM's major number: {error:#}");
+        // An idle agent does without this, because /proc/devices is slow to read.
+        if self.are_ioctls_expected() {
+            write_uvm_major(object);
         }
         let obstacle = match self.mode {
             IoctlMode::Tracepoint => None,
-            _ if !warpwatch_host::has_kprobes() => {
+            _ if !self.has_kprobes => {
                 Some(SourceStatus::unsupported("no_kprobes", "this kernel has no kprobes"))
             }
             _ => match self.follow_modules(object) {
@@ -134,6 +149,7 @@ impl IoctlProbes {
         }
         let instance = warpwatch_host::module_instance(UVM.name);
         if instance != self.uvm.as_ref().map(|probes| probes.instance) {
+            write_uvm_major(object);
             self.uvm = instance.map(|instance| ModuleProbes::attach(object, &UVM, instance));
         }
         Ok(match (&self.nvidia, &self.uvm) {
@@ -149,9 +165,7 @@ impl IoctlProbes {
     }
 
     fn use_tracepoints(&mut self, object: &mut Ebpf, detail: String) -> SourceStatus {
-        let is_wanted = self.mode == IoctlMode::Tracepoint
-            || self.work_seen_at.is_some_and(|seen| seen.elapsed() < LINGER);
-        if !is_wanted {
+        if !self.are_ioctls_expected() {
             self.tracepoints.take_if(|attached| attached.is_ok());
             // The programs are loaded early, so that a new job's ioctls do not wait for the verifier.
             if self.tracepoints.is_none()
@@ -174,7 +188,13 @@ impl IoctlProbes {
     }
 }
 
-fn write_uvm_major(object: &mut Ebpf) -> Result<()> {
+fn write_uvm_major(object: &mut Ebpf) {
+    if let Err(error) = try_write_uvm_major(object) {
+        log::debug!("cannot tell the probes UVM's major number: {error:#}");
+    }
+}
+
+fn try_write_uvm_major(object: &mut Ebpf) -> Result<()> {
     let mut major =
         aya::maps::Array::try_from(object.map_mut("UVM_MAJOR").context("no such map")?)?;
     Ok(major.set(0, warpwatch_host::device_major("nvidia-uvm").unwrap_or(0), 0)?)

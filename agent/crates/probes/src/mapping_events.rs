@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result};
 use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, Sampler};
+use warpwatch_host::OnlineCpus;
 
 use crate::raw;
 
@@ -21,6 +22,7 @@ const TOTAL_BYTES: usize = 2 << 20;
 const RECORDS_PER_READ: usize = 4096;
 
 pub struct MappingEvents {
+    online_cpus: OnlineCpus,
     cpus: Vec<usize>,
     bytes_per_cpu: usize,
     samplers: Vec<Sampler>,
@@ -36,7 +38,8 @@ pub struct NewMappings {
 
 impl MappingEvents {
     pub fn open() -> Result<Self> {
-        let cpus = warpwatch_host::online_cpus()?;
+        let online_cpus = OnlineCpus::open()?;
+        let cpus = online_cpus.read()?;
         let bytes_per_cpu = (TOTAL_BYTES / cpus.len().next_power_of_two())
             .clamp(MIN_BYTES_PER_CPU, MAX_BYTES_PER_CPU);
         let open = |cpu: &usize| {
@@ -49,11 +52,11 @@ impl MappingEvents {
             .map(open)
             .collect::<Result<_, _>>()
             .context("cannot follow new mappings")?;
-        Ok(Self { cpus, bytes_per_cpu, samplers })
+        Ok(Self { online_cpus, cpus, bytes_per_cpu, samplers })
     }
 
     pub fn covers_every_cpu(&self) -> bool {
-        warpwatch_host::online_cpus().is_ok_and(|online| online == self.cpus)
+        self.online_cpus.read().is_ok_and(|online| online == self.cpus)
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
