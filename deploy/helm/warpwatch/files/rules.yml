@@ -195,3 +195,15 @@ groups:
           summary: The agent on {{ $labels.instance }} loses events ({{ $labels.reason }})
           description: Its counts are too low, and while whole calls are lost it finds only the hangs in timed calls.
           runbook_url: docs/alerts.md#warpwatchlosingevents
+      # A job is as slow as its slowest process, and a process's series are split by GPU.
+      - alert: WarpwatchSlowsJob
+        expr: |
+          max by (instance, namespace, pod, container, slurm_job, unit) (
+            sum without (uuid) (rate(gpu_process_probe_overhead_seconds_total{pid!="other"}[5m]))
+          ) > 0.02
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The probes take over 2% of a job's time ({{ or $labels.pod $labels.slurm_job $labels.container $labels.unit "outside any pod or job" }})
+          description: A process on {{ $labels.instance }} loses an estimated {{ $value | humanizePercentage }} of a thread to the probes. Set --overhead-budget, or leave it out with --exclude.
+          runbook_url: docs/alerts.md#warpwatchslowsjob

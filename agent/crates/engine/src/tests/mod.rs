@@ -17,7 +17,9 @@ mod messages;
 mod profiles;
 mod properties;
 mod recorded;
+mod sampling;
 mod scenarios;
+mod scope;
 mod workloads;
 
 use std::sync::Arc;

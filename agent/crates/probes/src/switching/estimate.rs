@@ -16,7 +16,8 @@ const SHORTEST_PHASE: Duration = Duration::from_micros(1500);
 const LONGEST_PHASE: Duration = Duration::from_millis(40);
 /// The phases get this much of a window's time. The rest is for attaching and removing.
 const SHARE_FOR_PHASES: f64 = 0.6;
-const WINDOWS_FOR_COST: usize = 8;
+const WINDOWS_FOR_RATE: usize = 8;
+const WINDOWS_FOR_COST: usize = 32;
 const WINDOWS_FOR_SLOWDOWN: usize = 64;
 /// A phase with fewer calls says little about their pace.
 const MIN_CALLS_FOR_PACE: u64 = 20;
@@ -77,7 +78,9 @@ impl Estimator {
     /// The next period's length, and how far into it the window begins. The length changes only by
     /// doubling, since any other change would undo the even spread.
     pub fn next_period(&mut self, overhead: f64) -> (Duration, Duration) {
-        let cost = self.window_costs.iter().sum::<f64>() / self.window_costs.len().max(1) as f64;
+        let mean = self.window_costs.iter().sum::<f64>() / self.window_costs.len().max(1) as f64;
+        // The mean is steady under a load that comes and goes, and slow to follow one that rises.
+        let cost = mean.max(self.window_costs.front().map_or(0.0, |latest| latest / 2.0));
         let mut period = SHORTEST_PERIOD;
         while cost > overhead * period.as_secs_f64() && period < LONGEST_PERIOD {
             period *= 2;
@@ -110,7 +113,7 @@ impl Estimator {
         let length = (first.length + second.length).as_secs_f64();
         let lost = self.cost(entries, first.exits + second.exits) * self.slowdown_ratio();
         let rate = entries as f64 / (length - lost.min(length * MAX_PROBED_SHARE));
-        push_bounded(&mut self.rates, rate, WINDOWS_FOR_COST);
+        push_bounded(&mut self.rates, rate, WINDOWS_FOR_RATE);
         rate
     }
 

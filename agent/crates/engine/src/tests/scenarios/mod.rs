@@ -11,6 +11,7 @@ mod jobs;
 mod node;
 mod scenario;
 mod trends;
+mod unobserved;
 mod waits;
 
 use sim::AlertCase;
@@ -26,6 +27,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         hardware::SCENARIOS,
         driver_reports::SCENARIOS,
         agent::SCENARIOS,
+        unobserved::SCENARIOS,
     ];
     tables.into_iter().flatten()
 }

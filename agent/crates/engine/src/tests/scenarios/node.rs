@@ -70,7 +70,9 @@ pub struct Node {
 }
 
 fn new_agent(now: Duration) -> Replay {
-    let mut replay = Replay::of(engine_with(NODE_LIMITS, now), now);
+    // Only the reports that a scenario plays make a process sampled.
+    let config = EngineConfig { overhead_budget: "1%".parse().ok(), ..config(NODE_LIMITS) };
+    let mut replay = Replay::of(Engine::new(config, now), now);
     for source in [Source::PROBES, Source::NVML, Source::KERNEL_LOG] {
         replay.engine.apply(Input::SourceStatus(source, SourceStatus::healthy("")));
     }
@@ -131,7 +133,7 @@ impl Node {
         (0..count).map(|gpu| self.start("python3", Some("77"), gpu, Work::TRAINING)).collect()
     }
 
-    fn id(pid: u32) -> ProcessId {
+    pub fn id(pid: u32) -> ProcessId {
         process(pid, 900)
     }
 
@@ -246,7 +248,7 @@ impl Node {
                 self.call(pid, symbol, &[bytes], 0);
             }
         }
-        // The results of a hot thread's launches are not seen, nor are any before Linux 6.13.
+        // The results of a hot thread's launches are not seen.
         for (symbol, count) in
             [("cuLaunchKernel", work.launches), ("cuGraphLaunch", work.graph_launches)]
         {
