@@ -115,6 +115,9 @@ impl Cookie {
     /// The probed instruction is the jump that a wrapper takes while the driver shuts down. If it is
     /// taken, the call returns [`GUARD_RESULT`] without passing its exit probe.
     pub const GUARD: u8 = 64;
+    /// The call changes what earlier calls mean, so those that any thread of its process has
+    /// [buffered](crate::slots) have to reach the ring first.
+    pub const ORDERED: u8 = 128;
 
     #[inline(always)]
     pub fn from_bits(bits: u64) -> Self {

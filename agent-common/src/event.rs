@@ -18,6 +18,8 @@ pub mod kind {
     /// A watched process has a new child, which is the event's origin and is watched too.
     pub const WATCHED_FORK: u8 = 8;
     pub const WATCHED_EXIT: u8 = 9;
+    /// A copy of a [buffer of calls](crate::slots), which the ring's reader turns into their events.
+    pub const BUFFER: u8 = 10;
 }
 
 /// Where a memory copy goes from and to.

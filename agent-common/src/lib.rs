@@ -11,3 +11,4 @@ pub mod maps;
 pub mod policy;
 pub mod ring;
 pub mod sampler;
+pub mod slots;

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::event::{Call, Comm, Origin};
 use crate::handover::LastHit;
 use crate::sampler::ResultSampler;
+use crate::slots::SLOT_COUNT;
 
 pub const MAX_PROCESSES: usize = 8192;
 pub const MAX_THREADS: usize = 16384;
@@ -41,6 +42,8 @@ pub struct ProbeSettings {
     pub exact_times: u32,
     /// Not 0 if entry probes may be [handed over](crate::handover) from one link to another.
     pub has_handovers: u32,
+    /// Not 0 if no instruction ever has two entry probes, so that it has only one cookie.
+    pub has_unique_cookies: u32,
     pub kernel: KernelLayout,
 }
 
@@ -112,9 +115,8 @@ pub struct ThreadEntry {
     pub returns_due: u64,
     pub sampler: ResultSampler,
     pub last_hit: LastHit,
-    /// The address of the thread's `task_struct` if it owns a slot of the probes' fast path, or
-    /// else 0.
-    pub slot_owner: u64,
+    /// One more than the index of the thread's [slot](crate::slots), or 0 if it has none.
+    pub slot: u64,
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
     /// The address that `in_flight` was called from, or 0 if that was not read.
@@ -201,4 +203,6 @@ pub struct ProbeCounters {
     pub span_unmatched: u64,
     /// One bit for each kind of loss that has been logged, so that each is logged once.
     pub logged: u64,
+    /// One bit for each [slot](crate::slots) that may have calls in its buffer.
+    pub slots_in_use: [u64; SLOT_COUNT / 64],
 }

@@ -13,14 +13,12 @@ use crate::state::{self, Caller};
 use crate::sys::{self, Registers, setting};
 use crate::{args, contexts, emit, fast_path, outputs, policies, spans, unreturned, watched};
 
-#[cfg_attr(feature = "multi", uprobe(multi))]
+#[cfg_attr(feature = "multi", uprobe(multi, sleepable))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
 pub fn cuda_entry(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
-    let cookie = Cookie::from_bits(registers.cookie());
-    match fast_path::find().filter(|_| fast_path::can_take(&cookie)) {
-        Some(slot) => slot.report(registers, &cookie, false),
-        None => _ = enter(registers, cookie, state::current_thread(), false),
+    if let Err(cookie) = fast_path::try_take(registers) {
+        enter(registers, Cookie::from_bits(sys::opaque(cookie)), state::current_thread(), false);
     }
     0
 }
@@ -74,6 +72,9 @@ pub fn enter(
         return false;
     }
     call.context = thread.contexts[0];
+    if cookie.flags & Cookie::ORDERED != 0 {
+        fast_path::publish_other_threads();
+    }
 
     let (tick, is_sampled) = (sys::tick(), cookie.flags & Cookie::SAMPLED != 0);
     let mut awaits_return = cookie.flags & Cookie::AWAITS_RETURN != 0;
@@ -116,8 +117,12 @@ pub fn enter(
 
     // A custom metric's function can be one that the driver calls, or the driver's call itself.
     if thread.return_stack | thread.interrupted_stack != 0 && cookie.shape != shape::INTEGER {
-        // Unless its own end is probed, a tail call would look like a long jump.
-        let stack = registers.caller_stack(&cookie).wrapping_sub(u64::from(!awaits_return));
+        // Unless its own end is probed, a tail call would look like a long jump. But the same
+        // function again is no tail call: the probe on its end was removed while it ran.
+        let earlier =
+            if thread.return_stack != 0 { &thread.in_flight } else { &thread.interrupted };
+        let may_be_tail_call = !awaits_return && earlier.api != cookie.api;
+        let stack = registers.caller_stack(&cookie).wrapping_sub(u64::from(may_be_tail_call));
         unreturned::make_way(thread, stack);
     }
     if awaits_return {
@@ -141,7 +146,7 @@ pub fn enter(
     }
     emit::call(&mut thread.ring_fill, &call);
     if thread.sampler.skips_left > 0 && thread.returns_due | setting!(exact_times) == 0 {
-        fast_path::fill(thread);
+        fast_path::open(thread);
     }
     false
 }

@@ -50,9 +50,9 @@ impl Wake {
     }
 }
 
-/// Decides from the ring's fill how to write a call. Returns `None` if the call has to spill.
+/// Decides from the ring's fill how to write a call with these flags. Returns `None` if the call has to spill.
 #[inline(always)]
-fn admit(ring_fill: &mut RingFill, call: &Call) -> Option<Wake> {
+fn admit(ring_fill: &mut RingFill, flags: u8) -> Option<Wake> {
     if ring_fill.writes_until_check > 0 {
         ring_fill.writes_until_check -= 1;
         return Some(Wake::Later);
@@ -62,7 +62,7 @@ fn admit(ring_fill: &mut RingFill, call: &Call) -> Option<Wake> {
         (ring_fill.writes_until_check, ring_fill.has_woken) = (WRITES_BETWEEN_FILL_CHECKS, 0);
         return Some(Wake::Later);
     }
-    if fill > ring::spill_fill(size, call.flags & Call::STATEFUL != 0) {
+    if fill > ring::spill_fill(size, flags & Call::STATEFUL != 0) {
         return None;
     }
     Some(if core::mem::replace(&mut ring_fill.has_woken, 1) == 0 { Wake::Now } else { Wake::Later })
@@ -72,7 +72,7 @@ fn admit(ring_fill: &mut RingFill, call: &Call) -> Option<Wake> {
 /// costs some 20 ns on a kernel with return thunks.
 #[inline(always)]
 pub fn call(ring_fill: &mut RingFill, call: &Call) {
-    if let Some(wake) = admit(ring_fill, call)
+    if let Some(wake) = admit(ring_fill, call.flags)
         && let Some(mut slot) = EVENTS.reserve_untyped::<Call>(0)
     {
         slot.write(*call);
@@ -86,6 +86,21 @@ pub fn call(ring_fill: &mut RingFill, call: &Call) {
 #[inline(never)]
 pub fn call_out_of_line(ring_fill: &mut RingFill, event: &Call) {
     call(ring_fill, event);
+}
+
+/// Writes a copy of a buffer of calls, and returns whether there was room. Its calls cannot spill,
+/// since the agent may have read some of them. So it may use the room of stateful calls, and no
+/// buffer is filled again while calls spill.
+#[inline(always)]
+pub fn buffer(ring_fill: &mut RingFill, bytes: &[u8]) -> bool {
+    ring_fill.writes_until_check = 0;
+    let wake = admit(ring_fill, Call::STATEFUL);
+    wake.is_some_and(|wake| EVENTS.output_untyped::<[u8]>(bytes, wake.flags()).is_ok())
+}
+
+#[inline(always)]
+pub fn is_spilling() -> bool {
+    sys::ring_fill(&EVENTS) > ring::spill_fill(setting!(ring_bytes), false)
 }
 
 /// Most kernel names fit the first size. A longer name than the second is cut.

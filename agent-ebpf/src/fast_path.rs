@@ -1,142 +1,213 @@
-//! A per-thread cache that lets a hot thread's launches skip the lookup in the thread map. Each
-//! helper call costs some 2% of the trap itself, while the verifier turns a lookup in an array into
-//! plain arithmetic.
+//! Lets a hot thread's calls skip both the thread map and the ring. The verifier turns a lookup in
+//! an array into plain arithmetic, so such a call needs only one helper beside its arguments.
 //!
-//! A slot belongs to one thread until that thread exits. A thread whose slot is taken uses the
-//! thread map. The slot holds a copy of what a launch needs, and any other probe on the thread
-//! writes that copy back and invalidates it.
+//! A slot belongs to one thread until that thread exits, and a thread without one uses the thread
+//! map. The slot takes calls until its buffer is full or the kernel's tick changes. Any other probe
+//! on the thread first closes it, which writes the buffer to the ring.
 
 use agent_common::cookie::{ABSENT, Cookie, shape};
-use agent_common::event::{Call, Origin};
-use agent_common::handover::LastHit;
+use agent_common::event::{Call, kind};
 use agent_common::maps::{RingFill, ThreadEntry};
+use agent_common::slots::{
+    BUFFERED_CALLS, BufferHeader, BufferedCall, SLOT_COUNT, SLOTS_PER_PROCESS, Slot,
+};
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
+use bytemuck::Zeroable as _;
 
 use crate::sys::{self, Registers, setting};
 use crate::{args, emit};
 
-const SLOT_BITS: u32 = 11;
-
-#[repr(C)]
-pub struct Slot {
-    /// The address of the owning thread's `task_struct`, or 0 if the slot is free.
-    owner: u64,
-    /// The kernel tick in which the copy is valid, or 0 once it has been written back.
-    tick: u64,
-    skips_left: u64,
-    origin: Origin,
-    context: u64,
-    now_ns: u64,
-    ring_fill: RingFill,
-    last_hit: LastHit,
-    /// The last instruction with a session probe, and its cookie.
-    instruction: u64,
-    cookie: u64,
-    /// The padding keeps two threads' slots out of one cache line.
-    padding: [u64; 3],
-}
-
 #[btf_map]
-static SLOTS: Array<Slot, { 1 << SLOT_BITS }> = Array::new();
+static SLOTS: Array<Slot, SLOT_COUNT> = Array::new();
 
 #[inline(always)]
-fn slot_for(task: u64) -> Option<&'static mut Slot> {
-    // Fibonacci hashing spreads the aligned task addresses over the slots.
-    sys::array_entry(&SLOTS, (task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as u32)
+fn slot_at(index: u32) -> Option<&'static mut Slot> {
+    sys::array_entry(&SLOTS, index)
 }
 
-/// The current thread's slot, if its next paced call needs neither the clock nor a result.
+/// The index of a process's first slot. A job's ranks have close pids, and so different slots.
 #[inline(always)]
-pub fn find() -> Option<&'static mut Slot> {
-    let task = sys::current_task();
-    slot_for(task)
-        .filter(|slot| slot.owner == task && slot.skips_left > 0 && slot.tick == sys::tick())
+fn first_slot(thread_id: u64) -> u32 {
+    ((thread_id >> 32) as u32).wrapping_mul(SLOTS_PER_PROCESS) % SLOT_COUNT as u32
 }
 
-/// Whether the call needs nothing of its thread but what a slot has.
+/// The current thread's slot, if it takes calls now.
 #[inline(always)]
-pub fn can_take(cookie: &Cookie) -> bool {
-    cookie.flags & Cookie::AWAITS_RETURN == 0 && cookie.shape < shape::INTEGER
+fn find() -> Option<&'static mut Slot> {
+    let id = sys::thread_id();
+    let mut slots = (0..SLOTS_PER_PROCESS).filter_map(|way| slot_at(first_slot(id) + way));
+    slots.find(|slot| slot.owner == id).filter(|slot| slot.room > 0 && slot.tick == sys::tick())
 }
 
-impl Slot {
-    /// Saves asking the kernel, unless one instruction can have two links.
-    #[cfg(feature = "multi")]
-    #[inline(always)]
-    pub fn cookie(&mut self, registers: Registers) -> u64 {
-        if self.instruction != registers.instruction() || setting!(has_handovers) != 0 {
-            (self.instruction, self.cookie) = (registers.instruction(), registers.cookie());
-        }
-        self.cookie
+/// Buffers the call if it needs nothing of its thread but what a slot has. Otherwise this returns
+/// the call's cookie. The cookie stays packed until its shape is known, which saves a launch the
+/// work on the fields that it does not use.
+#[inline(always)]
+pub fn try_take(registers: Registers) -> Result<(), u64> {
+    let Some(slot) = find() else { return Err(registers.cookie()) };
+    // This saves asking the kernel when one call follows another like it.
+    if slot.instruction != registers.instruction() || setting!(has_unique_cookies) == 0 {
+        (slot.instruction, slot.cookie) = (registers.instruction(), registers.cookie());
     }
-
-    #[inline(always)]
-    pub fn report(&mut self, registers: Registers, cookie: &Cookie, may_sleep: bool) {
-        if setting!(has_handovers) != 0
-            && self.last_hit.is_repeated_by(registers.instruction(), cookie.generation)
-        {
-            return;
-        }
-        self.skips_left -= 1;
-        if cookie.shape == shape::LAUNCH {
-            // These constants let the compiler drop the code for every other shape.
-            let cookie = Cookie {
-                shape: shape::LAUNCH,
-                stream: shape::LAUNCH_STREAM,
-                operands: [ABSENT; 3],
-                ..*cookie
-            };
-            self.emit(args::describe(registers, &cookie, may_sleep));
-        } else {
-            self.emit(args::describe(registers, cookie, may_sleep));
-        }
+    let bits = slot.cookie;
+    let Cookie { flags, shape, generation, .. } = Cookie::from_bits(bits);
+    if flags & (Cookie::AWAITS_RETURN | Cookie::ORDERED) != 0 || shape >= shape::INTEGER {
+        return Err(bits);
     }
-
-    #[inline(always)]
-    fn emit(&mut self, call: Call) {
-        let call =
-            Call { origin: self.origin, context: self.context, time_ns: self.now_ns, ..call };
-        emit::call(&mut self.ring_fill, &call);
+    if setting!(has_handovers) != 0
+        && slot.last_hit.is_repeated_by(registers.instruction(), generation)
+    {
+        return Ok(());
     }
+    // Only the programs of multi-uprobe links are sleepable.
+    let may_sleep = cfg!(feature = "multi");
+    if shape == shape::LAUNCH {
+        // These constants let the compiler drop the code for every other shape.
+        let (stream, operands) = (shape::LAUNCH_STREAM, [ABSENT; 3]);
+        let cookie = Cookie { shape: shape::LAUNCH, stream, operands, ..Cookie::from_bits(bits) };
+        append(slot, &args::describe(registers, &cookie, may_sleep));
+    } else {
+        let cookie = Cookie::from_bits(sys::opaque(bits));
+        append(slot, &args::describe(registers, &cookie, may_sleep));
+    }
+    Ok(())
 }
 
-/// Copies the thread's state into its slot, and moves its count of calls to skip there.
 #[inline(always)]
-pub fn fill(thread: &mut ThreadEntry) {
-    let task = sys::current_task();
-    let Some(slot) = slot_for(task) else { return };
-    if thread.slot_owner == 0 && !sys::claim(&mut slot.owner, task) {
+fn append(slot: &mut Slot, call: &Call) {
+    let header = &mut slot.buffer.header;
+    let Some(entry) = slot.buffer.calls.get_mut(sys::opaque(header.count) as usize) else { return };
+    entry.sequence = 0;
+    sys::order_stores();
+    let Call { api, flags, direction, stream, args, .. } = *call;
+    *entry = BufferedCall { api, flags, direction, stream, args, ..BufferedCall::zeroed() };
+    sys::order_stores();
+    header.count += 1;
+    entry.sequence = header.calls_before + header.count;
+    slot.room -= 1;
+}
+
+/// Has the thread's slot take its next calls, which the thread's sampler has agreed to skip.
+#[inline(always)]
+pub fn open(thread: &mut ThreadEntry) {
+    if thread.slot == 0 {
+        thread.slot = claim_slot();
+    }
+    let Some(slot) = own_slot(thread) else { return };
+    // While the ring is so full that calls spill, the last buffer stays where the agent can read it.
+    if thread.ring_fill.writes_until_check == 0 && emit::is_spilling() {
         return;
     }
-    (thread.slot_owner, slot.instruction) = (task, 0);
-    (slot.origin, slot.context) = (thread.origin, thread.contexts[0]);
-    (slot.tick, slot.now_ns, slot.ring_fill) =
-        (thread.sampler.tick, thread.sampler.now_ns, thread.ring_fill);
-    slot.last_hit = thread.last_hit;
-    slot.skips_left = core::mem::take(&mut thread.sampler.skips_left);
+    if slot.buffer.header.count != 0 && !flush(slot, &mut thread.ring_fill) {
+        return;
+    }
+    let header = &mut slot.buffer.header;
+    (header.origin, header.context) = (thread.origin, thread.contexts[0]);
+    header.time_ns = thread.sampler.now_ns;
+    (slot.tick, slot.last_hit, slot.instruction) = (thread.sampler.tick, thread.last_hit, 0);
+    slot.room = thread.sampler.skips_left.min(BUFFERED_CALLS as u64);
+    thread.sampler.skips_left -= slot.room;
+}
+
+/// Gives the thread back what its slot has not used, and writes the buffer to the ring.
+#[inline(always)]
+pub fn close(thread: &mut ThreadEntry) {
+    if let Some(slot) = own_slot(thread).filter(|slot| slot.tick != 0) {
+        (thread.last_hit, slot.tick) = (slot.last_hit, 0);
+        thread.sampler.skips_left += core::mem::take(&mut slot.room);
+        flush(slot, &mut thread.ring_fill);
+    }
+}
+
+/// Frees the slot of a thread that is exiting. If the ring is full, its calls stay for the agent.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn release(thread: &mut ThreadEntry) {
+    let Some(slot) = own_slot(thread) else { return };
+    (slot.room, slot.tick) = (0, 0);
+    if flush(slot, &mut thread.ring_fill) {
+        set_listed(slot, 0);
+    }
+    sys::order_stores();
+    slot.owner = 0;
 }
 
 #[inline(always)]
 fn own_slot(thread: &ThreadEntry) -> Option<&'static mut Slot> {
-    Some(thread.slot_owner).filter(|task| *task != 0).and_then(slot_for)
+    slot_at(thread.slot.checked_sub(1)? as u32)
 }
 
-/// Moves what the fast path changes back into the thread's entry, and invalidates the slot.
 #[inline(always)]
-pub fn write_back(thread: &mut ThreadEntry) {
-    if let Some(slot) = own_slot(thread).filter(|slot| slot.tick != 0) {
-        (thread.ring_fill, slot.tick) = (slot.ring_fill, 0);
-        thread.last_hit = slot.last_hit;
-        thread.sampler.skips_left = core::mem::take(&mut slot.skips_left);
+fn set_listed(slot: &mut Slot, is_listed: u64) {
+    let change = is_listed.wrapping_sub(core::mem::replace(&mut slot.is_listed, is_listed));
+    let index = slot.buffer.header.slot;
+    if let Some(counters) = sys::array_entry(&emit::COUNTERS, 0)
+        && let Some(word) = counters.slots_in_use.get_mut(sys::opaque((index / 64).into()) as usize)
+    {
+        sys::add(word, change << (index % 64));
     }
 }
 
-/// Frees the slot of a thread that is exiting.
-#[cfg(not(feature = "multi"))]
-#[inline(always)]
-pub fn release(thread: &ThreadEntry) {
-    if let Some(slot) = own_slot(thread) {
-        (slot.skips_left, slot.tick, slot.owner) = (0, 0, 0);
+/// Returns whether the buffer is now empty.
+#[inline(never)]
+fn flush(slot: &mut Slot, ring_fill: &mut RingFill) -> bool {
+    let count = slot.buffer.header.count;
+    if count != 0 && !publish(slot, count, ring_fill) {
+        return false;
     }
+    slot.buffer.header.count = 0;
+    sys::order_stores();
+    slot.buffer.header.calls_before += count;
+    true
+}
+
+#[inline(always)]
+fn publish(slot: &Slot, count: u64, ring_fill: &mut RingFill) -> bool {
+    let count = sys::opaque(count).min(BUFFERED_CALLS as u64) as usize;
+    let length = size_of::<BufferHeader>() + count * size_of::<BufferedCall>();
+    bytemuck::bytes_of(&slot.buffer)
+        .get(..length)
+        .is_some_and(|bytes| emit::buffer(ring_fill, bytes))
+}
+
+verified_once! {
+    /// Returns one more than the index of the slot that the current thread now owns, or 0.
+    fn claim_slot() -> u64 {
+        let id = sys::thread_id();
+        for index in first_slot(id)..first_slot(id) + SLOTS_PER_PROCESS {
+            if let Some(slot) = slot_at(index)
+                && sys::claim(&mut slot.owner, id)
+            {
+                (slot.buffer.header.kind, slot.buffer.header.slot) = (kind::BUFFER, index);
+                set_listed(slot, 1);
+                return u64::from(index) + 1;
+            }
+        }
+        0
+    }
+}
+
+verified_once! {
+    /// Copies to the ring what the current process's threads have buffered.
+    fn publish_process() -> u32 {
+        let id = sys::thread_id();
+        for index in first_slot(id)..first_slot(id) + SLOTS_PER_PROCESS {
+            let Some(slot) = slot_at(index).filter(|slot| slot.owner >> 32 == id >> 32) else { continue };
+            let BufferHeader { calls_before, count, .. } = slot.buffer.header;
+            if count != 0
+                && slot.published != calls_before + count
+                && publish(slot, count, &mut RingFill::zeroed())
+            {
+                slot.published = calls_before + count;
+            }
+        }
+        0
+    }
+}
+
+/// Call this ahead of a call that is [`Cookie::ORDERED`].
+#[inline(always)]
+pub fn publish_other_threads() {
+    publish_process();
 }

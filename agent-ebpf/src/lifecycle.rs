@@ -98,8 +98,8 @@ fn remove_thread(root_tid: u32) {
     if thread.return_stack != 0 {
         diagnostics::log(LogMessage::ThreadEndedInCall);
     }
-    unreturned::make_way(thread, u64::MAX);
     fast_path::release(thread);
+    unreturned::make_way(thread, u64::MAX);
     let _ = THREADS.remove(root_tid);
 }
 

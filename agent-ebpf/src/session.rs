@@ -5,7 +5,7 @@ use core::ffi::c_void;
 
 use agent_common::cookie::Cookie;
 
-use crate::sys::Registers;
+use crate::sys::{self, Registers};
 use crate::{cuda, fast_path, state};
 
 const SEE_RETURN: u32 = 0;
@@ -16,16 +16,11 @@ const SKIP_RETURN: u32 = 1;
 #[unsafe(link_section = "uprobe.session.s")]
 extern "C" fn cuda_session(context: *mut c_void) -> u32 {
     let registers = Registers(context);
-    // A slot is valid only while its thread awaits no return, so finding one means that this is an
-    // entry.
-    let mut slot = fast_path::find();
-    let cookie = slot.as_mut().map_or_else(|| registers.cookie(), |slot| slot.cookie(registers));
-    let cookie = Cookie::from_bits(cookie);
-    let Some(slot) = slot.filter(|_| fast_path::can_take(&cookie)) else {
-        return run_slow_path(registers, cookie);
-    };
-    slot.report(registers, &cookie, true);
-    SKIP_RETURN
+    // A slot takes calls only while its thread awaits no return, so a call that it takes is an entry.
+    match fast_path::try_take(registers) {
+        Ok(()) => SKIP_RETURN,
+        Err(cookie) => run_slow_path(registers, Cookie::from_bits(sys::opaque(cookie))),
+    }
 }
 
 /// Handles an entry or a return through the thread map.

@@ -20,7 +20,7 @@ pub enum Caller {
 #[inline(always)]
 pub fn current_thread() -> Option<&'static mut ThreadEntry> {
     let thread = sys::entry(&THREADS, &sys::root_ids().1)?;
-    fast_path::write_back(thread);
+    fast_path::close(thread);
     Some(thread)
 }
 

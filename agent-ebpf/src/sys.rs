@@ -143,10 +143,23 @@ pub fn current_task() -> u64 {
     unsafe { generated::bpf_get_current_task() }
 }
 
+/// The two [`root_ids`] in one word, with the process's in the upper half.
+#[inline(always)]
+pub fn thread_id() -> u64 {
+    helpers::bpf_get_current_pid_tgid()
+}
+
+/// Keeps the compiler from moving a store across this point. An x86-64 processor never does.
+#[inline(always)]
+pub fn order_stores() {
+    // SAFETY: there is no instruction.
+    unsafe { core::arch::asm!("", options(nostack)) };
+}
+
 /// The current process and thread, as the root pid namespace numbers them.
 #[inline(always)]
 pub fn root_ids() -> (u32, u32) {
-    let ids = helpers::bpf_get_current_pid_tgid();
+    let ids = thread_id();
     ((ids >> 32) as u32, ids as u32)
 }
 

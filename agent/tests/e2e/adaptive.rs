@@ -132,3 +132,26 @@ fn the_overhead_is_the_hits_times_what_they_cost_on_this_host() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+#[ignore = "needs root; depends on the kernel"]
+fn what_a_hot_thread_has_buffered_counts_at_once_and_before_another_threads_capture() -> Result<()>
+{
+    isolated(|rig| {
+        let library = rig.small_host_libcuda()?;
+        let agent = rig.agent(&["--results", "off", "--ioctls", "off"])?;
+        let mut caller = Caller::with_library(&library)?;
+        caller.use_device(0)?;
+        let stream = caller.get("cuStreamCreate out 0")?;
+        // The first thread is hot and has some calls in its buffer when the second one calls.
+        for round in 1..=10 {
+            caller.launch_on(2000 + round, 0xf00, stream)?;
+            caller.ask(&format!("threads 1 1 cuStreamBeginCapture_v2 {stream} 2"))?;
+            caller.launch_on(1000 + 2 * round, 0xf00, stream)?;
+            caller.ask(&format!("threads 1 1 cuStreamEndCapture {stream} out"))?;
+        }
+        caller.launch(1007)?;
+        let captured = "gpu_process_captured_launches_total";
+        await_sums(&agent, &[(LAUNCHES, 20_055.0 + 1007.0), (captured, 10_110.0)]).map(drop)
+    })
+}

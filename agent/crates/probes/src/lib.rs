@@ -1,6 +1,7 @@
 //! Loads the probes, keeps them attached to every copy of libcuda, and reads what they report. This
 //! is the only user of aya and libbpf.
 
+mod buffers;
 mod canary;
 mod checks;
 mod collector;

@@ -15,6 +15,7 @@ use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Input;
 use warpwatch_model::probes::{CallInFlight, MapScan};
 
+use crate::buffers::CallBuffers;
 use crate::drain_limit::{DrainEnd, DrainProgress};
 use crate::left_calls::LeftCalls;
 use crate::raw::{MapValue, read_hash_map};
@@ -45,6 +46,7 @@ struct UnsentSpills {
 
 pub struct RingReader {
     ring: RingBuf<MapData>,
+    buffers: CallBuffers,
     progress: DrainProgress,
     counters: maps::Array<MapData, MapValue<ProbeCounters>>,
     spills: maps::HashMap<MapData, MapValue<SpillKey>, MapValue<SpillTotals>>,
@@ -72,6 +74,7 @@ impl RingReader {
         Ok(Self {
             progress: DrainProgress::new(data.info()?.max_entries()),
             ring: events.try_into().context("cannot map the ring")?,
+            buffers: CallBuffers::new(take("SLOTS")?.try_into()?),
             counters: take("COUNTERS")?.try_into()?,
             spills: take("SPILLS")?.try_into()?,
             processes: take("PROCESSES")?.try_into()?,
@@ -95,7 +98,9 @@ impl RingReader {
     fn read_until(&mut self, deadline: Instant, mut take: impl FnMut(&[u8])) -> DrainEnd {
         let take_next = || {
             let record = self.ring.next()?;
-            take(&record);
+            if !self.buffers.read(&record, |call| take(bytemuck::bytes_of(call))) {
+                take(&record);
+            }
             Some(record.len())
         };
         self.progress.read(take_next, || Instant::now() >= deadline)
@@ -104,7 +109,14 @@ impl RingReader {
     /// Reads all that the ring and the spill counters hold now, or as much as there is time for.
     pub fn drain(&mut self, consumer: &mut impl EventConsumer) {
         let deadline = Instant::now() + DRAIN_TIME;
+        // These are copied first and read last, so that their threads' earlier events come before.
+        let slots_in_use = self.counters.get(&0, 0).map(|MapValue(counters)| counters.slots_in_use);
+        let unwritten = self.buffers.copy_unwritten(slots_in_use.unwrap_or_default());
         let mut end = self.read_until(deadline, |record| take_record(record, consumer));
+        for buffer in unwritten.iter().filter(|_| end != DrainEnd::OutOfTime) {
+            let take = |call: &Call| take_record(bytemuck::bytes_of(call), consumer);
+            self.buffers.read(bytemuck::bytes_of(buffer), take);
+        }
         self.send_losses(consumer);
 
         // The engine has to hear that a capture began before it gets the calls that were captured.

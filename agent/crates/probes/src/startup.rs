@@ -70,12 +70,14 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
         agent_pid: std::process::id(),
         exact_times: config.exact_times.into(),
         has_handovers: config.switches_entries().into(),
+        has_unique_cookies: (!config.switches_entries() && config.custom_metrics.is_empty()).into(),
         kernel: kernel_layout::read()?,
     };
     progress();
     let mut classic = objects::load_classic(&settings, config.map_sizes)?;
     progress();
-    let mut sessions = if config.results == ResultsMode::Adaptive {
+    // A session link for one process asks for the return of every other process's calls too.
+    let mut sessions = if config.results == ResultsMode::Adaptive && !config.switches_entries() {
         SessionProbes::On
     } else {
         SessionProbes::Off

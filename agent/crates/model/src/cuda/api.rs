@@ -211,7 +211,10 @@ impl Api {
         let is_stateful = self.effect != Effect::None && self.returns == ReturnProbePolicy::Always;
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let is_sampled = self.returns == ReturnProbePolicy::IfResultsWanted && !awaits_return;
-        let flags = flag(awaits_return, Cookie::AWAITS_RETURN)
+        // An event that is recorded changes nothing until a stream waits for it.
+        let is_ordered = !matches!(self.effect, Effect::None | Effect::RecordEvent);
+        let flags = flag(is_ordered, Cookie::ORDERED)
+            | flag(awaits_return, Cookie::AWAITS_RETURN)
             | flag(is_stateful, Cookie::STATEFUL)
             | flag(is_sampled, Cookie::SAMPLED);
         let Self { shape, direction, stream, operands, .. } = *self;

@@ -11,6 +11,7 @@ use crate::links::AttachPoint;
 #[derive(Clone, Copy)]
 pub struct SwitchRules {
     pub results: ResultsMode,
+    /// Session probes are never switched.
     pub uses_sessions: bool,
     /// Whether some processes may have to go without the entry probes that the others have.
     pub switches_entries: bool,

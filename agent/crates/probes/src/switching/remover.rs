@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ use crate::links::{Link, Linker};
 /// A call that was told to await its end just before its link was retired has this long to get there.
 const LINGER: Duration = Duration::from_millis(2);
 const STUCK_USER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// The thread empties its queue after each removal.
+const QUEUE_CAPACITY: usize = 1024;
 
 struct Removal {
     link: Link,
@@ -33,14 +35,14 @@ pub enum Urgency {
 /// The thread ends once every clone of this has been dropped and its last link is gone.
 #[derive(Clone)]
 pub struct Remover {
-    queue: Sender<Vec<Removal>>,
+    queue: SyncSender<Vec<Removal>>,
     /// The manager bounds this, by attaching no more while it is high.
     backlog: Arc<AtomicUsize>,
 }
 
 impl Remover {
     pub fn start(linker: Arc<Mutex<Linker>>) -> io::Result<Self> {
-        let (queue, removals) = channel();
+        let (queue, removals) = sync_channel(QUEUE_CAPACITY);
         let backlog = Arc::new(AtomicUsize::new(0));
         let left = backlog.clone();
         std::thread::Builder::new()

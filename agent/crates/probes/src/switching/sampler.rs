@@ -3,7 +3,7 @@
 
 use std::hash::{BuildHasher as _, RandomState};
 use std::io;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -27,10 +27,11 @@ const SETTLING_TIME: Duration = Duration::from_micros(500);
 const QUIET_TIME: Duration = Duration::from_secs(2);
 const OPEN_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+const QUEUE_CAPACITY: usize = 64;
 
 /// Dropping this stops the thread, and waits for it.
 pub struct Sampler {
-    overheads: Option<Sender<f64>>,
+    overheads: Option<SyncSender<f64>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -42,7 +43,7 @@ impl Sampler {
         costs: ProbeCosts,
         sink: Sink,
     ) -> io::Result<Self> {
-        let (overheads, changes) = channel();
+        let (overheads, changes) = sync_channel(QUEUE_CAPACITY);
         let run = move || match sampled {
             Sampled::Results => _ = sample_results(windows, &mut Timer { changes, overhead: 0.0 }),
             Sampled::Calls { overhead } => {
@@ -57,7 +58,7 @@ impl Sampler {
     }
 
     pub fn set_overhead(&self, overhead: f64) {
-        self.overheads.iter().for_each(|overheads| _ = overheads.send(overhead));
+        self.overheads.iter().for_each(|overheads| _ = overheads.try_send(overhead));
     }
 }
 
@@ -109,6 +110,9 @@ fn sample_results(mut windows: Windows, timer: &mut Timer) -> Result<(), Stopped
                 {
                     timer.sleep(POLL_INTERVAL)?;
                 }
+                // The calls that await their ends get the time to reach them.
+                windows.count_hits();
+                timer.sleep(POLL_INTERVAL)?;
             }
             windows.close();
             windows.stop_counting();
