@@ -181,8 +181,9 @@ fn check_both_kinds_of_wrapper(rig: &Rig, options: &[&str]) -> Result<()> {
         let about = format!("{} in {}", trial.call.symbol, trial.library.display());
         assert_eq!(&trial.observe(Some(&agent)).context(about.clone())?, expected, "{about}");
     }
-    // Each trial has two calls that return: the inspected one, and the one that a coroutine interrupts.
-    agent.await_sum("gpu_workload_call_duration_seconds_count operation=sync", 4.0)?;
+    // A trial has four blocking calls, and the coroutine's allocation. Each is counted once, however
+    // it ends.
+    agent.await_sum("gpu_workload_calls_total", 5.0 * untraced.len() as f64)?;
     libraries.iter().try_for_each(|library| check_the_guards_path(&agent, library))
 }
 
