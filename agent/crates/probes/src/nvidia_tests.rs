@@ -133,10 +133,8 @@ fn the_table_and_the_real_exports_agree() {
 
 #[test]
 #[ignore = "needs NVIDIA's files"]
-fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
-    for (library, expected) in
-        [(Outside::Libcuda595, &[0x74, 0x0f][..]), (Outside::Libcuda575, &[0x55])]
-    {
+fn entry_probes_land_on_the_guards_jump_in_595_and_575() {
+    for library in [Outside::Libcuda595, Outside::Libcuda575] {
         let file = File::open(library.path()).unwrap();
         let exported = exports(library);
         let points = Targets::new(ResultsMode::All, &[]).functions(&file, b"").unwrap();
@@ -148,7 +146,7 @@ fn probes_land_on_the_jump_in_595_and_on_the_push_in_575() {
             assert_eq!(point.entry().cookie.flags & agent_common::cookie::Cookie::STEPPED, 0);
             let mut byte = [0];
             file.read_exact_at(&mut byte, point.entry().file_offset).unwrap();
-            assert!(expected.contains(&byte[0]), "{library:?}: {point:?} is on {byte:02x?}");
+            assert!(matches!(byte[0], 0x74 | 0x0f), "{library:?}: {point:?} is on {byte:02x?}");
         }
     }
 }
