@@ -187,7 +187,7 @@ function detail(pid) {
     table(["Kernel", "Launches", "A second"], process.kernels.map((one) => [one.name, one.launches.toLocaleString(), orDash(one.rate, count)])),
     process.errors.length
       ? table(["Error", "Count"], process.errors.map((one) => [`${one.error} in ${one.api}`, one.count.toLocaleString()]))
-      : element("p", "faint", "No errors seen."),
+      : element("p", "faint", process.state === "excluded" ? "Its calls are not seen." : "No errors seen."),
   ];
 }
 

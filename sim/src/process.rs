@@ -4,7 +4,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::wait::eventually;
 
@@ -21,6 +21,14 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(rustix::process::kill_process(Pid::from_child(&self.0), signal)?)
+    }
+
+    /// Sends SIGSTOP, and returns once every thread has stopped.
+    pub fn freeze(&self) -> Result<()> {
+        self.signal(Signal::STOP)?;
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT;
+        rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.0)), options)?;
+        Ok(())
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {

@@ -18,7 +18,7 @@ fn many_allocations_and_contexts_are_counted_exactly_and_every_scrape_is_answere
     isolated(|rig| {
         let (agent, mut caller) = rig.traced_caller(&["--ring-size", "64MiB"])?;
         caller.use_device(0)?;
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         caller.call(131_000, "cuMemAlloc_v2 out 1")?;
         caller.call(60_000, "cuCtxCreate_v2 out 0 0")?;
         caller.call(60_000, "cuCtxDestroy_v2 0x1234")?;

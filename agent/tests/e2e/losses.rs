@@ -34,7 +34,7 @@ fn calls_that_fit_neither_the_ring_nor_the_spill_map_are_counted_as_lost() -> Re
     isolated(|rig| {
         let options = ["--ring-size", "64KiB", "--spill-map-size", "2"];
         let (agent, mut caller) = rig.traced_caller(&options)?;
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         // Each stream needs a spill counter of its own.
         (1..=8).try_for_each(|stream| caller.launch_on(500, 0xf00, 0x100 * stream))?;
         agent.process.signal(Signal::CONT)?;
@@ -78,7 +78,7 @@ fn a_thread_beyond_the_thread_map_is_counted_without_its_results() -> Result<()>
 
 /// The frozen agent meets all of them in one turn.
 fn fork_while_frozen(agent: &Agent, caller: &mut Caller, children: u32) -> Result<()> {
-    agent.process.signal(Signal::STOP)?;
+    agent.process.freeze()?;
     for _ in 0..children {
         caller.ask(&format!("fork 1 {}", Caller::LAUNCH))?;
     }
@@ -148,7 +148,7 @@ fn in_a_guest_a_gap_in_the_kernels_log_is_counted_and_later_faults_are_read() ->
     in_guest(|rig| {
         let agent = rig.agent(&["--probes", "off", "--kernel-log", "/dev/kmsg"])?;
         await_reason(&agent, "kernel_log", "")?.expect(&lost("kernel_log_overrun"), 0.0)?;
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         // This is several times what the kernel keeps.
         for _ in 0..1000 {
             std::fs::write("/dev/kmsg", format!("<7>{}\n", "x".repeat(900)))?;

@@ -13,7 +13,7 @@ fn totals_stay_exact_while_the_agent_is_frozen_with_a_tiny_ring() -> Result<()> 
         let library = rig.host_libcuda()?;
         let agent = rig.agent(&["--ring-size", "64KiB", "--process-retention", "3s"])?;
         let mut caller = Caller::with_library(&library)?;
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         caller.ask(&format!("threads 4 5000 {}", Caller::LAUNCH))?;
         caller.call(100, "cuMemcpyHtoD_v2 1 2 30")?;
         caller.call_failing(719, "cuMemcpyHtoD_v2 1 2 30")?;
@@ -45,7 +45,7 @@ fn launches_crowd_out_no_failure_no_free_and_no_exit() -> Result<()> {
         let blocks = callers.each_mut().map(|caller| caller.get("cuMemAlloc_v2 out 1000").unwrap());
         agent.await_sum("gpu_process_allocated_bytes", 8000.0)?;
 
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         let storm = format!("pace 200 1000000 25 {}", Caller::LAUNCH);
         callers.iter_mut().try_for_each(|caller| caller.tell(&storm))?;
         callers.iter_mut().try_for_each(|caller| caller.answer().map(drop))?;
@@ -77,7 +77,7 @@ fn work_that_is_captured_while_the_ring_is_full_does_not_count_as_run() -> Resul
         let (agent, mut caller) = rig.traced_caller(&["--ring-size", "64KiB"])?;
         caller.use_device(0)?;
         let stream = caller.get("cuStreamCreate out")?;
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         caller.launch(2000)?;
         caller.call(1, &format!("cuStreamBeginCapture_v2 {stream}"))?;
         caller.call(1000, &format!("cuMemcpyHtoDAsync_v2 1 2 1000000 {stream}"))?;

@@ -211,6 +211,7 @@ fn up_to_the_limit_every_process_is_exact_and_the_rest_show_as_not_traced() -> R
     const LIMIT: usize = 128;
     isolated(|rig| {
         sim::allow_many_files();
+        let gpus = rig.gpus(ONE_GPU)?;
         let (library, agent) = scoped_agent(rig)?;
         let server = named(rig, "server", &library)?;
         await_no_traps(server.pid(), &library)?;
@@ -224,6 +225,7 @@ fn up_to_the_limit_every_process_is_exact_and_the_rest_show_as_not_traced() -> R
         await_sums(&agent, &[(LAUNCHES, 100.0 * LIMIT as f64), (LOST, 0.0)])?;
 
         let mut extra = named(rig, "extra", &library)?;
+        gpus.set(&format!("{ONE_GPU}\nprocess gpu=0 pid={} utilization=100", extra.pid()))?;
         extra.use_device(0)?;
         await_reason(&agent, "probes", "process_limit")?;
         await_sums(&agent, &[(LOST, 1.0)])?;

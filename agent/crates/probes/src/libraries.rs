@@ -199,13 +199,20 @@ impl Libraries {
         inode: u64,
         functions: &[TracedFunction],
     ) -> anyhow::Result<(Links, Option<LibraryId>)> {
-        let fixed = switching::fixed_points(functions, self.rules);
-        let links = sys::lock(&self.linker).attach(file, &fixed, None, 0)?;
+        // The switched probes come first, because a fixed entry probe may await one of them.
         let has_hot_calls =
             functions.iter().any(|function| function.api().is_some_and(Api::is_on_hot_path));
         let manager = self.manager.as_ref().filter(|_| has_hot_calls);
         let switched = manager.map(|manager| manager.add_library(file, inode, functions));
-        Ok((links, switched.transpose()?))
+        let switched = switched.transpose()?;
+        let fixed = switching::fixed_points(functions, self.rules);
+        let links = sys::lock(&self.linker).attach(file, &fixed, None, 0);
+        if links.is_err()
+            && let Some((manager, id)) = manager.zip(switched)
+        {
+            manager.remove_library(id)();
+        }
+        Ok((links?, switched))
     }
 
     fn refuse(

@@ -118,9 +118,11 @@ impl Linker {
                 }
             }
             None => {
-                // All the points take a while, so the launches, which await nothing, come first.
+                // All the points take a while, so a new process's launches come first. They await
+                // nothing until its policy says so.
                 points.sort_by_key(|point| {
-                    point.program != Program::Entry
+                    pid.is_none()
+                        || point.program != Program::Entry
                         || point.cookie.flags & Cookie::AWAITS_RETURN != 0
                 });
                 for point in points {

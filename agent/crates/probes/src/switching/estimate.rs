@@ -15,16 +15,21 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(1024);
 const SHORTEST_PHASE: Duration = Duration::from_micros(1500);
 const LONGEST_PHASE: Duration = Duration::from_millis(40);
 /// The phases get this much of a window's time. The rest is for attaching and removing.
-const SHARE_FOR_PHASES: f64 = 0.6;
+const SHARE_FOR_PHASES: f64 = 0.5;
 const WINDOWS_FOR_RATE: usize = 8;
 const WINDOWS_FOR_COST: usize = 32;
 const WINDOWS_FOR_SLOWDOWN: usize = 64;
+/// The second phase costs twice what the first does. Once this many windows have shown the
+/// slowdown, only one window in [`WINDOWS_PER_SECOND_PHASE`] has it.
+const WINDOWS_TO_LEARN_SLOWDOWN: usize = 8;
+const WINDOWS_PER_SECOND_PHASE: u64 = 3;
 /// A phase with fewer calls says little about their pace.
 const MIN_CALLS_FOR_PACE: u64 = 20;
 /// A slowdown below this share of a trap's cost is noise, and so is what lies above the second.
 const SLOWDOWN_RANGE: (f64, f64) = (0.4, 1.6);
-/// With the probes taking more than this share of a window, the rate without them is a guess.
-const MAX_PROBED_SHARE: f64 = 0.9;
+/// A real launch takes longer than a trap. A window in which the probes seem to take more than this
+/// share has caught a job catching up after a delay, and its rate must not be raised without end.
+const MAX_PROBED_SHARE: f64 = 0.5;
 /// Steps of the golden ratio spread the windows evenly over any rhythm that a job may have.
 const PHASE_STEP: f64 = 0.618_033_988_749_895;
 
@@ -50,6 +55,7 @@ pub struct Estimator {
     slowdowns: VecDeque<f64>,
     rates: VecDeque<f64>,
     window_costs: VecDeque<f64>,
+    windows: u64,
     /// Where in its period the last window was, from 0 to 1.
     position: f64,
     /// The calls that are estimated and neither seen nor reported. A surplus is kept for later.
@@ -65,6 +71,7 @@ impl Estimator {
             slowdowns: VecDeque::new(),
             rates: VecDeque::new(),
             window_costs: VecDeque::new(),
+            windows: 0,
             position,
             balance: 0.0,
         }
@@ -80,7 +87,7 @@ impl Estimator {
     pub fn next_period(&mut self, overhead: f64) -> (Duration, Duration) {
         let mean = self.window_costs.iter().sum::<f64>() / self.window_costs.len().max(1) as f64;
         // The mean is steady under a load that comes and goes, and slow to follow one that rises.
-        let cost = mean.max(self.window_costs.front().map_or(0.0, |latest| latest / 2.0));
+        let cost = mean.max(self.window_costs.front().map_or(0.0, |latest| latest / 4.0));
         let mut period = SHORTEST_PERIOD;
         while cost > overhead * period.as_secs_f64() && period < LONGEST_PERIOD {
             period *= 2;
@@ -97,8 +104,14 @@ impl Estimator {
             return SHORTEST_PHASE;
         };
         let allowed = overhead * SHORTEST_PERIOD.as_secs_f64() * SHARE_FOR_PHASES;
-        let length = Duration::try_from_secs_f64(allowed / (peak_rate * self.cost(2, 1)));
+        let cost = if self.wants_second_phase() { self.cost(2, 1) } else { self.cost(1, 0) };
+        let length = Duration::try_from_secs_f64(allowed / (peak_rate * cost));
         length.unwrap_or(LONGEST_PHASE).clamp(SHORTEST_PHASE, LONGEST_PHASE)
+    }
+
+    pub fn wants_second_phase(&self) -> bool {
+        self.slowdowns.len() < WINDOWS_TO_LEARN_SLOWDOWN
+            || self.windows.is_multiple_of(WINDOWS_PER_SECOND_PHASE)
     }
 
     /// Returns the calls a second that the process would have made in this window without probes.
@@ -109,6 +122,7 @@ impl Estimator {
             let slowdown = (after - before) * second.entries as f64 / second.exits as f64;
             push_bounded(&mut self.slowdowns, slowdown, WINDOWS_FOR_SLOWDOWN);
         }
+        self.windows += 1;
         let entries = first.entries + second.entries;
         let length = (first.length + second.length).as_secs_f64();
         let lost = self.cost(entries, first.exits + second.exits) * self.slowdown_ratio();
@@ -167,6 +181,7 @@ mod tests {
                 let entries = rate_at(now + offset.as_secs_f64(), traps) * length.as_secs_f64();
                 Phase { length, entries: entries as u64, exits: entries as u64 * (traps - 1) }
             });
+            let second = if estimator.wants_second_phase() { second } else { Phase::default() };
             let (rate, seen) =
                 (estimator.add_window(first, second), first.entries + second.entries);
             estimator.add_window_cost(estimator.cost(seen, second.exits));

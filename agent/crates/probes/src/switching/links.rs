@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use agent_common::policy::{ApiSet, DEFAULT_POLICY};
-use warpwatch_host::{ReadBlocked, Tenants};
+use warpwatch_host::{ReadBlocked, STUCK_AFTER, Tenants};
 use warpwatch_model::messages::Input;
 use warpwatch_model::probes::{LinkKind, ProbeCosts, ResultsMode};
 use warpwatch_model::process::ProcfsId;
@@ -23,7 +23,7 @@ use super::library::{AttachedSwitches, ChangeRefused, SwitchedLibrary, UserNeeds
 use super::remover::Remover;
 use super::sampler::Sampler;
 use super::shared_file::{LibraryId, SharedFile};
-use super::users::{MAX_LINKED, ProcessList, SwitchedProcess};
+use super::users::{MAX_LINKED, ProcessList, READ_INTERVAL, SwitchedProcess};
 use super::windows::{WindowLibrary, Windows};
 use crate::function::TracedFunction;
 use crate::library_file::open_regular;
@@ -36,6 +36,7 @@ use crate::targets::is_driver;
 /// With this many links waiting to be removed, no further process gets any. That takes some 70
 /// processes with classic links that all end within minutes.
 const MAX_REMOVAL_BACKLOG: usize = 16_384;
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct LinkTools {
     pub costs: ProbeCosts,
@@ -61,6 +62,8 @@ pub struct SwitchedLinks {
     users: ProcessList,
     samplers: BTreeMap<ProcfsId, RunningSampler>,
     reported: CoverageReport,
+    /// Since when every pass has failed to change some library's links.
+    refused_since: Option<Instant>,
     pub trouble: Option<SourceStatus>,
 }
 
@@ -81,6 +84,7 @@ impl SwitchedLinks {
             users: ProcessList::default(),
             samplers: BTreeMap::new(),
             reported: CoverageReport::default(),
+            refused_since: None,
             trouble: None,
         }
     }
@@ -89,9 +93,13 @@ impl SwitchedLinks {
         self.scope.has_rules()
     }
 
-    /// Whether nothing can change until the plan does, or a process maps a library.
-    pub fn is_at_rest(&self) -> bool {
-        self.users.0.is_empty() && self.trouble.is_none() && !self.has_unshared_probes()
+    /// When the next pass is due, unless the plan changes or a process maps a library.
+    pub fn time_to_next_pass(&self) -> Duration {
+        if self.refused_since.is_some() {
+            return RETRY_INTERVAL;
+        }
+        let is_at_rest = self.users.0.is_empty() && !self.has_unshared_probes();
+        if is_at_rest { Duration::MAX } else { READ_INTERVAL }
     }
 
     fn has_unshared_probes(&self) -> bool {
@@ -132,7 +140,11 @@ impl SwitchedLinks {
             has_all_links &= self.attach_missing(index, needs, plan.wants_returns);
         }
         if has_all_links {
+            self.refused_since = None;
             self.update_samplers();
+        } else if self.refused_since.get_or_insert_with(Instant::now).elapsed() < STUCK_AFTER {
+            // A healthy job holds its mmap lock for a while when it pins memory.
+            self.trouble = None;
         }
         self.write_policies();
         for (library, needs) in self.libraries.iter_mut().zip(&needs) {

@@ -22,7 +22,6 @@ use super::layout::SwitchRules;
 use super::links::{LinkTools, SwitchedLinks};
 use super::remover::Remover;
 use super::shared_file::LibraryId;
-use super::users::READ_INTERVAL;
 use crate::function::TracedFunction;
 use crate::links::{Linker, Links};
 use crate::plan::SharedPlan;
@@ -62,7 +61,7 @@ impl ManagerState {
         while !self.is_stopping.load(Ordering::Relaxed) {
             let mut links = sys::lock(&self.links);
             self.pass(&mut links);
-            let limit = if links.is_at_rest() { Duration::MAX } else { READ_INTERVAL };
+            let limit = links.time_to_next_pass();
             drop(links);
             sys::wait_readable([self.plan.links_changed.as_fd()], limit);
             self.plan.links_changed.clear();

@@ -181,6 +181,12 @@ impl CallSampler {
                 let cost =
                     self.estimator.cost(after.entries - before.entries, after.exits - before.exits);
                 self.estimator.add_window_cost(cost);
+                log::debug!(
+                    "process {} makes {:.0} calls a second, by a window that cost {:.1} ms of {length:?}",
+                    self.process.pid,
+                    self.period.rate,
+                    cost * 1e3
+                );
                 self.timer.sleep_until(end)?;
                 // Slow removals can take longer than the period, and the next has to start now.
                 end = end.max(monotonic_now().saturating_sub(length / 2));
@@ -203,8 +209,10 @@ impl CallSampler {
         }
         let length = self.estimator.phase_length(self.timer.overhead);
         let first = self.phase(length)?;
-        let has_ends = !self.windows.is_linker_busy() && self.windows.attach_ends().is_ok();
-        let second = self.phase(length)?;
+        let has_ends = self.estimator.wants_second_phase()
+            && !self.windows.is_linker_busy()
+            && self.windows.attach_ends().is_ok();
+        let second = if has_ends { self.phase(length)? } else { Phase::default() };
         self.period.rate = self.estimator.add_window(first, second);
         Ok(Some(has_ends))
     }
