@@ -25,8 +25,10 @@ const WINDOWS_TO_LEARN_SLOWDOWN: usize = 8;
 const WINDOWS_PER_SECOND_PHASE: u64 = 3;
 /// A phase with fewer calls says little about their pace.
 const MIN_CALLS_FOR_PACE: u64 = 20;
-/// A slowdown below this share of a trap's cost is noise, and so is what lies above the second.
-const SLOWDOWN_RANGE: (f64, f64) = (0.4, 1.6);
+/// If the usual slowdown is below this share of a trap's cost, the job keeps to a clock.
+const MIN_SLOWDOWN: f64 = 0.4;
+/// A window that differs from the usual slowdown by more than this share of it met a preemption.
+const MAX_DEVIATION: f64 = 1.5;
 /// A real launch takes longer than a trap. A window in which the probes seem to take more than this
 /// share has caught a job catching up after a delay, and its rate must not be raised without end.
 const MAX_PROBED_SHARE: f64 = 0.5;
@@ -131,13 +133,20 @@ impl Estimator {
         rate
     }
 
-    /// How much of the traps' measured cost shows in the pace of the calls.
+    /// How much of the traps' measured cost shows in the pace of the calls. A trap's cost varies with
+    /// the load on the machine, so this is a mean.
     fn slowdown_ratio(&self) -> f64 {
         let mut sorted = Vec::from(self.slowdowns.clone());
         sorted.sort_by(f64::total_cmp);
-        let median =
-            sorted.get(sorted.len() / 2).map_or(0.0, |slowdown| slowdown / self.exit_seconds);
-        if median >= SLOWDOWN_RANGE.0 { median.min(SLOWDOWN_RANGE.1) } else { 0.0 }
+        let median = sorted.get(sorted.len() / 2).copied().unwrap_or(0.0);
+        if median <= MIN_SLOWDOWN * self.exit_seconds {
+            return 0.0;
+        }
+        // A first window that met a preemption must not pass for the usual one.
+        let usual = median.min(self.exit_seconds * (1.0 + MAX_DEVIATION));
+        let limit = usual * MAX_DEVIATION;
+        let sum: f64 = sorted.iter().map(|one| one.clamp(usual - limit, usual + limit)).sum();
+        sum / sorted.len() as f64 / self.exit_seconds
     }
 
     pub fn add_window_cost(&mut self, seconds: f64) {
