@@ -190,8 +190,8 @@ fn log_output(output: &Output) {
         Output::HandleMismatch(mismatch) => {
             let paths: Vec<_> = mismatch.driver.iter().map(|file| file.path.as_str()).collect();
             log::warn!(
-                "kernel names are no longer read from the handles of {}: in process {}, the handle \
-                 of {} led to {}",
+                "kernel names are no longer read from the handles of {} for the user of process \
+                 {}, where the handle of {} led to {}",
                 if paths.is_empty() { "a named library".to_owned() } else { paths.join(" and ") },
                 mismatch.pid,
                 mismatch.looked_up,

@@ -1,6 +1,6 @@
 //! Names the kernels whose lookups the probes did not see, as in a job that is older than the agent.
 //! A collector reads each such handle once from the process's memory. It also reads handles whose
-//! lookups were seen, and the first wrong name ends the use of that driver's handles.
+//! lookups were seen, and the first wrong name ends the use of that driver's handles for that user.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -54,8 +54,10 @@ pub struct HandleReads {
     is_stalled: bool,
     driver: Option<Vec<DriverFile>>,
     is_distrusted: bool,
-    /// How many drivers had been distrusted when this process's was last compared with them.
-    distrusted_seen: u64,
+    /// Whether one of this process's own handles has led to a wrong name.
+    has_mismatch: bool,
+    /// The table's count of additions, and this process's user, when it last looked its driver up.
+    last_compared: Option<(u64, u32)>,
 }
 
 impl HandleReads {
@@ -153,16 +155,19 @@ impl HandleReads {
             self.is_stalled = found.is_none();
             let FoundNames { driver, names } = found.unwrap_or_default();
             if self.driver.is_none() && names.iter().any(Option::is_some) {
-                self.is_distrusted = tables.distrusted.contains(&driver);
                 self.driver = Some(driver);
             }
+            self.update_distrust(tables);
             self.unread.extend(handles.iter().skip(names.len()));
             for (handle, name) in handles.into_iter().zip(names) {
                 let mismatch = self.use_name(process, handle, name, looked_up, tables);
                 outputs.extend(mismatch.map(Output::HandleMismatch));
             }
         }
-        self.stop_if_distrusted(tables);
+        self.update_distrust(tables);
+        if self.is_distrusted {
+            self.forget();
+        }
         if self.request.is_none() && !self.unread.is_empty() {
             let count = self.unread.len().min(HANDLES_PER_REQUEST);
             let handles: Vec<_> = self.unread.drain(..count).collect();
@@ -201,26 +206,28 @@ impl HandleReads {
             return None;
         }
         self.is_distrusted = true;
+        self.has_mismatch = true;
         let driver = self.driver.clone().unwrap_or_default();
-        if tables.distrusted.contains(&driver) {
+        if !tables.distrusted.insert(tables.user, &driver) {
             return None;
         }
-        tables.distrusted.add(driver.clone());
         tables.losses.add(Loss::HandleNameMismatch, 1);
         let (looked_up, read) =
             (expected.short.text.to_string(), short_kernel_name(name.as_bytes()));
         Some(HandleMismatch { pid: process.pid, driver, looked_up, read })
     }
 
-    fn stop_if_distrusted(&mut self, tables: &TableAccess) {
-        let additions = tables.distrusted.additions;
-        if std::mem::replace(&mut self.distrusted_seen, additions) != additions
-            && let Some(driver) = &self.driver
-        {
-            self.is_distrusted |= tables.distrusted.contains(driver);
+    /// A process whose user is not known yet may be anyone's, so until then it shares no mismatch
+    /// with others, in either direction.
+    fn update_distrust(&mut self, tables: &mut TableAccess) {
+        let (Some(driver), Some(user)) = (&self.driver, tables.user) else { return };
+        let current = (tables.distrusted.additions, user);
+        let last = self.last_compared.replace(current);
+        if self.has_mismatch && last.is_none() {
+            tables.distrusted.insert(Some(user), driver);
         }
-        if self.is_distrusted {
-            self.forget();
+        if last != Some(current) {
+            self.is_distrusted |= tables.distrusted.contains(Some(user), driver);
         }
     }
 }

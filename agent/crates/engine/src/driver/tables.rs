@@ -89,12 +89,12 @@ pub struct TableAccess<'a> {
     pub distrusted: &'a mut DistrustedDrivers,
     entries: &'a mut usize,
     copied: &'a mut FxHashMap<Option<u32>, usize>,
-    user: Option<u32>,
+    pub user: Option<u32>,
     pub losses: &'a mut Losses,
 }
 
 impl TableAccess<'_> {
-    /// Says whose call is being applied.
+    /// Says whose process the tables are used for.
     pub fn for_user(self, user: Option<u32>) -> Self {
         Self { user, ..self }
     }

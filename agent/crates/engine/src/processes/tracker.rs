@@ -152,8 +152,8 @@ impl ProcessTracker {
 
     pub fn apply_due_updates(&mut self, shared: &mut SharedState) {
         let SharedState { driver_tables, losses, outputs, clock, .. } = shared;
-        let mut tables = driver_tables.with(losses);
         for process in self.table.iter_mut() {
+            let mut tables = driver_tables.with(losses).for_user(process.owner().user);
             process.driver.end_turn(process.id, clock.now, &mut tables, outputs);
         }
         for id in &self.waiting {

@@ -19,12 +19,23 @@ fn launches_of(kernel: &str) -> String {
 
 impl Replay {
     fn with_two_jobs() -> Self {
+        Self::with_jobs_of(Some(1000), Some(1000))
+    }
+
+    fn with_jobs_of(old: Option<u32>, new: Option<u32>) -> Self {
         let mut replay = Self::new();
-        replay.start(OLD, "old", None);
-        replay.start(NEW, "new", None);
+        for (id, uid) in [(OLD, old), (NEW, new)] {
+            replay.lifecycle(kind::START, id, "job");
+            replay.identify_user(id, uid);
+        }
         replay.poll(&[]);
         replay.pass_seconds(1);
         replay
+    }
+
+    fn identify_user(&mut self, id: ProcessId, uid: Option<u32>) {
+        let info = ProcessInfo { uid, ..info(id, None) };
+        self.engine.apply(Input::Identified(id, Some((info, None))));
     }
 
     fn launch_handle(&mut self, id: ProcessId, handle: u64) {
@@ -162,6 +173,45 @@ fn a_mismatch_ends_the_reading_for_its_own_driver_only() -> Result<()> {
         page.expect(&launches_of("attention"), if is_ended { 1.0 } else { 2.0 })?;
         page.expect(&launches_of("gemm"), 1.0)?;
         page.expect(MISMATCHES, f64::from(name == Some("other")))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mismatch_leaves_another_user_its_names_until_its_own_check_fails() -> Result<()> {
+    let mut replay = Replay::with_jobs_of(Some(1000), Some(1001));
+    replay.look_up(NEW, "gemm");
+    replay.answer_only_request(Some("other"), &[HOST]);
+    replay.launch_handle(OLD, HANDLE + 16);
+    replay.answer_only_request(Some("attention"), &[HOST]);
+    replay.page().expect(&launches_of("attention"), 1.0)?;
+
+    replay.look_up(OLD, "gemm");
+    replay.answer_only_request(Some("other"), &[HOST]);
+    replay.launch_handle(OLD, HANDLE + 16);
+    let page = replay.page();
+    page.expect(&launches_of("unknown"), 1.0)?;
+    page.expect(MISMATCHES, 2.0)
+}
+
+#[test]
+fn a_mismatch_of_an_unknown_user_spreads_only_once_both_users_are_known() -> Result<()> {
+    for [first, second] in [[OLD, NEW], [NEW, OLD]] {
+        let mut replay = Replay::with_jobs_of(None, None);
+        replay.look_up(NEW, "gemm");
+        replay.answer_only_request(Some("other"), &[HOST]);
+        replay.launch_handle(OLD, HANDLE);
+        replay.answer_only_request(Some("attention"), &[HOST]);
+        for id in [first, second] {
+            replay.identify_user(id, Some(1000));
+            replay.end_turn_after(Duration::from_millis(1));
+            replay.end_turn_after(Duration::from_millis(1));
+            replay.launch_handle(OLD, HANDLE);
+        }
+        let page = replay.page();
+        page.expect(&launches_of("attention"), 2.0)?;
+        page.expect(&launches_of("unknown"), 1.0)?;
+        page.expect(MISMATCHES, 1.0)?;
     }
     Ok(())
 }
