@@ -3,13 +3,14 @@
 use std::io::{Read as _, Write as _};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 use rustix::process::Signal;
 use sim::{Caller, Cgroups};
 
-use crate::rig::{await_sums, isolated, run, wrapped};
+use crate::rig::{ATTACHED, LAUNCHES, await_sums, isolated, run, wrapped};
 
 /// The agent is stopped meanwhile, so that it finds far more in the ring than one drain can read.
 #[test]
@@ -92,5 +93,38 @@ fn a_user_with_16_connections_in_each_of_16_units_leaves_some_for_another() -> R
         run(&mut wrapped(&["setpriv", "--reuid=1234"], &curl))?;
         assert_eq!(held.len(), 192);
         Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root, a machine that is not emulated"]
+fn a_user_with_too_many_copies_of_libcuda_leaves_room_for_another() -> Result<()> {
+    isolated(|rig| {
+        rig.host_libcuda()?;
+        let program = rig.install(&sim::caller(), "caller")?;
+        std::fs::set_permissions(rig.path(""), PermissionsExt::from_mode(0o755))?;
+        let agent = rig.agent(&[])?;
+        let job_of = |user: u32, library: &Path| -> Result<Caller> {
+            let as_user = ["setpriv", &format!("--reuid={user}")];
+            let mut job = Caller::spawn(&mut wrapped(&as_user, &Command::new(&program)))?;
+            job.open(library)?;
+            Ok(job)
+        };
+        let mut jobs = Vec::new();
+        for copies in 1..=64 {
+            jobs.push(job_of(1001, &rig.libcuda(&format!("copy{copies}/libcuda.so.1"))?)?);
+            agent.await_sum(ATTACHED, f64::from(1 + copies))?;
+        }
+        let refused = rig.libcuda("image/libcuda.so.1")?;
+        jobs.push(job_of(1001, &refused)?);
+        let page =
+            agent.await_sum("warpwatch_libraries_skipped_total reason=library_limit", 1.0)?;
+        page.expect(ATTACHED, 65.0)?;
+
+        // The agent remembers that refusal, and must not hold it against another user.
+        let mut other = job_of(1002, &refused)?;
+        agent.await_sum(ATTACHED, 66.0)?;
+        other.launch(10)?;
+        agent.await_sum(LAUNCHES, 10.0).map(drop)
     })
 }

@@ -29,7 +29,7 @@ pub use load::{LoadCollector, process_load};
 pub use lookups::LookupCollector;
 pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, users_of};
 pub use pod_resources::PodResourcesCollector;
-pub use process::{ProcessLineage, lineage, read_process, user_of, with_descendants};
+pub use process::{ProcessLineage, lineage, read_process, real_user_of, user_of, with_descendants};
 pub use stuck::{STUCK_AFTER, find_stuck_processes, has_locked_memory_map};
 pub use system::{
     OnlineCpus, device_major, has_kprobes, machine, module_instance, own_bpf_map_bytes,

@@ -24,6 +24,18 @@ pub fn user_of(id: ProcfsId) -> Option<u32> {
     process.status().ok().filter(|_| procfs_id(&process) == Some(id)).map(|status| status.euid)
 }
 
+/// The real user id of the process, by which limits are shared out. This takes no mmap lock.
+pub fn real_user_of(pid: i32) -> Option<u32> {
+    real_uid(&read_bytes(&Process::new(pid).ok()?, "status")?)
+}
+
+/// procfs's own readers refuse or rewrite names that are not UTF-8.
+fn read_bytes(process: &Process, name: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = process.open_relative(name).ok()?;
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
 /// What decides whether links for one process are of any use.
 #[derive(Clone, Copy)]
 pub struct ProcessLineage {
@@ -68,12 +80,7 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
         return None;
     }
     let process = Process::new(pid.try_into().ok()?).ok()?;
-    // procfs's own readers refuse or rewrite names that are not UTF-8.
-    let bytes_of = |name| {
-        let mut bytes = Vec::new();
-        let file = process.open_relative(name).ok()?;
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
-    };
+    let bytes_of = |name| read_bytes(&process, name);
     let name = bytes_of("comm")?;
     let mut comm = Comm::default();
     comm.iter_mut().zip(name.strip_suffix(b"\n")?).for_each(|(slot, byte)| *slot = *byte);

@@ -213,7 +213,7 @@ impl Discovery {
             )
             .waiting_for("it")
         })?;
-        self.libraries.trace(file, bytes, KeepAttached::Always).map(drop)
+        self.libraries.trace(file, bytes, KeepAttached::Always, None).map(drop)
     }
 
     /// Notes the process as a user of each wanted library that it has mapped, attaching if needed.
@@ -237,6 +237,11 @@ impl Discovery {
                 self.note_denial(&error.into());
                 Vec::new()
             });
+        if mappings.is_empty() {
+            return Ok(());
+        }
+        // This is read before the files are opened, so that a process cannot hide its user by ending.
+        let uid = warpwatch_host::real_user_of(pid);
         for mapping in mappings {
             let file = match mapping.with_link(open_regular)? {
                 Ok(file) => file,
@@ -249,7 +254,7 @@ impl Discovery {
                 continue;
             }
             let inode = FileVersion::of(&file).map_or(0, |version| version.inode);
-            match self.libraries.trace(file, &mapping.path, KeepAttached::WhileUsed) {
+            match self.libraries.trace(file, &mapping.path, KeepAttached::WhileUsed, uid) {
                 Ok(library) => {
                     library.add_user(LibraryUser { mapping, inode });
                     if library.switched.is_some()

@@ -41,6 +41,7 @@ mod stuck_users;
 mod switching;
 mod symbolic_cpu;
 mod targets;
+mod user_share;
 mod watch;
 
 pub use canary::{CANARY_COMMAND, serve_as_canary};

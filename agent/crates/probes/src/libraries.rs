@@ -28,10 +28,12 @@ use crate::shim;
 use crate::stuck_users::StuckProcesses;
 use crate::switching::{self, LibraryId, LinkManager, SwitchRules};
 use crate::targets::{self, Targets};
+use crate::user_share;
 
 /// Discovery attaches to at most this many copies of libcuda, such as those in containers, and to as
 /// many other files. The host's own libcuda and the paths in the configuration do not count.
-const MAX_DISCOVERED: usize = 64;
+/// One user can have half of them.
+const MAX_DISCOVERED: usize = 128;
 const MAX_REFUSALS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -95,12 +97,23 @@ impl Libraries {
         self.attached.iter().position(|known| is_same_file(&known.leased.file, file))
     }
 
-    /// Attaches to a file, unless that is done already.
+    /// Whether this user may have another discovered file of the kind that `path` names.
+    fn has_room_for(&self, uid: Option<u32>, path: &[u8]) -> bool {
+        let same_kind = self.attached.iter().filter(|other| {
+            other.keep_attached == KeepAttached::WhileUsed
+                && targets::is_driver(&other.path) == targets::is_driver(path)
+        });
+        user_share::has_room(uid, same_kind.map(|other| other.first_mapper_uid), MAX_DISCOVERED)
+    }
+
+    /// Attaches to a file, unless that is done already. A file that no process led to has no
+    /// `mapper_uid`.
     pub fn trace(
         &mut self,
         file: File,
         path: &[u8],
         keep_attached: KeepAttached,
+        mapper_uid: Option<u32>,
     ) -> Result<&mut AttachedLibrary, SourceStatus> {
         let is_discovered = keep_attached == KeepAttached::WhileUsed;
         if let Some(index) = self.find(&file) {
@@ -115,8 +128,11 @@ impl Libraries {
         };
         let version =
             FileVersion::of(&file).ok_or_else(|| cannot(reason::UNUSABLE, "it cannot be read"))?;
+        let is_over_share = is_discovered && !self.has_room_for(mapper_uid, path);
+        // A file that was over one user's share may be within another's.
         if let Some(refusal) = self.refusals.get(&version)
             && refusal.at.elapsed() < RETRY_AFTER
+            && (is_over_share || refusal.status.reason != reason::LIMIT_REACHED)
         {
             return Err(refusal.status.clone());
         }
@@ -125,22 +141,18 @@ impl Libraries {
             return Err(cannot(reason::BUSY, "its last probes are still being removed"));
         }
         let is_driver = targets::is_driver;
-        let same_kind = self.attached.iter().filter(|other| {
-            other.keep_attached == KeepAttached::WhileUsed
-                && is_driver(&other.path) == is_driver(path)
-        });
         // Otherwise a tenant could make copies faster than classic links can be removed.
-        if is_discovered && self.detaching.count() >= MAX_DISCOVERED {
+        if is_discovered && !self.detaching.has_room_for(mapper_uid) {
             return Err(cannot(
                 reason::BUSY,
                 "the probes of too many others are still being removed",
             ));
         }
-        if is_discovered && same_kind.count() >= MAX_DISCOVERED {
+        if is_over_share {
             return Err(self.refuse(
                 version,
                 SkipReason::LibraryLimit,
-                cannot(reason::LIMIT_REACHED, "too many others are traced"),
+                cannot(reason::LIMIT_REACHED, "its user has its share of the traced files"),
             ));
         }
 
@@ -187,6 +199,7 @@ impl Libraries {
             links,
             switched,
             keep_attached,
+            first_mapper_uid: mapper_uid,
             is_driver,
             users: Vec::new(),
             used_at: Instant::now(),
@@ -261,11 +274,11 @@ impl Libraries {
         for library in due {
             log::info!("releasing {}: {why}", text::label(&library.path));
             let stuck_users = stuck.possible_users_of(&library);
-            let AttachedLibrary { leased, links, switched, .. } = library;
+            let AttachedLibrary { leased, links, switched, first_mapper_uid, .. } = library;
             let switched = self.manager.as_ref().zip(switched);
             let remove_switched = switched.map(|(manager, id)| manager.remove_library(id));
             let file = Arc::new(leased.file);
-            self.detaching.start(file.clone(), stuck_users, move || {
+            self.detaching.start(file.clone(), first_mapper_uid, stuck_users, move || {
                 drop(links);
                 if let Some(remove_switched) = remove_switched {
                     remove_switched();

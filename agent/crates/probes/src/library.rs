@@ -51,6 +51,8 @@ pub struct AttachedLibrary {
     /// This is set if it has links that not every process may have.
     pub switched: Option<LibraryId>,
     pub keep_attached: KeepAttached,
+    /// The user of the process that it was first found in. It counts against that user's share.
+    pub first_mapper_uid: Option<u32>,
     /// Whether it is a libcuda, and not a compiler or the library of a custom metric.
     pub is_driver: bool,
     pub users: Vec<LibraryUser>,
