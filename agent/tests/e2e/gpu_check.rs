@@ -63,6 +63,18 @@ fn its_row_on_unwinding_runs_on_the_simulator() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root, multi-uprobe links, Python, the GPU check"]
+fn its_row_on_the_scope_runs_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Scope")
+}
+
+#[test]
+#[ignore = "needs root, multi-uprobe links, Python, the GPU check"]
+fn its_row_on_the_budget_runs_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Budget")
+}
+
+#[test]
 #[ignore = "needs root, Python, NVIDIA's files, the GPU check"]
 fn its_rows_on_jobs_run_on_the_simulator() -> Result<()> {
     pass("on_simulator.Jobs")

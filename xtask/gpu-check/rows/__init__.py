@@ -1,6 +1,19 @@
 """The rows, the most valuable first. Neighbours with the same options share one agent."""
 
-from . import costs, devices, driver, failures, host, jobs, memory, profiles, unwinding, waits
+from . import (
+    budget,
+    costs,
+    devices,
+    driver,
+    failures,
+    host,
+    jobs,
+    memory,
+    profiles,
+    scope,
+    unwinding,
+    waits,
+)
 
 ROWS = [
     host.HOST,
@@ -12,6 +25,8 @@ ROWS = [
     driver.HANDLES,
     *jobs.WITH_DEFAULTS,
     unwinding.UNWINDING,
+    scope.SCOPE,
+    budget.BUDGET,
     *waits.ROWS,
     *failures.ROWS,
     *jobs.RECORDED,

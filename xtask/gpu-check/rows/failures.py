@@ -65,7 +65,7 @@ def judge_illegal_access(evidence: Evidence) -> Iterator[Result]:
 
     own = Counter(api for api, result in calls if result)
     ours = page.counts_by("api", "gpu_process_api_errors_total", pid=pid)
-    # Without session probes, the results of launches are not seen.
+    # Launches have no results under --results off, which older agents chose on older kernels.
     if page.select("warpwatch_probes_info", results="off"):
         del own["cuLaunchKernel"]
     yield check("illegal access: errors", ours == own, f"ours {dict(ours)}, its own {dict(own)}")

@@ -6,10 +6,12 @@ import importlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 WARM_UP_STEPS = 3
 BATCHES = 5
 BATCH_SECONDS = 0.1
+MARK_INTERVAL_SECONDS = 0.02
 
 
 @dataclass
@@ -44,6 +46,20 @@ def run_for(seconds: float) -> None:
     while time.perf_counter() < end:
         job.step()
     job.synchronize()
+
+
+def record_pace(seconds: float) -> dict[str, Any]:
+    """Each mark is a time, on the clock that all processes share, with the steps until then."""
+    began = last = time.monotonic()
+    marks, steps, longest = [(began, 0)], 0, 0.0
+    while last < began + seconds:
+        job.step()
+        now = time.monotonic()
+        steps, longest, last = steps + 1, max(longest, now - last), now
+        if now >= marks[-1][0] + MARK_INTERVAL_SECONDS:
+            marks.append((now, steps))
+    job.synchronize()
+    return {"marks": marks, "longest_step_seconds": longest}
 
 
 def steps_in_a_batch() -> int:

@@ -4,6 +4,7 @@ the agent the right things and can tell right from wrong, and nothing about a GP
 import ctypes
 import json
 import os
+import re
 import shutil
 import struct
 import unittest
@@ -11,7 +12,7 @@ import unittest
 from common import Run, check, only, simulated
 from harness import runner
 from harness.row import Status
-from rows import ROWS, driver
+from rows import ROWS, budget, driver
 from workers import kernel_handles
 
 GEMM = "_ZN3sim4gemmILi128EEEvPKfS2_Pf"
@@ -19,8 +20,8 @@ NO_ANSWERS = {"overview.json": '{"processes": []}', "events.jsonl": "", "nvml.js
 
 
 class SimulatedRun(unittest.TestCase):
-    def run_rows(self, *words, failing=()):
-        run = Run(*only(*words), env=simulated())
+    def run_rows(self, *words, failing=(), **variables):
+        run = Run(*only(*words), env=simulated(**variables))
         self.assertEqual(run.having("fail") | run.having("skip"), set(failing), run.report)
         self.assertEqual(run.ran.returncode, int(bool(failing)), run.report)
         replayed = check("--replay", run.archive)
@@ -87,6 +88,70 @@ class Unwinding(SimulatedRun):
         run = Run(*only("unwinding"), env=simulated(LD_LIBRARY_PATH=older_driver))
         harmed = {"unwinding: whole stack", "unwinding: no [uprobes] mapping"}
         self.assertEqual((run.having("fail"), run.having("pass")), (harmed, {"unwinding: timed"}))
+
+
+class Scope(SimulatedRun):
+    def test_a_new_job_beside_an_excluded_one(self):
+        run = self.run_rows("scope", INIT_SECONDS="3")
+        self.assertEqual(len(run.having("pass")), 5, run.report)
+        self.assertRegex(run.results["scope: margin"]["detail"], r"with \+\d+ ms to its context")
+        self.assert_blind_agent_fails(run, still_passing=["no breakpoints"])
+        pid, late = run.evidence("scope").pid, 'reason="process_not_linked"} '
+        counted = f'gpu_process_calls_total{{pid="{pid}"}} 1\n# HELP'
+        for result, edits in [
+            ("every launch", {"start-up.json": ('"launches": 1000', '"launches": 1001')}),
+            ("linked in time", {"metrics.prom": (late + "0", late + "1")}),
+            ("no breakpoints", {"breakpoints.json": ("[0, 0]", "[1, 0]")}),
+            ("no breakpoints", {"breakpoints.json": ("[0, 0]", "[0, 1]")}),
+            ("no breakpoints", {"breakpoints.json": ('"new": ', '"new": 0, "was": ')}),
+            ("excluded", {"overview.json": ('"excluded"', '"idle"')}),
+            ("excluded", {"metrics.prom": ("gpu_process_excluded{", "gone{")}),
+            ("excluded", {"metrics.prom": ("# HELP", counted)}),
+            ("NVML's memory", {"nvidia-smi.json": (f'"{pid}", "', f'"{pid}", "99')}),
+            ("NVML's memory", {"nvidia-smi.json": (f'"{pid}"', '"0"')}),
+        ]:
+            self.assert_fails(run, "scope", [f"scope: {result}"], edits)
+
+
+class Budget(SimulatedRun):
+    def test_a_sampled_job(self):
+        run = Run(*only("budget"), env=simulated())
+        self.assertIn("budget: sampled", run.having("pass"), run.report)
+        self.assertEqual(run.having("info"), {"budget: slowdown", "budget: longest step"})
+        # Other tests take its CPU away between the windows, so the row's own bound may not hold.
+        estimate = "budget: estimated launches"
+        self.assertLessEqual(run.having("fail"), {estimate}, run.report)
+        ours, own = map(int, re.findall(r"\d+", run.results[estimate]["detail"])[:2])
+        self.assertTrue(own / 3 < ours < own * 3, run.report)
+
+        evidence = run.evidence("budget")
+        for name, rate, longest in (("sampled", 1000, 0.003), ("paused", 1010, 0.0001)):
+            marks = [(second, second * rate) for second in range(23)]
+            evidence.save_json(f"{name}.json", {"marks": marks, "longest_step_seconds": longest})
+
+        def judged(rate, sampled_until=22):
+            """The agent adds an estimate every 4 s, so the last 2 s have none yet."""
+            ends = [(second, min(second, sampled_until) // 4 * 4) for second in range(23)]
+            looks = [
+                {"time": second, "sampled_seconds": end, "kernel_launches": end * rate}
+                for second, end in ends
+            ]
+            evidence.save_json("looks.json", looks)
+            return [(result.status, result.detail) for result in budget.judge(evidence)]
+
+        self.assertEqual(
+            judged(1090),
+            [
+                (Status.PASS, "5 estimates over 16.0 s under 1%"),
+                (Status.PASS, "ours 17440, its own 16000: +9.0%"),
+                (Status.INFO, "+1.0% of 990.1 us a step, for a budget of 1%"),
+                (Status.INFO, "3.00 ms while links came and went, 0.10 ms with the agent paused"),
+            ],
+        )
+        for rate in (0, 890, 1110):
+            self.assertEqual(judged(rate)[1][0], Status.FAIL, rate)
+        self.assertEqual(judged(1000, 0), [(Status.FAIL, "it was not sampled under 1%")])
+        self.assertEqual(judged(1000, 12), [(Status.FAIL, "3 estimates over 8.0 s under 1%")])
 
 
 class Jobs(SimulatedRun):

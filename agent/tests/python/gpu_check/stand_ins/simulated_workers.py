@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import time
+from collections import deque
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 REPLACED = (
@@ -19,7 +20,8 @@ GEMM = (
 SCALE = (b"scale_in_place", "scale_in_place")
 STREAM = c_void_p(0x700)
 
-events = []
+# A job that launches for many seconds would otherwise fill the memory.
+events = deque(maxlen=100_000)
 held = []
 
 
@@ -117,7 +119,7 @@ def start(_device):
 
 
 def stop():
-    return events
+    return list(events)
 
 
 def window(count):
@@ -206,5 +208,18 @@ def sleep_in_host_functions():
             real_succeed("simDelayNextCall", c_uint64(seconds.value * 10**9))
         else:
             real_succeed(symbol, *arguments)
+
+    calls.succeed = succeed
+
+
+def take_time_to_initialise():
+    """The simulated cuInit returns at once, unless INIT_SECONDS makes the first one slow."""
+    calls = importlib.import_module("workers.cuda_driver")
+    real_succeed, delays = calls.succeed, [float(os.environ.get("INIT_SECONDS", 0))]
+
+    def succeed(symbol, *arguments):
+        if symbol == "cuInit" and delays:
+            real_succeed("simDelayNextCall", c_uint64(int(delays.pop() * 1e9)))
+        real_succeed(symbol, *arguments)
 
     calls.succeed = succeed

@@ -14,3 +14,4 @@ for module in simulated_workers.REPLACED:
     sys.modules[f"workers.{module}"] = simulated_workers
 simulated_workers.fault_on_unmapped_address()
 simulated_workers.sleep_in_host_functions()
+simulated_workers.take_time_to_initialise()
