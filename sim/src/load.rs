@@ -80,4 +80,21 @@ mod tests {
         assert_eq!(report.largest_loss(INTERVAL, 2 * INTERVAL).unwrap(), 0.03);
         assert!(report.largest_loss(INTERVAL, 5 * INTERVAL).is_err());
     }
+
+    #[test]
+    fn a_call_that_blocks_counts_as_lost_and_a_paced_job_makes_up_for_it() -> Result<()> {
+        let duration = Duration::from_secs(2);
+        let launches = |pacing| {
+            let mut caller = Caller::with_library(&crate::libcuda())?;
+            caller.open_reference(&crate::libcuda_with_push_prologue())?;
+            caller.call(1, &format!("simDelayNextCall {}", duration.as_nanos() / 2))?;
+            Load { pacing, launches_per_second: 100, duration, burst: None }.start(&mut caller)?;
+            let report = LoadReport::wait_for(&mut caller)?;
+            assert!(report.largest_loss(Duration::ZERO, duration)? > 0.4, "{report:?}");
+            anyhow::Ok(report.launches)
+        };
+        assert!((150..=200).contains(&launches(Pacing::Deadlines)?));
+        assert!((1..=101).contains(&launches(Pacing::FixedWork)?));
+        Ok(())
+    }
 }
