@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("push/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DPUSH_PROLOGUE")),
         ("tail/libcuda.so.1", format!("{LIBRARY} {DRIVER} -DTAIL_JUMPS")),
         ("few/libcuda.so.1", format!("{LIBRARY} {DRIVER} {FEW_CALLS}")),
+        ("few-push/libcuda.so.1", format!("{LIBRARY} {DRIVER} {FEW_CALLS} -DPUSH_PROLOGUE")),
         ("few-tail/libcuda.so.1", format!("{LIBRARY} {DRIVER} {FEW_CALLS} -DTAIL_JUMPS")),
         // As a linker leaves it that folds equal functions.
         (

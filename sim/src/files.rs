@@ -21,9 +21,13 @@ pub fn libcuda_with_tail_jumps() -> PathBuf {
     built("tail/libcuda.so.1")
 }
 
-/// A simulated libcuda with a dozen exports, whose classic links are soon removed.
+/// A simulated libcuda with some twenty exports, whose classic links are soon removed.
 pub fn small_libcuda() -> PathBuf {
     built("few/libcuda.so.1")
+}
+
+pub fn small_libcuda_with_push_prologue() -> PathBuf {
+    built("few-push/libcuda.so.1")
 }
 
 pub fn small_libcuda_with_tail_jumps() -> PathBuf {

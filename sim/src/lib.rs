@@ -24,7 +24,8 @@ pub use cgroups::Cgroups;
 pub use files::{
     Shim, c_source, caller, collective_library, empty_probe, jobs, libcuda,
     libcuda_with_push_prologue, libcuda_with_shared_address, libcuda_with_tail_jumps, nvml,
-    old_nvml, repository, small_libcuda, small_libcuda_with_tail_jumps,
+    old_nvml, repository, small_libcuda, small_libcuda_with_push_prologue,
+    small_libcuda_with_tail_jumps,
 };
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};
 pub use journal::{Journal, kernel_taint};

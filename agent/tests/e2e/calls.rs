@@ -54,7 +54,7 @@ fn launch_arguments_are_exact_after_a_push_prologue() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn launch_arguments_are_exact_with_classic_links() -> Result<()> {
-    isolated(|rig| check_launch_arguments(rig, &sim::libcuda(), "classic"))
+    isolated(|rig| check_launch_arguments(rig, &sim::small_libcuda(), "classic"))
 }
 
 #[test]

@@ -163,8 +163,8 @@ fn check_the_guards_path(agent: &Agent, library: &Path) -> Result<()> {
 fn check_both_kinds_of_wrapper(rig: &Rig, options: &[&str]) -> Result<()> {
     let program = &build_waiter(rig)?;
     let libraries = [
-        rig.libcuda("595/libcuda.so.1")?,
-        rig.install(&sim::libcuda_with_push_prologue(), "575/libcuda.so.1")?,
+        rig.install(&sim::small_libcuda(), "595/libcuda.so.1")?,
+        rig.install(&sim::small_libcuda_with_push_prologue(), "575/libcuda.so.1")?,
     ];
     let mut untraced = Vec::new();
     for library in &libraries {

@@ -12,6 +12,7 @@ mod fixture;
 mod launches;
 mod mix;
 mod probe_sites;
+mod results;
 mod scale;
 mod scope;
 mod system_calls;
@@ -47,6 +48,7 @@ pub struct Options {
 enum Part {
     Launches,
     Mix,
+    Results,
     Scope,
     Budget,
     Agent,
@@ -60,6 +62,7 @@ impl Part {
         match self {
             Self::Launches => launches::run(bench, rounds),
             Self::Mix => mix::run(bench, rounds),
+            Self::Results => results::run(bench),
             Self::Scope => scope::run(bench, rounds),
             Self::Budget => budget::run(bench),
             Self::Agent => agent_cost::run(bench),

@@ -100,14 +100,23 @@ impl OwnerCounts {
     /// The owner that has to give an entry to `asker`. It must have at least two more, or the two
     /// would take turns for ever. An unknown user displaces nobody, since it may be anyone.
     pub fn donor_for(&self, asker: Owner) -> Option<Owner> {
+        self.donor_among(asker, |_| true)
+    }
+
+    /// This leaves out the entries of unknown users, which may be the asker's own.
+    pub fn known_donor_for(&self, asker: Owner) -> Option<Owner> {
+        self.donor_among(asker, |user| user.is_some())
+    }
+
+    fn donor_among(&self, asker: Owner, may_give: fn(Option<u32>) -> bool) -> Option<Owner> {
         asker.user?;
         let own = self.users.get(&asker.user);
         let largest_workload = |user: Option<u32>, counts: &UserCount| {
             let workloads = counts.by_workload.iter();
             workloads.map(|(id, count)| (*count, Owner { user, workload: *id })).max()
         };
-        let (user, counts) =
-            self.users.iter().max_by_key(|(user, counts)| (counts.total, **user))?;
+        let users = self.users.iter().filter(|(user, _)| may_give(**user));
+        let (user, counts) = users.max_by_key(|(user, counts)| (counts.total, **user))?;
         if counts.total > own.map_or(0, |own| own.total) + 1 {
             return largest_workload(*user, counts).map(|(_, owner)| owner);
         }

@@ -164,7 +164,9 @@ class Limits(unittest.TestCase):
             output = scratch()
             words = command(*only("exports", "wait:"), "--output", output)
             with subprocess.Popen(words, env=simulated(), stdout=subprocess.DEVNULL) as checking:
-                eventually(lambda: running(b"nvml-poller"))
+                # A poller alone may be left from an earlier agent that is slow to exit.
+                patterns = (b"warpwatch\0run", b"spawn_main", b"nvml-poller")
+                eventually(lambda patterns=patterns: all(map(running, patterns)))
                 started = running(b"warpwatch\0run") + running(b"spawn_main")
                 self.assertEqual(len(started), 2)
                 checking.send_signal(number)

@@ -82,7 +82,7 @@ impl ProcessSeriesTable {
     }
 
     pub fn has_donor_for(&self, asker: Owner) -> bool {
-        self.owners.donor_for(asker).is_some()
+        self.owners.known_donor_for(asker).is_some()
     }
 
     /// Makes room for `asker` if another owner has more, and returns whether it did. A series that
@@ -96,7 +96,7 @@ impl ProcessSeriesTable {
         if self.entries.len() - self.len() >= max_retired {
             return false;
         }
-        let Some(donor) = self.owners.donor_for(asker) else { return false };
+        let Some(donor) = self.owners.known_donor_for(asker) else { return false };
         let donors = self.entries.iter_mut().filter(|(_, entry)| entry.owner == Some(donor));
         let Some((_, entry)) = donors.max_by_key(|(id, entry)| (entry.expires_at.is_some(), id.0))
         else {

@@ -313,3 +313,16 @@ fn a_storm_of_short_processes_leaves_series_for_another_users_short_one() -> Res
     page.expect(&format!("{LAUNCHES} pid=1"), 1.0)?;
     page.expect(&format!("{LAUNCHES} pid=other"), 2.0 * (900.0 - 768.0))
 }
+
+#[test]
+fn one_users_storm_keeps_to_the_limit_though_most_of_it_ended_before_its_lookup() -> Result<()> {
+    let mut replay = replay();
+    let unknown: Vec<_> = (100..1000).map(|pid| process(pid, 2)).collect();
+    for id in &unknown {
+        replay.lifecycle(kind::START, *id, "job");
+        replay.engine.apply(Input::Identified(*id, None));
+    }
+    let known = start_all(&mut replay, 1000..1500, |_| (GREEDY, Workload::default()));
+    unknown.iter().chain(&known).for_each(|id| replay.launch(*id, 1));
+    replay.page().expect(&format!("{LAUNCHES} pid=other"), 1400.0 - 768.0)
+}

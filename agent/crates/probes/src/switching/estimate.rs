@@ -58,6 +58,7 @@ pub struct Estimator {
     rates: VecDeque<f64>,
     window_costs: VecDeque<f64>,
     windows: u64,
+    longest_phase: Duration,
     /// Where in its period the last window was, from 0 to 1.
     position: f64,
     /// The calls that are estimated and neither seen nor reported. A surplus is kept for later.
@@ -74,6 +75,7 @@ impl Estimator {
             rates: VecDeque::new(),
             window_costs: VecDeque::new(),
             windows: 0,
+            longest_phase: SHORTEST_PHASE,
             position,
             balance: 0.0,
         }
@@ -100,15 +102,17 @@ impl Estimator {
         (period, period.mul_f64(position))
     }
 
-    /// How long each phase of a window may be, if the process is as busy as it has lately been.
-    pub fn phase_length(&self, overhead: f64) -> Duration {
+    /// How long each phase of the next window may be, if the process is as busy as it has lately
+    /// been. The length at most doubles, since the first windows may all have fallen between bursts.
+    pub fn next_phase_length(&mut self, overhead: f64) -> Duration {
         let Some(peak_rate) = self.rates.iter().copied().reduce(f64::max) else {
             return SHORTEST_PHASE;
         };
+        self.longest_phase = LONGEST_PHASE.min(self.longest_phase * 2);
         let allowed = overhead * SHORTEST_PERIOD.as_secs_f64() * SHARE_FOR_PHASES;
         let cost = if self.wants_second_phase() { self.cost(2, 1) } else { self.cost(1, 0) };
         let length = Duration::try_from_secs_f64(allowed / (peak_rate * cost));
-        length.unwrap_or(LONGEST_PHASE).clamp(SHORTEST_PHASE, LONGEST_PHASE)
+        length.unwrap_or(LONGEST_PHASE).clamp(SHORTEST_PHASE, self.longest_phase)
     }
 
     pub fn wants_second_phase(&self) -> bool {
@@ -185,7 +189,7 @@ mod tests {
         let (mut now, mut calls, mut traps) = (0.0, 0, 0);
         while now < 60.0 {
             let (period, offset) = estimator.next_period(OVERHEAD);
-            let length = estimator.phase_length(OVERHEAD);
+            let length = estimator.next_phase_length(OVERHEAD);
             let [first, second] = [1, 2].map(|traps| {
                 let entries = rate_at(now + offset.as_secs_f64(), traps) * length.as_secs_f64();
                 Phase { length, entries: entries as u64, exits: entries as u64 * (traps - 1) }

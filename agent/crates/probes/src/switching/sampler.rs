@@ -207,7 +207,7 @@ impl CallSampler {
             self.windows.close();
             return Ok(None);
         }
-        let length = self.estimator.phase_length(self.timer.overhead);
+        let length = self.estimator.next_phase_length(self.timer.overhead);
         let first = self.phase(length)?;
         let has_ends = self.estimator.wants_second_phase()
             && !self.windows.is_linker_busy()
