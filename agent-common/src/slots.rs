@@ -90,6 +90,10 @@ impl BufferReader {
         let calls: &[BufferedCall] = bytemuck::try_cast_slice(calls).ok()?;
         let taken = self.0.get_mut(header.slot as usize)?;
         let BufferHeader { origin, context, time_ns, calls_before, count, .. } = *header;
+        // Earlier calls are still in the ring, behind a record that its writer has not finished.
+        if calls_before > *taken {
+            return Some(());
+        }
         for (call, position) in calls.iter().zip(1..=count) {
             if call.sequence != calls_before.wrapping_add(position) {
                 break;
@@ -130,6 +134,7 @@ mod tests {
         assert_eq!(read(reader, 0, &[1, 2]), 12);
         assert_eq!(read(reader, 0, &[1, 2, 0]), 0, "the third was being written");
         assert_eq!(read(reader, 0, &[5, 2, 3, 4]), 0, "the first was overwritten");
+        assert_eq!(read(reader, 4, &[5]), 0, "the calls before it are still to come");
         assert_eq!(read(reader, 0, &[1, 2, 3, 4]), 34);
         assert_eq!(read(reader, 4, &[5]), 5);
         assert_eq!(read(reader, 0, &[1, 2, 3]), 0, "the copy was older");

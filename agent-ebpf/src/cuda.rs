@@ -18,9 +18,17 @@ use crate::{args, contexts, emit, fast_path, outputs, policies, spans, unreturne
 pub fn cuda_entry(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
     if let Err(cookie) = fast_path::try_take(registers) {
-        enter(registers, Cookie::from_bits(sys::opaque(cookie)), state::current_thread(), false);
+        let cookie = Cookie::from_bits(sys::opaque(cookie));
+        enter(registers, in_memory(&cookie), state::current_thread(), false);
     }
     0
+}
+
+/// Keeps the cookie's fields out of registers, from which each would spill to a word of its own. A
+/// chain of BPF calls has only 512 bytes of stack, and older kernels round each frame up to 32.
+#[inline(always)]
+pub fn in_memory(cookie: &Cookie) -> &Cookie {
+    core::hint::black_box(cookie)
 }
 
 /// This is an ordinary uprobe near the end of a wrapper, so it leaves the stack as it is.
@@ -29,9 +37,7 @@ pub fn cuda_entry(context: ProbeContext) -> u32 {
 pub fn cuda_exit(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
     let cookie = Cookie::from_bits(registers.cookie());
-    if let Some(thread) = state::current_thread() {
-        leave(registers, &cookie, registers.caller_stack(&cookie), thread);
-    }
+    end(registers, &cookie, registers.caller_stack(&cookie));
     0
 }
 
@@ -39,9 +45,7 @@ pub fn cuda_exit(context: ProbeContext) -> u32 {
 #[cfg_attr(not(feature = "multi"), uretprobe)]
 pub fn cuda_return(context: RetProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
-    if let Some(thread) = state::current_thread() {
-        leave(registers, &Cookie::from_bits(registers.cookie()), registers.stack(), thread);
-    }
+    end(registers, &Cookie::from_bits(registers.cookie()), registers.stack());
     0
 }
 
@@ -50,11 +54,11 @@ pub fn cuda_return(context: RetProbeContext) -> u32 {
 #[inline(always)]
 pub fn enter(
     registers: Registers,
-    cookie: Cookie,
+    cookie: &Cookie,
     thread: Option<&'static mut ThreadEntry>,
     is_session: bool,
 ) -> bool {
-    let mut call = args::describe(registers, &cookie, is_session);
+    let mut call = args::describe(registers, cookie, is_session);
     let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
         Caller::ThreadMapFull => {
@@ -122,11 +126,11 @@ pub fn enter(
         let earlier =
             if thread.return_stack != 0 { &thread.in_flight } else { &thread.interrupted };
         let may_be_tail_call = !awaits_return && earlier.api != cookie.api;
-        let stack = registers.caller_stack(&cookie).wrapping_sub(u64::from(may_be_tail_call));
+        let stack = registers.caller_stack(cookie).wrapping_sub(u64::from(may_be_tail_call));
         unreturned::make_way(thread, stack);
     }
     if awaits_return {
-        let return_stack = registers.caller_stack(&cookie);
+        let return_stack = registers.caller_stack(cookie);
         if cookie.flags & Cookie::SPAN != 0 {
             spans::begin(cookie.api, return_stack);
             return true;
@@ -151,6 +155,17 @@ pub fn enter(
     false
 }
 
+/// Handles a hit of an exit or return probe. Only those see the end of a custom metric's function.
+#[inline(always)]
+fn end(registers: Registers, cookie: &Cookie, return_stack: u64) {
+    let Some(thread) = state::current_thread() else { return };
+    if cookie.flags & Cookie::SPAN != 0 {
+        spans::end(thread, cookie.api, return_stack, sys::now_ns());
+    } else {
+        leave(registers, cookie, return_stack, thread);
+    }
+}
+
 /// Handles a call's end: adds the result and the outputs to the held event, and reports it.
 /// `return_stack` is the stack pointer that the call returns with.
 #[inline(always)]
@@ -160,9 +175,6 @@ pub fn leave(registers: Registers, cookie: &Cookie, return_stack: u64, thread: &
         && let Some(hits) = policies::hit_counts(policy, &thread.origin.pid, cookie.api)
     {
         sys::add(&mut hits.exits, 1);
-    }
-    if cookie.flags & Cookie::SPAN != 0 {
-        return spans::end(thread, cookie.api, return_stack, sys::now_ns());
     }
     let is_in_flight = thread.return_stack == return_stack && thread.in_flight.api == cookie.api;
     if !is_in_flight && !unreturned::resume(thread, cookie.api, return_stack) {

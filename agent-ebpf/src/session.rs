@@ -19,18 +19,20 @@ extern "C" fn cuda_session(context: *mut c_void) -> u32 {
     // A slot takes calls only while its thread awaits no return, so a call that it takes is an entry.
     match fast_path::try_take(registers) {
         Ok(()) => SKIP_RETURN,
-        Err(cookie) => run_slow_path(registers, Cookie::from_bits(sys::opaque(cookie))),
+        Err(cookie) => {
+            run_slow_path(registers, cuda::in_memory(&Cookie::from_bits(sys::opaque(cookie))))
+        }
     }
 }
 
 /// Handles an entry or a return through the thread map.
 #[inline(always)]
-fn run_slow_path(registers: Registers, cookie: Cookie) -> u32 {
+fn run_slow_path(registers: Registers, cookie: &Cookie) -> u32 {
     let thread = state::current_thread();
     if thread.as_ref().is_none_or(|thread| thread.returns_due != 0) && registers.is_at_return() {
         if let Some(thread) = thread {
             thread.returns_due -= 1;
-            cuda::leave(registers, &cookie, registers.stack(), thread);
+            cuda::leave(registers, cookie, registers.stack(), thread);
         }
         return 0;
     }

@@ -43,8 +43,8 @@ const COLUMNS = [
   { name: "Name", key: (one) => one.comm, cell: (one) => link(`#${one.pid}`, one.comm) },
   { name: "Pod or job", key: (one) => one.workload ?? "–" },
   { name: "On", key: (one) => one.devices.join(", ") || "–" },
-  { name: "Launches/s", figure: (one) => one.launchRate, show: count },
-  { name: "Copied/s", figure: (one) => one.copyRate, show: bytes },
+  { name: "Launches/s", figure: (one) => one.launchRate, show: count, mayBeEstimated: true },
+  { name: "Copied/s", figure: (one) => one.copyRate, show: bytes, mayBeEstimated: true },
   { name: "Waiting", figure: (one) => one.waitRatio, show: percent },
   { name: "Memory", figure: memory, show: bytes },
   { name: "State", key: (one) => STATES.indexOf(one.state), cell: stateOf },
@@ -76,6 +76,7 @@ function acceptOverview(latest) {
     const waiting = rate(before.wait_seconds, process.wait_seconds);
     process.launchRate = rate(before.launches, process.launches);
     process.copyRate = rate(before.copied_bytes, process.copied_bytes);
+    process.hasEstimates = process.sampled_seconds > (before.sampled_seconds ?? 0);
     process.waitRatio = waiting && Math.min(waiting, 1);
     process.history = appendToHistory(before.history, process.launchRate);
     for (const kernel of process.kernels) {
@@ -154,7 +155,10 @@ function processRows() {
   const rows = overview.processes.filter((one) => texts(one).some((text) => `${text}`.toLowerCase().includes(filter)));
   const key = sorting.column.key ?? ((one) => -(sorting.column.figure(one) ?? -1));
   rows.sort((a, b) => sorting.sign * ((key(a) > key(b)) - (key(a) < key(b))));
-  const cell = (one, { figure, show, key, cell = key }) => (figure ? element("td", "number", orDash(figure(one), show)) : element("td", "", cell(one)));
+  const cell = (one, { figure, show, mayBeEstimated, key, cell = key }) => {
+    const mark = mayBeEstimated && one.hasEstimates ? "~" : "";
+    return figure ? element("td", "number", orDash(figure(one), (value) => mark + show(value))) : element("td", "", cell(one));
+  };
   const note = (text) => element("tr", "", Object.assign(element("td", "faint", text), { colSpan: COLUMNS.length }));
   const shown = rows.slice(0, MAX_ROWS).map((one) => element("tr", "", ...COLUMNS.map((column) => cell(one, column))));
   if (rows.length > MAX_ROWS) shown.push(note(`and ${rows.length - MAX_ROWS} more`));

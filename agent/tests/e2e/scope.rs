@@ -178,6 +178,26 @@ fn a_process_that_changes_its_name_changes_sides() -> Result<()> {
 
 #[test]
 #[ignore = "needs root, multi-uprobe links"]
+fn a_process_gets_new_links_after_an_exec_from_any_thread() -> Result<()> {
+    isolated(|rig| {
+        let (library, agent) = scoped_agent(rig)?;
+        let server = named(rig, "server", &library)?;
+        await_no_traps(server.pid(), &library)?;
+        let mut caller = Caller::with_library(&library)?;
+        await_links(&caller, &library)?;
+        for (round, exec) in [(1.0, "exec-in-thread"), (2.0, "exec")] {
+            caller.ask(&format!("{exec} {}", sim::caller().display()))?;
+            caller.open(&library)?;
+            await_links(&caller, &library)?;
+            caller.launch(100)?;
+            await_sums(&agent, &[(LAUNCHES, 100.0 * round)])?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root, multi-uprobe links"]
 fn a_forked_child_gets_links_of_its_own_or_loses_the_breakpoints_that_it_inherited() -> Result<()> {
     isolated(|rig| {
         let (library, agent) = scoped_agent(rig)?;
@@ -265,6 +285,8 @@ fn a_bad_rule_or_budget_is_refused_with_its_cause() -> Result<()> {
             "expected one of namespace, pod, container, slurm_job, unit, comm, user",
         ),
         ("--include", "trainer", "expected KEY=GLOB"),
+        ("--exclude", "namespace=a,namespace=b", "expected one rule"),
+        ("--exclude", "comm=tritonserver-main*", "only 15 bytes"),
         ("--overhead-budget", "1", "such as 1%"),
     ] {
         let message = refusal(&mut rig.command(&[option, value]))?;

@@ -43,6 +43,8 @@ pub struct ProcessLineage {
     pub is_fork: bool,
     /// The kernel finds a link's process through its first thread.
     pub has_first_thread: bool,
+    /// This changes at an exec, which gives the process another first thread if any other ran it.
+    pub stack_start: u64,
 }
 
 pub fn lineage(pid: u32) -> Option<ProcessLineage> {
@@ -50,6 +52,7 @@ pub fn lineage(pid: u32) -> Option<ProcessLineage> {
     Some(ProcessLineage {
         is_fork: stat.flags & PF_FORKNOEXEC != 0,
         has_first_thread: stat.flags & PF_EXITING == 0,
+        stack_start: stat.startstack,
     })
 }
 

@@ -47,8 +47,12 @@ impl FromStr for ScopeRule {
         if glob.is_empty() {
             return Err("expected a pattern after the =, such as *".to_owned());
         }
-        let is_literal = glob::Pattern::escape(glob) == glob;
-        if key == ScopeKey::Comm && is_literal && glob.len() > COMM_BYTES {
+        // Such a pattern would match nothing, and leave a tenant traced without a word.
+        if glob.contains('=') {
+            return Err("expected one rule: give each on its own, or match an = with ?".to_owned());
+        }
+        let literal_bytes = glob.find(['*', '?', '[']).unwrap_or(glob.len());
+        if key == ScopeKey::Comm && literal_bytes > COMM_BYTES {
             return Err(format!(
                 "the kernel keeps only {COMM_BYTES} bytes of a process's name, so this matches none"
             ));

@@ -129,7 +129,7 @@ fn unwinding(files: &[PathBuf], results: ResultsMode) -> Option<Check> {
             NAME,
             format!(
                 "{KEPT}, except, from Linux 6.13, a launch or another frequent call whose result \
-                 is sampled"
+                 is sampled, if there is no scope or budget"
             ),
         ),
         _ => Check::problem(

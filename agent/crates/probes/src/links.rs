@@ -43,6 +43,13 @@ pub struct AttachPoint {
     pub program: Program,
 }
 
+impl AttachPoint {
+    /// Whether it is an entry probe that is of use without the probe on its call's end.
+    pub fn awaits_nothing(&self) -> bool {
+        self.program == Program::Entry && self.cookie.flags & Cookie::AWAITS_RETURN == 0
+    }
+}
+
 /// Dropping this detaches, which waits for the kernel. The kernel takes classic links one at a
 /// time, so threads would gain nothing.
 pub struct Link {
@@ -91,6 +98,10 @@ impl Linker {
         if self.multi.is_some() { LinkKind::Multi } else { LinkKind::Classic }
     }
 
+    pub fn kind_for_one_process(&self) -> LinkKind {
+        if self.has_faulty_pid_filter { LinkKind::Classic } else { self.kind() }
+    }
+
     /// Stops using session probes, or else multi-uprobe links. Returns false if neither was in use.
     pub fn fall_back(&mut self) -> bool {
         std::mem::take(&mut self.uses_sessions) || self.multi.take().is_some()
@@ -120,11 +131,7 @@ impl Linker {
             None => {
                 // All the points take a while, so a new process's launches come first. They await
                 // nothing until its policy says so.
-                points.sort_by_key(|point| {
-                    pid.is_none()
-                        || point.program != Program::Entry
-                        || point.cookie.flags & Cookie::AWAITS_RETURN != 0
-                });
+                points.sort_by_key(|point| pid.is_none() || !point.awaits_nothing());
                 for point in points {
                     let link = attach_classic(&mut self.classic, file, point, cookie(&point), pid)?;
                     links.0.push(Link { pid, points: vec![point], _handle: Box::new(link) });

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use agent_common::policy::ApiSet;
 use anyhow::Result;
-use warpwatch_model::probes::ResultsMode;
+use warpwatch_model::cuda::{Api, Operation};
+use warpwatch_model::probes::{LinkKind, ResultsMode};
 use warpwatch_runtime::sys;
 
 use super::layout::{Exemption, Purpose, Switch, SwitchRules};
@@ -106,6 +107,13 @@ impl SwitchedLibrary {
         layout
     }
 
+    /// Sets a process's links aside, so that it gets new ones.
+    pub fn retire_links_of(&mut self, pid: u32) {
+        let is_own = |link: &mut Link| link.pid.is_some_and(|own| own.get() == pid);
+        self.retired.extend(self.links.extract_if(.., is_own));
+        self.next_generation();
+    }
+
     /// Attaches what is missing, and sets aside what is left over for [`Self::remove_retired`].
     /// Returns the processes whose links could not be attached. After an error nothing has changed
     /// for any process that had a shared link.
@@ -134,7 +142,9 @@ impl SwitchedLibrary {
         }
         let generation = if replaces_links { self.next_generation() } else { self.generation };
         let mut failed = Vec::new();
-        for (pid, points) in missing {
+        let is_slow = sys::lock(linker).kind_for_one_process() == LinkKind::Classic;
+        let steps = if is_slow { launches_first(missing) } else { Vec::from_iter(missing) };
+        for (pid, points) in steps {
             match (sys::lock(linker).attach(&self.file.file, &points, pid, generation), pid) {
                 (Ok(mut links), _) => self.links.append(&mut links.0),
                 (Err(error), None) => return Err(ChangeRefused::Failed(error)),
@@ -183,6 +193,23 @@ impl SwitchedLibrary {
     pub fn into_links(self) -> (Vec<Link>, Arc<SharedFile>) {
         (self.links.into_iter().chain(self.retired).collect(), self.file)
     }
+}
+
+/// A process's classic links take a tenth of a second, and a job's ranks start together. So all get
+/// the probes on their launches before any gets the rest.
+fn launches_first(layout: Layout) -> Vec<(Option<NonZeroU32>, Vec<AttachPoint>)> {
+    let is_launch = |point: &AttachPoint| {
+        let operation = Api::get(point.cookie.api).map(|api| api.operation);
+        point.awaits_nothing()
+            && matches!(operation, Some(Operation::Launch | Operation::GraphLaunch))
+    };
+    let (mut first, mut rest) = (Vec::new(), Vec::new());
+    for (pid, points) in layout {
+        let (launches, others) = points.iter().partition(|point| pid.is_some() && is_launch(point));
+        first.push((pid, launches));
+        rest.push((pid, others));
+    }
+    [first, rest].concat()
 }
 
 fn is_for_any(link: &Link, users: &[UserNeeds]) -> bool {

@@ -37,6 +37,8 @@ use crate::targets::is_driver;
 /// processes with classic links that all end within minutes.
 const MAX_REMOVAL_BACKLOG: usize = 16_384;
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// A sampler starts afresh once other processes' links have changed a trap's cost by this share.
+const MAX_COST_CHANGE: f64 = 0.25;
 
 pub struct LinkTools {
     pub costs: ProbeCosts,
@@ -49,6 +51,8 @@ pub struct LinkTools {
 struct RunningSampler {
     plan: SamplingPlan,
     libraries: Vec<LibraryId>,
+    /// The cost of a trap, as the sampler was told it.
+    entry_cost: Duration,
     sampler: Sampler,
 }
 
@@ -130,6 +134,7 @@ impl SwitchedLinks {
     pub fn update(&mut self, mappers: BTreeSet<u32>, plan: &LinkPlan) -> bool {
         self.trouble = None;
         self.update_users(mappers, plan);
+        self.retire_dead_links();
         let needs: Vec<_> =
             self.libraries.iter().map(|library| self.needs_of(library.id)).collect();
 
@@ -197,6 +202,18 @@ impl SwitchedLinks {
         }
     }
 
+    /// A link follows its process's first thread, which an exec from any other thread ends.
+    fn retire_dead_links(&mut self) {
+        let has_own_links = self.has_unshared_probes() || self.rules.never_shares_entries;
+        for (id, user) in &mut self.users.0 {
+            if std::mem::take(&mut user.has_new_program) && has_own_links && user.has_room {
+                self.libraries.iter_mut().for_each(|library| library.retire_links_of(id.pid));
+                self.samplers.remove(id);
+                user.coverage = None;
+            }
+        }
+    }
+
     fn needs_of(&self, library: LibraryId) -> Vec<UserNeeds> {
         let users = self.users.0.iter().filter(|(_, user)| user.libraries.contains(&library));
         users
@@ -239,13 +256,21 @@ impl SwitchedLinks {
 
     fn update_samplers(&mut self) {
         let wanted = |user: &SwitchedProcess| user.exemption.sampling.filter(|_| user.has_room);
+        let linked: Vec<_> =
+            self.libraries.iter().map(|library| (library.id, library.linked_processes())).collect();
+        let costs_for = |user: &SwitchedProcess| {
+            let used = linked.iter().filter(|(library, _)| user.libraries.contains(library));
+            self.tools.costs.among(used.map(|(_, count)| *count).max().unwrap_or(0))
+        };
         self.samplers.retain(|id, running| {
             let Some(user) = self.users.0.get(id) else { return false };
+            let cost_change = costs_for(user).entry.abs_diff(running.entry_cost);
             let Some(plan) = wanted(user).filter(|plan| plan.calls == running.plan.calls) else {
                 return false;
             };
             match (std::mem::replace(&mut running.plan, plan).sampled, plan.sampled) {
                 _ if user.libraries != running.libraries => false,
+                _ if cost_change > running.entry_cost.mul_f64(MAX_COST_CHANGE) => false,
                 (before, now) if before == now => true,
                 (Sampled::Calls { .. }, Sampled::Calls { overhead }) => {
                     running.sampler.set_overhead(overhead);
@@ -261,16 +286,14 @@ impl SwitchedLinks {
             }
             let used =
                 self.libraries.iter_mut().filter(|library| user.libraries.contains(&library.id));
-            let mut linked_processes = 0;
             let libraries = used.map(|library| {
-                linked_processes = library.linked_processes().max(linked_processes);
                 let generation = library.next_generation();
                 // Whichever link takes over from the windows has to be later than they are.
                 library.next_generation();
                 let points = WindowPoints::new(&library.functions, plan, self.rules);
                 WindowLibrary { file: library.file.clone(), points, generation, links: Vec::new() }
             });
-            let LinkTools { costs, linker, policies, remover, sink } = &self.tools;
+            let LinkTools { linker, policies, remover, sink, .. } = &self.tools;
             let windows = Windows {
                 pid,
                 calls: plan.calls,
@@ -279,12 +302,10 @@ impl SwitchedLinks {
                 policies: policies.clone(),
                 remover: remover.clone(),
             };
-            let costs = costs.among(linked_processes);
+            let costs = costs_for(user);
             if let Ok(sampler) = Sampler::start(*id, plan.sampled, windows, costs, sink.clone()) {
-                self.samplers.insert(
-                    *id,
-                    RunningSampler { plan, libraries: user.libraries.clone(), sampler },
-                );
+                let (libraries, entry_cost) = (user.libraries.clone(), costs.entry);
+                self.samplers.insert(*id, RunningSampler { plan, libraries, entry_cost, sampler });
             }
         }
     }

@@ -19,6 +19,10 @@ pub const READ_INTERVAL: Duration = Duration::from_secs(1);
 const READS_PER_PASS: usize = 256;
 /// A process in which no library was found is searched again, and a failed attach is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// Of the processes that have made no call for this long after mapping a library, only a few keep
+/// their links. The others get them again at their first call.
+const IDLE_AFTER: Duration = Duration::from_secs(30);
+const MAX_IDLE_LINKED: usize = 8;
 
 pub struct SwitchedProcess {
     /// Whether it has made a call, or a GPU lists it.
@@ -30,6 +34,9 @@ pub struct SwitchedProcess {
     pub failed_at: Option<Instant>,
     /// This is `None` until its links have first been seen to.
     pub coverage: Option<Coverage>,
+    /// Whether it has run exec since its links were last seen to, so that they may be dead.
+    pub has_new_program: bool,
+    mapped_at: Instant,
     /// This is `None` if it has gone, or is in another pid namespace.
     lineage: Option<ProcessLineage>,
     uid: Option<u32>,
@@ -46,6 +53,8 @@ impl SwitchedProcess {
             has_room: false,
             failed_at: None,
             coverage: None,
+            has_new_program: false,
+            mapped_at: Instant::now(),
             lineage: None,
             uid: None,
             read_at: None,
@@ -70,9 +79,20 @@ impl SwitchedProcess {
             && self.failed_at.is_none_or(|at| at.elapsed() >= RETRY_AFTER)
     }
 
+    fn is_idle(&self) -> bool {
+        !self.uses_gpu && self.mapped_at.elapsed() >= IDLE_AFTER
+    }
+
     fn take_reading(&mut self, info: Option<&ProcessInfo>, scope: &TraceScope) {
         self.read_at = Some(Instant::now());
-        self.lineage = info.and_then(|info| warpwatch_host::lineage(info.id.pid));
+        let lineage = info.and_then(|info| warpwatch_host::lineage(info.id.pid));
+        if let (Some(before), Some(now)) = (self.lineage, lineage)
+            && now.has_first_thread
+            && before.stack_start != now.stack_start
+        {
+            (self.has_new_program, self.mapped_at) = (true, Instant::now());
+        }
+        self.lineage = lineage;
         if let Some(info) = info {
             self.uid = info.uid;
             self.exemption.is_excluded = scope.leaves_out(info.into());
@@ -162,6 +182,11 @@ impl ProcessList {
             *turn += 1;
             (!user.uses_gpu, *turn)
         });
+        let mut idle = 0;
+        candidates.retain(|(_, user)| {
+            idle += usize::from(user.is_idle());
+            idle <= MAX_IDLE_LINKED || !user.is_idle()
+        });
         candidates.iter_mut().take(MAX_LINKED).for_each(|(_, user)| user.has_room = true);
         candidates.iter().skip(MAX_LINKED).filter(|(_, user)| user.uses_gpu).count()
     }
@@ -171,16 +196,40 @@ impl ProcessList {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_user_with_many_processes_leaves_room_for_a_later_user() {
-        let id = |pid: u32| ProcfsId { pid, start_ticks: pid.into() };
-        let user = |uid, uses_gpu| SwitchedProcess {
+    fn id(pid: u32) -> ProcfsId {
+        ProcfsId { pid, start_ticks: pid.into() }
+    }
+
+    fn user(uid: u32, uses_gpu: bool) -> SwitchedProcess {
+        SwitchedProcess {
             uses_gpu,
             libraries: vec![LibraryId(0)],
-            lineage: Some(ProcessLineage { is_fork: false, has_first_thread: true }),
+            lineage: Some(ProcessLineage {
+                is_fork: false,
+                has_first_thread: true,
+                stack_start: 0,
+            }),
             uid: Some(uid),
             ..SwitchedProcess::new()
+        }
+    }
+
+    #[test]
+    fn few_processes_keep_links_that_they_have_not_used_for_long() {
+        let old = |uses_gpu| SwitchedProcess {
+            mapped_at: Instant::now() - IDLE_AFTER,
+            ..user(1000, uses_gpu)
         };
+        let mut users = ProcessList::default();
+        users.0.extend((100..220).map(|pid| (id(pid), old(pid == 200))));
+        users.0.extend((300..364).map(|pid| (id(pid), user(1000, false))));
+        assert_eq!(users.share_out_room(), 0);
+        let linked = users.0.iter().filter(|(_, user)| user.has_room).map(|(id, _)| id.pid);
+        assert!(linked.eq((100..108).chain([200]).chain(300..364)));
+    }
+
+    #[test]
+    fn a_user_with_many_processes_leaves_room_for_a_later_user() {
         let mut users = ProcessList::default();
         users.0.insert(id(1), user(1002, false));
         users.0.extend((100..400).map(|pid| (id(pid), user(1000, true))));

@@ -17,6 +17,9 @@ pub struct ProcessRates {
     pub launches_per_second: Option<f64>,
     pub copied_bytes_per_second: Option<f64>,
     pub wait_ratio: Option<f64>,
+    /// Whether `--overhead-budget` made the launches and copies estimates.
+    #[serde(skip)]
+    pub are_estimates: bool,
     /// Launches a second, by the kernel's name.
     #[serde(skip)]
     pub kernels: HashMap<String, f64>,
@@ -90,6 +93,7 @@ impl OverviewMonitor {
                 copied_bytes_per_second: rate(before.copied_bytes, process.copied_bytes),
                 wait_ratio: rate(before.wait_seconds, process.wait_seconds)
                     .map(|ratio| ratio.min(1.0)),
+                are_estimates: process.sampled_seconds > before.sampled_seconds,
                 kernels: kernels.collect(),
                 history: old_rates.remove(&process.pid).unwrap_or_default().history,
             };

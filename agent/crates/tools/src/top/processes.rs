@@ -31,9 +31,11 @@ fn right_aligned_cell<'a>(text: String) -> Cell<'a> {
 /// Formats the launch rate, the copy rate, the share of time spent waiting, and the GPU memory.
 fn formatted_values(monitor: &OverviewMonitor, process: &ProcessRow) -> [String; 4] {
     let rates = monitor.rates(process);
+    let mark = if rates.are_estimates { "~" } else { "" };
+    let marked = |show: fn(f64) -> String| move |rate| format!("{mark}{}", show(rate));
     [
-        or_dash(rates.launches_per_second, units::count),
-        or_dash(rates.copied_bytes_per_second.map(f64::round), units::bytes),
+        or_dash(rates.launches_per_second, marked(units::count)),
+        or_dash(rates.copied_bytes_per_second.map(f64::round), marked(units::bytes)),
         or_dash(rates.wait_ratio, units::percent),
         or_dash(gpu_memory_bytes(process), units::bytes),
     ]
