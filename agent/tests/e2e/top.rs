@@ -131,6 +131,22 @@ fn it_sorts_filters_drills_down_and_outlives_its_agent_at_80_by_24() -> Result<(
 }
 
 #[test]
+#[ignore = "needs root, tmux"]
+fn rates_are_marked_as_estimates_only_while_they_are_sampled() -> Result<()> {
+    isolated(|rig| {
+        let (library, terminal) = (rig.small_host_libcuda()?, Terminal(rig));
+        let _agent = rig.agent(&["--overhead-budget", "1%"])?;
+        let shell = format!("{WARPWATCH} top --runtime-dir {}", rig.path("run").display());
+        terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", &shell])?;
+        let mut caller = Caller::with_library(&library)?;
+        caller.ask(&format!("pace 20 100000000 1 {}", Caller::LAUNCH))?;
+        terminal.await_screen(&["caller"], "~")?;
+        caller.tell(&format!("pace 600000 1000000 50 {}", Caller::LAUNCH))?;
+        terminal.await_screen(&["caller", "~", "running"], "stuck").map(drop)
+    })
+}
+
+#[test]
 fn a_process_that_only_the_driver_knows_is_not_traced_and_has_no_rates() -> Result<()> {
     let (rig, process) = (Rig::new()?, bystander()?);
     let _gpus =

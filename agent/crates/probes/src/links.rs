@@ -102,6 +102,17 @@ impl Linker {
         if self.has_faulty_pid_filter { LinkKind::Classic } else { self.kind() }
     }
 
+    /// Loads each program that a later link may need. A program names its maps by their descriptors,
+    /// so it cannot be loaded once an unused map has been closed.
+    pub fn finish_loading(&mut self) -> Result<()> {
+        if self.kind_for_one_process() == LinkKind::Classic {
+            for program in [Program::Entry, Program::Exit, Program::Return] {
+                loaded_classic(&mut self.classic, program)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Stops using session probes, or else multi-uprobe links. Returns false if neither was in use.
     pub fn fall_back(&mut self) -> bool {
         std::mem::take(&mut self.uses_sessions) || self.multi.take().is_some()
@@ -166,6 +177,15 @@ fn attach_multi(
         .context("cannot make a multi-uprobe link")
 }
 
+fn loaded_classic(object: &mut Ebpf, program: Program) -> Result<&mut UProbe> {
+    let name = program.name();
+    let program: &mut UProbe = object.program_mut(name).context("no such program")?.try_into()?;
+    if program.fd().is_err() {
+        program.load().with_context(|| format!("cannot load the program {name}"))?;
+    }
+    Ok(program)
+}
+
 fn attach_classic(
     object: &mut Ebpf,
     file: &File,
@@ -173,11 +193,7 @@ fn attach_classic(
     cookie: u64,
     pid: Option<NonZeroU32>,
 ) -> Result<impl Send + use<>> {
-    let name = point.program.name();
-    let program: &mut UProbe = object.program_mut(name).context("no such program")?.try_into()?;
-    if program.fd().is_err() {
-        program.load().with_context(|| format!("cannot load the program {name}"))?;
-    }
+    let program = loaded_classic(object, point.program)?;
     let scope = pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
     let point = UProbeAttachPoint { location: point.file_offset.into(), cookie: Some(cookie) };
     let id = program

@@ -119,6 +119,7 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
     progress();
     linker.uses_sessions &= limitation.is_none();
     linker.has_faulty_pid_filter = !report.sees_every_thread;
+    linker.finish_loading()?;
     let results = if limitation.is_some() { ResultsMode::None } else { config.results };
     let costs = report.costs;
     Ok((LoadedProbes { linker, policies, probe_log, results, costs, limitation }, ring_reader))
