@@ -89,7 +89,7 @@ pub struct ProbeCosts {
 
 impl ProbeCosts {
     /// The costs where this many processes have links of their own. A trap passes every link on its
-    /// instruction, and forty of them cost as much as the trap itself.
+    /// instruction, and some forty of them cost as much as the trap itself.
     #[inline]
     pub fn among(self, linked_processes: usize) -> Self {
         if linked_processes == 0 {

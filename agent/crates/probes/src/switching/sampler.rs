@@ -27,6 +27,8 @@ const SETTLING_TIME: Duration = Duration::from_micros(500);
 const QUIET_TIME: Duration = Duration::from_secs(2);
 const OPEN_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// An entry costs this much more than an exit probe's trap, because it also reads the arguments.
+const ENTRY_TO_EXIT: f64 = 1.2;
 const QUEUE_CAPACITY: usize = 64;
 
 /// Dropping this stops the thread, and waits for it.
@@ -48,6 +50,8 @@ impl Sampler {
             Sampled::Results => _ = sample_results(windows, &mut Timer { changes, overhead: 0.0 }),
             Sampled::Calls { overhead } => {
                 let timer = Timer { changes, overhead };
+                let exit = windows.has_exit_probes().then(|| costs.entry.div_f64(ENTRY_TO_EXIT));
+                let costs = ProbeCosts { at_return: exit.or(costs.at_return), ..costs };
                 let estimator = Estimator::new(costs, random_share());
                 let period = Period::default();
                 CallSampler { process, windows, timer, estimator, sink, period }.run();

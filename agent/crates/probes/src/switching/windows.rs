@@ -10,7 +10,7 @@ use warpwatch_runtime::sys;
 use super::layout::WindowPoints;
 use super::remover::{Remover, Urgency};
 use super::shared_file::SharedFile;
-use crate::links::{AttachPoint, Link, Linker};
+use crate::links::{AttachPoint, Link, Linker, Program};
 use crate::policy_maps::PolicyMaps;
 
 /// The window's part in one of the process's libraries.
@@ -38,6 +38,12 @@ impl Windows {
     /// Whether an attach would have to wait for another thread's.
     pub fn is_linker_busy(&self) -> bool {
         self.linker.try_lock().is_err()
+    }
+
+    /// Whether the calls' ends have exit probes, and not return probes.
+    pub fn has_exit_probes(&self) -> bool {
+        let mut ends = self.libraries.iter().flat_map(|library| &library.points.ends);
+        ends.any(|point| point.program == Program::Exit)
     }
 
     pub fn hit_counts(&self) -> HitCounts {
