@@ -85,9 +85,11 @@ class Unwinding(SimulatedRun):
         self.assert_fails(run, "unwinding", ["unwinding: whole stack"], edits)
 
         older_driver = os.environ["LD_LIBRARY_PATH"] + "-with-tail-jumps"
-        run = Run(*only("unwinding"), env=simulated(LD_LIBRARY_PATH=older_driver))
+        run = Run(*only("exports", "unwinding"), env=simulated(LD_LIBRARY_PATH=older_driver))
+        self.assertRegex(run.results["exports: shapes"]["detail"], r"^\d+ tail jump$")
+        self.assertEqual(run.having("pass"), {"exports: found", "unwinding: timed"})
         harmed = {"unwinding: whole stack", "unwinding: no [uprobes] mapping"}
-        self.assertEqual((run.having("fail"), run.having("pass")), (harmed, {"unwinding: timed"}))
+        self.assertEqual(run.having("fail"), harmed)
 
 
 class Scope(SimulatedRun):
