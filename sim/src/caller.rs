@@ -64,6 +64,12 @@ impl Caller {
         self.ask(&format!("open-reference {}", copy.display())).map(drop)
     }
 
+    /// Sets the process's comm. It is sent in hex, so that it can hold any byte.
+    pub fn rename(&mut self, name: impl AsRef<[u8]>) -> Result<()> {
+        let hex: String = name.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        self.ask(&format!("name {hex}")).map(drop)
+    }
+
     /// Makes a call that has to succeed, and returns what it wrote to its `out` arguments.
     pub fn call(&mut self, times: u64, call: &str) -> Result<Vec<u64>> {
         let answer = self.ask(&format!("call {times} {call}"))?;

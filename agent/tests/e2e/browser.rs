@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use sim::Outside;
+use sim::{Caller, Outside};
 
 use crate::rig::{Rig, SHOWN_KERNEL, SHOWN_NAME, isolated, misbehave, run};
 use crate::top::Scene;
@@ -33,5 +33,24 @@ fn in_chromium_both_pages_work_fetch_nothing_else_and_keep_names_as_text() -> Re
             profile.file("txt")?.contains(SHOWN_KERNEL) && !profile.file("txt")?.contains('\x1b')
         );
         browse(rig, "report", &format!("file://{}.analysis.html", profile.stem.display()))
+    })
+}
+
+#[test]
+#[ignore = "needs root, Chromium"]
+fn the_live_page_marks_the_rates_of_a_sampled_process_and_of_no_other() -> Result<()> {
+    isolated(|rig| {
+        let library = rig.small_host_libcuda()?;
+        let agent = rig.agent(&["--overhead-budget", "1%", "--ioctls", "off"])?;
+        let start = |name: &str, pace: &str| {
+            let mut caller = Caller::with_library(&library)?;
+            caller.rename(name)?;
+            caller.tell(&format!("pace {pace} {}", Caller::LAUNCH))?;
+            anyhow::Ok(caller)
+        };
+        // For ten minutes, one makes 10 launches a second and the other 50,000.
+        let _exact = start("exact-job", "6000 100000000 1")?;
+        let _sampled = start("sampled-job", "600000 1000000 50")?;
+        browse(rig, "estimates", &format!("http://{}/", agent.address))
     })
 }

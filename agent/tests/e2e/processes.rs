@@ -131,10 +131,7 @@ pub fn awkwardly_named(rig: &Rig) -> Result<(sim::Agent, Vec<Caller>)> {
     let (mut callers, mut state) = (Vec::new(), ONE_GPU.to_owned());
     for (name, _) in AWKWARD_NAMES {
         let mut caller = Caller::with_library(&library)?;
-        caller.ask(&format!(
-            "name {}",
-            name.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
-        ))?;
+        caller.rename(name)?;
         state += &format!("\nprocess gpu=0 pid={} memory=1", caller.pid());
         callers.push(caller);
     }

@@ -142,7 +142,7 @@ fn a_hot_process_is_counted_exactly_while_its_links_are_replaced_both_ways() -> 
         work_during(&|| {
             let mut parent = named(rig, "server", &library)?;
             await_no_traps(parent.pid(), &library)?;
-            parent.ask("name 78")?;
+            parent.rename("x")?;
             let child = parent.ask("daemonize")?.parse()?;
             await_no_traps(child, &library)?;
             await_breakpoints(child, &library, &[("cuEventSynchronize", 2)])?;
@@ -165,12 +165,12 @@ fn a_process_that_changes_its_name_changes_sides() -> Result<()> {
         work(&mut caller)?;
         await_states(&agent, &[(caller.pid(), "excluded")])?;
 
-        caller.ask("name 78")?;
+        caller.rename("x")?;
         await_states(&agent, &[(caller.pid(), "idle")])?;
         caller.launch(7)?;
         await_sums(&agent, &[(LAUNCHES, 7.0)])?;
 
-        caller.ask("name 73657276")?;
+        caller.rename("serv")?;
         await_states(&agent, &[(caller.pid(), "excluded")])?;
         await_no_traps(caller.pid(), &library)
     })
@@ -204,13 +204,13 @@ fn a_forked_child_gets_links_of_its_own_or_loses_the_breakpoints_that_it_inherit
         let server = named(rig, "server", &library)?;
         await_no_traps(server.pid(), &library)?;
         let mut children = Vec::new();
-        for name in ["78", "73657276"] {
+        for name in ["x", "serv"] {
             let mut caller = named(rig, "parent", &library)?;
             await_links(&caller, &library)?;
             // The parent has to live on, or the removal of its links would clear the child too.
             let child: u32 = caller.ask("hand-over")?.parse()?;
             await_breakpoints(child, &library, &[("cuEventSynchronize", 2)])?;
-            caller.ask(&format!("name {name}"))?;
+            caller.rename(name)?;
             caller.call(1, "cuInit 0")?;
             children.push((child, caller));
         }

@@ -1,4 +1,4 @@
-// Uses a page in headless Chromium. Usage: node browse.js live|report URL FOLDER [NAME KERNEL]
+// Uses a page in headless Chromium. Usage: node browse.js live|estimates|report URL FOLDER [NAME KERNEL]
 // It leaves light.png and dark.png in the folder.
 const assert = require("assert");
 const { execFileSync } = require("child_process");
@@ -26,6 +26,12 @@ async function useLivePage(page) {
   await finding.filter({ hasText: /job fault, for \d+ s/ }).filter({ hasText: "asked for 64 B" }).waitFor();
 }
 
+async function findEstimates(page) {
+  const rows = page.locator("#processes tr");
+  await rows.filter({ hasText: "sampled-job" }).filter({ hasText: /~\d/ }).waitFor();
+  assert.doesNotMatch(await rows.filter({ hasText: "exact-job" }).innerText(), /~/);
+}
+
 async function readReport(page) {
   await page.getByText("Verdict:").waitFor();
   assert((await page.locator("svg path").count()) > 0);
@@ -42,7 +48,7 @@ async function main() {
   page.on("console", (message) => complaints.push(message.text()));
   page.on("request", (request) => request.url().startsWith(url) || complaints.push(request.url()));
   await page.goto(url);
-  await (kind === "live" ? useLivePage : readReport)(page);
+  await { live: useLivePage, estimates: findEstimates, report: readReport }[kind](page);
   assert.equal(await page.locator("img, marquee").count(), 0, "a name became markup");
 
   const backgrounds = new Set();

@@ -72,8 +72,7 @@ pub fn kernel(caller: &mut Caller, name: &str) -> Result<u64> {
 
 /// Gives a process a name and a kernel that would be markup, and clear a terminal.
 pub fn misbehave(caller: &mut Caller) -> Result<()> {
-    let name: String = "<marquee>\x1b[2J".bytes().map(|byte| format!("{byte:02x}")).collect();
-    caller.ask(&format!("name {name}"))?;
+    caller.rename("<marquee>\x1b[2J")?;
     let kernel = kernel(caller, "</td><img/src=x>\x1b[2J&amp;")?;
     caller.launch_on(7, kernel, 0)?;
     caller.call_failing(2, "cuMemAlloc_v2 out 64")
