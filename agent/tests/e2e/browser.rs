@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use sim::{Caller, Outside};
 
+use crate::budget::{BUDGET, keep_busy};
 use crate::rig::{Rig, SHOWN_KERNEL, SHOWN_NAME, isolated, misbehave, run};
 use crate::top::Scene;
 
@@ -41,16 +42,14 @@ fn in_chromium_both_pages_work_fetch_nothing_else_and_keep_names_as_text() -> Re
 fn the_live_page_marks_the_rates_of_a_sampled_process_and_of_no_other() -> Result<()> {
     isolated(|rig| {
         let library = rig.small_host_libcuda()?;
-        let agent = rig.agent(&["--overhead-budget", "1%", "--ioctls", "off"])?;
-        let start = |name: &str, pace: &str| {
-            let mut caller = Caller::with_library(&library)?;
-            caller.rename(name)?;
-            caller.tell(&format!("pace {pace} {}", Caller::LAUNCH))?;
-            anyhow::Ok(caller)
-        };
-        // For ten minutes, one makes 10 launches a second and the other 50,000.
-        let _exact = start("exact-job", "6000 100000000 1")?;
-        let _sampled = start("sampled-job", "600000 1000000 50")?;
+        let agent = rig.agent(BUDGET)?;
+        let mut exact = Caller::with_library(&library)?;
+        exact.rename("exact-job")?;
+        // It makes 10 launches a second, for ten minutes.
+        exact.tell(&format!("pace 6000 100000000 1 {}", Caller::LAUNCH))?;
+        let mut sampled = Caller::with_library(&library)?;
+        sampled.rename("sampled-job")?;
+        keep_busy(&mut sampled, 600, Caller::LAUNCH)?;
         browse(rig, "estimates", &format!("http://{}/", agent.address))
     })
 }

@@ -9,7 +9,7 @@ use crate::rig::{
     isolated,
 };
 
-const BUDGET: &[&str] = &["--overhead-budget", "1%", "--ioctls", "off"];
+pub const BUDGET: &[&str] = &["--overhead-budget", "1%", "--ioctls", "off"];
 const SAMPLED: &str = "gpu_process_sampled_seconds_total";
 const TRAPS: &str = "gpu_process_calls_total";
 
@@ -18,7 +18,7 @@ fn of(metric: &str, caller: &Caller) -> String {
 }
 
 /// Makes 50,000 calls a second, or as many as the machine can.
-fn keep_busy(caller: &mut Caller, seconds: u32, call: &str) -> Result<()> {
+pub fn keep_busy(caller: &mut Caller, seconds: u32, call: &str) -> Result<()> {
     caller.tell(&format!("pace {} 1000000 50 {call}", seconds * 1000))
 }
 
