@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use sim::{Agent, Caller};
+use sim::{Agent, Caller, Gpus};
 
 use crate::rig::{
     LAUNCHES, ONE_GPU, Rig, await_at_least, await_breakpoints, await_states, await_sums, having,
@@ -80,26 +80,46 @@ fn the_budget_holds_with_classic_links_too() -> Result<()> {
     isolated(|rig| hot_beside_slow(rig, &["--links", "classic"]))
 }
 
+/// Returns a process that has been sampled, has just stopped launching, and keeps its GPU busy.
+fn after_hot_launches(rig: &Rig) -> Result<(Agent, Caller, Gpus)> {
+    let mut caller = Caller::with_library(&rig.host_libcuda()?)?;
+    let listed = format!("process gpu=0 pid={} utilization=100", caller.pid());
+    let gpus = rig.gpus(&format!("{ONE_GPU}\n{listed}"))?;
+    let quick = ["--stuck-after", "2s", "--device-interval", "100ms"];
+    let agent = rig.agent(&[BUDGET, &quick].concat())?;
+    keep_busy(&mut caller, 8, Caller::LAUNCH)?;
+    await_sampling(&agent, &caller)?;
+    caller.answer()?;
+    Ok((agent, caller, gpus))
+}
+
 #[test]
 #[ignore = "needs root, multi-uprobe links"]
 fn a_sampled_process_that_falls_silent_on_a_busy_gpu_is_stuck_and_its_next_calls_count()
 -> Result<()> {
     isolated(|rig| {
-        let library = rig.host_libcuda()?;
-        let mut caller = Caller::with_library(&library)?;
-        let listed = format!("process gpu=0 pid={} utilization=100", caller.pid());
-        let _gpus = rig.gpus(&format!("{ONE_GPU}\n{listed}"))?;
-        let quick = ["--stuck-after", "2s", "--device-interval", "100ms"];
-        let agent = rig.agent(&[BUDGET, &quick].concat())?;
-        keep_busy(&mut caller, 8, Caller::LAUNCH)?;
-        await_sampling(&agent, &caller)?;
-        caller.answer()?;
+        let (agent, mut caller, _gpus) = after_hot_launches(rig)?;
         await_states(&agent, &[(caller.pid(), "stuck")])?;
 
         let before = agent.scrape()?.sum(LAUNCHES).unwrap();
         caller.call_failing(701, Caller::LAUNCH)?;
         await_sums(&agent, &[(LAUNCHES, before + 1.0), ("gpu_process_api_errors_total", 1.0)])
             .map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root, multi-uprobe links"]
+fn a_process_that_hangs_in_a_fast_loop_is_stuck_and_stays_sampled() -> Result<()> {
+    isolated(|rig| {
+        let (agent, mut caller, _gpus) = after_hot_launches(rig)?;
+        keep_busy(&mut caller, 600, "cuEventRecord 1 0")?;
+        let sampled = || agent.scrape().map(|page| page.sum(SAMPLED).unwrap());
+        // By then its launches have been sampled together with the loop's calls.
+        await_at_least(&agent, SAMPLED, sampled()? + 8.0)?;
+        await_states(&agent, &[(caller.pid(), "stuck")])?;
+        await_at_least(&agent, SAMPLED, sampled()? + 2.0)?;
+        await_states(&agent, &[(caller.pid(), "stuck")]).map(drop)
     })
 }
 

@@ -27,7 +27,9 @@ pub fn take_sample(
     let found = tracker.table.iter_mut().find(|process| process.id.procfs_id() == report.process);
     let (Some(process), Some(budget)) = (found, rules.budget) else { return };
     let (id, clock) = (process.id, shared.clock);
-    let estimates = process.sampling.get_or_insert_default().take_report(report, budget, clock.now);
+    let last_progress = process.activity.progress.history.last_progress.unwrap_or_default();
+    let sampling = process.sampling.get_or_insert_default();
+    let estimates = sampling.take_report(report, budget, last_progress, clock.now);
     for estimate in &estimates {
         process.activity.note(&Call::default(), estimate, clock.now, clock);
     }

@@ -71,6 +71,7 @@ impl ProcessObserver {
         for call in in_flight.into_iter().flat_map(CallsInFlight::iter) {
             if let Some(process) = processes.get(call.origin.into())
                 && !process.may_have_returned_unseen(call)
+                && !process.windows().is_some_and(|windows| windows.hides_end_of(call.api))
             {
                 let blocked = process.activity.progress.blocked_call(call);
                 calls_of.entry(process.id).or_default().extend(blocked);
@@ -112,8 +113,8 @@ impl ProcessObserver {
     ) -> ProcessObservation {
         let id = process.id.procfs_id();
         let activity = &process.activity;
-        let sampling = process.sampling.as_ref();
-        let visibility = sampling.map(|sampling| sampling.visibility(shared.clock.now));
+        let windows = process.windows();
+        let visibility = windows.map(|windows| windows.visibility(shared.clock.now));
         let has_probes = !activity.has_lost_probes
             && process.coverage.is_traced()
             && visibility != Some(Visibility::Overdue);
@@ -136,6 +137,8 @@ impl ProcessObserver {
             is_traced: has_probes && (sees_returns || work.last_submission.is_some()),
             is_excluded,
             is_between_samples: has_probes && visibility == Some(Visibility::BetweenSamples),
+            may_be_in_unseen_wait: windows
+                .is_some_and(|windows| windows.may_hide_wait_after(work.last_launch)),
             work,
             calls_in_flight,
             failures: if is_excluded { Default::default() } else { activity.failures.clone() },
@@ -157,6 +160,7 @@ impl ProcessObserver {
             is_traced: false,
             is_excluded: coverage == Coverage::Excluded,
             is_between_samples: false,
+            may_be_in_unseen_wait: false,
             work: Default::default(),
             calls_in_flight: Vec::new(),
             failures: Default::default(),

@@ -46,6 +46,9 @@ pub enum Sampled {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SampleReport {
     pub process: ProcfsId,
+    /// The calls that are sampled. Every other call has its probes by now.
+    #[serde(with = "crate::pod_bytes")]
+    pub calls: ApiSet,
     /// The time for which `unseen_calls` stands. It is 0 if the probes were on throughout.
     pub estimated_time: Duration,
     pub unseen_calls: u64,

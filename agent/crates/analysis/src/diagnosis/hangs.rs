@@ -136,6 +136,7 @@ fn is_waited_for(rank: &JudgedProcess, stuck: &[Stuck]) -> bool {
         GpuLoad::Unknown => {
             rank.view.listings.iter().all(|listing| listing.entry.utilization.is_none())
                 && stuck.iter().all(|(_, stall)| stall.call.is_some())
+                && !rank.view.seen.may_be_in_unseen_wait
         }
         GpuLoad::Busy(..) | GpuLoad::SharedBusy(..) => false,
     };

@@ -21,7 +21,7 @@ use crate::clock::Clock;
 use crate::devices::gpu_registry::{GpuId, GpuRegistry};
 use crate::driver::state::DriverState;
 use crate::fairness::Owner;
-use crate::sampling::ProcessSampling;
+use crate::sampling::{ProcessSampling, ReportedWindows};
 use crate::shared::SharedState;
 use crate::store::counting;
 use crate::store::process_series::SeriesId;
@@ -92,6 +92,10 @@ impl TracedProcess {
     /// A call that began before the probes were taken off may have returned unseen.
     pub fn may_have_returned_unseen(&self, call: &Call) -> bool {
         Duration::from_nanos(call.time_ns) < self.probes_changed_at
+    }
+
+    pub fn windows(&self) -> Option<&ReportedWindows> {
+        self.sampling.as_ref().map(|sampling| &sampling.windows)
     }
 
     #[inline]

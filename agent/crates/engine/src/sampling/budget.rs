@@ -5,10 +5,11 @@ use std::time::Duration;
 use agent_common::event::Call;
 use agent_common::policy::ApiSet;
 use warpwatch_model::cuda::{Api, ReturnProbePolicy};
-use warpwatch_model::sampling::{OverheadBudget, SampleReport, Sampled, SamplingPlan, WindowState};
+use warpwatch_model::sampling::{OverheadBudget, SampleReport, Sampled, SamplingPlan};
 
 use super::overhead::ThreadOverheads;
 use super::seen_calls::SeenCalls;
+use super::visibility::calls_that;
 use crate::classified_call::ClassifiedCall;
 
 // These are shares of the budget.
@@ -26,29 +27,16 @@ const CALM: f64 = 0.7;
 const SHARE_FOR_WINDOWS: f64 = 0.6;
 /// Starting to sample again costs up to half of what the budget allows in this time.
 const CALM_TIME: Duration = Duration::from_secs(20);
-/// A report may be this late before the process counts as not traced.
-const REPORT_DELAY: Duration = Duration::from_secs(5);
-
-/// What a process's silence says, given the windows in which its calls are seen.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Visibility {
-    /// Every call has been seen since this time.
-    Since(Duration),
-    /// It was busy in its last windows, and the next is still to come.
-    BetweenSamples,
-    /// The windows have stopped, as they do while a user of the library holds its mmap lock.
-    Overdue,
-}
 
 #[derive(Default)]
 pub struct BudgetState {
     overheads: ThreadOverheads,
     has_new_calls: bool,
-    /// This only grows until sampling ends, since each change replaces links.
+    /// This shrinks only after [`CALM_TIME`], since each change replaces links.
     sampled: ApiSet,
+    grew_at: Duration,
     seen: SeenCalls,
     busy_at: Duration,
-    window: Option<WindowState>,
 }
 
 impl BudgetState {
@@ -71,7 +59,7 @@ impl BudgetState {
                 self.sampled.insert(api);
             }
             if self.sampled != before {
-                self.busy_at = now;
+                (self.grew_at, self.busy_at) = (now, now);
             }
         }
         if self.sampled.is_empty() {
@@ -109,7 +97,6 @@ impl BudgetState {
         budget: OverheadBudget,
         now: Duration,
     ) -> Vec<ClassifiedCall> {
-        self.window = Some(report.probes);
         let estimates = self.seen.estimate(report.unseen_calls);
         if let Some(overhead) = report.overhead_if_exact {
             if overhead + self.overheads.worst_thread(self.sampled).1 >= budget.0 * CALM {
@@ -121,14 +108,16 @@ impl BudgetState {
         estimates
     }
 
-    pub fn visibility(&self, now: Duration) -> Visibility {
-        match self.window {
-            None => Visibility::Since(Duration::ZERO),
-            Some(WindowState::OpenSince(at)) => Visibility::Since(at),
-            Some(WindowState::ClosedUntil(due)) if now <= due + REPORT_DELAY => {
-                Visibility::BetweenSamples
-            }
-            Some(WindowState::ClosedUntil(_)) => Visibility::Overdue,
+    /// A job that hangs in a loop of event records or short waits stays sampled for those. Its
+    /// launches and copies are then made exact again, so that their absence is evidence.
+    pub fn note_last_progress(&mut self, last_progress: Duration, now: Duration) {
+        if now.saturating_sub(last_progress.max(self.grew_at)) < CALM_TIME {
+            return;
+        }
+        let polling_calls = calls_that(self.sampled, |api| !api.submits_work());
+        // With no such call the windows are empty, and so they stay open anyway.
+        if !polling_calls.is_empty() {
+            self.sampled = polling_calls;
         }
     }
 }

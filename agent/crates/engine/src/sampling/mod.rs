@@ -4,6 +4,7 @@ mod budget;
 mod hot_calls;
 mod overhead;
 mod seen_calls;
+mod visibility;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use self::budget::BudgetState;
 use self::hot_calls::HotCalls;
 use crate::classified_call::ClassifiedCall;
 
-pub use budget::Visibility;
+pub use visibility::{ReportedWindows, Visibility};
 
 /// The reasons for which this agent samples.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +37,7 @@ impl SamplingRules {
 pub struct ProcessSampling {
     hot: HotCalls,
     budget: BudgetState,
+    pub windows: ReportedWindows,
 }
 
 impl ProcessSampling {
@@ -68,12 +70,11 @@ impl ProcessSampling {
         &mut self,
         report: &SampleReport,
         budget: OverheadBudget,
+        last_progress: Duration,
         now: Duration,
     ) -> Vec<ClassifiedCall> {
+        self.windows.take_report(report, now);
+        self.budget.note_last_progress(last_progress, now);
         self.budget.take_report(report, budget, now)
-    }
-
-    pub fn visibility(&self, now: Duration) -> Visibility {
-        self.budget.visibility(now)
     }
 }

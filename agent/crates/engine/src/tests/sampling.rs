@@ -46,6 +46,7 @@ fn sampled_after_5_seconds(rates: &[(u32, &str, u32)]) -> Option<ApiSet> {
 fn report(replay: &mut Replay, unseen_calls: u64, overhead: f64) {
     replay.engine.apply(Input::Sample(SampleReport {
         process: JOB.procfs_id(),
+        calls: replay.engine.plan.sampled[0].1.calls,
         estimated_time: Duration::from_millis(500),
         unseen_calls,
         overhead_if_exact: Some(overhead),
@@ -98,6 +99,25 @@ fn a_profile_lifts_the_budget_and_sampling_ends_after_20_calm_seconds() {
         report(&mut replay, 0, overhead);
         assert_eq!(run(&mut replay, 1, &[]).is_some(), is_sampled);
     }
+}
+
+#[test]
+fn launches_are_exact_again_after_20_seconds_of_polling_without_progress() {
+    const RECORD: &str = "cuEventRecord";
+    let mut replay = with_budget(Some("1%"));
+    let training = [(1, LAUNCH, 20_000), (1, RECORD, 20_000)];
+    let mut after = |seconds, rates: &[_]| {
+        run(&mut replay, seconds, rates);
+        report(&mut replay, 1000, 0.02);
+        run(&mut replay, 1, rates).map(|plan| plan.calls)
+    };
+    assert_eq!(after(3, &training), calls(&[LAUNCH, RECORD]));
+    assert_eq!(after(30, &[(1, LAUNCH, 5), (1, RECORD, 500)]), calls(&[LAUNCH, RECORD]));
+    // The next estimate still has the launches of the last window.
+    assert_eq!(after(1, &[(1, RECORD, 500)]), calls(&[LAUNCH, RECORD]));
+    assert_eq!(after(15, &[(1, RECORD, 500)]), calls(&[LAUNCH, RECORD]));
+    assert_eq!(after(5, &[(1, RECORD, 500)]), calls(&[RECORD]));
+    assert_eq!(after(1, &training), calls(&[LAUNCH, RECORD]));
 }
 
 #[test]

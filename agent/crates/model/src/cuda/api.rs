@@ -196,6 +196,12 @@ impl Api {
             || matches!(self.operation, Operation::Copy | Operation::Wait)
     }
 
+    /// Whether the call gives the GPU work, and so can show that a process makes progress.
+    pub fn submits_work(&self) -> bool {
+        use Operation::{Copy, GraphLaunch, Launch, Memset};
+        matches!(self.operation, Launch | GraphLaunch | Copy | Memset)
+    }
+
     /// Whether the overhead budget may take the call's probes off. Without every context switch,
     /// other calls would count on the wrong GPU.
     pub fn can_be_sampled(&self) -> bool {

@@ -20,8 +20,10 @@ pub struct ProcessObservation {
     pub is_traced: bool,
     /// Whether the scope leaves it out.
     pub is_excluded: bool,
-    /// Whether the overhead budget has the probes off its hot calls, which it was lately seen to make.
+    /// Whether the overhead budget has the probes off calls that would show its progress.
     pub is_between_samples: bool,
+    /// Whether the overhead budget has had the probes off its waits since its last launch.
+    pub may_be_in_unseen_wait: bool,
     pub work: WorkHistory,
     /// The oldest comes first.
     pub calls_in_flight: Vec<BlockedCall>,

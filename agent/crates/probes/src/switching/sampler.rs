@@ -268,10 +268,14 @@ impl CallSampler {
             (rate, length, self.estimator.unseen_calls(rate, length, seen))
         };
         let overhead_if_exact = (!length.is_zero()).then(|| rate * self.estimator.cost(1, 0));
-        let process = self.process;
-        let report =
-            SampleReport { process, estimated_time, unseen_calls, overhead_if_exact, probes };
-        self.sink.send(Input::Sample(report));
+        self.sink.send(Input::Sample(SampleReport {
+            process: self.process,
+            calls: self.windows.calls,
+            estimated_time,
+            unseen_calls,
+            overhead_if_exact,
+            probes,
+        }));
         self.period.began = end;
         self.period.entries_before += seen;
     }
