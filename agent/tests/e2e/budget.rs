@@ -1,12 +1,12 @@
 //! `--overhead-budget`: who is sampled, and what is still found. The benchmark has the figures.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 use sim::{Agent, Caller, Gpus};
 
 use crate::rig::{
-    LAUNCHES, ONE_GPU, Rig, await_at_least, await_breakpoints, await_states, await_sums, having,
-    isolated,
+    FINDINGS, LAUNCHES, ONE_GPU, Rig, await_at_least, await_breakpoints, await_states, await_sums,
+    having, isolated,
 };
 
 pub const BUDGET: &[&str] = &["--overhead-budget", "1%", "--ioctls", "off"];
@@ -80,6 +80,12 @@ fn the_budget_holds_with_classic_links_too() -> Result<()> {
     isolated(|rig| hot_beside_slow(rig, &["--links", "classic"]))
 }
 
+fn has_sampler(agent: &Agent) -> Result<bool> {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", agent.process.pid()))?.flatten();
+    let mut names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+    Ok(names.any(|name| name == "sampler\n"))
+}
+
 /// Returns a process that has been sampled, has just stopped launching, and keeps its GPU busy.
 fn after_hot_launches(rig: &Rig) -> Result<(Agent, Caller, Gpus)> {
     let mut caller = Caller::with_library(&rig.host_libcuda()?)?;
@@ -89,6 +95,7 @@ fn after_hot_launches(rig: &Rig) -> Result<(Agent, Caller, Gpus)> {
     let agent = rig.agent(&[BUDGET, &quick].concat())?;
     keep_busy(&mut caller, 8, Caller::LAUNCH)?;
     await_sampling(&agent, &caller)?;
+    assert!(has_sampler(&agent)?);
     caller.answer()?;
     Ok((agent, caller, gpus))
 }
@@ -99,7 +106,18 @@ fn a_sampled_process_that_falls_silent_on_a_busy_gpu_is_stuck_and_its_next_calls
 -> Result<()> {
     isolated(|rig| {
         let (agent, mut caller, _gpus) = after_hot_launches(rig)?;
-        await_states(&agent, &[(caller.pid(), "stuck")])?;
+        let stuck_since = || {
+            await_states(&agent, &[(caller.pid(), "stuck")])?;
+            agent.scrape()?.sum(&format!("{FINDINGS} kind=job_stuck")).context("no finding")
+        };
+        let first = stuck_since()?;
+        // The same finding is open after the sampling has ended, which takes 20 s.
+        sim::eventually(|| {
+            ensure!(!has_sampler(&agent)?, "the process is still sampled");
+            Ok(())
+        })?;
+        let later = stuck_since()?;
+        assert!((later - first).abs() < 1.0, "stuck since {first}, and then since {later}");
 
         let before = agent.scrape()?.sum(LAUNCHES).unwrap();
         caller.call_failing(701, Caller::LAUNCH)?;
@@ -120,6 +138,20 @@ fn a_process_that_hangs_in_a_fast_loop_is_stuck_and_stays_sampled() -> Result<()
         await_states(&agent, &[(caller.pid(), "stuck")])?;
         await_at_least(&agent, SAMPLED, sampled()? + 2.0)?;
         await_states(&agent, &[(caller.pid(), "stuck")]).map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root, multi-uprobe links"]
+fn a_hot_process_that_can_have_no_links_of_its_own_stays_exact() -> Result<()> {
+    isolated(|rig| {
+        let library = rig.host_libcuda()?;
+        let agent = rig.agent(BUDGET)?;
+        let mut caller = Caller::with_library(&library)?;
+        caller.ask("end-first-thread")?;
+        keep_busy(&mut caller, 6, Caller::LAUNCH)?;
+        caller.answer()?;
+        await_sums(&agent, &[(LAUNCHES, 300_000.0)])?.expect(SAMPLED, None)
     })
 }
 

@@ -31,6 +31,8 @@ use crate::store::workload_table::{Priority, WorkloadId};
 /// A process younger than this may be one of a storm of short ones. Those can fill only three
 /// quarters of the series table, so that a job which lasts still gets series of its own.
 const SHORT_LIVED: Duration = Duration::from_secs(3);
+/// The cost of calls without a counter waits for a call that has one, but only up to this much.
+const MAX_PENDING_OVERHEAD_NS: u64 = 100_000_000;
 
 pub struct TracedProcess {
     pub id: ProcessId,
@@ -251,7 +253,8 @@ impl TracedProcess {
             _ => None,
         };
         let gpu = gpu_of_node.or_else(|| self.gpu(call.device));
-        let changes_counters = counting::changes_counters(call);
+        let changes_counters = counting::changes_counters(call)
+            || self.series.pending_hits.overhead_ns >= MAX_PENDING_OVERHEAD_NS;
         let key = SeriesKey { comm: comm.or(self.identity.comm), gpu };
         let series = if changes_counters {
             self.series.find(key).or_else(|| self.open_series(key, shared))

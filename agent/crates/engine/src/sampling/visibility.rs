@@ -8,11 +8,13 @@ use warpwatch_model::sampling::{SampleReport, WindowState};
 
 /// A report may be this late before the process counts as not traced.
 const REPORT_DELAY: Duration = Duration::from_secs(5);
+/// A thread that misses this many windows in a row was in a long wait, and not just preempted.
+const EMPTY_WINDOWS_OF_LONG_WAIT: u32 = 2;
 
 /// Whether a process's progress is seen.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Visibility {
-    /// Every call that submits work has been seen since this time.
+    /// Any progress since this time would have been seen.
     Since(Duration),
     /// It was busy in its last windows, and the next is still to come.
     BetweenSamples,
@@ -26,7 +28,8 @@ pub struct ReportedWindows {
     calls: ApiSet,
     state: Option<WindowState>,
     /// This is set while only calls that submit no work are sampled.
-    submissions_exact_since: Option<Duration>,
+    progress_visible_since: Option<Duration>,
+    empty_windows: u32,
     /// A wait that began before this time may have gone unseen.
     waits_unseen_until: Option<Duration>,
 }
@@ -35,19 +38,29 @@ impl ReportedWindows {
     pub fn take_report(&mut self, report: &SampleReport, now: Duration) {
         (self.calls, self.state) = (report.calls, Some(report.probes));
         if calls_that(report.calls, Api::submits_work).is_empty() {
-            self.submissions_exact_since.get_or_insert(now);
+            self.progress_visible_since.get_or_insert(now);
         } else {
-            self.submissions_exact_since = None;
+            self.progress_visible_since = None;
         }
         let can_block = |api: &Api| api.returns == ReturnProbePolicy::Always;
         if !calls_that(report.calls, can_block).is_empty() {
             let (WindowState::ClosedUntil(until) | WindowState::OpenSince(until)) = report.probes;
             self.waits_unseen_until = Some(until);
+            self.watch_for_long_wait(report, now);
+        }
+    }
+
+    /// The end of a long wait is progress. Of a sampled one, only the gap in the calls is seen.
+    fn watch_for_long_wait(&mut self, report: &SampleReport, now: Duration) {
+        if report.overhead_if_exact == Some(0.0) {
+            self.empty_windows = self.empty_windows.saturating_add(1);
+        } else if std::mem::take(&mut self.empty_windows) >= EMPTY_WINDOWS_OF_LONG_WAIT {
+            self.progress_visible_since = self.progress_visible_since.and(Some(now));
         }
     }
 
     pub fn visibility(&self, now: Duration) -> Visibility {
-        match (self.submissions_exact_since, self.state) {
+        match (self.progress_visible_since, self.state) {
             (Some(at), _) | (None, Some(WindowState::OpenSince(at))) => Visibility::Since(at),
             (None, None) => Visibility::Since(Duration::ZERO),
             (None, Some(WindowState::ClosedUntil(due))) if now <= due + REPORT_DELAY => {

@@ -9,6 +9,7 @@ const JOB: ProcessId = ProcessId { pid: 7, start_ns: 2_000_000_000 };
 const TURN: Duration = Duration::from_millis(200);
 const LAUNCH: &str = "cuLaunchKernel";
 const WAIT: &str = "cuStreamSynchronize";
+const RECORD: &str = "cuEventRecord";
 const COPY: &str = "cuMemcpyHtoDAsync_v2";
 
 /// An entry costs 1 µs here, and a result 2 µs more.
@@ -65,8 +66,8 @@ fn only_a_thread_over_the_budget_has_its_process_sampled() {
 
 #[test]
 fn waits_and_rare_calls_stay_exact_unless_the_waits_alone_exceed_the_budget() {
-    let mix = [(1, LAUNCH, 25_000), (1, "cuEventRecord", 8000), (1, COPY, 100), (1, WAIT, 100)];
-    assert_eq!(sampled_after_5_seconds(&mix), calls(&[LAUNCH, "cuEventRecord"]));
+    let mix = [(1, LAUNCH, 25_000), (1, RECORD, 8000), (1, COPY, 100), (1, WAIT, 100)];
+    assert_eq!(sampled_after_5_seconds(&mix), calls(&[LAUNCH, RECORD]));
     assert_eq!(sampled_after_5_seconds(&[(1, LAUNCH, 9000), (1, WAIT, 2500)]), calls(&[LAUNCH]));
     assert_eq!(sampled_after_5_seconds(&[(1, WAIT, 6000)]), calls(&[WAIT]));
     assert_eq!(sampled_after_5_seconds(&[(1, "cuCtxSetCurrent", 50_000)]), None);
@@ -103,7 +104,6 @@ fn a_profile_lifts_the_budget_and_sampling_ends_after_20_calm_seconds() {
 
 #[test]
 fn launches_are_exact_again_after_20_seconds_of_polling_without_progress() {
-    const RECORD: &str = "cuEventRecord";
     let mut replay = with_budget(Some("1%"));
     let training = [(1, LAUNCH, 20_000), (1, RECORD, 20_000)];
     let mut after = |seconds, rates: &[_]| {
@@ -118,6 +118,14 @@ fn launches_are_exact_again_after_20_seconds_of_polling_without_progress() {
     assert_eq!(after(15, &[(1, RECORD, 500)]), calls(&[LAUNCH, RECORD]));
     assert_eq!(after(5, &[(1, RECORD, 500)]), calls(&[RECORD]));
     assert_eq!(after(1, &training), calls(&[LAUNCH, RECORD]));
+}
+
+#[test]
+fn the_cost_of_a_loop_of_event_records_shows_without_a_launch() {
+    let mut replay = with_budget(None);
+    run(&mut replay, 5, &[(1, RECORD, 100_000)]);
+    let lost = replay.page().sum("gpu_process_probe_overhead_seconds_total");
+    assert!(lost.is_some_and(|seconds| (0.39..=0.5).contains(&seconds)), "{lost:?}");
 }
 
 #[test]

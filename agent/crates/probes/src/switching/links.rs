@@ -192,6 +192,10 @@ impl SwitchedLinks {
                 .filter_map(|(_, user)| std::mem::take(&mut user.has_room).then_some(()))
                 .count();
         }
+        // A process without links has no windows either, so sampling would only hide its calls.
+        for user in self.users.0.values_mut().filter(|user| !user.has_room) {
+            user.exemption.sampling.take_if(|plan| plan.sampled != Sampled::Results);
+        }
         if without_room > 0 && (self.has_unshared_probes() || self.rules.never_shares_entries) {
             let lack = if self.rules.switches_entries { "launches" } else { "launches' results" };
             let detail = format!(

@@ -132,8 +132,8 @@ struct Period {
     entries_before: u64,
     /// The calls a second in its window, or until then in the window before.
     rate: f64,
-    /// Whether its window stays open, so that nothing is estimated.
-    is_exact: bool,
+    /// This is set while its window stays open, so that nothing is estimated.
+    open_since: Option<Duration>,
 }
 
 struct CallSampler {
@@ -151,7 +151,8 @@ impl CallSampler {
         self.period.began = monotonic_now();
         let _: Result<(), Stopped> = self.sample();
         let now = monotonic_now();
-        self.report(now, WindowState::OpenSince(now));
+        // The lasting links take over from an open window, so a silence seen in it still counts.
+        self.report(now, WindowState::OpenSince(self.period.open_since.unwrap_or(now)));
     }
 
     fn sample(&mut self) -> Result<(), Stopped> {
@@ -197,7 +198,7 @@ impl CallSampler {
             }
             (length, offset) = self.estimator.next_period(self.timer.overhead);
             self.report(end, WindowState::ClosedUntil(end + length));
-            self.period.is_exact = false;
+            self.period.open_since = None;
         }
     }
 
@@ -238,7 +239,7 @@ impl CallSampler {
     fn stay_open(&mut self) -> Result<(), Stopped> {
         let opened = monotonic_now();
         self.report(opened, WindowState::OpenSince(opened));
-        self.period.is_exact = true;
+        self.period.open_since = Some(opened);
         let mut before = self.windows.hit_counts();
         // A short burst may use what the windows of this time would have.
         let burst = self.timer.overhead * RETRY_AFTER.as_secs_f64();
@@ -261,8 +262,8 @@ impl CallSampler {
     fn report(&mut self, end: Duration, probes: WindowState) {
         let length = end.saturating_sub(self.period.began);
         let seen = self.windows.hit_counts().entries - self.period.entries_before;
-        let Period { rate, is_exact, .. } = self.period;
-        let (rate, estimated_time, unseen_calls) = if is_exact {
+        let Period { rate, open_since, .. } = self.period;
+        let (rate, estimated_time, unseen_calls) = if open_since.is_some() {
             (seen as f64 / length.as_secs_f64(), Duration::ZERO, 0)
         } else {
             (rate, length, self.estimator.unseen_calls(rate, length, seen))

@@ -22,15 +22,31 @@ fn cover(node: &mut Node, pid: u32, coverage: Coverage) {
     node.replay.engine.apply(Input::Coverage(CoverageReport { processes, linked_processes: 0 }));
 }
 
-fn report_window(node: &mut Node, pid: u32, symbol: &str, probes: WindowState) {
-    node.replay.engine.apply(Input::Sample(SampleReport {
+fn window(pid: u32, symbol: &str, probes: WindowState) -> SampleReport {
+    SampleReport {
         process: Node::id(pid).procfs_id(),
         calls: [Api::index_of(symbol)].into_iter().collect(),
         estimated_time: Duration::ZERO,
         unseen_calls: 0,
         overhead_if_exact: None,
         probes,
-    }));
+    }
+}
+
+fn report_window(node: &mut Node, pid: u32, symbol: &str, probes: WindowState) {
+    node.replay.engine.apply(Input::Sample(window(pid, symbol, probes)));
+}
+
+/// The job stops launching, on a busy GPU. Of every five windows on its waits, the first few are empty.
+fn poll_with_gaps(node: &mut Node, empty_windows: u64) {
+    let job = warm_ranks(node, 1)[0];
+    node.process(job).work = Work::SPINNING;
+    for second in 0..240 {
+        let overhead_if_exact = Some(if second % 5 < empty_windows { 0.0 } else { 0.1 });
+        let report = window(job, SYNCHRONIZE, WindowState::ClosedUntil(node.replay.now));
+        node.replay.engine.apply(Input::Sample(SampleReport { overhead_if_exact, ..report }));
+        node.run(1);
+    }
 }
 
 /// The process waits so often that its waits are seen only in windows, which are 16 s apart.
@@ -154,6 +170,15 @@ pub const SCENARIOS: &[Scenario] = &[
             node.expect_state(server, Idle);
         },
     ),
+    Scenario {
+        name: "a job that hangs in a loop of sampled waits, and is preempted in some windows",
+        play: |node| poll_with_gaps(node, 1),
+        findings: &[(JobStuck, &[1])],
+        alerts: &["GpuJobHung"],
+    },
+    Scenario::healthy("a job that drains a long queue with long and short sampled waits", |node| {
+        poll_with_gaps(node, 2)
+    }),
     Scenario {
         name: "a rank that may be in a wait that the budget hid, which is not blamed",
         play: |node| {
