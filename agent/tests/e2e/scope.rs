@@ -68,6 +68,8 @@ fn one_left_out_beside_one_traced(rig: &Rig, options: &[&str]) -> Result<()> {
 
     let mut trainer = named(rig, "trainer", &library)?;
     await_links(&trainer, &library)?;
+    // The agent dates links by the end of its pass. A later process's links show that it has ended.
+    await_links(&named(rig, "trainer", &library)?, &library)?;
     work(&mut trainer)?;
     let expected = [
         (LAUNCHES, 1000.0),
@@ -76,7 +78,6 @@ fn one_left_out_beside_one_traced(rig: &Rig, options: &[&str]) -> Result<()> {
         ("gpu_workload_call_duration_seconds_count operation=sync", 10.0),
         (&of("gpu_process_excluded", &server), 1.0),
         (&of("gpu_process_memory_used_bytes", &server), 700.0),
-        (LOST, 0.0),
     ];
     let page = await_sums(&agent, &expected)?;
     page.expect(&of("gpu_process_calls_total", &server), None)?;
@@ -88,6 +89,8 @@ fn one_left_out_beside_one_traced(rig: &Rig, options: &[&str]) -> Result<()> {
     let row = json!({ "pid": server.pid(), "launches": null, "idle_seconds": null });
     assert_eq!(having(&overview["processes"], row).len(), 1, "{overview:#}");
     agent.await_sum(&format!("{FINDINGS} kind=job_stuck"), None)?;
+    // Late links are reported after the launches are, so an earlier look could miss that.
+    agent.await_sum(LOST, 0.0)?;
     await_no_traps(server.pid(), &library)
 }
 
