@@ -71,7 +71,6 @@ impl ProcessObserver {
         for call in in_flight.into_iter().flat_map(CallsInFlight::iter) {
             if let Some(process) = processes.get(call.origin.into())
                 && !process.may_have_returned_unseen(call)
-                && !process.windows().is_some_and(|windows| windows.hides_end_of(call.api))
             {
                 let blocked = process.activity.progress.blocked_call(call);
                 calls_of.entry(process.id).or_default().extend(blocked);

@@ -91,9 +91,11 @@ impl TracedProcess {
         clock.since(self.first_call_at) < SHORT_LIVED
     }
 
-    /// A call that began before the probes were taken off may have returned unseen.
+    /// A call that began before the probes were taken off, or whose window has closed, may have
+    /// returned unseen.
     pub fn may_have_returned_unseen(&self, call: &Call) -> bool {
         Duration::from_nanos(call.time_ns) < self.probes_changed_at
+            || self.windows().is_some_and(|windows| windows.hides_end_of(call.api))
     }
 
     pub fn windows(&self) -> Option<&ReportedWindows> {

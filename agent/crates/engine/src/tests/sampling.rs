@@ -138,3 +138,19 @@ fn without_sessions_only_a_hot_process_has_the_results_of_its_frequent_calls_sam
     assert_eq!((Some(plan.calls), plan.sampled), (calls(&[LAUNCH]), Sampled::Results));
     assert_eq!(run(&mut replay, 3, &[(1, LAUNCH, 100)]), None);
 }
+
+#[test]
+fn a_wait_that_outlasts_its_window_has_no_age_and_an_exact_call_keeps_its_own() -> anyhow::Result<()>
+{
+    let mut replay = with_budget(Some("1%"));
+    run(&mut replay, 5, &[(1, WAIT, 6000)]);
+    report(&mut replay, 1000, 0.02);
+    for (symbol, age) in [(WAIT, None), ("cuCtxSynchronize", Some(3.25))] {
+        let time_ns = replay.now.as_nanos() as u64;
+        replay.pass_seconds(3);
+        let api = Api::index_of(symbol);
+        replay.scan_maps([Call { api, time_ns, origin: origin(JOB), ..Call::default() }]);
+        replay.page().expect("gpu_process_blocked_seconds", age)?;
+    }
+    Ok(())
+}
