@@ -6,16 +6,12 @@ use sim::{Agent, Caller, Gpus};
 
 use crate::rig::{
     FINDINGS, LAUNCHES, ONE_GPU, Rig, await_at_least, await_breakpoints, await_states, await_sums,
-    having, isolated,
+    having, isolated, of,
 };
 
 pub const BUDGET: &[&str] = &["--overhead-budget", "1%", "--ioctls", "off"];
 const SAMPLED: &str = "gpu_process_sampled_seconds_total";
 const TRAPS: &str = "gpu_process_calls_total";
-
-fn of(metric: &str, caller: &Caller) -> String {
-    format!("{metric} pid={}", caller.pid())
-}
 
 /// Makes 50,000 calls a second, or as many as the machine can.
 pub fn keep_busy(caller: &mut Caller, seconds: u32, call: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use sim::{Agent, Caller};
 
 use crate::rig::{
     FINDINGS, LAUNCHES, ONE_GPU, Rig, await_breakpoints, await_reason, await_states, await_sums,
-    having, isolated, refusal,
+    having, isolated, of, refusal,
 };
 
 const HOT_CALLS: [&str; 5] = [
@@ -41,10 +41,6 @@ fn await_no_traps(pid: u32, library: &Path) -> Result<()> {
 /// is attached last.
 fn await_links(caller: &Caller, library: &Path) -> Result<()> {
     await_breakpoints(caller.pid(), library, &[("cuEventSynchronize", 2)])
-}
-
-fn of(metric: &str, caller: &Caller) -> String {
-    format!("{metric} pid={}", caller.pid())
 }
 
 fn work(caller: &mut Caller) -> Result<()> {

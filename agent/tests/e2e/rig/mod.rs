@@ -64,6 +64,11 @@ pub fn in_guest(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
     isolated(test)
 }
 
+/// Selects one process's series of a metric.
+pub fn of(metric: &str, caller: &Caller) -> String {
+    format!("{metric} pid={}", caller.pid())
+}
+
 /// Looks a kernel up, and returns its handle.
 pub fn kernel(caller: &mut Caller, name: &str) -> Result<u64> {
     let module = caller.get("cuModuleLoadData out 0")?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agent_common::event::Call;
 use agent_common::policy::ApiSet;
-use warpwatch_model::cuda::{Api, ReturnProbePolicy};
+use warpwatch_model::cuda::Api;
 use warpwatch_model::sampling::{OverheadBudget, SampleReport, Sampled, SamplingPlan};
 
 use super::overhead::ThreadOverheads;
@@ -79,10 +79,8 @@ impl BudgetState {
             let is_candidate = |(api, share): &(u8, f64)| {
                 *share > budget.0 * NEGLIGIBLE
                     && !self.sampled.contains(*api)
-                    && Api::get(*api).is_some_and(|api| {
-                        api.can_be_sampled()
-                            && (api.returns == ReturnProbePolicy::Always) == are_waits
-                    })
+                    && Api::get(*api)
+                        .is_some_and(|api| api.can_be_sampled() && api.can_block() == are_waits)
             };
             let candidates = self.overheads.of_thread(tid).filter(is_candidate);
             candidates.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(api, _)| api)

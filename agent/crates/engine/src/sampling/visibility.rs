@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agent_common::policy::ApiSet;
-use warpwatch_model::cuda::{Api, ReturnProbePolicy};
+use warpwatch_model::cuda::Api;
 use warpwatch_model::sampling::{SampleReport, WindowState};
 
 /// A report may be this late before the process counts as not traced.
@@ -42,8 +42,7 @@ impl ReportedWindows {
         } else {
             self.progress_visible_since = None;
         }
-        let can_block = |api: &Api| api.returns == ReturnProbePolicy::Always;
-        if !calls_that(report.calls, can_block).is_empty() {
+        if !calls_that(report.calls, Api::can_block).is_empty() {
             let (WindowState::ClosedUntil(until) | WindowState::OpenSince(until)) = report.probes;
             self.waits_unseen_until = Some(until);
             self.watch_for_long_wait(report, now);

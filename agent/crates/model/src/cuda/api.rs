@@ -189,11 +189,15 @@ impl Api {
         self.returns == ReturnProbePolicy::IfResultsWanted
     }
 
+    /// Whether the call may take long, so that its end is probed even in a hot thread.
+    pub fn can_block(&self) -> bool {
+        self.returns == ReturnProbePolicy::Always
+    }
+
     /// Whether the call launches, copies or waits, or is as frequent as those. A process that the
     /// scope leaves out has no probe on these.
     pub fn is_on_hot_path(&self) -> bool {
-        self.returns != ReturnProbePolicy::Always
-            || matches!(self.operation, Operation::Copy | Operation::Wait)
+        !self.can_block() || matches!(self.operation, Operation::Copy | Operation::Wait)
     }
 
     /// Whether the call gives the GPU work, and so can show that a process makes progress.
