@@ -10,6 +10,7 @@ use warpwatch_model::custom_metric::{CustomMetric, RecordMetric};
 use warpwatch_model::probes::ResultsMode;
 use warpwatch_model::sampling::OverheadBudget;
 use warpwatch_model::scope::ScopeRule;
+use warpwatch_model::stack::StackMode;
 use warpwatch_probes::{IoctlMode, LinkMode, ProbeMode};
 use warpwatch_tools::config_file::{DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
 use warpwatch_tools::flag_values;
@@ -61,6 +62,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub libcuda: Vec<PathBuf>,
 
+    /// With --libcuda, also trace NCCL in this file; repeatable. Without it, this file is traced
+    /// beside those that are discovered
+    #[arg(long, value_name = "FILE")]
+    pub libnccl: Vec<PathBuf>,
+
     /// The NVML library to load [default: found on the host]
     #[arg(long, value_name = "FILE")]
     pub nvml: Option<PathBuf>,
@@ -93,6 +99,10 @@ pub struct Options {
     /// How long without progress makes a process stuck
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flag_values::interval)]
     pub stuck_after: Duration,
+
+    /// When stacks are read; auto also takes them once a job has been stuck for a minute
+    #[arg(long, value_parser = flag_values::one_of(StackMode::VARIANTS), default_value = "auto")]
+    pub stacks: StackMode,
 
     /// Whether to attach probes; auto is on for x86-64 and off for arm64
     #[arg(long, value_parser = flag_values::one_of(ProbeMode::VARIANTS), default_value = "auto")]

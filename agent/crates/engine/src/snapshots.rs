@@ -48,6 +48,7 @@ impl Engine {
             gauges: gpu_gauges.into_rows(),
             npu_gauges: gauges_of(DeviceClass::Npu).into_rows(),
             out_of_memory_exits: self.tracker.out_of_memory_exits.iter().cloned().collect(),
+            ranks: Vec::new(),
             devices,
             ledger: shared.store.ledger(),
             custom_metrics: shared.store.limits.custom_metrics,

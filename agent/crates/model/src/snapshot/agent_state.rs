@@ -17,6 +17,7 @@ use crate::ledger::{Ledger, ProcessLabels};
 use crate::losses::Losses;
 use crate::overview::ProcessJudgement;
 use crate::probes::{ProbeState, ResultsMode};
+use crate::ranks::RankObservation;
 use crate::source::{Source, SourceStatus};
 
 /// Everything that the agent knows at one moment.
@@ -53,6 +54,8 @@ pub struct Snapshot {
     /// The live processes on GPUs. Those that the probes know come first, in the order of their pids.
     pub observations: Vec<ProcessObservation>,
     pub out_of_memory_exits: Vec<OutOfMemoryExit>,
+    /// The ranks of jobs, with those that have exited lately.
+    pub ranks: Vec<RankObservation>,
 
     /// The worst comes first. The engine leaves this field and those below it to the diagnosis.
     pub findings: Vec<Finding>,
