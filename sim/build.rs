@@ -9,6 +9,10 @@ const DRIVER: &str = "c/cuda_core.c c/cuda_contexts.c c/cuda_memory.c c/cuda_mod
 const FEW_CALLS: &str = "-Wl,--version-script=c/few_calls.map";
 const SHIM: &str = "-shared -fPIC c/shim.c -ldl";
 const NVML: &str = "c/nvml.c c/nvml_figures.c c/nvml_processes.c c/nvml_state.c";
+/// The options make each collective start with a push, as NCCL's do.
+const NCCL: &str = "c/nccl_communicators.c c/nccl_operations.c c/nccl_ranks.c -l:libcuda.so.1 \
+                    -pthread -Wl,-rpath,$ORIGIN -fno-omit-frame-pointer -fno-schedule-insns2 \
+                    -fcf-protection=none";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=c");
@@ -28,6 +32,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("libnvidia-ml.so.1", format!("{LIBRARY} {NVML}")),
         ("old/libnvidia-ml.so.1", format!("{LIBRARY} {NVML} -DOLD_DRIVER")),
         ("libcollective.so.1", "-shared -fPIC c/collective.c -l:libcuda.so.1".to_owned()),
+        ("libnccl.so.2", format!("{LIBRARY} {NCCL}")),
+        ("2.20/libnccl.so.2", format!("{LIBRARY} {NCCL} -DNCCL_VERSION=22005")),
+        ("unknown/libnccl.so.2", format!("{LIBRARY} {NCCL} -DUNKNOWN_LAYOUT")),
+        ("libframework.so", format!("{LIBRARY} {NCCL} c/collective.c -s")),
+        ("hidden/libframework.so", format!("{LIBRARY} {NCCL} -DHIDDEN_NCCL")),
+        ("caller-with-nccl", format!("c/caller.c c/load.c {NCCL} -DHIDDEN_NCCL -rdynamic -ldl")),
         ("shims/next.so", format!("{SHIM} -Wl,--no-as-needed -l:libcuda.so.1")),
         ("shims/opens.so", format!("{SHIM} -DOPENS")),
         ("shims/links.so", format!("{SHIM} -DLINKS -l:libcuda.so.1")),

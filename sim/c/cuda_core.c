@@ -13,6 +13,7 @@
 #define CONTEXT_BYTES (414ull << 20)
 #define DEVICE_BYTES (80ull << 30)
 #define QUEUE_ENTRIES 1024
+#define HOLD_POLL_NS 2000000
 
 __attribute__((used)) int driver_state;
 
@@ -46,6 +47,18 @@ __attribute__((visibility("default"))) int simBlockLikeTheDriver(void) {
     blocks_like_the_driver = 1;
     return 0;
 }
+
+/* The queue does not empty while it is held, as when a collective waits for other ranks. */
+__attribute__((visibility("default"))) int simHoldQueue(int is_held) {
+    uint64_t now = now_ns(), since = usage->held_since_ns;
+    /* Work that was queued earlier has its own time, which must not count twice. */
+    uint64_t start = usage->idle_at_ns > now ? usage->idle_at_ns : now;
+    __atomic_store_n(&usage->held_since_ns, is_held ? start : 0, __ATOMIC_RELAXED);
+    if (since && now > since) usage->held_ns += now - since;
+    return 0;
+}
+
+static int is_held(void) { return __atomic_load_n(&usage->held_since_ns, __ATOMIC_RELAXED) != 0; }
 
 /* As while the process exits: every export's guard returns CUDA_ERROR_DEINITIALIZED. */
 __attribute__((visibility("default"))) int simBeginShutdown(void) {
@@ -82,7 +95,10 @@ void submit(uint64_t gpu_ns) {
     usage->submitted_ns += gpu_ns;
 }
 
-void wait_for_gpu(void) { sleep_until(usage->idle_at_ns); }
+void wait_for_gpu(void) {
+    sleep_until(usage->idle_at_ns);
+    while (is_held()) sleep_ns(HOLD_POLL_NS);
+}
 
 CUresult finish_copy_to_host(CUresult result) {
     if (blocks_like_the_driver && !result) wait_for_gpu();
@@ -90,7 +106,7 @@ CUresult finish_copy_to_host(CUresult result) {
 }
 
 CUresult query_gpu(void) {
-    int is_busy = blocks_like_the_driver && usage->idle_at_ns > now_ns();
+    int is_busy = blocks_like_the_driver && (usage->idle_at_ns > now_ns() || is_held());
     return begin_call() ?: is_busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 

@@ -79,6 +79,8 @@ static unsigned busy_percent(unsigned pid, const struct usage *usage) {
     struct window *last = &windows[pid % MAX_RESIDENTS];
     uint64_t now = now_ns();
     uint64_t done = usage->submitted_ns - (usage->idle_at_ns > now ? usage->idle_at_ns - now : 0);
+    done += usage->held_ns;
+    if (usage->held_since_ns && now > usage->held_since_ns) done += now - usage->held_since_ns;
     if (last->pid != pid) *last = (struct window){pid, 0, now, done};
     if (now - last->at >= UTILIZATION_WINDOW_NS) {
         uint64_t percent = done > last->done ? 100 * (done - last->done) / (now - last->at) : 0;

@@ -9,6 +9,8 @@ struct usage {
     uint64_t memory_bytes;
     uint64_t submitted_ns;  /* all GPU work ever queued */
     uint64_t idle_at_ns;    /* when the queue will be empty, on the monotonic clock */
+    uint64_t held_since_ns; /* when a kernel began to wait for other ranks, or 0 */
+    uint64_t held_ns;       /* the time of all such waits that have ended */
 };
 
 static inline uint64_t now_ns(void) {

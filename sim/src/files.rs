@@ -49,7 +49,42 @@ pub fn old_nvml() -> PathBuf {
     built("old/libnvidia-ml.so.1")
 }
 
-/// A library that stands in for NCCL. Load a libcuda before it.
+/// The simulated NCCL. It uses the `libcuda.so.1` that is loaded already, or else the one beside it.
+pub fn libnccl() -> PathBuf {
+    built("libnccl.so.2")
+}
+
+/// A simulated NCCL 2.20, whose communicators do not start with the magic number.
+pub fn libnccl_without_magic() -> PathBuf {
+    built("2.20/libnccl.so.2")
+}
+
+/// A simulated NCCL whose communicators have their size in front of their rank.
+pub fn libnccl_with_unknown_layout() -> PathBuf {
+    built("unknown/libnccl.so.2")
+}
+
+/// A stripped library of another name that has the simulated NCCL in it, and exports its calls.
+pub fn framework_with_exported_nccl() -> PathBuf {
+    built("libframework.so")
+}
+
+/// The same, but only `.symtab` names NCCL's calls.
+pub fn framework_with_hidden_nccl() -> PathBuf {
+    built("hidden/libframework.so")
+}
+
+/// A [`caller`] that has the simulated NCCL in it, with hidden symbols. It needs no `open`.
+pub fn caller_with_nccl() -> PathBuf {
+    built("caller-with-nccl")
+}
+
+/// One rank of a Python job on the simulated NCCL.
+pub fn training_script() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("train.py")
+}
+
+/// A library for custom metrics to measure. Load a libcuda before it.
 pub fn collective_library() -> PathBuf {
     built("libcollective.so.1")
 }

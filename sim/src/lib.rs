@@ -9,6 +9,7 @@ mod files;
 mod gpus;
 mod journal;
 mod load;
+mod nccl;
 mod outside;
 mod page;
 mod process;
@@ -22,14 +23,16 @@ pub use alert_case::{AlertCase, Scrape};
 pub use caller::Caller;
 pub use cgroups::Cgroups;
 pub use files::{
-    Shim, c_source, caller, collective_library, empty_probe, jobs, libcuda,
-    libcuda_with_push_prologue, libcuda_with_shared_address, libcuda_with_tail_jumps, nvml,
-    old_nvml, repository, small_libcuda, small_libcuda_with_push_prologue,
-    small_libcuda_with_tail_jumps,
+    Shim, c_source, caller, caller_with_nccl, collective_library, empty_probe,
+    framework_with_exported_nccl, framework_with_hidden_nccl, jobs, libcuda,
+    libcuda_with_push_prologue, libcuda_with_shared_address, libcuda_with_tail_jumps, libnccl,
+    libnccl_with_unknown_layout, libnccl_without_magic, nvml, old_nvml, repository, small_libcuda,
+    small_libcuda_with_push_prologue, small_libcuda_with_tail_jumps, training_script,
 };
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};
 pub use journal::{Journal, kernel_taint};
 pub use load::{Load, LoadReport, Pacing};
+pub use nccl::{NCCL_FOLDER_VARIABLE, SimulatedCommunicator};
 pub use outside::Outside;
 pub use page::{Page, Sample};
 pub use process::Process;
