@@ -74,6 +74,9 @@ pub fn events(data: &[u8]) {
 }
 
 pub fn elf(data: &[u8]) {
+    if let Ok(layout) = warpwatch_probes::communicator_layout::learn_from(data) {
+        assert!(layout.rank_offset.is_multiple_of(8) && (8..1 << 24).contains(&layout.rank_offset));
+    }
     let wanted = ["cuLaunchKernel", "cuMemcpy", "cuMemAlloc_v2"].into();
     let Ok(found) = warpwatch_probes::elf::find(data, &wanted) else { return };
     for site in found.sites.values().flat_map(|function| function.all()) {
@@ -148,6 +151,9 @@ mod tests {
             }),
             "elf" => warpwatch_probes::elf::find(data, &["cuLaunchKernel"].into())
                 .is_ok_and(|found| !found.sites.is_empty()),
+            "communicator layout" => {
+                warpwatch_probes::communicator_layout::learn_from(data).is_ok()
+            }
             "kernel name" => cuda::short_kernel_name(data) != text::label(data),
             "record" => records::parse(data, &[]).is_ok(),
             "cgroups in /proc" => Cgroup::from_proc(data).container_id.is_some(),

@@ -38,6 +38,7 @@ pub fn all() -> Result<Vec<Seeds>> {
     Ok(vec![
         seeds("events", "events", calls.collect()),
         seeds("elf", "elf", vec![std::fs::read(crate::libcuda())?]),
+        seeds("elf", "communicator layout", vec![std::fs::read(crate::libnccl())?]),
         seeds("kernel_name", "kernel name", KERNEL_NAMES.map(Vec::from).into()),
         seeds("text_parsers", "record", RECORDS.map(Vec::from).into()),
         seeds("text_parsers", "cgroups in /proc", as_in_proc.collect()),

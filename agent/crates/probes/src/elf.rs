@@ -63,16 +63,72 @@ pub(crate) fn imports(file: &File, max_constant_bytes: u64) -> Result<Imports> {
 
 /// Parses the file from any source of bytes, which lets the fuzzer call it too.
 pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
-    let data = BudgetedReader { data, bytes_left: &Cell::new(READ_BUDGET) };
     const LE: LittleEndian = LittleEndian;
+    let data = BudgetedReader { data, bytes_left: &Cell::new(READ_BUDGET) };
+    let header = native_header(data)?;
+    let mut sites = HashMap::new();
+    for (name, function) in locate_functions(data, header, wanted)? {
+        let length = function.size.clamp(PROLOGUE_BYTES, MAX_CODE_BYTES);
+        if let Some(code) = function.read(data, length) {
+            sites.insert(name, probe_sites::find(code, function.file_offset, function.size));
+        }
+    }
+    let sections = header.sections(LE, data)?;
+    let section_names = header
+        .section_strings_index(LE, data)
+        .and_then(|index| sections.section(index)?.data(LE, data));
+    let section_names = section_names.unwrap_or_default();
+    let is_go = sections
+        .iter()
+        .filter_map(|section| name_at(section_names, section.sh_name(LE)))
+        .any(|name| GO_SECTIONS.contains(&name));
+    Ok(Exports { sites, is_go })
+}
+
+/// The whole code of each wanted function that has at most `max_bytes`.
+pub(crate) fn function_code<'a>(
+    data: impl ReadRef<'a>,
+    wanted: &HashSet<&str>,
+    max_bytes: u64,
+) -> Result<HashMap<String, Vec<u8>>> {
+    let data = BudgetedReader { data, bytes_left: &Cell::new(READ_BUDGET) };
+    let functions = locate_functions(data, native_header(data)?, wanted)?.into_iter();
+    Ok(functions
+        .filter(|(_, function)| function.size <= max_bytes)
+        .filter_map(|(name, function)| Some((name, function.read(data, function.size)?.to_vec())))
+        .collect())
+}
+
+fn native_header<'a>(data: impl ReadRef<'a>) -> Result<&'a FileHeader64<LittleEndian>> {
     let header =
         FileHeader64::<LittleEndian>::parse(data).context("it is not a 64-bit ELF file")?;
     let machine = if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 };
     ensure!(
-        header.endian().is_ok() && header.e_machine(LE) == machine,
+        header.endian().is_ok() && header.e_machine(LittleEndian) == machine,
         "it is for another architecture"
     );
+    Ok(header)
+}
 
+struct FunctionExtent {
+    file_offset: u64,
+    size: u64,
+}
+
+impl FunctionExtent {
+    /// The function's first `length` bytes, or as many of them as the file has.
+    fn read<'a>(&self, data: impl ReadRef<'a>, length: u64) -> Option<&'a [u8]> {
+        let rest = data.len().ok()?.checked_sub(self.file_offset).filter(|rest| *rest > 0)?;
+        data.read_bytes_at(self.file_offset, length.min(rest)).ok()
+    }
+}
+
+fn locate_functions<'a>(
+    data: impl ReadRef<'a>,
+    header: &FileHeader64<LittleEndian>,
+    wanted: &HashSet<&str>,
+) -> Result<HashMap<String, FunctionExtent>> {
+    const LE: LittleEndian = LittleEndian;
     let sections = header.sections(LE, data)?;
     let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
     let names = sections.section(symbols.string_section()).context("it has no dynamic symbols")?;
@@ -91,33 +147,15 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
     };
 
     // A name is decoded only once, however many symbols have it.
-    let functions: HashMap<_, _> = symbols
+    Ok(symbols
         .iter()
         .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE))
         .filter_map(|symbol| {
             let name = name_at(names, symbol.st_name(LE)).filter(|name| wanted.contains(name))?;
-            Some((name, (file_offset(symbol.st_value(LE))?, symbol.st_size(LE))))
+            let file_offset = file_offset(symbol.st_value(LE))?;
+            Some((name.to_owned(), FunctionExtent { file_offset, size: symbol.st_size(LE) }))
         })
-        .collect();
-    let file_bytes = data.len().unwrap_or(0);
-    let mut sites = HashMap::new();
-    for (name, (start, size)) in functions {
-        let length = size.clamp(PROLOGUE_BYTES, MAX_CODE_BYTES);
-        if start < file_bytes
-            && let Ok(code) = data.read_bytes_at(start, length.min(file_bytes - start))
-        {
-            sites.insert(name.to_owned(), probe_sites::find(code, start, size));
-        }
-    }
-    let section_names = header
-        .section_strings_index(LE, data)
-        .and_then(|index| sections.section(index)?.data(LE, data));
-    let section_names = section_names.unwrap_or_default();
-    let is_go = sections
-        .iter()
-        .filter_map(|section| name_at(section_names, section.sh_name(LE)))
-        .any(|name| GO_SECTIONS.contains(&name));
-    Ok(Exports { sites, is_go })
+        .collect())
 }
 
 /// The search for the terminator is bounded, because a file could have many names that each run to

@@ -5,6 +5,7 @@ mod buffers;
 mod canary;
 mod checks;
 mod collector;
+pub mod communicator_layout;
 mod config;
 mod detach;
 mod discovery;
