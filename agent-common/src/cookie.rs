@@ -29,31 +29,35 @@ pub mod shape {
     pub const COPY_3D_BATCH: u8 = 7;
     /// The operands' values are reported as they are.
     pub const VALUES: u8 = 8;
+    /// A collective, a send or a receive of NCCL. The communicator is just before the stream, and
+    /// any root or peer just before that. The cookie has a [`crate::communicator::Layout`] in place
+    /// of operands and a frame.
+    pub const COMMUNICATION: u8 = 9;
     /// The first operand is an integer of the [`super::integer`] type in the cookie's direction.
-    pub const INTEGER: u8 = 9;
+    pub const INTEGER: u8 = 10;
 
     /// As [`VALUES`], and the first operand becomes the thread's context.
-    pub const SET_CONTEXT: u8 = 10;
-    pub const PUSH_CONTEXT: u8 = 11;
-    pub const POP_CONTEXT: u8 = 12;
+    pub const SET_CONTEXT: u8 = 11;
+    pub const PUSH_CONTEXT: u8 = 12;
+    pub const POP_CONTEXT: u8 = 13;
     /// As [`VALUES`], and the first operand is popped if it is the thread's context.
-    pub const DESTROY_CONTEXT: u8 = 13;
+    pub const DESTROY_CONTEXT: u8 = 14;
 
     /// As [`VALUES`], but the first operand points at an output. After a successful return, the
     /// probes report the output instead of the pointer. Every shape with a higher number does the
     /// same.
-    pub const OUTPUT: u8 = 14;
+    pub const OUTPUT: u8 = 15;
     /// The output is a context, which is pushed on the thread's context stack.
-    pub const CREATE_CONTEXT: u8 = 15;
+    pub const CREATE_CONTEXT: u8 = 16;
     /// The second operand points at an output too.
-    pub const TWO_OUTPUTS: u8 = 16;
+    pub const TWO_OUTPUTS: u8 = 17;
     /// The output is 16 bytes long, so it is reported as the first two operands.
-    pub const UUID: u8 = 17;
+    pub const UUID: u8 = 18;
     /// The third operand points at allocation properties. The probes report the location in them as
     /// the third operand, and the allocation type as the fourth.
-    pub const WITH_PROPERTIES: u8 = 18;
+    pub const WITH_PROPERTIES: u8 = 19;
     /// The third operand points at a name, which follows the event in the ring.
-    pub const NAMED: u8 = 19;
+    pub const NAMED: u8 = 20;
 }
 
 /// The C types that the argument of a [`shape::INTEGER`] call can have.
@@ -150,7 +154,7 @@ impl Cookie {
 
     #[inline(always)]
     pub fn frame_bytes(&self) -> u64 {
-        u64::from(self.frame_words) * 8
+        if self.shape == shape::COMMUNICATION { 0 } else { u64::from(self.frame_words) * 8 }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::communicator::CommunicationArgs;
+
 /// The first byte of every record.
 pub mod kind {
     pub const CALL: u8 = 1;
@@ -68,7 +70,7 @@ pub struct Call {
     pub stream: u64,
     /// The thread's current context, or 0 if the probes have not seen it set.
     pub context: u64,
-    /// [`LaunchArgs`], [`CopyArgs`] or the operands, as the call's shape decides.
+    /// [`LaunchArgs`], [`CopyArgs`], [`CommunicationArgs`] or the operands, as the call's shape decides.
     pub args: [u64; 5],
 }
 
@@ -118,6 +120,16 @@ impl Call {
 
     #[inline(always)]
     pub fn copy_mut(&mut self) -> &mut CopyArgs {
+        bytemuck::cast_mut(&mut self.args)
+    }
+
+    #[inline(always)]
+    pub fn communication(&self) -> &CommunicationArgs {
+        bytemuck::cast_ref(&self.args)
+    }
+
+    #[inline(always)]
+    pub fn communication_mut(&mut self) -> &mut CommunicationArgs {
         bytemuck::cast_mut(&mut self.args)
     }
 }

@@ -2,6 +2,7 @@
 //! cookie, and the keys and values of the maps.
 #![no_std]
 
+pub mod communicator;
 pub mod cookie;
 pub mod event;
 pub mod handover;

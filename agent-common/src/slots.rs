@@ -6,6 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::communicator::Identity;
 use crate::event::{Call, Origin, kind};
 use crate::handover::LastHit;
 
@@ -50,7 +51,7 @@ pub struct CallBuffer {
     pub calls: [BufferedCall; BUFFERED_CALLS],
 }
 
-/// Only the owning thread writes to a slot, apart from `published`.
+/// Only the owning thread writes to a slot, apart from `published` and `identified`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Slot {
@@ -68,6 +69,10 @@ pub struct Slot {
     pub published: u64,
     /// Not 0 while the slot's bit is set in [`crate::maps::ProbeCounters::slots_in_use`].
     pub is_listed: u64,
+    /// The address of the communicator that `identity` belongs to, or 0.
+    pub identified: u64,
+    pub identity: Identity,
+    pub reserved: [u8; 6],
     pub buffer: CallBuffer,
 }
 

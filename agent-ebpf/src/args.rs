@@ -18,9 +18,11 @@ impl Arguments {
     #[inline(always)]
     fn fill(&mut self, registers: Registers, cookie: &Cookie, may_sleep: bool) -> Option<()> {
         let count = registers.arguments(&mut self.0);
-        // Only a stream or a single integer operand ever comes after the register arguments.
+        // Only a stream, with its communicator, or a single integer operand ever comes after the
+        // register arguments.
         let is_on_stack = |position| position != ABSENT && position >= count;
-        if is_on_stack(cookie.stream) || is_on_stack(cookie.operands[0]) {
+        let has_operands = cookie.shape != shape::COMMUNICATION;
+        if is_on_stack(cookie.stream) || (has_operands && is_on_stack(cookie.operands[0])) {
             let on_stack = &mut self.0[usize::from(count)..][..STACK_ARGUMENTS];
             let (start, on_stack) =
                 (registers.caller_stack(cookie), bytemuck::cast_slice_mut(on_stack));
@@ -42,7 +44,7 @@ impl Arguments {
 }
 
 /// Builds a call's event from its cookie and arguments, and marks it as incomplete if one cannot be
-/// read. The origin and the time are left at 0.
+/// read. The origin, the time and a communicator's identity are left at 0.
 #[inline(always)]
 pub fn describe(registers: Registers, cookie: &Cookie, may_sleep: bool) -> Call {
     let Cookie { api, direction, .. } = *cookie;
@@ -94,6 +96,17 @@ fn decode(registers: Registers, cookie: &Cookie, call: &mut Call, may_sleep: boo
         shape::COPY_3D_BATCH => {
             let count = if cookie.operands[1] == ABSENT { 1 } else { operand(1) };
             call.copy_mut().bytes = batch::bytes_3d(operand(0), count)?;
+        }
+        shape::COMMUNICATION => {
+            let [_, second, third, fourth, ..] = arguments.0;
+            let (count, data_type) =
+                if cookie.has_one_buffer() { (second, third) } else { (third, fourth) };
+            call.direction = direction::UNKNOWN;
+            let operation = call.communication_mut();
+            operation.count = count;
+            operation.data_type = (data_type as u32).min(u16::MAX.into()) as u16;
+            operation.address = arguments.at(cookie.stream.wrapping_sub(1));
+            operation.peer = arguments.at(cookie.stream.wrapping_sub(2)) as i32;
         }
         shape::INTEGER => {
             call.args[0] = match cookie.direction {

@@ -11,7 +11,9 @@ use bytemuck::Zeroable as _;
 
 use crate::state::{self, Caller};
 use crate::sys::{self, Registers, setting};
-use crate::{args, contexts, emit, fast_path, outputs, policies, spans, unreturned, watched};
+use crate::{
+    args, communicators, contexts, emit, fast_path, outputs, policies, spans, unreturned, watched,
+};
 
 #[cfg_attr(feature = "multi", uprobe(multi, sleepable))]
 #[cfg_attr(not(feature = "multi"), uprobe)]
@@ -59,6 +61,9 @@ pub fn enter(
     is_session: bool,
 ) -> bool {
     let mut call = args::describe(registers, cookie, is_session);
+    if cookie.shape == shape::COMMUNICATION {
+        communicators::identify(cookie, call.communication_mut());
+    }
     let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
         Caller::ThreadMapFull => {
@@ -80,7 +85,9 @@ pub fn enter(
         fast_path::publish_other_threads();
     }
 
-    let (tick, is_sampled) = (sys::tick(), cookie.flags & Cookie::SAMPLED != 0);
+    // NCCL's operations make a thread hot as launches do, but their ends are never probed.
+    let is_sampled = cookie.flags & Cookie::SAMPLED != 0 || cookie.shape == shape::COMMUNICATION;
+    let tick = sys::tick();
     let mut awaits_return = cookie.flags & Cookie::AWAITS_RETURN != 0;
     if is_sampled && thread.sampler.skips(tick) {
         call.time_ns =
@@ -113,6 +120,7 @@ pub fn enter(
             }
         }
     }
+    awaits_return &= cookie.shape != shape::COMMUNICATION;
     if awaits_return && cookie.flags & Cookie::GUARD != 0 && registers.is_zero_flag_set() {
         awaits_return = false;
         call.flags |= Call::RETURNED;

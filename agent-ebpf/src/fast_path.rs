@@ -16,7 +16,7 @@ use aya_ebpf::macros::btf_map;
 use bytemuck::Zeroable as _;
 
 use crate::sys::{self, Registers, setting};
-use crate::{args, emit};
+use crate::{args, communicators, emit};
 
 #[btf_map]
 static SLOTS: Array<Slot, SLOT_COUNT> = Array::new();
@@ -67,6 +67,12 @@ pub fn try_take(registers: Registers) -> Result<(), u64> {
         let (stream, operands) = (shape::LAUNCH_STREAM, [ABSENT; 3]);
         let cookie = Cookie { shape: shape::LAUNCH, stream, operands, ..Cookie::from_bits(bits) };
         append(slot, &args::describe(registers, &cookie, may_sleep));
+    } else if shape == shape::COMMUNICATION {
+        let cookie = Cookie { shape: shape::COMMUNICATION, ..Cookie::from_bits(sys::opaque(bits)) };
+        let mut call = args::describe(registers, &cookie, may_sleep);
+        let cookie = Cookie::from_bits(sys::opaque(slot.cookie));
+        communicators::identify_in_slot(slot, &cookie, call.communication_mut());
+        append(slot, &call);
     } else {
         let cookie = Cookie::from_bits(sys::opaque(bits));
         append(slot, &args::describe(registers, &cookie, may_sleep));
@@ -106,6 +112,7 @@ pub fn open(thread: &mut ThreadEntry) {
     (header.origin, header.context) = (thread.origin, thread.contexts[0]);
     header.time_ns = thread.sampler.now_ns;
     (slot.tick, slot.last_hit, slot.instruction) = (thread.sampler.tick, thread.last_hit, 0);
+    slot.identified = 0;
     slot.room = thread.sampler.skips_left.min(BUFFERED_CALLS as u64);
     thread.sampler.skips_left -= slot.room;
 }
@@ -194,6 +201,8 @@ verified_once! {
         let id = sys::thread_id();
         for index in first_slot(id)..first_slot(id) + SLOTS_PER_PROCESS {
             let Some(slot) = slot_at(index).filter(|slot| slot.owner >> 32 == id >> 32) else { continue };
+            // The call may destroy that communicator, and the next one may get its address.
+            slot.identified = 0;
             let BufferHeader { calls_before, count, .. } = slot.buffer.header;
             if count != 0
                 && slot.published != calls_before + count

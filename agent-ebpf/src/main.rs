@@ -23,6 +23,7 @@ mod args;
 mod batch;
 #[cfg(not(feature = "multi"))]
 mod cgroups;
+mod communicators;
 mod contexts;
 mod cuda;
 mod diagnostics;

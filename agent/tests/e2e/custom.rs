@@ -24,7 +24,7 @@ fn command(rig: &Rig, tables: &str) -> Result<Command> {
     Ok(command)
 }
 
-fn agent(rig: &Rig, tables: &str) -> Result<Agent> {
+pub fn agent(rig: &Rig, tables: &str) -> Result<Agent> {
     rig.start(&mut command(rig, tables)?)
 }
 

@@ -39,6 +39,7 @@ mod processes;
 mod profiles;
 mod prometheus;
 mod python;
+mod ranks;
 mod records;
 mod releases;
 mod replay;

@@ -84,6 +84,12 @@ impl CallHandler {
         let mut batches = std::mem::take(&mut self.batches);
         for batch in batches.drain() {
             self.count(&batch.call, None, Some(batch.totals), to);
+            if let Some(process) = to.tracker.table.get_mut(batch.call.origin.into()) {
+                process
+                    .rank
+                    .completeness
+                    .note_launch(Some(Duration::from_nanos(batch.first_time_ns)));
+            }
         }
         self.batches = batches;
     }
@@ -123,6 +129,10 @@ impl CallHandler {
         }
         let made_at = Duration::from_nanos(call.time_ns);
         self.update_unlabelled_state(process, call, &classified, made_at, shared);
+
+        if let Some(api) = Api::get(call.api).filter(|api| api.is_nccl_call()) {
+            process.take_nccl_call(api, call, shared);
+        }
 
         let effect = Api::get(call.api).map_or(Effect::None, |api| api.effect);
         let is_recorded = recorder.is_active() && totals.is_none();
@@ -185,6 +195,9 @@ impl CallHandler {
         classified.set_totals(totals);
         classified.was_spilled = true;
         recorder.note_spill(process, totals.calls);
+        if let Some(api) = Api::get(api) {
+            process.note_spill_for_ranks(api);
+        }
         let has_changed_state = flags & Call::STATEFUL != 0 && classified.error().is_none();
         if has_changed_state && let Some(api) = Api::get(api) {
             process.driver.forget_affected_state(api.effect);
@@ -224,6 +237,9 @@ impl CallHandler {
                 let sampling = process.sampling.get_or_insert_default();
                 sampling.note(event, call, hits.overhead_ns, self.sampling, shared.clock.now);
             }
+        }
+        if matches!(call.kind, CallKind::Launch(_) | CallKind::GraphLaunch) {
+            process.rank.completeness.note_launch(Some(made_at).filter(|_| !call.was_spilled));
         }
         process.activity.note(event, call, made_at, shared.clock);
     }

@@ -53,7 +53,8 @@ pub fn add_to_plan(
     }
     plan.gpu_processes.clone_from(&plan.silent_processes);
     for process in table.iter_mut() {
-        if !process.activity.uses_cuda || process.exited_at.is_some() {
+        let has_calls = process.activity.uses_cuda || process.rank.completeness.has_nccl_calls();
+        if !has_calls || process.exited_at.is_some() {
             continue;
         }
         let id = process.id.procfs_id();

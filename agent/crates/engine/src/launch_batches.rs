@@ -12,6 +12,7 @@ const MAX_BATCHES: usize = 1024;
 pub struct LaunchBatch {
     /// This is the first of the launches, with the time of the last.
     pub call: Call,
+    pub first_time_ns: u64,
     pub totals: SpillTotals,
 }
 
@@ -52,10 +53,14 @@ impl LaunchBatches {
         // Nearly every key is known, and `get` costs less than `entry`, which is not inlined.
         let index = self.indexes.get(&key).copied().unwrap_or_else(|| {
             self.indexes.insert(key, self.batches.len());
-            self.batches.push(LaunchBatch { call: *call, totals: SpillTotals::default() });
+            self.batches.push(LaunchBatch {
+                call: *call,
+                first_time_ns: call.time_ns,
+                totals: SpillTotals::default(),
+            });
             self.batches.len() - 1
         });
-        let LaunchBatch { call: first, totals } = &mut self.batches[index];
+        let LaunchBatch { call: first, totals, .. } = &mut self.batches[index];
         first.time_ns = call.time_ns;
         totals.calls += 1;
         totals.amount = totals.amount.saturating_add(call.amount());

@@ -24,6 +24,7 @@ mod in_flight;
 mod launch_batches;
 mod observations;
 mod processes;
+mod ranks;
 mod record_gpus;
 mod recorder;
 mod sampling;
@@ -56,6 +57,7 @@ use self::devices::table::DeviceTable;
 use self::in_flight::{CallsInFlight, NO_CALLS};
 use self::observations::ProcessObserver;
 use self::processes::tracker::ProcessTracker;
+use self::ranks::listed::ListedLaunchers;
 use self::recorder::{Closing, Recorder};
 use self::shared::SharedState;
 use self::sources::SourceTable;
@@ -70,6 +72,7 @@ pub struct Engine {
     calls: CallHandler,
     tracker: ProcessTracker,
     observer: ProcessObserver,
+    listed_launchers: ListedLaunchers,
     recorder: Recorder,
     /// This is there from a scan to the end of its turn.
     in_flight: Option<CallsInFlight>,
@@ -92,6 +95,7 @@ impl Engine {
             calls: CallHandler::new(overhead_budget, now),
             tracker: ProcessTracker::new(limits.live_processes),
             observer: ProcessObserver::default(),
+            listed_launchers: ListedLaunchers::default(),
             recorder: Recorder::default(),
             in_flight: None,
             devices: DeviceTable::new(limits.device_interval),
@@ -185,6 +189,9 @@ impl Engine {
             }
             Input::Lost(loss, count) => {
                 shared.losses.add(loss, count);
+                if count > 0 {
+                    tracker.table.note_loss(loss, clock.now);
+                }
                 if count > 0 && !matches!(loss, Loss::KernelLogOverrun | Loss::LookupQueueFull) {
                     let caveat = format!("the agent lost events meanwhile: {}", loss.name());
                     recorder.recordings().for_each(|recording| recording.add_caveat(&caveat));
@@ -215,6 +222,9 @@ impl Engine {
             Input::ProbesChanged(users, change) => {
                 self.observer.note_probe_change(&users);
                 tracker.table.note_probe_change(users, change);
+            }
+            Input::NcclProbesChanged(users, change) => {
+                tracker.table.note_nccl_probe_change(users, change)
             }
             Input::SilentUsers(users) => self.observer.note_watched(users, clock.now),
             Input::Coverage(report) => {
@@ -249,6 +259,14 @@ impl Engine {
             Input::LateVisibility(process, visibility) => {
                 tracker.set_late_visibility(process, visibility, shared)
             }
+            Input::Launcher(process, launcher) => {
+                if let Some(process) = tracker.table.get_mut(process) {
+                    process.rank.launcher = launcher;
+                }
+            }
+            Input::ListedLauncher(process, launcher) => {
+                self.listed_launchers.take_answer(process, launcher)
+            }
             Input::Workload(process, workload, instance) => {
                 tracker.identify_exited(process, workload, instance, shared);
             }
@@ -267,6 +285,11 @@ impl Engine {
                 }
                 if source == Source::NVML {
                     self.observer.note_poll(&devices, &tracker.table);
+                    self.listed_launchers.follow(
+                        &self.observer.silent,
+                        clock.now,
+                        &mut shared.outputs,
+                    );
                     self.faults.note_poll(&devices, poll_time, shared);
                     recorder
                         .recordings()
@@ -311,6 +334,7 @@ impl Engine {
         self.devices.expire(clock.now);
         shared.gpus.expire(clock.now);
         tracker.apply_due_updates(shared);
+        ranks::upkeep::tend_communicators(&mut tracker.table, shared);
         if clock.since(self.swept_at) >= SWEEP_INTERVAL {
             self.swept_at = clock.now;
             tracker.sweep(shared);

@@ -8,6 +8,7 @@ use crate::Engine;
 use crate::devices::assignments::assigned_devices;
 use crate::gauges::GaugeTable;
 use crate::in_flight::{CallsInFlight, NO_CALLS};
+use crate::ranks;
 
 impl Engine {
     /// This is `None` if no call has a return probe, so that none can be seen in flight.
@@ -37,6 +38,13 @@ impl Engine {
         };
         let mut gpu_gauges = gauges_of(DeviceClass::Gpu);
         gpu_gauges.add_traced_processes(in_flight);
+        let (ranks, rank_series) = ranks::observe::observe(
+            &self.tracker.table,
+            &self.tracker.exited_ranks,
+            &self.listed_launchers,
+            &devices,
+            shared,
+        );
         Snapshot {
             hostname: self.hostname.clone(),
             taken_at: shared.clock.unix_now(),
@@ -48,7 +56,8 @@ impl Engine {
             gauges: gpu_gauges.into_rows(),
             npu_gauges: gauges_of(DeviceClass::Npu).into_rows(),
             out_of_memory_exits: self.tracker.out_of_memory_exits.iter().cloned().collect(),
-            ranks: Vec::new(),
+            ranks,
+            rank_series,
             devices,
             ledger: shared.store.ledger(),
             custom_metrics: shared.store.limits.custom_metrics,

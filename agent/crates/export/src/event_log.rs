@@ -1,6 +1,7 @@
 //! `--event-log`: turns an event from the probes' ring buffer into a line of JSON.
 //! docs/configuration.md has the format.
 
+use agent_common::communicator::{CommunicationArgs, Identity};
 use agent_common::event::{Call, Event, Lifecycle, Origin};
 use agent_common::ioctl::{self, IoctlCommand};
 use serde::{Deserialize, Serialize};
@@ -92,6 +93,9 @@ fn call_details(call: &Call, name: Option<&[u8]>) -> Value {
     match api.operation {
         Operation::Copy => details["bytes"] = call.copy().bytes.into(),
         Operation::Launch | Operation::GraphLaunch => details["handle"] = launch.handle.into(),
+        Operation::Collective | Operation::Send | Operation::Receive => {
+            add_communication(&mut details, api, call.communication())
+        }
         _ => details["operands"] = call.args[..4].into(),
     }
     if call.flags & Call::GEOMETRY != 0 {
@@ -100,4 +104,20 @@ fn call_details(call: &Call, name: Option<&[u8]>) -> Value {
         details["shared_bytes"] = launch.shared_bytes.into();
     }
     details
+}
+
+fn add_communication(details: &mut Value, api: &Api, operation: &CommunicationArgs) {
+    details["handle"] = operation.address.into();
+    details["count"] = operation.count.into();
+    details["data_type"] = operation.data_type.into();
+    if api.has_peer() {
+        details["peer"] = operation.peer.into();
+    }
+    if operation.identity.is_valid() {
+        let Identity { hash, rank, size, device } = operation.identity;
+        details["communicator"] = format!("{hash:016x}").into();
+        details["rank"] = rank.into();
+        details["ranks"] = size.into();
+        details["device"] = device.into();
+    }
 }

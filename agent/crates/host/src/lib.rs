@@ -4,8 +4,10 @@ mod abandonable;
 mod batch_job;
 mod call_frame;
 mod cgroup;
+mod environment;
 mod handle_names;
 mod handle_reader;
+mod launcher;
 mod libraries;
 mod load;
 mod lookups;
@@ -18,7 +20,6 @@ mod stuck;
 mod system;
 mod tenants;
 mod user_names;
-mod visibility;
 
 pub use abandonable::{ReadBlocked, stuck_pids};
 pub use call_frame::{CallFrame, has_left_call};

@@ -1,4 +1,4 @@
-//! Answers the engine's questions about processes: their names, workloads and visible GPUs.
+//! Answers the engine's questions about processes: their names, workloads, visible GPUs and ranks.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Input, Output};
-use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId, ProcessInfo};
+use warpwatch_model::process::{Lookup, ProcessId, ProcessInfo, ProcfsId};
 use warpwatch_model::source::Source;
 use warpwatch_runtime::check::{Check, CheckReport, CheckResult};
 use warpwatch_runtime::collector::{Collector, CollectorSpec, Mailbox};
 use warpwatch_runtime::context::CollectorContext;
 
 use crate::cgroup::Cgroup;
+use crate::environment::{Environment, read_environment};
 use crate::process::read_process;
 use crate::tenants::{CgroupLabels, Tenants};
-use crate::visibility::read_visibility;
 
 const SOURCE: Source = Source::new("tenants");
 /// This many processes can be waiting to be looked up again.
@@ -28,7 +28,9 @@ const RETRIES: u32 = 5;
 enum Job {
     Lookup(Lookup),
     /// The result of a read of a process's environment that was abandoned and has since returned.
-    LateVisibility(ProcessId, Option<GpuVisibility>),
+    LateEnvironment(ProcessId, Environment),
+    /// The same, for a process that only a GPU lists.
+    LateLauncher(ProcfsId, Environment),
 }
 
 /// Another look at a process whose workload lacked names.
@@ -56,18 +58,43 @@ impl LookupCollector {
     fn look_up(&mut self, process: ProcessId, context: &CollectorContext) {
         // A late result goes through the queue, so that it reaches the engine after this answer.
         let queue = self.sender.clone();
-        let take_late = move |visibility| {
+        let take_late = move |environment| {
             // The collector owns the queue's other end for as long as the agent runs.
-            let _ = queue.send(Job::LateVisibility(process, visibility));
+            let _ = queue.send(Job::LateEnvironment(process, environment));
         };
-        let visibility = read_visibility(process.pid, take_late);
+        let environment = read_environment(process.pid, take_late);
         // The pid may have been reused. The start time is checked last, so it covers both reads.
         let info = self.read_names(process, RETRIES);
-        if info.is_some() && visibility.is_err() {
+        if info.is_some() && environment.is_err() {
             context.send(Input::VisibilityDelayed(process));
         }
-        context
-            .send(Input::Identified(process, info.map(|info| (info, visibility.unwrap_or(None)))));
+        let Environment { visibility, launcher } = environment.unwrap_or_default();
+        if info.is_some() {
+            context.send(Input::Launcher(process, launcher));
+        }
+        context.send(Input::Identified(process, info.map(|info| (info, visibility))));
+    }
+
+    fn look_up_launcher(&self, process: ProcfsId, context: &CollectorContext) {
+        let queue = self.sender.clone();
+        let take_late = move |environment| {
+            let _ = queue.send(Job::LateLauncher(process, environment));
+        };
+        if let Ok(environment) = read_environment(process.pid, take_late) {
+            self.send_launcher(process, environment, context);
+        }
+    }
+
+    /// The pid may have been reused, so the start time is checked after the read.
+    fn send_launcher(
+        &self,
+        process: ProcfsId,
+        environment: Environment,
+        context: &CollectorContext,
+    ) {
+        if read_process(process.pid, &self.tenants).is_some_and(|info| info.id == process) {
+            context.send(Input::ListedLauncher(process, environment.launcher));
+        }
     }
 
     /// Plans another look if names are missing. Returns `None` if the process has gone.
@@ -94,7 +121,7 @@ impl Collector for LookupCollector {
     fn run(&mut self, context: &CollectorContext) {
         // The engine waits only briefly for an answer, so the first one must not include the start
         // of the thread that reads environments. Reading the agent's own starts that thread now.
-        let _ = read_visibility(std::process::id(), drop);
+        let _ = read_environment(std::process::id(), drop);
         context.report(&SOURCE, self.tenants.status());
         while context.should_run() {
             let next_retry = self.retries.front().map(|retry| retry.due_at);
@@ -102,8 +129,15 @@ impl Collector for LookupCollector {
                 next_retry.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
             match context.idle(|| self.queue.recv_timeout(limit)) {
                 Ok(Job::Lookup(Lookup::Process(process))) => self.look_up(process, context),
-                Ok(Job::LateVisibility(process, visibility)) => {
+                Ok(Job::LateEnvironment(process, Environment { visibility, launcher })) => {
+                    context.send(Input::Launcher(process, launcher));
                     context.send(Input::LateVisibility(process, visibility))
+                }
+                Ok(Job::Lookup(Lookup::Launcher(process))) => {
+                    self.look_up_launcher(process, context)
+                }
+                Ok(Job::LateLauncher(process, environment)) => {
+                    self.send_launcher(process, environment, context)
                 }
                 Ok(Job::Lookup(Lookup::Cgroups(process, names))) => {
                     let CgroupLabels { workload, instance, .. } =

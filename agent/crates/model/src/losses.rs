@@ -41,6 +41,8 @@ pub enum Loss {
     HandleNameMismatch,
     /// A process needed links of its own and got none, or got them when it could already launch.
     ProcessNotLinked,
+    /// A table of communicators, their peers or exited ranks was full.
+    RankTableFull,
 }
 
 impl Loss {
@@ -62,6 +64,7 @@ impl Loss {
                 | Self::LookupQueueFull
                 | Self::FaultTableFull
                 | Self::HandleNameMismatch
+                | Self::RankTableFull
         )
     }
 }

@@ -104,4 +104,6 @@ pub enum Lookup {
     /// Asks for the workload of a process that has exited, from the cgroups that the probes saw it
     /// leave.
     Cgroups(ProcessId, Box<[u8]>),
+    /// Asks for the launcher's variables of a process that a GPU lists and that has made no call.
+    Launcher(ProcfsId),
 }

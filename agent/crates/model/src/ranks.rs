@@ -27,6 +27,31 @@ impl RankObservation {
     pub const SHOWN_AFTER_EXIT: Duration = Duration::from_secs(900);
 }
 
+/// The series of one rank of one identified communicator.
+#[derive(Clone, Debug)]
+pub struct RankSeries {
+    /// These have the communicator's own GPU, in a process that uses several.
+    pub labels: ProcessLabels,
+    pub identity: CommunicatorIdentity,
+    /// Whether the process is live and has not destroyed the communicator.
+    pub is_open: bool,
+    /// This is `None` unless the communicator is fully counted.
+    pub totals: Option<CommunicationTotals>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CommunicationTotals {
+    pub collectives: CallsAndBytes,
+    pub sends: CallsAndBytes,
+    pub receives: CallsAndBytes,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallsAndBytes {
+    pub calls: u64,
+    pub bytes: u64,
+}
+
 /// What a launcher such as torchrun, srun or mpirun has told the process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

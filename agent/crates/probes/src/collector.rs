@@ -21,7 +21,7 @@ use crate::detach::Detachments;
 use crate::discovery::Discovery;
 use crate::ioctls::IoctlProbes;
 use crate::left_calls::LeftCalls;
-use crate::libraries::{LibcudaProbeChange, Libraries};
+use crate::libraries::{Libraries, LibraryProbeChange};
 use crate::plan::SharedPlan;
 use crate::reader::ProbeReader;
 use crate::ring::RingReader;
@@ -112,7 +112,8 @@ impl ProbeCollector {
             .expect("a thread for switching links")
         });
         let map_bytes = warpwatch_host::own_bpf_map_bytes();
-        let targets = Targets::new(results, self.config.custom_metrics);
+        let targets = Targets::new(results, self.config.custom_metrics)
+            .with_named_nccl(self.config.named_nccl.clone());
         let libraries = Libraries::new(targets, linker.clone(), rules, manager);
         let mut discovery = Discovery::new(&self.config, libraries);
         discovery.libraries.skipped.extend(self.last_state.iter().flat_map(|last| &last.skipped));
@@ -130,12 +131,16 @@ impl ProbeCollector {
                 discovery.periodic_pass(&progress);
             }
             let libcuda_changes = std::mem::take(&mut discovery.libraries.libcuda_changes);
+            let nccl_changes = std::mem::take(&mut discovery.libraries.nccl_changes);
             // Skip the first pass: the engine already treats processes older than the probes as
             // partly seen.
             if attached_since_boot.is_some() {
-                for LibcudaProbeChange { inode, change } in libcuda_changes {
+                for LibraryProbeChange { inode, change } in libcuda_changes {
                     context.send(Input::ProbesChanged(warpwatch_host::users_of(inode), change));
                     silent_users = SilentUsers::default();
+                }
+                for LibraryProbeChange { inode, change } in nccl_changes {
+                    context.send(Input::NcclProbesChanged(warpwatch_host::users_of(inode), change));
                 }
             }
             if self.plan.changed.was_woken() || is_pass_due {

@@ -19,6 +19,8 @@ pub struct ProbeConfig {
     pub exact_times: bool,
     /// The libraries that `--libcuda` names. With any, no others are discovered.
     pub named_libraries: Vec<PathBuf>,
+    /// The libraries that `--libnccl` names, which are traced beside the others.
+    pub named_nccl: Vec<PathBuf>,
     pub host_root: PathBuf,
     pub scope: TraceScope,
     pub has_overhead_budget: bool,

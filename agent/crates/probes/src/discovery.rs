@@ -62,6 +62,10 @@ impl Discovery {
             .custom_metrics
             .iter()
             .filter(|metric| metric.path().is_none() && !config.named_libraries.is_empty())
+            .filter(|metric| {
+                let mut names = config.named_nccl.iter().filter_map(|path| path.file_name());
+                !names.any(|name| metric.matches_file_name(name.as_bytes()))
+            })
         {
             log::warn!(
                 "with --libcuda nothing is discovered, so custom metric {} needs its library named too",
@@ -179,7 +183,7 @@ impl Discovery {
             .named
             .iter()
             .cloned()
-            .chain(self.libraries.targets.custom_metric_paths().map(Path::to_owned));
+            .chain(self.libraries.targets.other_named_paths().map(Path::to_owned));
         let named: Vec<_> = named.collect();
         // Opening each file and comparing its page cache would be most of an idle agent's work.
         let stamps = self.host_copies.iter().chain(&named).map(|path| PathStamp::of(path));

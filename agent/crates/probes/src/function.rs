@@ -1,6 +1,6 @@
 //! One traced function of one file, and the probes that it can take.
 
-use agent_common::cookie::Cookie;
+use agent_common::cookie::{Cookie, shape};
 use warpwatch_model::cuda::Api;
 
 use crate::links::{AttachPoint, Program};
@@ -18,6 +18,10 @@ impl TracedFunction {
         Api::get(self.cookie.api)
     }
 
+    pub fn is_nccl_call(&self) -> bool {
+        self.api().is_some_and(Api::is_nccl_call)
+    }
+
     pub fn always_awaits_end(&self) -> bool {
         self.cookie.flags & Cookie::AWAITS_RETURN != 0
     }
@@ -29,7 +33,9 @@ impl TracedFunction {
 
     /// The probe on the way in.
     pub fn entry(&self) -> AttachPoint {
-        match self.sites.wrapper.as_ref().and_then(|wrapper| wrapper.guard) {
+        let guard = self.sites.wrapper.as_ref().and_then(|wrapper| wrapper.guard);
+        // The cookie of one of NCCL's operations has no room for the size of a guard's frame.
+        match guard.filter(|_| self.cookie.shape != shape::COMMUNICATION) {
             Some(guard) => self.point(guard, Program::Entry, Cookie::GUARD),
             None => self.point(self.sites.entry, Program::Entry, 0),
         }
@@ -72,7 +78,7 @@ impl TracedFunction {
         let cookie = Cookie {
             flags: self.cookie.flags | flags | stepped,
             // The decoder accepts no larger frame than this holds.
-            frame_words: (site.frame_bytes / 8) as u8,
+            frame_words: self.cookie.frame_words | (site.frame_bytes / 8) as u8,
             ..self.cookie
         };
         AttachPoint { file_offset: site.file_offset, cookie, program }

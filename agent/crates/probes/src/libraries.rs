@@ -51,8 +51,8 @@ struct Refusal {
     status: SourceStatus,
 }
 
-/// A libcuda has got or lost its probes, so some calls of its users were not seen.
-pub struct LibcudaProbeChange {
+/// A library has got or lost its probes, so some calls of its users were not seen.
+pub struct LibraryProbeChange {
     pub inode: u64,
     pub change: ProbeChange,
 }
@@ -65,7 +65,8 @@ pub struct Libraries {
     /// How many times a file was refused, for each reason.
     pub skipped: BTreeMap<SkipReason, u64>,
     /// The changes that the engine has not been sent yet.
-    pub libcuda_changes: Vec<LibcudaProbeChange>,
+    pub libcuda_changes: Vec<LibraryProbeChange>,
+    pub nccl_changes: Vec<LibraryProbeChange>,
     linker: Arc<Mutex<Linker>>,
     rules: SwitchRules,
     /// This is there only if some links are switched.
@@ -86,6 +87,7 @@ impl Libraries {
             refusals: LruCache::sparse(MAX_REFUSALS),
             skipped: SkipReason::VARIANTS.iter().map(|reason| (*reason, 0)).collect(),
             libcuda_changes: Vec::new(),
+            nccl_changes: Vec::new(),
             linker,
             rules,
             manager,
@@ -179,16 +181,21 @@ impl Libraries {
             );
             self.refuse(version, SkipReason::AttachFailed, why)
         })?;
-        // A configured path counts as libcuda whatever its name, unless it is a custom metric's.
+        // A configured path counts as libcuda whatever its name, unless it is named as another library.
         let is_driver = is_driver(path)
             || (!is_discovered
                 && self
                     .targets
-                    .custom_metric_paths()
-                    .all(|custom| custom.as_os_str().as_bytes() != path));
+                    .other_named_paths()
+                    .all(|other| other.as_os_str().as_bytes() != path));
         if is_driver {
             let change = ProbeChange { at: began, has_probes_now: true };
-            self.libcuda_changes.push(LibcudaProbeChange { inode: version.inode, change });
+            self.libcuda_changes.push(LibraryProbeChange { inode: version.inode, change });
+        }
+        if functions.iter().any(TracedFunction::is_nccl_call) {
+            // A collective could be missed until the last probe was on.
+            let change = ProbeChange { at: sys::monotonic_now(), has_probes_now: true };
+            self.nccl_changes.push(LibraryProbeChange { inode: version.inode, change });
         }
         log::info!("tracing {} functions in {name}", functions.len());
         Ok(self.attached.push_mut(AttachedLibrary {
@@ -244,17 +251,21 @@ impl Libraries {
 
     /// Releases the libraries that are being written to, and returns whether there were any.
     pub fn release_changing(&mut self) -> bool {
-        let mut drivers = Vec::new();
+        let (mut drivers, mut with_nccl) = (Vec::new(), Vec::new());
         let released_any = self.release("it is being written to", |library, targets| {
             let is_changing = library.is_changing(targets);
             if is_changing && library.is_driver {
                 drivers.push(library.version.inode);
             }
+            if is_changing && library.has_nccl() {
+                with_nccl.push(library.version.inode);
+            }
             is_changing
         });
         let change = ProbeChange { at: sys::monotonic_now(), has_probes_now: false };
-        self.libcuda_changes
-            .extend(drivers.into_iter().map(|inode| LibcudaProbeChange { inode, change }));
+        let lost_probes = |inode| LibraryProbeChange { inode, change };
+        self.libcuda_changes.extend(drivers.into_iter().map(lost_probes));
+        self.nccl_changes.extend(with_nccl.into_iter().map(lost_probes));
         released_any
     }
 

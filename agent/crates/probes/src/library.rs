@@ -60,6 +60,10 @@ pub struct AttachedLibrary {
 }
 
 impl AttachedLibrary {
+    pub fn has_nccl(&self) -> bool {
+        self.functions.iter().any(TracedFunction::is_nccl_call)
+    }
+
     pub fn add_user(&mut self, user: LibraryUser) {
         self.used_at = Instant::now();
         let is_known = self.users.iter().any(|known| known.mapping == user.mapping);

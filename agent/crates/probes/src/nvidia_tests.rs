@@ -13,7 +13,7 @@ use agent_common::event::{STREAM_PER_THREAD, direction};
 use agent_common::layout::{self, batch_op, launch_config, memory_type, properties};
 use object::{Object as _, ObjectSymbol as _};
 use sim::Outside;
-use warpwatch_model::cuda::{Api, DRIVER, Effect};
+use warpwatch_model::cuda::{Api, DRIVER, Effect, NCCL_TYPE_BYTES};
 use warpwatch_model::probes::ResultsMode;
 
 use crate::elf;
@@ -83,7 +83,12 @@ fn operand_types(api: &Api) -> [&'static str; 3] {
         E::NameProgram | E::AddToLink | E::Compile | E::ResetCompilation => {
             [PROGRAM, NONE, "char *name"]
         }
-        E::ObtainUntrackedMemory | E::DestroyStream | E::BeginCapture | E::EndCapture => [NONE; 3],
+        E::DestroyCommunicator => ["ncclcomm_t comm", NONE, NONE],
+        E::CreateCommunicator
+        | E::ObtainUntrackedMemory
+        | E::DestroyStream
+        | E::BeginCapture
+        | E::EndCapture => [NONE; 3],
     }
 }
 
@@ -99,6 +104,7 @@ fn exports(library: Outside) -> BTreeSet<String> {
 fn the_table_and_the_real_exports_agree() {
     let (traced, compilers): (BTreeSet<_>, BTreeSet<_>) = Api::exports(ResultsMode::All)
         .map(|(name, _)| name)
+        .filter(|name| !name.starts_with("nccl"))
         .partition(|name| name.starts_with("cu"));
     let exported = &exports(Outside::Nvrtc) | &exports(Outside::NvJitLink);
     assert!(compilers.iter().all(|name| exported.contains(name) || name.starts_with("__")));
@@ -227,8 +233,8 @@ fn the_compilers_and_nccl_have_no_wrappers_but_those_that_only_add_arguments() {
 #[ignore = "needs NVIDIA's files"]
 fn argument_positions_match_cuda_h() {
     let header = compile("-E", "").replace(" (", "(");
-    for (name, cookie) in Api::exports(ResultsMode::All).filter(|(name, _)| !name.starts_with("__"))
-    {
+    let is_declared = |name: &str| !name.starts_with("__") && !name.starts_with("nccl");
+    for (name, cookie) in Api::exports(ResultsMode::All).filter(|(name, _)| is_declared(name)) {
         let parameters = parameters(&header, &name);
         let stream = parameters
             .iter()
@@ -279,6 +285,81 @@ fn argument_positions_match_cuda_h() {
             );
         }
     }
+}
+
+fn nccl_header() -> String {
+    std::fs::read_to_string(Outside::Nccl.path().with_file_name("../include/nccl.h")).unwrap()
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn nccls_table_has_every_operation_and_creation_with_the_positions_in_nccl_h() {
+    let (header, exported) = (nccl_header(), exports(Outside::Nccl));
+    let traced: HashMap<_, _> =
+        Api::exports(ResultsMode::All).filter(|(name, _)| name.starts_with("nccl")).collect();
+    let declared = |name: &str| {
+        let at = ["ncclResult_t ", "ncclResult_t  "]
+            .iter()
+            .find_map(|result| header.find(&format!("{result}{name}(")))?;
+        Some(parameters(&header[at..], name))
+    };
+    for name in exported.iter().filter(|name| name.starts_with("nccl")) {
+        let all = declared(name).unwrap_or_default().join(",");
+        let is_operation =
+            all.contains("buff,") && all.contains("count,") && all.contains("cudastream_t");
+        let is_creation = all.contains("ncclcomm_t *");
+        let calls_another = name == "ncclBcast";
+        let is_one_sided = name == "ncclPutSignal";
+        let is_wanted = (is_operation || is_creation) && !calls_another && !is_one_sided;
+        assert!(!is_wanted || traced.contains_key(name), "{name} is not traced");
+    }
+
+    for (name, cookie) in &traced {
+        assert!(exported.contains(name), "{name}");
+        let (api, parameters) = (Api::get(cookie.api).unwrap(), declared(name).unwrap());
+        let position = |words: &[&str]| {
+            let has_one = |parameter: &String| words.iter().any(|word| parameter.contains(word));
+            parameters.iter().position(has_one).map_or(ABSENT, |position| position as u8)
+        };
+        let communicator = position(&["ncclcomm_t comm"]);
+        assert_eq!(cookie.stream, position(&["cudastream_t "]), "{name}");
+        match api.effect {
+            Effect::CreateCommunicator => {
+                assert_ne!(position(&["ncclcomm_t *"]), ABSENT, "{name}");
+                assert_eq!(cookie.operands, [ABSENT; 3], "{name}");
+            }
+            Effect::DestroyCommunicator => assert_eq!(cookie.operands[0], communicator, "{name}"),
+            // These are the positions that the probe derives from the cookie.
+            _ => {
+                let count = if cookie.has_one_buffer() { 1 } else { 2 };
+                let peer = if api.has_peer() { cookie.stream - 2 } else { ABSENT };
+                let found = [
+                    position(&["size_t "]),
+                    position(&["nccldatatype_t "]),
+                    position(&["int root", "int peer"]),
+                    communicator,
+                ];
+                assert_eq!(found, [count, count + 1, peer, cookie.stream - 1], "{name}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's files"]
+fn the_sizes_of_nccls_types_are_those_in_their_names() {
+    let header = nccl_header();
+    let (_, types) = header.split_once("typedef enum { ncclInt8").unwrap();
+    let types = format!("ncclInt8{}", types.split_once("ncclNumTypes").unwrap().0);
+    let mut sizes = std::collections::BTreeMap::new();
+    for (name, value) in types.split(',').filter_map(|entry| entry.split_once('=')) {
+        let bits =
+            name.split(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty());
+        if let Some(bits) = bits {
+            sizes.insert(value.trim().parse::<usize>().unwrap(), bits.parse::<u8>().unwrap() / 8);
+        }
+    }
+    assert_eq!(Vec::from_iter(sizes), Vec::from_iter(NCCL_TYPE_BYTES.into_iter().enumerate()));
 }
 
 #[test]

@@ -4,10 +4,11 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use agent_common::communicator::Layout;
 use agent_common::cookie::{ABSENT, Cookie, shape};
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use warpwatch_model::cuda::{
     Api, DRIVER, FIRST_CUSTOM_API, TRACED_LIBRARIES, TracedLibrary, mapped_file_name,
 };
@@ -15,6 +16,7 @@ use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
 use warpwatch_model::probes::ResultsMode;
 use warpwatch_model::text;
 
+use crate::communicator_layout;
 use crate::elf::{self, Exports};
 use crate::function::TracedFunction;
 use crate::library_file::open_regular;
@@ -28,11 +30,17 @@ pub struct Targets {
     table: Vec<(String, Cookie)>,
     results: ResultsMode,
     custom: &'static [CustomMetric],
+    /// The files that `--libnccl` names.
+    named_nccl: Vec<PathBuf>,
 }
 
 impl Targets {
     pub fn new(results: ResultsMode, custom: &'static [CustomMetric]) -> Self {
-        Self { table: Api::exports(results).collect(), results, custom }
+        Self { table: Api::exports(results).collect(), results, custom, named_nccl: Vec::new() }
+    }
+
+    pub fn with_named_nccl(self, named_nccl: Vec<PathBuf>) -> Self {
+        Self { named_nccl, ..self }
     }
 
     /// Returns a test of whether a mapped file has the name of a library that is traced. It borrows
@@ -48,9 +56,10 @@ impl Targets {
         }
     }
 
-    /// The libraries that custom metrics name by a path.
-    pub fn custom_metric_paths(&self) -> impl Iterator<Item = &'static Path> {
-        self.custom.iter().filter_map(CustomMetric::path)
+    /// The libraries that `--libnccl` and custom metrics name by a path. None is a libcuda for that.
+    pub fn other_named_paths(&self) -> impl Iterator<Item = &Path> {
+        let custom = self.custom.iter().filter_map(CustomMetric::path);
+        custom.chain(self.named_nccl.iter().map(PathBuf::as_path))
     }
 
     /// A function in the table is listed once, even if several of its symbols share an address.
@@ -87,6 +96,7 @@ impl Targets {
             .filter_map(|(name, cookie)| function(name, *cookie));
         let mut functions: Vec<_> =
             table.filter(|found| used_offsets.insert(found.sites.start.file_offset)).collect();
+        add_communicator_layout(&mut functions, file, path);
         for (metric, api) in custom {
             let refusal = check_symbol(metric, &exports).err().or_else(|| {
                 (metric.kind == CustomKind::Duration && self.results == ResultsMode::None)
@@ -103,6 +113,28 @@ impl Targets {
         }
         ensure!(!functions.is_empty(), "it exports none of the calls that are traced");
         Ok(functions)
+    }
+}
+
+/// Tells the probes on NCCL's operations where this file's communicators have their identity.
+fn add_communicator_layout(functions: &mut [TracedFunction], file: &File, path: &[u8]) {
+    let is_operation = |function: &TracedFunction| function.cookie.shape == shape::COMMUNICATION;
+    if !functions.iter().any(is_operation) {
+        return;
+    }
+    let layout = communicator_layout::learn(file).and_then(|learned| {
+        let hash_offset = learned.rank_offset.saturating_sub(8);
+        Layout::new(hash_offset, learned.has_magic).context("its hash is out of the probes' reach")
+    });
+    match layout {
+        Ok(layout) => {
+            for function in functions.iter_mut().filter(|function| is_operation(function)) {
+                function.cookie = function.cookie.with_layout(layout);
+            }
+        }
+        Err(why) => {
+            log::warn!("the communicators of {} have no identity: {why:#}", text::label(path))
+        }
     }
 }
 

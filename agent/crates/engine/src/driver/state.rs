@@ -57,6 +57,14 @@ impl DriverState {
         self.streams.has_capture()
     }
 
+    pub fn has_recent_capture(&self) -> bool {
+        self.streams.has_recent_capture()
+    }
+
+    pub fn is_capturing(&self, call: &Call) -> bool {
+        self.streams.is_capturing(call)
+    }
+
     pub fn entries(&self) -> usize {
         self.memory.entries() + self.kernels.share_of_entries() + self.handle_reads.entries()
     }
@@ -193,7 +201,9 @@ impl DriverState {
             Operation::Instantiate => CallKind::Instantiate,
             Operation::Load => CallKind::Load,
             Operation::Compile => CallKind::Compile(None),
-            Operation::Other => CallKind::Other,
+            Operation::Collective | Operation::Send | Operation::Receive | Operation::Other => {
+                CallKind::Other
+            }
         };
         Some(classified)
     }

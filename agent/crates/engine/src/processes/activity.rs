@@ -19,6 +19,8 @@ pub struct ProcessActivity {
     pub kernel_launches: Arc<KernelLaunches>,
     /// The Unix time of the last launch or copy on each device.
     pub last_submissions: Vec<(Ordinal, Duration)>,
+    /// This is on the monotonic clock.
+    pub last_graph_launch: Option<Duration>,
     /// Whether its libcuda has lost its probes, so that what it does now is not seen.
     pub has_lost_probes: bool,
     pub progress: ProgressTracker,
@@ -37,7 +39,10 @@ impl ProcessActivity {
             CallKind::Launch(name) => {
                 Arc::make_mut(&mut self.kernel_launches).add(name.as_ref(), call.count);
             }
-            CallKind::GraphLaunch | CallKind::Copy { .. } => {}
+            CallKind::GraphLaunch => {
+                self.last_graph_launch = self.last_graph_launch.max(Some(made_at))
+            }
+            CallKind::Copy { .. } => {}
             _ => return,
         }
         match self.last_submissions.iter_mut().find(|(device, _)| *device == call.device) {

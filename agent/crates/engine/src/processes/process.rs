@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::{Call, Comm};
+use warpwatch_model::cuda::{Api, Effect};
 use warpwatch_model::ledger::ProcessLabels;
 use warpwatch_model::losses::Loss;
+use warpwatch_model::probes::ProbeChange;
 use warpwatch_model::process::ProcessId;
 use warpwatch_model::scope::Coverage;
 use warpwatch_model::snapshot::OutOfMemoryExit;
@@ -21,6 +23,7 @@ use crate::clock::Clock;
 use crate::devices::gpu_registry::{GpuId, GpuRegistry};
 use crate::driver::state::DriverState;
 use crate::fairness::Owner;
+use crate::ranks::state::{RankState, StreamMode};
 use crate::sampling::{ProcessSampling, ReportedWindows};
 use crate::shared::SharedState;
 use crate::store::counting;
@@ -40,6 +43,7 @@ pub struct TracedProcess {
     pub driver: DriverState,
     pub gpus: GpuMap,
     pub activity: ProcessActivity,
+    pub rank: RankState,
     pub series: OpenSeries,
     pub pending: Option<Box<PendingUpdates>>,
     pub coverage: Coverage,
@@ -52,13 +56,14 @@ pub struct TracedProcess {
 }
 
 impl TracedProcess {
-    pub fn new(id: ProcessId, driver: DriverState) -> Self {
+    pub fn new(id: ProcessId, driver: DriverState, rank: RankState) -> Self {
         Self {
             id,
             identity: ProcessIdentity::default(),
             driver,
             gpus: GpuMap::default(),
             activity: ProcessActivity::default(),
+            rank,
             series: OpenSeries::default(),
             pending: None,
             coverage: Coverage::Whole,
@@ -120,8 +125,14 @@ impl TracedProcess {
         if before == Coverage::Excluded {
             self.driver = DriverState::partly_seen();
         }
+        if !coverage.is_traced() {
+            self.rank.completeness.note_gap();
+        }
         match coverage {
-            Coverage::Excluded => self.series.close_all(shared.clock.now, &mut shared.store),
+            Coverage::Excluded => {
+                self.series.close_all(shared.clock.now, &mut shared.store);
+                self.rank.communicators = None;
+            }
             Coverage::Since(linked_at) => {
                 self.probes_changed_at = self.probes_changed_at.max(linked_at);
                 // Nothing can be launched without a context.
@@ -129,6 +140,14 @@ impl TracedProcess {
                     && self.driver.contexts.newest_device_at < linked_at;
                 if had_context && before == Coverage::Whole {
                     shared.losses.add(Loss::ProcessNotLinked, 1);
+                }
+                // Without a scope, NCCL's links are always shared.
+                if shared.scope.has_rules() {
+                    let change = ProbeChange { at: linked_at, has_probes_now: true };
+                    self.rank.completeness.note_probe_change(change);
+                    if had_context {
+                        self.rank.completeness.note_gap();
+                    }
                 }
             }
             Coverage::Unlinked => shared.losses.add(Loss::ProcessNotLinked, 1),
@@ -141,6 +160,34 @@ impl TracedProcess {
         self.driver = DriverState::default();
         self.gpus = GpuMap::default();
         self.activity = ProcessActivity::default();
+        self.rank = RankState::new(self.rank.completeness.for_new_program());
+    }
+
+    /// A process in another pid namespace has no labels of its own, and so cannot be a rank.
+    pub fn take_nccl_call(&mut self, api: &Api, call: &Call, shared: &mut SharedState) {
+        if self.id.pid == 0 {
+            return;
+        }
+        let mut stream = StreamMode::Running;
+        if self.driver.has_capture() && !api.is_synchronous() {
+            if self.driver.is_capturing(call) {
+                stream = StreamMode::Capturing;
+            } else if self.sampling.as_ref().is_some_and(|sampling| sampling.samples_events()) {
+                self.rank.completeness.note_gap();
+            }
+        }
+        self.rank.take_call(api, call, stream, shared.clock.now, &mut shared.losses);
+    }
+
+    /// A call of the driver that spilled can put in doubt which of NCCL's were captured.
+    pub fn note_spill_for_ranks(&mut self, api: &Api) {
+        let may_change_capture = api.effect == Effect::BeginCapture
+            || (api.effect != Effect::None && self.driver.has_recent_capture());
+        if api.is_nccl_call() && self.id.pid != 0 {
+            self.rank.take_spilled_call();
+        } else if may_change_capture && self.rank.completeness.has_nccl_calls() {
+            self.rank.completeness.note_gap();
+        }
     }
 
     #[inline]
@@ -169,6 +216,15 @@ impl TracedProcess {
 
     pub fn labels(&self, comm: Option<Comm>, uuid: Option<Arc<str>>) -> ProcessLabels {
         ProcessLabels::new(self.id.pid, comm_label(comm), self.identity.workload.clone(), uuid)
+    }
+
+    /// The labels that its counters on this GPU have, or would get.
+    pub fn series_labels(&self, gpu: GpuId, shared: &SharedState) -> ProcessLabels {
+        let (comm, all) = (self.identity.comm, &shared.store.processes);
+        let own = self.series.find(SeriesKey { comm, gpu }).and_then(|id| all.labels(id));
+        own.cloned().unwrap_or_else(|| {
+            all.unique_labels(Some(self.id), self.labels(comm, shared.gpus.uuid(gpu)))
+        })
     }
 
     /// Describes its exit, if the last thing that it did on a GPU was to run out of memory.

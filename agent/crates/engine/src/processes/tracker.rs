@@ -17,6 +17,8 @@ use super::process::TracedProcess;
 use super::reclaim::reclaim_if_full;
 use super::table::{OVERFLOW_PROCESS, ProcessTable};
 use crate::fairness::{self, Holding};
+use crate::ranks::exits::ExitedRanks;
+use crate::ranks::observe;
 use crate::shared::SharedState;
 
 /// How many updates may be pending over all processes.
@@ -28,6 +30,7 @@ pub const LATE_EVENT_TIME: Duration = Duration::from_secs(2);
 pub struct ProcessTracker {
     pub table: ProcessTable,
     pub out_of_memory_exits: OutOfMemoryExits,
+    pub exited_ranks: ExitedRanks,
     /// The processes that have pending updates, in the order that they began to wait.
     waiting: Vec<ProcessId>,
     pending_updates: usize,
@@ -38,6 +41,7 @@ impl ProcessTracker {
         Self {
             table: ProcessTable::new(max_live_processes),
             out_of_memory_exits: OutOfMemoryExits::default(),
+            exited_ranks: ExitedRanks::default(),
             waiting: Vec::new(),
             pending_updates: 0,
         }
@@ -179,9 +183,7 @@ impl ProcessTracker {
         if self.table.get(id).is_some_and(TracedProcess::is_identified) {
             self.apply_pending(shared, |process, _| process.id == id);
         }
-        if let Some(process) = self.table.get_mut(id) {
-            process.replace_program();
-        }
+        self.table.replace_program(id);
         self.submit(id, ProcessUpdate::Rename(comm), shared);
         self.look_up(id, shared);
     }
@@ -210,7 +212,11 @@ impl ProcessTracker {
             match names.get(&id) {
                 None => self.exit(id, shared),
                 Some(comm) if known_name.is_some_and(|known| known != *comm) => {
-                    self.exec(id, *comm, shared)
+                    self.exec(id, *comm, shared);
+                    // The new program's first calls have gone with the old one's.
+                    if let Some(process) = self.table.get_mut(id) {
+                        process.rank.completeness.note_gap();
+                    }
                 }
                 Some(_) => {}
             }
@@ -296,9 +302,15 @@ impl ProcessTracker {
     pub fn forget_all(&mut self, shared: &mut SharedState) {
         self.apply_pending(shared, |_, _| true);
         for mut process in self.table.remove_if(|_| true) {
+            if process.exited_at.is_some()
+                && let Some(report) = observe::report(&process, shared)
+            {
+                self.exited_ranks.add(process.owner(), report);
+            }
             process.series.leave_workload(shared.clock.now, &mut shared.store);
             process.series.close_all(shared.clock.now, &mut shared.store);
         }
+        self.exited_ranks.trim(shared.clock.now, &mut shared.losses);
         self.table.tracing_since_ns = u64::MAX;
         shared.coverage.clear();
     }
@@ -322,6 +334,9 @@ impl ProcessTracker {
         };
         for mut process in self.table.remove_if(is_over) {
             let exited_at = process.exited_at.unwrap_or(clock.now);
+            if let Some(report) = observe::report(&process, shared) {
+                self.exited_ranks.add(process.owner(), report);
+            }
             process.series.close_all(exited_at, &mut shared.store);
             if process.id != OVERFLOW_PROCESS {
                 if let Some(exit) = process.out_of_memory_exit(shared) {
@@ -337,6 +352,7 @@ impl ProcessTracker {
             }
         }
         self.out_of_memory_exits.trim(clock);
+        self.exited_ranks.trim(clock.now, &mut shared.losses);
     }
 }
 

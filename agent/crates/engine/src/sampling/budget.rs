@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agent_common::event::Call;
 use agent_common::policy::ApiSet;
-use warpwatch_model::cuda::Api;
+use warpwatch_model::cuda::{Api, Effect};
 use warpwatch_model::sampling::{OverheadBudget, SampleReport, Sampled, SamplingPlan};
 
 use super::overhead::ThreadOverheads;
@@ -46,6 +46,12 @@ impl BudgetState {
         if self.sampled.contains(event.api) {
             self.seen.add(event.api, call);
         }
+    }
+
+    /// Whether a stream may join a capture unseen, which it does by waiting for an event.
+    pub fn samples_events(&self) -> bool {
+        let is_event = |api: &Api| matches!(api.effect, Effect::RecordEvent | Effect::WaitForEvent);
+        !calls_that(self.sampled, is_event).is_empty()
     }
 
     pub fn plan(&mut self, budget: OverheadBudget, now: Duration) -> Option<SamplingPlan> {

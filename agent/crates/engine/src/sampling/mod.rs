@@ -58,6 +58,10 @@ impl ProcessSampling {
         }
     }
 
+    pub fn samples_events(&self) -> bool {
+        self.budget.samples_events()
+    }
+
     /// Says what has to be sampled from now on.
     pub fn plan(&mut self, budget: Option<OverheadBudget>, now: Duration) -> Option<SamplingPlan> {
         let results = |calls| SamplingPlan { calls, sampled: Sampled::Results };

@@ -108,6 +108,10 @@ impl ProcessSeriesTable {
         true
     }
 
+    pub fn labels(&self, id: SeriesId) -> Option<&ProcessLabels> {
+        self.entries.get(&id).map(|entry| &entry.series.labels)
+    }
+
     pub fn is_counting(&self, id: SeriesId) -> bool {
         self.entries.get(&id).is_some_and(|entry| entry.owner.is_some())
     }

@@ -1,5 +1,6 @@
 //! Turns the lines of an event log back into events.
 
+use agent_common::communicator::{CommunicationArgs, Identity};
 use agent_common::event::direction;
 use agent_common::ioctl::{self, IoctlCommand};
 use warpwatch_model::cuda::{self, direction_name};
@@ -58,6 +59,22 @@ pub fn call(line: &EventLogLine) -> Call {
         let command = commands.find(|command| cuda::ioctl_name(*command) == details["command"]);
         return Call { api: ioctl::API, stream: command.unwrap().to_bits(), ..call };
     }
+    if details["count"].is_u64() {
+        let hash = details["communicator"].as_str().map(|hash| u64::from_str_radix(hash, 16));
+        let identity = Identity {
+            hash: hash.map_or(0, Result::unwrap),
+            rank: number(&details["rank"]) as u32,
+            size: number(&details["ranks"]) as u32,
+            device: number(&details["device"]) as u16,
+        };
+        *call.communication_mut() = CommunicationArgs {
+            count: number(&details["count"]),
+            address: number(&details["handle"]),
+            identity,
+            data_type: number(&details["data_type"]) as u16,
+            peer: details["peer"].as_i64().unwrap_or(0) as i32,
+        };
+    }
     Call { api: Api::index_of(details["api"].as_str().unwrap()), ..call }
 }
 
@@ -76,4 +93,12 @@ fn the_event_log_of_every_release_replays_whole() -> anyhow::Result<()> {
         page.expect("gpu_workload_allocation_failures_total", 1.0)?;
     }
     Ok(())
+}
+
+#[test]
+fn an_operation_of_nccl_comes_back_from_its_line() {
+    let identity = Identity { hash: 0xf00d << 48, rank: 3, size: 8, device: 2 };
+    let arguments = CommunicationArgs { count: 9, address: 0x100, identity, data_type: 6, peer: 5 };
+    let send = Call { stream: 7, ..Replay::new().operation(process(1, 2), "ncclSend", arguments) };
+    assert_eq!(call(&EventLogLine::of(Event::Call(&send)).unwrap()), send);
 }

@@ -136,6 +136,15 @@ fn add_records_and_recordings(replay: &mut Replay) {
     );
 }
 
+/// A rank that has made each kind of NCCL's operations.
+fn add_rank(replay: &mut Replay) {
+    let id = process(6000, 2);
+    replay.start(id, "rank", None);
+    for symbol in ["ncclAllReduce", "ncclSend", "ncclRecv"] {
+        replay.communicate(id, symbol, nccl::communicator(0x100, 0x5eed, 1, 8));
+    }
+}
+
 fn replayed_page() -> String {
     let mut replay = Replay::new();
     let lines = event_log::parse(RECORDING);
@@ -146,6 +155,7 @@ fn replayed_page() -> String {
 
     add_devices(&mut replay);
     add_records_and_recordings(&mut replay);
+    add_rank(&mut replay);
     for input in [
         Input::SourceStatus(Source::PROBES, SourceStatus::healthy("")),
         Input::Export(ExportAttempt {

@@ -8,6 +8,7 @@ mod exporters;
 mod faults;
 mod findings;
 mod processes;
+mod ranks;
 mod recordings;
 mod records;
 mod workloads;
@@ -39,6 +40,7 @@ pub fn for_each_family(
     devices::add(writer, snapshot);
     faults::add(writer, snapshot);
     processes::add(writer, snapshot);
+    ranks::add(writer, snapshot);
     workloads::add(writer, snapshot);
     agent::add(writer, snapshot);
     exporters::add(writer, snapshot);

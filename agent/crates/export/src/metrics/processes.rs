@@ -8,7 +8,7 @@ use warpwatch_model::units;
 use super::writer::{FamilyWriter, Labels, UNKNOWN};
 use super::{counters, workloads};
 
-fn labels(process: &ProcessLabels) -> Labels {
+pub fn labels(process: &ProcessLabels) -> Labels {
     let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
     workloads::with_workload(
         Labels::default().with("pid", pid).with("comm", &process.comm),

@@ -39,6 +39,10 @@ pub enum Operation {
     Instantiate,
     Load,
     Compile,
+    /// One of NCCL's collectives.
+    Collective,
+    Send,
+    Receive,
     /// Only the call's errors are counted.
     Other,
 }
@@ -119,6 +123,10 @@ pub enum Effect {
     Compile,
     /// Discards what is known of a program or a link, which is the operand.
     ResetCompilation,
+    /// Makes a communicator. There are no operands, since an argument may be the secret unique id.
+    CreateCommunicator,
+    /// Destroys or aborts a communicator, which is the operand.
+    DestroyCommunicator,
 }
 
 /// When a call's end is probed, by an exit probe or a return probe. That doubles its cost.
@@ -140,6 +148,8 @@ pub enum ExportVariants {
     Ptds,
     /// nvJitLink has `__NAME_12_0`, `__NAME_12_1` and so on.
     Versions,
+    /// NCCL's `NAMEConfig` takes one more argument at the end, and does not call `NAME`.
+    Config,
 }
 
 /// One traced function, which is one row of the symbol table.
@@ -207,9 +217,20 @@ impl Api {
     }
 
     /// Whether the overhead budget may take the call's probes off. Without every context switch,
-    /// other calls would count on the wrong GPU.
+    /// other calls would count on the wrong GPU, and ranks are compared by exact counts.
     pub fn can_be_sampled(&self) -> bool {
-        self.is_on_hot_path() && self.shape < shape::SET_CONTEXT
+        self.is_on_hot_path() && self.shape < shape::SET_CONTEXT && !self.is_nccl_call()
+    }
+
+    #[inline]
+    pub fn is_nccl_call(&self) -> bool {
+        self.shape == shape::COMMUNICATION
+            || matches!(self.effect, Effect::CreateCommunicator | Effect::DestroyCommunicator)
+    }
+
+    /// Whether one of NCCL's operations has a root or a peer.
+    pub fn has_peer(&self) -> bool {
+        self.shape == shape::COMMUNICATION && self.operands[1] != ABSENT
     }
 
     pub(super) fn cookie(&self, api: u8, results: ResultsMode) -> Cookie {
@@ -228,7 +249,8 @@ impl Api {
             | flag(is_stateful, Cookie::STATEFUL)
             | flag(is_sampled, Cookie::SAMPLED);
         let Self { shape, direction, stream, operands, .. } = *self;
-        Cookie { api, shape, direction, flags, stream, operands, ..Cookie::PLAIN }
+        let cookie = Cookie { api, shape, direction, flags, stream, operands, ..Cookie::PLAIN };
+        if shape == shape::COMMUNICATION { cookie.for_communication(operands[0]) } else { cookie }
     }
 }
 

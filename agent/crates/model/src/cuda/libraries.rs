@@ -4,7 +4,7 @@ use agent_common::cookie::Cookie;
 
 use super::api::{Api, ExportVariants, FIRST_CUSTOM_API};
 use super::errors::DRIVER_ERRORS;
-use super::symbols::{DRIVER_CALLS, NVJITLINK_CALLS, NVRTC_CALLS};
+use super::symbols::{DRIVER_CALLS, NCCL_CALLS, NVJITLINK_CALLS, NVRTC_CALLS};
 use crate::probes::ResultsMode;
 
 /// An NVIDIA library whose calls get uprobes.
@@ -17,6 +17,9 @@ pub struct TracedLibrary {
     pub error_names: &'static [(i32, &'static str)],
     /// Whether its calls say nothing without their results, so that `--results none` skips it.
     pub needs_results: bool,
+    /// Whether other libraries' names start with the stem, as `libnccl-net.so` does. Only the hash
+    /// that a wheel adds may then follow it.
+    pub has_plugins: bool,
 }
 
 /// The CUDA driver. Only its calls show that a process uses a GPU, and only their errors count.
@@ -25,6 +28,15 @@ pub const DRIVER: TracedLibrary = TracedLibrary {
     calls: DRIVER_CALLS,
     error_names: DRIVER_ERRORS,
     needs_results: false,
+    has_plugins: false,
+};
+
+pub const NCCL: TracedLibrary = TracedLibrary {
+    file_stem: "libnccl",
+    calls: NCCL_CALLS,
+    error_names: &[],
+    needs_results: false,
+    has_plugins: true,
 };
 
 /// The driver has to come first.
@@ -35,13 +47,16 @@ pub const TRACED_LIBRARIES: &[TracedLibrary] = &[
         calls: NVRTC_CALLS,
         error_names: &[],
         needs_results: true,
+        has_plugins: false,
     },
     TracedLibrary {
         file_stem: "libnvJitLink",
         calls: NVJITLINK_CALLS,
         error_names: &[],
         needs_results: true,
+        has_plugins: false,
     },
+    NCCL,
 ];
 
 /// The name of the file at a path in /proc/PID/maps.
@@ -55,7 +70,11 @@ impl TracedLibrary {
     /// libcuda, and `libnvrtc-builtins.so` is not one of NVRTC.
     pub fn has_file_name(&self, name: &[u8]) -> bool {
         name.strip_prefix(self.file_stem.as_bytes()).is_some_and(|rest| {
-            !rest.first().is_some_and(u8::is_ascii_alphabetic) && !rest.starts_with(b"-builtins")
+            let added = rest.split(|byte| b". ".contains(byte)).next().unwrap_or_default();
+            let is_plugin = !added.iter().all(|byte| *byte == b'-' || byte.is_ascii_hexdigit());
+            !(self.has_plugins && is_plugin)
+                && !rest.first().is_some_and(u8::is_ascii_alphabetic)
+                && !rest.starts_with(b"-builtins")
         })
     }
 
@@ -128,6 +147,7 @@ impl Api {
                 ExportVariants::None => Vec::new(),
                 ExportVariants::Ptsz => vec![(format!("{symbol}_ptsz"), per_thread)],
                 ExportVariants::Ptds => vec![(format!("{symbol}_ptds"), per_thread)],
+                ExportVariants::Config => vec![(format!("{symbol}Config"), cookie)],
                 ExportVariants::Versions => (120..150)
                     .map(|version| {
                         (format!("__{symbol}_{}_{}", version / 10, version % 10), cookie)
@@ -157,6 +177,30 @@ mod tests {
                 let row = Api::get(Api::index_of(call.symbol)).unwrap();
                 assert_eq!(row.library().file_stem, library.file_stem);
                 assert_eq!(row.is_driver_call(), library.file_stem == DRIVER.file_stem);
+            }
+        }
+    }
+
+    #[test]
+    fn nccl_is_told_from_its_plugins_by_name() {
+        for name in ["libnccl.so", "libnccl.so.2.27.7 (deleted)", "libnccl-1a2b3c4d.so.2"] {
+            assert!(NCCL.has_file_name(name.as_bytes()), "{name}");
+        }
+        for name in ["libnccl-net.so", "libnccl-net-ofi.so", "libnccl_tuner.so", "libnccld.so"] {
+            assert!(!NCCL.has_file_name(name.as_bytes()), "{name}");
+        }
+    }
+
+    #[test]
+    fn nccls_calls_have_no_end_probe_in_any_mode_and_are_never_sampled() {
+        for (name, cookie) in
+            Api::exports(ResultsMode::All).chain(Api::exports(ResultsMode::Adaptive))
+        {
+            let api = Api::get(cookie.api).unwrap();
+            assert_eq!(api.is_nccl_call(), name.starts_with("nccl"), "{name}");
+            if api.is_nccl_call() {
+                assert_eq!(cookie.flags & (Cookie::AWAITS_RETURN | Cookie::SAMPLED), 0, "{name}");
+                assert!(api.is_on_hot_path() && !api.can_be_sampled(), "{name}");
             }
         }
     }

@@ -185,6 +185,34 @@ pub(super) const NVJITLINK_CALLS: &[Api] = &[
     compile("nvJitLinkComplete").exported_as(ExportVariants::Versions),
 ];
 
+/// These have entry probes only, which leave the stack of a rank that hangs intact. `ncclBcast` is
+/// left out because it calls `ncclBroadcast`. The rows are attached in this order, so a creation
+/// that is seen shows that the operations have their probes.
+#[rustfmt::skip]
+pub(super) const NCCL_CALLS: &[Api] = &[
+    // The number is the position of the communicator.
+    collective("ncclAllReduce", 5),
+    collective("ncclReduceScatter", 5),
+    collective("ncclAllGather", 4),
+    collective("ncclAlltoAll", 4),
+    collective("ncclBroadcast", 5).with_peer(),
+    collective("ncclGather", 5).with_peer(),
+    collective("ncclScatter", 5).with_peer(),
+    collective("ncclReduce", 6).with_peer(),
+    point_to_point("ncclSend", Operation::Send),
+    point_to_point("ncclRecv", Operation::Receive),
+
+    event("ncclCommDestroy", Effect::DestroyCommunicator, ARG_0),
+    event("ncclCommAbort", Effect::DestroyCommunicator, ARG_0),
+    event("ncclCommInitRank", Effect::CreateCommunicator, NO_OPERANDS),
+    event("ncclCommInitRankConfig", Effect::CreateCommunicator, NO_OPERANDS),
+    event("ncclCommInitRankScalable", Effect::CreateCommunicator, NO_OPERANDS),
+    event("ncclCommInitAll", Effect::CreateCommunicator, NO_OPERANDS),
+    event("ncclCommSplit", Effect::CreateCommunicator, NO_OPERANDS),
+    event("ncclCommShrink", Effect::CreateCommunicator, NO_OPERANDS),
+    event("ncclCommGrow", Effect::CreateCommunicator, NO_OPERANDS),
+];
+
 /// Makes a row with the defaults: it always has a return probe, and has no stream and no effect.
 const fn row(symbol: &'static str, operation: Operation, shape: u8, operands: [u8; 3]) -> Api {
     Api {
@@ -252,8 +280,28 @@ const fn free(symbol: &'static str, effect: Effect) -> Api {
     Api { operation: Operation::Free, ..with_inputs(symbol, effect, ARG_0) }
 }
 
+/// Makes a row for a call whose end is never probed.
 const fn event(symbol: &'static str, effect: Effect, operands: [u8; 3]) -> Api {
     Api { returns: ReturnProbePolicy::Never, ..with_inputs(symbol, effect, operands) }
+}
+
+/// The operands are the count, the root or the peer, and the communicator.
+const fn collective(symbol: &'static str, communicator: u8) -> Api {
+    let operands = [2, ABSENT, communicator];
+    Api {
+        variants: ExportVariants::Config,
+        returns: ReturnProbePolicy::Never,
+        stream: communicator + 1,
+        ..row(symbol, Operation::Collective, shape::COMMUNICATION, operands)
+    }
+}
+
+const fn point_to_point(symbol: &'static str, operation: Operation) -> Api {
+    Api {
+        operation,
+        operands: [1, 3, 4],
+        ..collective(symbol, 4).exported_as(ExportVariants::None)
+    }
 }
 
 const fn load(symbol: &'static str) -> Api {
@@ -273,6 +321,11 @@ impl Api {
             matches!(self.operation, Operation::Copy) && self.direction != DEVICE_TO_HOST;
         let returns = if is_frequent { ReturnProbePolicy::IfResultsWanted } else { self.returns };
         Self { stream: position, variants: ExportVariants::Ptsz, returns, ..self }
+    }
+
+    const fn with_peer(self) -> Self {
+        let [count, _, communicator] = self.operands;
+        Self { operands: [count, communicator - 1, communicator], ..self }
     }
 
     const fn exported_as(self, variants: ExportVariants) -> Self {

@@ -15,6 +15,7 @@ use crate::host::HostLoad;
 use crate::losses::Loss;
 use crate::probes::{MapScan, ProbeChange, ProbeState, ReturnProbes};
 use crate::process::{GpuVisibility, ProcessId, ProcessInfo, ProcfsId};
+use crate::ranks::LauncherVariables;
 use crate::sampling::SampleReport;
 use crate::scope::CoverageReport;
 use crate::source::{Source, SourceStatus};
@@ -34,6 +35,8 @@ pub enum Input {
     ProbeState(ProbeState),
     /// These processes had a libcuda mapped when it got or lost its probes.
     ProbesChanged(Vec<ProcfsId>, ProbeChange),
+    /// These processes had NCCL mapped when it got or lost its probes, for all or for them alone.
+    NcclProbesChanged(Vec<ProcfsId>, ProbeChange),
     /// These of the plan's silent processes have a libcuda with probes mapped.
     SilentUsers(Vec<ProcfsId>),
     Coverage(CoverageReport),
@@ -61,6 +64,10 @@ pub enum Input {
     VisibilityDelayed(ProcessId),
     /// That read has returned.
     LateVisibility(ProcessId, Option<GpuVisibility>),
+    /// What the same read of the environment has found out about the process's rank.
+    Launcher(ProcessId, LauncherVariables),
+    /// The answer to [`Lookup::Launcher`](crate::process::Lookup::Launcher).
+    ListedLauncher(ProcfsId, LauncherVariables),
     /// The answer to [`Lookup::Cgroups`](crate::process::Lookup::Cgroups).
     Workload(ProcessId, Arc<Workload>, Arc<WorkloadInstance>),
     HandleNames(HandleAnswer),

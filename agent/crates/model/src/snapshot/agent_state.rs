@@ -17,7 +17,7 @@ use crate::ledger::{Ledger, ProcessLabels};
 use crate::losses::Losses;
 use crate::overview::ProcessJudgement;
 use crate::probes::{ProbeState, ResultsMode};
-use crate::ranks::RankObservation;
+use crate::ranks::{RankObservation, RankSeries};
 use crate::source::{Source, SourceStatus};
 
 /// Everything that the agent knows at one moment.
@@ -56,6 +56,8 @@ pub struct Snapshot {
     pub out_of_memory_exits: Vec<OutOfMemoryExit>,
     /// The ranks of jobs, with those that have exited lately.
     pub ranks: Vec<RankObservation>,
+    /// What the metrics show of those ranks, sorted by the labels.
+    pub rank_series: Vec<RankSeries>,
 
     /// The worst comes first. The engine leaves this field and those below it to the diagnosis.
     pub findings: Vec<Finding>,

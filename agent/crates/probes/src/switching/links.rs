@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use agent_common::policy::{ApiSet, DEFAULT_POLICY};
 use warpwatch_host::{ReadBlocked, STUCK_AFTER, Tenants};
+use warpwatch_model::cuda::{Api, NCCL};
 use warpwatch_model::messages::Input;
-use warpwatch_model::probes::{LinkKind, ProbeCosts, ResultsMode};
+use warpwatch_model::probes::{LinkKind, ProbeChange, ProbeCosts, ResultsMode};
 use warpwatch_model::process::ProcfsId;
 use warpwatch_model::sampling::{Sampled, SamplingPlan};
 use warpwatch_model::scope::{Coverage, CoverageReport, TraceScope};
@@ -155,6 +156,7 @@ impl SwitchedLinks {
         for (library, needs) in self.libraries.iter_mut().zip(&needs) {
             library.remove_retired(needs, &self.tools.remover);
         }
+        self.report_own_nccl_links();
         self.update_coverage();
         has_all_links
     }
@@ -214,6 +216,7 @@ impl SwitchedLinks {
                 self.libraries.iter_mut().for_each(|library| library.retire_links_of(id.pid));
                 self.samplers.remove(id);
                 user.coverage = None;
+                user.linked_nccl.clear();
             }
         }
     }
@@ -337,6 +340,38 @@ impl SwitchedLinks {
         sys::lock(&self.tools.policies).set_lasting(lasting);
     }
 
+    /// Tells the engine who has just got links of its own on NCCL, and so had none since it mapped
+    /// that. A process's coverage does not show it if NCCL was mapped after libcuda.
+    fn report_own_nccl_links(&mut self) {
+        let mut linked = Vec::new();
+        let has_nccl =
+            |library: &&SwitchedLibrary| library.functions.iter().any(TracedFunction::is_nccl_call);
+        for library in self.libraries.iter().filter(has_nccl) {
+            let switches = library.attached();
+            let has_all = |pid| {
+                let mut lacking = switches.lacking(pid, Purpose::Call);
+                !lacking.any(|switch| Api::get(switch.api).is_some_and(Api::is_nccl_call))
+            };
+            let is_shared = has_all(0);
+            for (id, user) in
+                self.users.0.iter_mut().filter(|(_, user)| user.libraries.contains(&library.id))
+            {
+                let had_all = user.linked_nccl.contains(&library.id);
+                user.linked_nccl.retain(|other| *other != library.id);
+                if has_all(id.pid) {
+                    user.linked_nccl.push(library.id);
+                    if !had_all && !is_shared {
+                        linked.push(*id);
+                    }
+                }
+            }
+        }
+        if !linked.is_empty() {
+            let change = ProbeChange { at: sys::monotonic_now(), has_probes_now: true };
+            self.tools.sink.send(Input::NcclProbesChanged(linked, change));
+        }
+    }
+
     fn update_coverage(&mut self) {
         if !self.rules.switches_entries {
             return;
@@ -396,10 +431,11 @@ fn coverage(
     }
 }
 
-/// An overlay can show a file under another inode number, so a libcuda is also known by its name.
+/// An overlay can show a file under another inode number, so a library is also known by its name.
 fn libraries_of(pid: u32, libraries: &[SwitchedLibrary]) -> Result<Vec<LibraryId>, ReadBlocked> {
     let inodes: Vec<_> = libraries.iter().map(|library| library.inode).collect();
-    let is_wanted = move |inode, path: &[u8]| inodes.contains(&inode) || is_driver(path);
+    let is_wanted =
+        move |inode, path: &[u8]| inodes.contains(&inode) || is_driver(path) || NCCL.has_path(path);
     let mut found = Vec::new();
     for mapping in
         warpwatch_host::executable_mappings(pid.cast_signed(), is_wanted)?.unwrap_or_default()

@@ -36,6 +36,8 @@ pub struct SwitchedProcess {
     pub coverage: Option<Coverage>,
     /// Whether it has run exec since its links were last seen to, so that they may be dead.
     pub has_new_program: bool,
+    /// The libraries with NCCL in which it has had all its probes, as of the last pass.
+    pub linked_nccl: Vec<LibraryId>,
     mapped_at: Instant,
     /// This is `None` if it has gone, or is in another pid namespace.
     lineage: Option<ProcessLineage>,
@@ -54,6 +56,7 @@ impl SwitchedProcess {
             failed_at: None,
             coverage: None,
             has_new_program: false,
+            linked_nccl: Vec::new(),
             mapped_at: Instant::now(),
             lineage: None,
             uid: None,

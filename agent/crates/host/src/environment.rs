@@ -1,4 +1,5 @@
-//! Reads what decides how a process numbers its GPUs: its environment, and the nodes in its /dev.
+//! Reads a process's environment and the nodes in its /dev, which say how it numbers its GPUs and
+//! which rank it is.
 
 use std::io::Read as _;
 use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
@@ -8,8 +9,10 @@ use std::time::Duration;
 use agent_common::ioctl::{LAST_GPU_MINOR, NVIDIA_MAJOR};
 use procfs::process::Process;
 use warpwatch_model::process::GpuVisibility;
+use warpwatch_model::ranks::LauncherVariables;
 
 use crate::abandonable::{self, ReadBlocked};
+use crate::launcher::launcher_variables;
 use crate::root::RootDir;
 
 /// The engine waits only 150 ms for the labels of the processes that are queued behind this one.
@@ -19,36 +22,45 @@ const MAX_ENVIRONMENT_BYTES: usize = 256 * 1024;
 const MAX_DEVICE_NODES: usize = 4096;
 const MAX_LIST_BYTES: usize = 1024;
 
-/// Gives `None` if the process has gone, may not be read, or is beyond the limits. A healthy job
-/// often holds its mmap lock for a while as it starts, so a read that is late goes to `take_late`.
-pub fn read_visibility(
+/// This is empty if the process has gone, may not be read, or is beyond the limits.
+#[derive(Default)]
+pub struct Environment {
+    pub visibility: Option<GpuVisibility>,
+    pub launcher: LauncherVariables,
+}
+
+/// A healthy job often holds its mmap lock for a while as it starts, so a read that is late goes to
+/// `take_late`.
+pub fn read_environment(
     pid: u32,
-    take_late: impl FnOnce(Option<GpuVisibility>) + Send + 'static,
-) -> Result<Option<GpuVisibility>, ReadBlocked> {
+    take_late: impl FnOnce(Environment) + Send + 'static,
+) -> Result<Environment, ReadBlocked> {
     abandonable::run_keeping_late_result(
         pid.cast_signed(),
         SLEEP_LIMIT,
-        move || read_blocking(pid),
+        move || read_blocking(pid).unwrap_or_default(),
         take_late,
     )
 }
 
-fn read_blocking(pid: u32) -> Option<GpuVisibility> {
+fn read_blocking(pid: u32) -> Option<Environment> {
     let mut environment = Vec::new();
     let file = Process::new(pid.try_into().ok()?).ok()?.open_relative("environ").ok()?;
     let size = file.take(MAX_ENVIRONMENT_BYTES as u64).read_to_end(&mut environment).ok()?;
-    let variable = |name: &[u8]| {
-        environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name))
-    };
-    let list = variable(b"CUDA_VISIBLE_DEVICES=");
-    if size >= MAX_ENVIRONMENT_BYTES || list.is_some_and(|list| list.len() > MAX_LIST_BYTES) {
+    if size >= MAX_ENVIRONMENT_BYTES {
         return None;
     }
-    Some(GpuVisibility {
+    let variable = |name: &str| {
+        let mut entries = environment.split(|byte| *byte == 0);
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    };
+    let list = variable("CUDA_VISIBLE_DEVICES");
+    let visibility = list.is_none_or(|list| list.len() <= MAX_LIST_BYTES).then(|| GpuVisibility {
         visible_devices: list.map(|list| String::from_utf8_lossy(list).into_owned()),
-        pci_order: variable(b"CUDA_DEVICE_ORDER=") == Some(b"PCI_BUS_ID"),
+        pci_order: variable("CUDA_DEVICE_ORDER") == Some(b"PCI_BUS_ID"),
         minors: gpu_minors(pid),
-    })
+    });
+    Some(Environment { visibility, launcher: launcher_variables(variable) })
 }
 
 /// The minor numbers of the GPU nodes in the process's own /dev, if it has any.
