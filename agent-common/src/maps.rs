@@ -119,8 +119,10 @@ pub struct ThreadEntry {
     pub slot: u64,
     /// The stack pointer that `in_flight` will return with, or 0 when no call is in flight.
     pub return_stack: u64,
-    /// The address that `in_flight` was called from, or 0 if that was not read.
+    /// The address that `in_flight` was called from, or 0 if that could not be read.
     pub return_address: u64,
+    /// The frame pointer at the entry probe of `in_flight`, from which its callers are unwound.
+    pub frame_pointer: u64,
     pub in_flight: Call,
     /// The stack pointer that `interrupted` would return with, or 0 if there is no such call.
     pub interrupted_stack: u64,

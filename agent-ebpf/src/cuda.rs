@@ -144,9 +144,10 @@ pub fn enter(
             return true;
         }
         thread.in_flight = call;
-        // Only with this can the agent tell later that a long jump has left the call.
-        thread.return_address =
-            if is_session { 0 } else { sys::read_user(return_stack.wrapping_sub(8)).unwrap_or(0) };
+        // With these the agent can tell that a long jump has left the call, and can unwind the
+        // callers after a return probe has replaced the address on the stack.
+        thread.return_address = registers.return_address(return_stack);
+        thread.frame_pointer = registers.frame_pointer();
         thread.return_stack = return_stack;
         thread.returns_due += u64::from(is_session);
         return true;

@@ -103,6 +103,22 @@ impl Registers {
         self.stack().wrapping_add(if is_arm64() { 0 } else { cookie.frame_bytes() + 8 })
     }
 
+    /// At a function's entry, the address that it will return to, or 0 if that cannot be read.
+    #[inline(always)]
+    pub fn return_address(self, caller_stack: u64) -> u64 {
+        if is_arm64() {
+            self.word::<30>()
+        } else {
+            read_user(caller_stack.wrapping_sub(8)).unwrap_or(0)
+        }
+    }
+
+    /// The value of rbp, or of x29 on arm64.
+    #[inline(always)]
+    pub fn frame_pointer(self) -> u64 {
+        if is_arm64() { self.word::<29>() } else { self.word::<4>() }
+    }
+
     /// Whether a session probe is running for a call's return, and not for its entry.
     #[cfg(feature = "multi")]
     #[inline(always)]

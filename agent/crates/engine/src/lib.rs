@@ -249,8 +249,7 @@ impl Engine {
                 recorder.recordings().for_each(|recording| recording.add_caveat(caveat));
             }
             Input::MapScan(scan) => {
-                self.in_flight =
-                    Some(CallsInFlight::new(scan.calls_in_flight.iter().map(|call| call.0)));
+                self.in_flight = Some(CallsInFlight::new(scan.calls_in_flight.into_iter()));
                 statistics.map_entries = scan.map_entries;
             }
 

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warpwatch_model::cuda::MemoryKind;
 use warpwatch_model::device::{Device, DeviceClass};
 use warpwatch_model::ledger::ProcessLabels;
+use warpwatch_model::probes::CallInFlight;
 use warpwatch_model::process::{ProcessId, ProcessInfo, ProcfsId};
 use warpwatch_model::scope::Coverage;
 use warpwatch_model::snapshot::{BlockedCall, ProcessObservation};
@@ -68,11 +69,13 @@ impl ProcessObserver {
         shared: &SharedState,
     ) -> Vec<ProcessObservation> {
         let mut calls_of: FxHashMap<ProcessId, Vec<BlockedCall>> = FxHashMap::default();
-        for call in in_flight.into_iter().flat_map(CallsInFlight::iter) {
+        for CallInFlight { call, registers } in
+            in_flight.into_iter().flat_map(CallsInFlight::with_registers)
+        {
             if let Some(process) = processes.get(call.origin.into())
                 && !process.may_have_returned_unseen(call)
             {
-                let blocked = process.activity.progress.blocked_call(call);
+                let blocked = process.activity.progress.blocked_call(call, *registers);
                 calls_of.entry(process.id).or_default().extend(blocked);
             }
         }

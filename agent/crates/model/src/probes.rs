@@ -178,6 +178,28 @@ pub struct MapScan {
     pub map_entries: Vec<(String, usize)>,
 }
 
-/// The entry event of a call that has not returned yet.
+/// A call that has not returned yet.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct CallInFlight(#[serde(with = "crate::pod_bytes")] pub Call);
+pub struct CallInFlight {
+    /// The event of its entry.
+    #[serde(with = "crate::pod_bytes")]
+    pub call: Call,
+    pub registers: EntryRegisters,
+}
+
+impl From<Call> for CallInFlight {
+    fn from(call: Call) -> Self {
+        Self { call, registers: EntryRegisters::default() }
+    }
+}
+
+/// What the entry probe saved of a call, so that its callers can be unwound while it is in flight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EntryRegisters {
+    /// This is 0 if the probe could not read it.
+    pub return_address: u64,
+    /// The stack pointer that the call will return with.
+    pub return_stack: u64,
+    /// This is the function's own, and not its caller's, if the probe sits after the prologue.
+    pub frame_pointer: u64,
+}

@@ -70,7 +70,7 @@ impl ProbeReader {
         // A call that awaits a return probe which is then removed would seem to hang for good.
         let has_hot_calls_in_flight = || {
             let calls = ring.scan_maps().calls_in_flight;
-            calls.iter().any(|call| Api::get(call.0.api).is_some_and(Api::is_hot))
+            calls.iter().any(|scanned| Api::get(scanned.call.api).is_some_and(Api::is_hot))
         };
         self.returns_needed_at = if self.plan.needs_return_probes {
             Some(Instant::now())

@@ -13,7 +13,7 @@ use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Input;
-use warpwatch_model::probes::{CallInFlight, MapScan};
+use warpwatch_model::probes::{CallInFlight, EntryRegisters, MapScan};
 
 use crate::buffers::CallBuffers;
 use crate::drain_limit::{DrainEnd, DrainProgress};
@@ -173,7 +173,7 @@ impl RingReader {
             ("spills", self.sent_spills.len()),
         ];
         MapScan {
-            calls_in_flight: in_calls.iter().map(|thread| CallInFlight(thread.in_flight)).collect(),
+            calls_in_flight: in_calls.into_iter().map(call_in_flight).collect(),
             map_entries: entries.map(|(map, count)| (map.to_owned(), count)).into(),
         }
     }
@@ -243,6 +243,12 @@ impl AsFd for RingReader {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.ring.as_fd()
     }
+}
+
+fn call_in_flight(thread: &ThreadEntry) -> CallInFlight {
+    let ThreadEntry { in_flight, return_address, return_stack, frame_pointer, .. } = *thread;
+    let registers = EntryRegisters { return_address, return_stack, frame_pointer };
+    CallInFlight { call: in_flight, registers }
 }
 
 #[cfg(test)]

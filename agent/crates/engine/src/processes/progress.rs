@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use agent_common::event::{Call, direction};
 use warpwatch_model::cuda::Api;
+use warpwatch_model::probes::EntryRegisters;
 use warpwatch_model::snapshot::{BlockedCall, Download, WorkHistory};
 
 use crate::classified_call::{CallKind, ClassifiedCall};
@@ -145,11 +146,13 @@ impl ProgressTracker {
     }
 
     /// Describes a call in flight. It is `None` for an ioctl or a custom metric's function.
-    pub fn blocked_call(&self, call: &Call) -> Option<BlockedCall> {
+    pub fn blocked_call(&self, call: &Call, registers: EntryRegisters) -> Option<BlockedCall> {
         let thread = self.threads.iter().find(|thread| thread.tid == call.origin.tid);
         let launches_then = thread.map_or(0, |thread| thread.process_launches);
         Some(BlockedCall {
             api: Api::get(call.api)?,
+            tid: call.origin.tid,
+            registers,
             began: Duration::from_nanos(call.time_ns),
             own_launches: thread.map_or(0, |thread| thread.launches),
             launches_of_others: self.history.totals.launches - launches_then,

@@ -53,7 +53,7 @@ fn inputs(replay: &Replay) -> Vec<Input> {
             poll_time: Duration::ZERO,
         },
         Input::MapScan(MapScan {
-            calls_in_flight: vec![CallInFlight(wait)],
+            calls_in_flight: vec![CallInFlight::from(wait)],
             map_entries: Vec::new(),
         }),
     ]

@@ -309,7 +309,7 @@ impl Replay {
     }
 
     fn scan_maps(&mut self, in_flight: impl IntoIterator<Item = Call>) {
-        let calls_in_flight = in_flight.into_iter().map(CallInFlight).collect();
+        let calls_in_flight = in_flight.into_iter().map(CallInFlight::from).collect();
         self.engine.apply(Input::MapScan(MapScan { calls_in_flight, map_entries: Vec::new() }));
     }
 

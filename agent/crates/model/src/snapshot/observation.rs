@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::cuda::Api;
 use crate::ledger::ProcessLabels;
+use crate::probes::EntryRegisters;
 use crate::process::ProcfsId;
 
 /// One live process that the probes or a GPU know.
@@ -77,6 +78,9 @@ pub struct Download {
 #[derive(Clone, Copy, Debug)]
 pub struct BlockedCall {
     pub api: &'static Api,
+    /// The blocked thread's id in the agent's pid namespace.
+    pub tid: u32,
+    pub registers: EntryRegisters,
     pub began: Duration,
     /// How many launches the blocked thread has made.
     pub own_launches: u64,
