@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
 use warpwatch_tools::progress::say;
-use warpwatch_tools::{client, export, import, pause, profile, status, top, trace};
+use warpwatch_tools::{client, export, import, pause, profile, stack, status, top, trace};
 
 use crate::config::{self, Options};
 
@@ -31,6 +31,8 @@ enum Command {
     Status(status::StatusFlags),
     /// Show devices and processes, live
     Top(top::TopFlags),
+    /// Show the Python and native stacks of a job's threads, without stopping them
+    Stack(stack::StackFlags),
     /// Record every driver call of a job, and say what holds it back
     Profile(Box<profile::ProfileFlags>),
     /// Make an operation's GPU work part of a distributed trace
@@ -53,6 +55,9 @@ enum Command {
     /// The child process that the agent tries its probes on
     #[command(name = warpwatch_probes::CANARY_COMMAND, hide = true)]
     Canary,
+    /// The child process that reads one process's stacks for the agent
+    #[command(name = warpwatch_stacks::STACK_CHILD_COMMAND, hide = true)]
+    StackReader,
 }
 
 pub fn main() -> ExitCode {
@@ -75,6 +80,7 @@ pub fn main() -> ExitCode {
         }
         Ok(Command::Status(options)) => status::run(&options),
         Ok(Command::Top(options)) => top::run(&options),
+        Ok(Command::Stack(options)) => stack::run(&options),
         Ok(Command::Profile(options)) => profile::run(&options).map(|status| exit_status = status),
         Ok(Command::Trace(command)) => trace::run(&command).map(|status| exit_status = status),
         Ok(Command::Import(options)) => import::run(&options),
@@ -86,6 +92,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Resume(agent)) => pause::resume(&agent),
         Ok(Command::NvmlPoller { library }) => warpwatch_devices::serve_as_poller(&library),
         Ok(Command::Canary) => warpwatch_probes::serve_as_canary(),
+        Ok(Command::StackReader) => warpwatch_stacks::serve_as_stack_child(),
         Err(help)
             if !help.use_stderr()
                 || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>

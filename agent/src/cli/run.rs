@@ -14,6 +14,7 @@ use warpwatch_model::text;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::supervisor::Supervisor;
 use warpwatch_runtime::sys;
+use warpwatch_stacks::StackReader;
 
 use crate::collectors::HostCollectors;
 use crate::config::{self, Options};
@@ -66,6 +67,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     let event_log = options.event_log.as_deref().map(EventLog::open).transpose()?;
 
     let (engine, queues) = EngineHandle::new()?;
+    let stack_reader = StackReader::default();
     let HostCollectors { list: mut collectors, probe_reader, tenants } =
         HostCollectors::new(&options)?;
     if let Some(path) = options.textfile.clone() {
@@ -114,6 +116,8 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
         pause: supervisor.pause(),
         tenants,
         traces,
+        stack_reader,
+        stack_mode: options.stacks,
         recordings_changed: Arc::default(),
     };
     runtime.block_on(async {

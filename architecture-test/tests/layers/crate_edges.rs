@@ -13,15 +13,20 @@ const RUNTIME: &str = "warpwatch-runtime";
 const HOST: &str = "warpwatch-host";
 const DEVICES: &str = "warpwatch-devices";
 const PROBES: &str = "warpwatch-probes";
+const STACKS: &str = "warpwatch-stacks";
 const EXPORT: &str = "warpwatch-export";
 const TOOLS: &str = "warpwatch-tools";
 
 /// Each crate of the agent, with the crates of this workspace that it may depend on.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("warpwatch", &[TOOLS, EXPORT, PROBES, DEVICES, HOST, RUNTIME, ANALYSIS, ENGINE, MODEL, ABI]),
+    (
+        "warpwatch",
+        &[TOOLS, EXPORT, PROBES, STACKS, DEVICES, HOST, RUNTIME, ANALYSIS, ENGINE, MODEL, ABI],
+    ),
     (TOOLS, &[ANALYSIS, EXPORT, RUNTIME, MODEL, ABI]),
     (EXPORT, &[ANALYSIS, RUNTIME, MODEL, ABI]),
     (PROBES, &[HOST, RUNTIME, MODEL, ABI]),
+    (STACKS, &[HOST, RUNTIME, MODEL, ABI]),
     (DEVICES, &[HOST, RUNTIME, MODEL, ABI]),
     (HOST, &[RUNTIME, MODEL, ABI]),
     (RUNTIME, &[MODEL, ABI]),

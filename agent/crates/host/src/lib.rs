@@ -1,4 +1,5 @@
-//! Reads the host's processes, workloads and files. No other crate reads another process's /proc.
+//! Reads the host's processes, workloads and files. No other crate reads another process's /proc,
+//! apart from the child that reads stacks.
 
 mod abandonable;
 mod batch_job;

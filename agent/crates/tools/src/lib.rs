@@ -13,6 +13,7 @@ mod profile_files;
 pub mod progress;
 mod selector;
 mod signals;
+pub mod stack;
 pub mod status;
 pub mod top;
 pub mod trace;

@@ -5,6 +5,7 @@ mod profiles;
 mod recordings;
 mod request;
 mod root_watcher;
+mod stacks;
 mod traces;
 
 use std::convert::Infallible;
@@ -18,7 +19,9 @@ use warpwatch_export::Format;
 use warpwatch_host::Tenants;
 use warpwatch_model::capture::ProfileEnding;
 use warpwatch_model::control::SETTLE_LIMIT;
+use warpwatch_model::stack::StackMode;
 use warpwatch_runtime::pause::Pause;
+use warpwatch_stacks::StackReader;
 
 use self::request::{ControlError, ControlResult, read_body, read_json};
 use super::connection::{ConnectionLimits, serve_connection};
@@ -39,6 +42,8 @@ pub struct ControlServer {
     pub tenants: Arc<Tenants>,
     /// Finished traces are exported through this. It is `None` if the agent exports none.
     pub traces: Option<TraceQueue>,
+    pub stack_reader: StackReader,
+    pub stack_mode: StackMode,
     /// This is notified when a request has opened or closed a profile or a trace.
     pub recordings_changed: Arc<Notify>,
 }
@@ -88,6 +93,7 @@ impl ControlServer {
             ("POST", ["v1", "profiles", id, "stop"]) => {
                 self.read_profile(id, ProfileEnding::Now).await
             }
+            ("POST", ["v1", "stacks"]) => self.stacks(read_json(request).await?).await,
             ("GET", ["v1", "traces"]) => self.list_traces().await,
             ("POST", ["v1", "traces"]) => {
                 self.start_trace(read_json(request).await?, peer.pid).await

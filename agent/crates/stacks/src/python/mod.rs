@@ -1,0 +1,13 @@
+//! Reads CPython's frames from its memory. It follows only the pointers from threads to frames, to
+//! code objects and to their names, so it never comes to a variable.
+
+mod frames;
+mod interpreter;
+mod layout;
+mod lines;
+mod objects;
+mod threads;
+
+pub use frames::FrameReader;
+pub use interpreter::find;
+pub use threads::thread_states;
