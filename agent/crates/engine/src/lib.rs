@@ -192,7 +192,12 @@ impl Engine {
                 if count > 0 {
                     tracker.table.note_loss(loss, clock.now);
                 }
-                if count > 0 && !matches!(loss, Loss::KernelLogOverrun | Loss::LookupQueueFull) {
+                if count > 0
+                    && !matches!(
+                        loss,
+                        Loss::KernelLogOverrun | Loss::LookupQueueFull | Loss::StackTableFull
+                    )
+                {
                     let caveat = format!("the agent lost events meanwhile: {}", loss.name());
                     recorder.recordings().for_each(|recording| recording.add_caveat(&caveat));
                 }
@@ -227,6 +232,7 @@ impl Engine {
                 tracker.table.note_nccl_probe_change(users, change)
             }
             Input::SilentUsers(users) => self.observer.note_watched(users, clock.now),
+            Input::DriverStays(stays) => self.observer.driver_stays = stays.into_iter().collect(),
             Input::Coverage(report) => {
                 self.calls.linked_processes = report.linked_processes;
                 coverage::take_coverage(report, &mut tracker.table, shared);

@@ -12,7 +12,7 @@ use warpwatch_model::ledger::ProcessLabels;
 use warpwatch_model::probes::CallInFlight;
 use warpwatch_model::process::{ProcessId, ProcessInfo, ProcfsId};
 use warpwatch_model::scope::Coverage;
-use warpwatch_model::snapshot::{BlockedCall, ProcessObservation};
+use warpwatch_model::snapshot::{BlockedCall, DriverStay, ProcessObservation};
 use warpwatch_model::text;
 
 use crate::in_flight::CallsInFlight;
@@ -30,6 +30,7 @@ pub struct ProcessObserver {
     pub silent: BTreeSet<ProcfsId>,
     /// Since when each process that was silent is known to have a libcuda with probes.
     watched_since: FxHashMap<ProcfsId, Duration>,
+    pub driver_stays: FxHashMap<ProcfsId, DriverStay>,
 }
 
 impl ProcessObserver {
@@ -143,6 +144,7 @@ impl ProcessObserver {
                 .is_some_and(|windows| windows.may_hide_wait_after(work.last_launch)),
             work,
             calls_in_flight,
+            driver_stay: self.driver_stays.get(&id).cloned(),
             failures: if is_excluded { Default::default() } else { activity.failures.clone() },
             allocated_bytes: on_devices
                 .filter(|usage| usage.location.kind == MemoryKind::Device && !is_excluded)
@@ -165,6 +167,7 @@ impl ProcessObserver {
             may_be_in_unseen_wait: false,
             work: Default::default(),
             calls_in_flight: Vec::new(),
+            driver_stay: self.driver_stays.get(&info.id).cloned(),
             failures: Default::default(),
             allocated_bytes: None,
         }

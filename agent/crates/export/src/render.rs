@@ -19,6 +19,8 @@ pub enum Format {
     Health,
     /// The summary that `top` and `status` show, as JSON.
     Overview,
+    /// The report that `why` asks for, as JSON and without stacks.
+    HostReport,
     OtlpJson,
     OtlpProtobuf,
 }
@@ -41,6 +43,10 @@ pub fn render(snapshot: &Snapshot, format: Format) -> Result<(Vec<u8>, ExportSiz
         }
         Format::Overview => {
             bytes = serde_json::to_vec(&warpwatch_analysis::overview(snapshot))?;
+            ExportSize::default()
+        }
+        Format::HostReport => {
+            bytes = serde_json::to_vec(&warpwatch_analysis::host_report(snapshot))?;
             ExportSize::default()
         }
         Format::OtlpJson | Format::OtlpProtobuf => {

@@ -43,6 +43,8 @@ pub enum Loss {
     ProcessNotLinked,
     /// A table of communicators, their peers or exited ranks was full.
     RankTableFull,
+    /// The stacks that were saved from hangs took too much memory, so one was dropped.
+    StackTableFull,
 }
 
 impl Loss {
@@ -65,6 +67,7 @@ impl Loss {
                 | Self::FaultTableFull
                 | Self::HandleNameMismatch
                 | Self::RankTableFull
+                | Self::StackTableFull
         )
     }
 }

@@ -2,12 +2,14 @@
 //! `warpwatch top` and the live page draw it, and work out rates from two successive documents.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
 use crate::health::HealthVerdict;
 use crate::host::HostLoad;
+use crate::host_report::{Activity, Pace};
 
 /// The state of the host, its devices and its live processes at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +94,20 @@ pub struct ProcessJudgement {
     pub state: ProcessState,
     /// Why the state may be wrong, or is not what it seems.
     pub caveat: Option<&'static str>,
+    pub activity: Activity,
+    /// For how long it is known to have made no progress.
+    pub silent_for: Option<Duration>,
+    /// The size of a recent run of copies to the host that is large enough for a checkpoint.
+    pub checkpoint_bytes: Option<u64>,
+    pub pace: Option<Pace>,
+    /// Whether only its stack can tell, or has told, if it waits for its GPU.
+    pub needs_stack: bool,
+}
+
+impl ProcessJudgement {
+    pub fn new(state: ProcessState, caveat: Option<&'static str>) -> Self {
+        Self { state, caveat, ..Self::default() }
+    }
 }
 
 /// One live process, with its totals over all its devices. A figure is `None` if it is not known.

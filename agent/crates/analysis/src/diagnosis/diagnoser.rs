@@ -15,7 +15,7 @@ use super::hardware::HardwareRules;
 use super::history::ProcessHistory;
 use super::process_view::{DiagnosisClock, ProcessView};
 use super::stalls::JudgedProcess;
-use super::{agent, errors, hangs, memory_growth, shared_hangs, slow_rank, waste};
+use super::{activity, agent, errors, hangs, memory_growth, shared_hangs, slow_rank, waste};
 
 /// Each finding is a series, so their number is bounded. The worst are kept.
 const MAX_FINDINGS: usize = 1024;
@@ -80,8 +80,11 @@ impl Diagnoser {
         if snapshot.is_up(&Source::NVML) {
             unknowns.extend(unknown_states(&processes));
         }
-        let judgements =
-            processes.iter().map(|process| (process.view.pid(), process.judgement)).collect();
+        let judgement = |process: &JudgedProcess| {
+            let history = &self.histories[&process.view.seen.id];
+            (process.view.pid(), activity::complete_judgement(process, history, clock))
+        };
+        let judgements = processes.iter().map(judgement).collect();
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind));
         if findings.len() > MAX_FINDINGS {
             let left_out = findings.drain(MAX_FINDINGS..).count();

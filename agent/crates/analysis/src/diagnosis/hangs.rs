@@ -8,7 +8,7 @@ use warpwatch_model::overview::{ProcessJudgement, ProcessState};
 use warpwatch_model::units;
 
 use super::gpu_load::GpuLoad;
-use super::process_view::DiagnosisClock;
+use super::process_view::{DiagnosisClock, ProcessView};
 use super::stalls::{JudgedProcess, Stall};
 
 const MAX_PROCESSES_DESCRIBED: usize = 4;
@@ -28,8 +28,8 @@ const LAST_LAUNCH_DELAY: Duration = Duration::from_secs(10);
 
 const FOR_A_CHECKPOINT: &str = "another rank of its job seems to be writing a checkpoint";
 const FOR_A_WORKING_RANK: &str = "one rank of its job still works, as in an evaluation";
-const HANG_ADVICE: &str = "Look for a rank that is not stuck, on this host and the job's others, \
-                           and for GPU faults there. Dump the stacks before you restart the job.";
+const HANG_ADVICE: &str = "Run `warpwatch why`, with --peer for the job's other hosts, before you \
+                           restart the job. It shows which rank they wait for, and the stacks.";
 
 type Stuck<'p, 'a> = (&'p JudgedProcess<'a>, Stall<'a>);
 
@@ -55,7 +55,7 @@ pub fn findings(job: &mut [JudgedProcess], clock: DiagnosisClock) -> Vec<Finding
     };
     if caveat.is_some() {
         for process in job.iter_mut().filter(|process| process.stall.is_some()) {
-            process.judgement = ProcessJudgement { state: ProcessState::Waiting, caveat };
+            process.judgement = ProcessJudgement::new(ProcessState::Waiting, caveat);
         }
         return Vec::new();
     }
@@ -95,6 +95,13 @@ fn stopped_with(
         && seen.work.last_launch.is_some_and(|last| last + SAME_STEP >= since)
 }
 
+/// The size of the process's last copies to the host, if it may still be writing them as a checkpoint.
+pub fn checkpoint_bytes(process: &ProcessView, clock: DiagnosisClock) -> Option<u64> {
+    let download = process.seen.work.download;
+    (download.bytes >= CHECKPOINT_BYTES && clock.age(download.last_copy) < GRACE_TIME)
+        .then_some(download.bytes)
+}
+
 /// `since` is when the first of the stuck processes stalled.
 fn is_writing_checkpoint(
     rank: &JudgedProcess,
@@ -102,13 +109,11 @@ fn is_writing_checkpoint(
     since: Duration,
     clock: DiagnosisClock,
 ) -> bool {
-    let download = rank.view.seen.work.download;
     // Outside a job, it takes several processes that wait alike to suggest that they are one.
     let may_be_one_job = !rank.view.seen.labels.workload.can_recur() || stuck.len() >= 2;
     may_be_one_job
-        && download.bytes >= CHECKPOINT_BYTES
-        && download.began + SAME_STEP >= since
-        && clock.age(download.last_copy) < GRACE_TIME
+        && checkpoint_bytes(&rank.view, clock).is_some()
+        && rank.view.seen.work.download.began + SAME_STEP >= since
         && clock.age(since) < LONGEST_CHECKPOINT
         && rank.judgement.state != ProcessState::Failing
 }
@@ -191,6 +196,9 @@ fn describe(process: &JudgedProcess, stall: &Stall, clock: DiagnosisClock) -> St
     }
     if process.view.is_stopped() {
         text += "; a signal or a debugger has stopped it";
+    } else if let Some(stay) = seen.driver_stay.as_ref().filter(|_| process.needs_stack) {
+        let call = stay.call.as_deref().unwrap_or("libcuda");
+        text += &format!("; its stack shows that thread {} stays inside {call}", stay.tid);
     } else if let (None, Some(api)) = (stall.call, seen.work.untimed_call) {
         text += &format!("; it may be in {api}, whose return was not probed");
     }
@@ -214,5 +222,5 @@ fn waited_for(
             units::count(launches(rank) as f64),
             stuck.len()
         ))
-        .advise("Dump this process's stack: it waits on the host, as for data, a file or a lock.")
+        .advise("It waits on the host, as for data, a file or a lock. `warpwatch why` shows where.")
 }

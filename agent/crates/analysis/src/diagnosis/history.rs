@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use warpwatch_model::host_report::Pace;
 use warpwatch_model::snapshot::WorkTotals;
 
 use super::gpu_load::GpuLoad;
@@ -69,6 +70,17 @@ impl ProcessHistory {
             latest: sample(process, now),
             last_maybe_busy: Duration::ZERO,
         }
+    }
+
+    /// This is `None` unless the process has been seen for a minute, and has launched in it.
+    pub fn pace(&self) -> Option<Pace> {
+        let (start, end) = self.last_minute.ends()?;
+        let seconds = (end.at - start.at).as_secs_f64();
+        let launches = end.totals.launches - start.totals.launches;
+        (launches > 0).then(|| Pace {
+            launches_per_second: launches as f64 / seconds,
+            wait_ratio: (end.totals.waited - start.totals.waited).as_secs_f64() / seconds,
+        })
     }
 
     pub fn update(&mut self, process: &ProcessView, now: Duration) {

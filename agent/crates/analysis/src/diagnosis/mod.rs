@@ -1,6 +1,7 @@
 //! The one place that judges. It turns snapshots into findings and process states, which every
 //! view, the log, the metrics and the alerts then show. docs/findings.md has the rules.
 
+mod activity;
 mod agent;
 mod diagnoser;
 mod errors;
@@ -17,4 +18,5 @@ mod verdict;
 mod waste;
 
 pub use diagnoser::{Diagnoser, FindingChanges};
+pub use slow_rank::slow_and_waiting;
 pub use verdict::host_verdict;

@@ -38,7 +38,9 @@ pub fn findings(processes: &[JudgedProcess], clock: DiagnosisClock) -> Vec<Findi
                 .because(first.load.evidence()?)
                 .because(format!("none of them has submitted work for {age}"))
                 .because("cannot tell which of them it is; one very long kernel looks the same")
-                .advise("Dump their stacks, and look for the one that is inside libcuda."),
+                .advise(
+                    "Run `warpwatch stack`, and look for the one that polls or waits for its GPU.",
+                ),
         )
     };
     let mut findings: Vec<_> = silent_users.into_values().filter_map(finding).collect();

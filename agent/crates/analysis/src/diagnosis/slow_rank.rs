@@ -2,6 +2,7 @@
 //! same pace, and the slow one is the one that never has to wait.
 
 use warpwatch_model::finding::{Finding, FindingKind, Severity};
+use warpwatch_model::host_report::Pace;
 use warpwatch_model::units::{self, percent};
 
 use super::history::ProcessHistory;
@@ -15,10 +16,24 @@ const NOT_WAITING_SHARE: f64 = 0.1;
 const RATE_TOLERANCE: f64 = 0.2;
 const MIN_WAITING_RANKS: usize = 2;
 
-struct Pace<'p, 'a> {
-    process: &'p ProcessView<'a>,
-    launches_per_second: f64,
-    wait_share: f64,
+/// A rank, with its name and its pace.
+type PacedRank<'a, Rank> = (Rank, &'a str, Pace);
+
+/// Returns the one rank that never waits, if there is one, and the ranks in step with it that do.
+pub fn slow_and_waiting<'a, Rank>(
+    ranks: impl Iterator<Item = PacedRank<'a, Rank>>,
+) -> Option<(PacedRank<'a, Rank>, Vec<PacedRank<'a, Rank>>)> {
+    let (mut waiting, mut others): (Vec<_>, Vec<_>) =
+        ranks.partition(|(_, _, pace)| pace.wait_ratio > WAITING_SHARE);
+    let &(_, model_name, model) = waiting.first()?;
+    let is_in_step = |(_, name, pace): &PacedRank<Rank>| {
+        *name == model_name
+            && (pace.launches_per_second / model.launches_per_second - 1.0).abs() <= RATE_TOLERANCE
+    };
+    waiting.retain(is_in_step);
+    others.retain(is_in_step);
+    let slow = others.pop().filter(|(_, _, pace)| pace.wait_ratio < NOT_WAITING_SHARE)?;
+    (others.is_empty() && waiting.len() >= MIN_WAITING_RANKS).then_some((slow, waiting))
 }
 
 /// `job` is all processes with the same workload labels.
@@ -26,42 +41,24 @@ pub fn finding<'p, 'a: 'p>(
     job: impl Iterator<Item = (&'p ProcessView<'a>, &'p ProcessHistory)>,
     clock: DiagnosisClock,
 ) -> Option<Finding> {
-    let paces = job.filter_map(|(process, history)| {
-        let (start, end) = history.last_minute.ends()?;
-        let seconds = (end.at - start.at).as_secs_f64();
-        let launches = end.totals.launches - start.totals.launches;
-        (launches > 0 && !process.seen.labels.workload.can_recur()).then(|| Pace {
-            process,
-            launches_per_second: launches as f64 / seconds,
-            wait_share: (end.totals.waited - start.totals.waited).as_secs_f64() / seconds,
-        })
-    });
-    let (waiting, others): (Vec<_>, Vec<_>) =
-        paces.partition(|pace| pace.wait_share > WAITING_SHARE);
-    let model = waiting.first()?;
-    let is_in_step = |pace: &&Pace| {
-        pace.process.seen.labels.comm == model.process.seen.labels.comm
-            && (pace.launches_per_second / model.launches_per_second - 1.0).abs() <= RATE_TOLERANCE
-    };
-    let waiting: Vec<_> = waiting.iter().filter(is_in_step).collect();
-    let [slow] = others.iter().filter(is_in_step).collect::<Vec<_>>()[..] else { return None };
-    let is_slow = waiting.len() >= MIN_WAITING_RANKS
-        && slow.wait_share < NOT_WAITING_SHARE
-        && waiting.iter().all(|pace| !pace.process.shares_a_gpu_with(slow.process));
+    let ranks = job.filter(|(process, _)| !process.seen.labels.workload.can_recur()).filter_map(
+        |(process, history)| Some((process, process.seen.labels.comm.as_str(), history.pace()?)),
+    );
+    let ((slow, _, pace), waiting) = slow_and_waiting(ranks)?;
+    let is_slow = waiting.iter().all(|(process, ..)| !process.shares_a_gpu_with(slow));
     is_slow.then(|| {
-        let least = waiting.iter().map(|pace| pace.wait_share).fold(1.0, f64::min);
+        let least = waiting.iter().map(|(_, _, pace)| pace.wait_ratio).fold(1.0, f64::min);
         let predicate = "holds the other ranks back";
-        slow.process
-            .finding(FindingKind::RankSlow, Severity::Warning, clock.unix_now, predicate)
+        slow.finding(FindingKind::RankSlow, Severity::Warning, clock.unix_now, predicate)
             .because(format!(
                 "in the last minute it waited for {} of the time, and {} others for {} or more",
-                percent(slow.wait_share),
+                percent(pace.wait_ratio),
                 waiting.len(),
                 percent(least)
             ))
             .because(format!(
                 "all have the same name, and make about {} launches a second",
-                units::count(slow.launches_per_second)
+                units::count(pace.launches_per_second)
             ))
             .advise("Check this rank's data loader, its CPUs and what else it does in each step.")
     })

@@ -48,6 +48,8 @@ pub struct JudgedProcess<'a> {
     /// What NVML has shown since the process fell silent.
     pub load: GpuLoad<'a>,
     pub stall: Option<Stall<'a>>,
+    /// Whether it is silent, and neither the probes nor NVML can tell if it waits for its GPU.
+    pub needs_stack: bool,
 }
 
 impl<'a> JudgedProcess<'a> {
@@ -58,8 +60,14 @@ impl<'a> JudgedProcess<'a> {
             _ => None,
         };
         if let Some((state, caveat)) = unobserved {
-            let judgement = ProcessJudgement { state, caveat: Some(caveat) };
-            return Self { view, judgement, load: GpuLoad::Unknown, stall: None };
+            let judgement = ProcessJudgement::new(state, Some(caveat));
+            return Self {
+                view,
+                judgement,
+                load: GpuLoad::Unknown,
+                stall: None,
+                needs_stack: false,
+            };
         }
         let silent_since = view.silent_since.filter(|at| clock.age(*at) >= clock.stuck_after);
         let load = silent_since.map_or(GpuLoad::Unknown, |since| {
@@ -81,14 +89,25 @@ impl<'a> JudgedProcess<'a> {
             }
             _ => None,
         };
+        let needs_stack = silent_since.is_some()
+            && stall.is_none()
+            && view.seen.calls_in_flight.is_empty()
+            && !view.is_stopped()
+            && !gpu_load::is_busy_without_calls(&view)
+            && matches!(
+                GpuLoad::of(&view, Duration::ZERO),
+                GpuLoad::SharedBusy(..) | GpuLoad::Unknown
+            );
+        let stall = stall.or_else(|| {
+            let since = silent_since.filter(|_| needs_stack)?;
+            is_held_in_driver(&view, since, clock).then_some(Stall { since, call: None, load })
+        });
         let judgement = match stall {
             Some(_) => state(ProcessState::Stuck),
-            None if is_suspended => {
-                ProcessJudgement { state: ProcessState::Idle, caveat: Some(SUSPENDED) }
-            }
+            None if is_suspended => ProcessJudgement::new(ProcessState::Idle, Some(SUSPENDED)),
             None => short_of_stuck(&view, clock),
         };
-        Self { view, judgement, load, stall }
+        Self { view, judgement, load, stall, needs_stack }
     }
 
     /// Whether it is silent, and NVML can neither show nor rule out that it hangs.
@@ -98,7 +117,7 @@ impl<'a> JudgedProcess<'a> {
 }
 
 fn state(state: ProcessState) -> ProcessJudgement {
-    ProcessJudgement { state, caveat: None }
+    ProcessJudgement::new(state, None)
 }
 
 /// Loading, compiling, starting the driver and pinning memory can take minutes with nothing wrong.
@@ -111,12 +130,25 @@ fn is_slow_by_nature(api: &Api) -> bool {
     }
 }
 
-fn is_hung(call: &BlockedCall, process: &ProcessView, clock: DiagnosisClock) -> bool {
-    let limit = if is_slow_by_nature(call.api) {
+/// How long a process may be in this call before it counts as stuck.
+fn time_limit(api: Option<&Api>, clock: DiagnosisClock) -> Duration {
+    if api.is_some_and(is_slow_by_nature) {
         clock.stuck_after.max(SLOW_CALL_LIMIT)
     } else {
         clock.stuck_after
-    };
+    }
+}
+
+/// Whether a stack from this silence shows a thread that stays inside libcuda.
+fn is_held_in_driver(process: &ProcessView, silent_since: Duration, clock: DiagnosisClock) -> bool {
+    process.seen.driver_stay.as_ref().is_some_and(|stay| {
+        let api = stay.call.as_deref().and_then(Api::with_name);
+        stay.first_seen >= silent_since && clock.age(silent_since) >= time_limit(api, clock)
+    })
+}
+
+fn is_hung(call: &BlockedCall, process: &ProcessView, clock: DiagnosisClock) -> bool {
+    let limit = time_limit(Some(call.api), clock);
     let age = clock.age(call.began);
     if age < limit {
         return false;
@@ -150,10 +182,10 @@ fn short_of_stuck(process: &ProcessView, clock: DiagnosisClock) -> ProcessJudgem
         GpuLoad::Unknown => Some(NO_FIGURE),
     };
     if seen.is_traced {
-        return ProcessJudgement { state: ProcessState::Idle, caveat };
+        return ProcessJudgement::new(ProcessState::Idle, caveat);
     }
     // A process that has made no call although it has probes may have hung before they came.
     let caveat = caveat
         .filter(|_| seen.watched_since.is_some() && !gpu_load::is_busy_without_calls(process));
-    ProcessJudgement { state: ProcessState::NotTraced, caveat }
+    ProcessJudgement::new(ProcessState::NotTraced, caveat)
 }

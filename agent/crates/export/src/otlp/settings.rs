@@ -7,10 +7,9 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Uri};
-use rustls::pki_types::pem::PemObject as _;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use strum::{EnumString, VariantNames};
+use warpwatch_runtime::tls::{self, ClientFiles, PemFile};
 
 use super::variables::{self, EnvVariable, VariableLookup, key_value_pairs, milliseconds, one_of};
 
@@ -162,35 +161,22 @@ fn tls_config(
     otlp: &dyn Fn(&str) -> Option<EnvVariable>,
     protocol: Protocol,
 ) -> Result<Arc<ClientConfig>> {
-    let certificates = |EnvVariable { name, value: file }| {
-        CertificateDer::pem_file_iter(&file)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            .with_context(|| format!("{name}: cannot read {file}"))
-    };
-    let trusted = otlp("CERTIFICATE").map(certificates).transpose()?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        trusted.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-    );
+    fn file(variable: &Option<EnvVariable>) -> Option<PemFile<'_>> {
+        variable
+            .as_ref()
+            .map(|EnvVariable { name, value }| PemFile { setting: name, path: value.as_ref() })
+    }
+    let [authorities, certificate, key] =
+        ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"].map(otlp);
     ensure!(
-        !roots.is_empty(),
-        "no certificate authority is trusted: set OTEL_EXPORTER_OTLP_CERTIFICATE"
+        certificate.is_some() == key.is_some(),
+        "set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"
     );
-    let provider = warpwatch_runtime::tls::provider();
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    let mut config = match (otlp("CLIENT_CERTIFICATE"), otlp("CLIENT_KEY")) {
-        (None, None) => builder.with_no_client_auth(),
-        (Some(chain), Some(EnvVariable { name, value: key })) => {
-            let key = PrivateKeyDer::from_pem_file(&key)
-                .with_context(|| format!("{name}: cannot read {key}"))?;
-            builder.with_client_auth_cert(certificates(chain)?, key).context(name)?
-        }
-        _ => bail!(
-            "set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"
-        ),
-    };
+    let mut config = tls::client_config(&ClientFiles {
+        authorities: file(&authorities),
+        authorities_setting: "OTEL_EXPORTER_OTLP_CERTIFICATE",
+        certificate_and_key: file(&certificate).zip(file(&key)),
+    })?;
     if protocol == Protocol::Grpc {
         config.alpn_protocols.push(b"h2".to_vec());
     }

@@ -127,6 +127,11 @@ impl Api {
         ALL_CALLS.get(usize::from(index))
     }
 
+    /// The row with this [name](Self::name).
+    pub fn with_name(name: &str) -> Option<&'static Self> {
+        ALL_CALLS.iter().find(|row| row.name() == name)
+    }
+
     pub fn library(&self) -> &'static TracedLibrary {
         &TRACED_LIBRARIES[self.library]
     }

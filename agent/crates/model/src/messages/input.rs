@@ -18,6 +18,7 @@ use crate::process::{GpuVisibility, ProcessId, ProcessInfo, ProcfsId};
 use crate::ranks::LauncherVariables;
 use crate::sampling::SampleReport;
 use crate::scope::CoverageReport;
+use crate::snapshot::DriverStay;
 use crate::source::{Source, SourceStatus};
 use crate::workload::{DeviceAssignment, Workload, WorkloadInstance};
 
@@ -39,6 +40,8 @@ pub enum Input {
     NcclProbesChanged(Vec<ProcfsId>, ProbeChange),
     /// These of the plan's silent processes have a libcuda with probes mapped.
     SilentUsers(Vec<ProcfsId>),
+    /// All the silent processes whose stacks show a thread inside libcuda.
+    DriverStays(Vec<(ProcfsId, DriverStay)>),
     Coverage(CoverageReport),
     Sample(SampleReport),
     /// The probes follow the latest plan. The value is `None` if there are no probes.

@@ -15,7 +15,7 @@ pub use faults::{
 pub use gauges::{AllocatedBytes, ProcessGauges};
 pub use kernel_launches::{InternedName, KernelLaunches};
 pub use observation::{
-    BlockedCall, Download, ErrorRun, Failures, OutOfMemoryExit, ProcessObservation, WorkHistory,
-    WorkTotals,
+    BlockedCall, Download, DriverStay, ErrorRun, Failures, OutOfMemoryExit, ProcessObservation,
+    WorkHistory, WorkTotals,
 };
 pub use rows::{AssignedDevice, RecentErrors, RecordingStatistics, XidCount};

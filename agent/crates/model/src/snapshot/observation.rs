@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::cuda::Api;
 use crate::ledger::ProcessLabels;
 use crate::probes::EntryRegisters;
@@ -28,6 +30,7 @@ pub struct ProcessObservation {
     pub work: WorkHistory,
     /// The oldest comes first.
     pub calls_in_flight: Vec<BlockedCall>,
+    pub driver_stay: Option<DriverStay>,
     pub failures: Failures,
     /// The live allocations of device memory, if any was seen.
     pub allocated_bytes: Option<u64>,
@@ -86,6 +89,21 @@ pub struct BlockedCall {
     pub own_launches: u64,
     /// How many launches the other threads have made since the blocked thread's last.
     pub launches_of_others: u64,
+}
+
+/// A thread that two looks at its stack have both found inside libcuda.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DriverStay {
+    pub tid: u32,
+    /// The call's name, if the stack has that.
+    pub call: Option<String>,
+    pub first_seen: Duration,
+}
+
+impl DriverStay {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.tid == other.tid && self.call == other.call
+    }
 }
 
 /// The errors that a process has not recovered from. Each is boxed, since most processes have none.

@@ -10,6 +10,7 @@ mod hardware;
 mod jobs;
 mod node;
 mod scenario;
+mod stacks;
 mod trends;
 mod unobserved;
 mod waits;
@@ -22,6 +23,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
     let tables = [
         hangs::SCENARIOS,
         waits::SCENARIOS,
+        stacks::SCENARIOS,
         errors::SCENARIOS,
         trends::SCENARIOS,
         hardware::SCENARIOS,

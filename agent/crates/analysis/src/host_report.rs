@@ -1,0 +1,76 @@
+//! Makes the report that `warpwatch why` asks each agent for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use warpwatch_model::device::DeviceClass;
+use warpwatch_model::host_report::{Activity, HOST_REPORT_VERSION, HostReport, ProcessReport};
+use warpwatch_model::ledger::ProcessLabels;
+use warpwatch_model::process::ProcfsId;
+use warpwatch_model::snapshot::Snapshot;
+
+/// A graph launch this shortly before a process's last launch belongs to the same few steps.
+const SAME_STEPS: Duration = Duration::from_secs(60);
+
+/// The report has no stacks, since a snapshot has none.
+pub fn host_report(snapshot: &Snapshot) -> HostReport {
+    let mut processes = BTreeMap::new();
+    let mut last_launches = BTreeMap::new();
+    for seen in &snapshot.observations {
+        let judgement = snapshot.judgements.get(&seen.id.pid).copied().unwrap_or_default();
+        let report = ProcessReport {
+            activity: judgement.activity,
+            silent_seconds: judgement.silent_for.map(|time| time.as_secs_f64()),
+            in_call: seen.calls_in_flight.first().map(|call| call.api.name().to_owned()),
+            checkpoint_bytes: judgement.checkpoint_bytes,
+            pace: judgement.pace,
+            ..new_report(seen.id, &seen.labels)
+        };
+        processes.insert(seen.id, report);
+        last_launches.insert(seen.id, seen.work.last_launch);
+    }
+    for rank in &snapshot.ranks {
+        let report = processes.entry(rank.id).or_insert_with(|| new_report(rank.id, &rank.labels));
+        report.launcher = rank.launcher.clone();
+        report.communicators = rank.communicators.clone();
+        let last_launch = last_launches.get(&rank.id).copied().flatten();
+        report.replays_graphs =
+            rank.last_graph_launch.is_some_and(|at| Some(at + SAME_STEPS) >= last_launch);
+        if let Some(at) = rank.exited_at {
+            report.activity = Activity::Exited;
+            report.exited_seconds_ago =
+                Some(snapshot.monotonic_time.saturating_sub(at).as_secs_f64());
+        }
+    }
+    for gpu in snapshot.devices_of(DeviceClass::Gpu) {
+        for info in gpu.identified_processes() {
+            let Some(report) = processes.get_mut(&info.id) else { continue };
+            report.is_stopped |= info.is_stopped;
+            if let Some(uuid) = &gpu.identity.uuid
+                && !report.uuids.contains(uuid)
+            {
+                report.uuids.push(uuid.clone());
+            }
+        }
+    }
+    HostReport {
+        version: HOST_REPORT_VERSION,
+        hostname: snapshot.hostname.to_string(),
+        timestamp_seconds: snapshot.taken_at.as_secs_f64(),
+        agent_start_timestamp_seconds: snapshot.agent.started_at.map(|at| at.as_secs_f64()),
+        findings: snapshot.findings.clone(),
+        unknowns: snapshot.unknowns.clone(),
+        processes: processes.into_values().collect(),
+    }
+}
+
+fn new_report(id: ProcfsId, labels: &ProcessLabels) -> ProcessReport {
+    ProcessReport {
+        pid: id.pid,
+        start_ticks: id.start_ticks,
+        comm: labels.comm.clone(),
+        workload: (*labels.workload).clone(),
+        uuids: labels.uuid.iter().map(|uuid| uuid.to_string()).collect(),
+        ..ProcessReport::default()
+    }
+}

@@ -1,0 +1,131 @@
+//! All that the rules know of one job.
+
+use std::collections::BTreeSet;
+
+use warpwatch_model::finding::{FaultOrigin, Finding, FindingKind, Severity};
+use warpwatch_model::host_report::Activity;
+
+use super::groups::RankGroup;
+use super::job::Member;
+use super::waits::{self, Standing};
+use super::{numbering, wording};
+
+/// Something that may hide a rank which these members wait for.
+pub struct BlindSpot {
+    pub members: Vec<usize>,
+    pub reason: String,
+}
+
+/// A member is known by its index in `members`.
+pub struct JobFacts<'a> {
+    pub members: Vec<Member<'a>>,
+    pub groups: Vec<RankGroup<'a>>,
+    pub standings: Vec<Standing<'a>>,
+    pub blind_spots: Vec<BlindSpot>,
+    /// Whether the job has ranks that no agent has reported.
+    pub lacks_ranks: bool,
+}
+
+impl<'a> JobFacts<'a> {
+    pub fn new(mut members: Vec<Member<'a>>) -> Self {
+        let size = numbering::number(&mut members);
+        let groups = RankGroup::all_open(&members);
+        let standings = waits::standings(&members, &groups);
+        let seen: BTreeSet<_> = members.iter().filter_map(|member| member.rank).collect();
+        let lacks_ranks = match size {
+            Some(size) if groups.iter().all(|group| group.size <= size) => {
+                seen.len() < size as usize
+            }
+            _ => groups.iter().any(RankGroup::lacks_ranks),
+        };
+        let mut facts = Self { members, groups, standings, blind_spots: Vec::new(), lacks_ranks };
+        facts.find_blind_spots(seen, size);
+        facts
+    }
+
+    pub fn those(&self, test: impl Fn(&Member, &Standing) -> bool) -> Vec<usize> {
+        let indices = 0..self.members.len();
+        indices.filter(|index| test(&self.members[*index], &self.standings[*index])).collect()
+    }
+
+    pub fn with_activity(&self, activity: Activity) -> Vec<usize> {
+        self.those(|member, _| member.activity == activity)
+    }
+
+    pub fn who(&self, members: &[usize]) -> String {
+        wording::who(members.iter().map(|index| &self.members[*index]))
+    }
+
+    /// The members that may be waiting for a rank although no count shows it.
+    pub fn in_blind_spots(&self) -> BTreeSet<usize> {
+        self.blind_spots.iter().flat_map(|spot| spot.members.iter().copied()).collect()
+    }
+
+    /// The agent's findings that concern one member, or a GPU of its.
+    pub fn findings_of(&self, member: usize) -> impl Iterator<Item = &'a Finding> + use<'a> {
+        let Member { host, process, .. } = self.members[member];
+        host.findings.iter().filter(move |finding| {
+            let is_on_its_gpu = finding.origin == FaultOrigin::Host
+                && finding.subject.uuid.as_ref().is_some_and(|uuid| process.uuids.contains(uuid));
+            is_on_its_gpu || finding.pids.contains(&process.pid)
+        })
+    }
+
+    /// A fault of the member's GPU that can stop a collective.
+    pub fn gpu_fault(&self, member: usize) -> Option<&'a Finding> {
+        self.findings_of(member).find(|finding| {
+            finding.kind == FindingKind::JobXid
+                || (finding.origin == FaultOrigin::Host && finding.severity == Severity::Critical)
+        })
+    }
+
+    fn find_blind_spots(&mut self, seen: BTreeSet<u32>, size: Option<u32>) {
+        let mut spots = Vec::new();
+        for group in &self.groups {
+            if let Some(reason) = group.blind_spot() {
+                let members = group.sides.values().map(|side| side.member).collect();
+                spots.push(BlindSpot { members, reason });
+            }
+        }
+        let ranks = self.those(|member, _| member.is_rank());
+        let is_said_already = self.groups.iter().any(RankGroup::lacks_ranks);
+        if let Some(size) = size.filter(|_| self.lacks_ranks && !is_said_already) {
+            let missing = wording::missing_ranks(seen.into_iter(), size);
+            let reason = format!("no agent that answered has seen {missing} of the job's {size}");
+            spots.push(BlindSpot { members: ranks, reason });
+        }
+
+        let is_live = |member: &Member| member.activity != Activity::Exited;
+        let waiters = self.with_activity(Activity::WaitingForGpu);
+        let latest_waiter = waiters
+            .iter()
+            .map(|index| &self.members[*index])
+            .max_by(|a, b| a.host.timestamp_seconds.total_cmp(&b.host.timestamp_seconds));
+        let mut add = |reason: &str, test: &dyn Fn(&Member) -> bool| {
+            let members = self.those(|member, _| is_live(member) && test(member));
+            if !members.is_empty() {
+                let reason = format!("{}: {reason}", self.who(&members));
+                spots.push(BlindSpot { members, reason });
+            }
+        };
+        add("the answer is from before the others stopped", &|member| {
+            latest_waiter.is_some_and(|waiter| !waits::was_seen_during_wait(member, waiter))
+        });
+        add(
+            "a communicator could not be identified, as in an unknown version of NCCL",
+            &|member| {
+                let mut open = member.process.communicators.iter().filter(|calls| !calls.is_closed);
+                open.any(|calls| calls.identity.is_none())
+            },
+        );
+        add("graphs were launched, and collectives in them are not counted", &|member| {
+            member.process.replays_graphs
+                && !member.communicators().any(|(_, calls)| calls.is_in_graph)
+        });
+        let uses_nccl = self.members.iter().any(|member| member.communicators().next().is_some());
+        add("no NCCL call has been seen, as when the agent started after the hang", &|member| {
+            member.process.communicators.is_empty() && (member.is_rank() || !uses_nccl)
+        });
+        self.blind_spots = spots;
+    }
+}

@@ -1,0 +1,21 @@
+//! Explains jobs from the reports of their hosts: which rank the others wait for, and where it is.
+//! The reports may come from anywhere, so nothing here trusts their numbers. docs/why.md has the rules.
+
+mod conclusion;
+mod explain;
+mod facts;
+mod groups;
+mod job;
+mod merge;
+mod mismatch;
+mod numbering;
+mod rules;
+mod stack_groups;
+#[cfg(test)]
+mod tests;
+mod text;
+mod waits;
+mod wording;
+
+pub use explain::explain;
+pub use text::explanation_text;

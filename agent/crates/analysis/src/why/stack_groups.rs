@@ -1,0 +1,49 @@
+//! Groups the ranks that are at the same place, and says where a rank is in a few words.
+
+use std::collections::BTreeMap;
+
+use warpwatch_model::explanation::StackGroup;
+use warpwatch_model::stack::{PythonFrame, ThreadStack};
+
+use super::job::Member;
+use super::wording;
+
+/// A file with one of these in its path is Python's or a package's, and not the job's own code.
+const LIBRARY_PATHS: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib/python3", "<frozen "];
+
+fn main_thread<'a>(member: &Member<'a>) -> Option<&'a ThreadStack> {
+    member.process.stack.as_ref()?.threads.first()
+}
+
+/// Gives `next_batch (train.py:211)` for the innermost frame of the job's own code.
+pub fn location(member: &Member) -> Option<String> {
+    let frames = &main_thread(member)?.python;
+    let is_own = |frame: &&PythonFrame| !LIBRARY_PATHS.iter().any(|part| frame.file.contains(part));
+    let frame = frames.iter().find(is_own).or(frames.first())?;
+    let file = frame.file.rsplit('/').next()?;
+    let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
+    Some(format!("{} ({file}{line})", frame.function))
+}
+
+pub fn group(job: &[Member]) -> Vec<StackGroup> {
+    let mut places = BTreeMap::<_, Vec<&Member>>::new();
+    for member in job {
+        let Some(main) = main_thread(member) else { continue };
+        let threads = member.process.stack.iter().flat_map(|stack| &stack.threads);
+        let in_call = threads.filter_map(|thread| thread.in_call.as_ref()).next();
+        // A thread that spins is in other native frames at each look.
+        let native = if main.python.is_empty() { &main.native[..] } else { &[] };
+        places.entry((&main.python, native, in_call)).or_default().push(member);
+    }
+    let groups = places.into_iter().map(|((python, native, in_call), members)| StackGroup {
+        processes: members.len(),
+        ranks: members.iter().filter_map(|member| member.rank).collect(),
+        who: wording::who(members),
+        in_call: in_call.cloned(),
+        python: python.clone(),
+        native: native.to_vec(),
+    });
+    let mut groups: Vec<_> = groups.collect();
+    groups.sort_by_key(|group| group.processes);
+    groups
+}
