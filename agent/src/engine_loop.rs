@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use agent_common::event::Event;
-use warpwatch_analysis::Diagnoser;
 use warpwatch_engine::Engine;
 use warpwatch_model::messages::{Answer, Input, Output};
 use warpwatch_probes::{DrainEnd, EventConsumer, ProbeReader};
@@ -68,7 +67,7 @@ pub struct EngineLoop {
 impl EngineLoop {
     pub fn start(
         engine: Engine,
-        diagnoser: Diagnoser,
+        diagnosis: PeriodicDiagnosis,
         log: Option<EventLog>,
         probes: ProbeReader,
         queues: EngineQueues,
@@ -78,7 +77,6 @@ impl EngineLoop {
         wake_ups.watch(&queues.waker)?;
         let heartbeats = supervisor.heartbeat_monitor();
         let consumer = EngineWithLog { engine, log, last_drain: DrainEnd::Empty };
-        let diagnosis = PeriodicDiagnosis::new(diagnoser);
         let mut this =
             Self { consumer, diagnosis, probes, queues, supervisor, heartbeats, wake_ups };
         std::thread::Builder::new().name("engine".into()).spawn(move || {

@@ -14,6 +14,7 @@ mod notify;
 mod engine_handle;
 mod engine_loop;
 mod event_log;
+mod hang_stacks;
 mod periodic_diagnosis;
 mod push;
 mod trace_export;

@@ -1,4 +1,5 @@
-//! Has every snapshot diagnosed, takes one when nobody else does, and logs the findings.
+//! Has every snapshot diagnosed, takes one when nobody else does, logs the findings, and has stacks
+//! taken where they point at a hang.
 
 use std::time::Instant;
 
@@ -7,20 +8,23 @@ use warpwatch_engine::Engine;
 use warpwatch_model::finding::{FaultOrigin, Finding, Severity};
 use warpwatch_model::snapshot::Snapshot;
 
+use crate::hang_stacks::StackTrigger;
+
 /// A tenant must not be able to flood the log, so one interval has at most this many lines.
 const MAX_LINES_PER_INTERVAL: usize = 20;
 
 pub struct PeriodicDiagnosis {
     diagnoser: Diagnoser,
+    stacks: StackTrigger,
     diagnosed_at: Instant,
     interval_began: Instant,
     lines_in_interval: usize,
 }
 
 impl PeriodicDiagnosis {
-    pub fn new(diagnoser: Diagnoser) -> Self {
+    pub fn new(diagnoser: Diagnoser, stacks: StackTrigger) -> Self {
         let now = Instant::now();
-        Self { diagnoser, diagnosed_at: now, interval_began: now, lines_in_interval: 0 }
+        Self { diagnoser, stacks, diagnosed_at: now, interval_began: now, lines_in_interval: 0 }
     }
 
     pub fn is_due(&self) -> bool {
@@ -33,6 +37,7 @@ impl PeriodicDiagnosis {
         let changes = self.diagnoser.diagnose(snapshot);
         snapshot.agent.diagnosis_time = Some(self.diagnosed_at.elapsed());
         self.log(&changes);
+        self.stacks.note_diagnosis(snapshot);
     }
 
     fn log(&mut self, FindingChanges { opened, closed }: &FindingChanges) {

@@ -8,13 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use sim::{Agent, Gpus, Page, Process};
+use sim::{Agent, Gpus, NCCL_FOLDER_VARIABLE, Page, Process};
 use tokio::signal::unix::{SignalKind, signal};
 use xshell::Shell;
 
 use crate::{build, system};
 
 const JOBS: [&str; 4] = ["training", "inference", "leak", "hang"];
+/// The Python job has this many ranks, of which one stalls after some seconds.
+const RANKS: usize = 4;
+const STALLED_RANK: usize = 2;
 const REFRESH: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -25,6 +28,9 @@ pub struct Options {
     /// Stop after this long, and not at Ctrl-C
     #[arg(long)]
     seconds: Option<u64>,
+    /// Stop once the Python job's hang has been explained
+    #[arg(long, hide = true)]
+    until_explained: bool,
     /// The agent to run, once this task has become root
     #[arg(long, hide = true)]
     agent: Option<PathBuf>,
@@ -32,6 +38,7 @@ pub struct Options {
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let Some(program) = &options.agent else {
+        system::install(sh, &["python3"])?;
         let agent = build::release_agent(sh)?;
         return system::rerun_as_root(sh, &[], &["--agent".as_ref(), agent.as_ref()]);
     };
@@ -49,23 +56,33 @@ async fn show(program: &Path, options: &Options) -> Result<()> {
          Look at  http://{address}/\n\
          or run   curl -s {address}/metrics | grep ^gpu_process\n\
          or       {program} top --address {address}\n\
-         or       sudo {program} profile --runtime-dir {sockets} --pid {pid} --duration 2s\n\n\
+         or       sudo {program} profile --runtime-dir {sockets} --pid {pid} --duration 2s\n\
+         or       sudo {program} why --runtime-dir {sockets} --pid {rank}\n\n\
          sim-leak's allocations grow. sim-hang is blocked in a wait while its GPU looks busy.\n\
+         One of a Python job's {RANKS} ranks is about to stall, and `why` will say where.\n\
          Ctrl-C ends the demo.",
         address = agent.address,
         program = program.display(),
         sockets = folder.path().join("run").display(),
         pid = jobs[0].pid(),
+        rank = jobs[JOBS.len()].pid(),
     );
 
     let began = Instant::now();
     let mut before = (agent.scrape()?, began);
-    while options.seconds.is_none_or(|limit| began.elapsed().as_secs() < limit) {
+    let mut why = Command::new(program);
+    why.args(["why", "--pid", &jobs[JOBS.len()].pid().to_string()]);
+    why.arg("--runtime-dir").arg(folder.path().join("run"));
+    let mut is_explained = false;
+    while options.seconds.is_none_or(|limit| began.elapsed().as_secs() < limit)
+        && !(options.until_explained && is_explained)
+    {
         tokio::select! {
             () = tokio::time::sleep(REFRESH) => {}
             _ = interrupt.recv() => break,
             _ = terminate.recv() => break,
         }
+        is_explained = is_explained || print_explanation(&mut why)?;
         let now = (agent.scrape()?, Instant::now());
         print_jobs(&before.0, &now.0, (now.1 - before.1).as_secs_f64());
         before = now;
@@ -74,8 +91,8 @@ async fn show(program: &Path, options: &Options) -> Result<()> {
 }
 
 pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<Process>)> {
-    // One GPU for each job, and one that nobody uses.
-    let gpus = (0..=JOBS.len()).map(|index| {
+    // One GPU for each job and each rank, and one that nobody uses.
+    let gpus = (0..=JOBS.len() + RANKS).map(|index| {
         format!(
             "gpu uuid=GPU-simulated-{index} name=Simulated_GPU minor={index} bus={} live=1 \
              temperature={} milliwatts=72000 utilization=0 used=0 total={} power_limit=700000 \
@@ -92,6 +109,8 @@ pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<
     std::fs::write(folder.join("kernel.log"), "")?;
     let library = folder.join("libcuda.so.1");
     std::fs::copy(sim::libcuda(), &library)?;
+    let libnccl = folder.join("libnccl.so.2");
+    std::fs::copy(sim::libnccl(), &libnccl)?;
 
     let mut command = Agent::command(program, folder);
     command.arg("--host-root").arg(folder);
@@ -108,6 +127,8 @@ pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<
     command
         .arg("--libcuda")
         .arg(&library)
+        .arg("--libnccl")
+        .arg(&libnccl)
         .arg("--nvml")
         .arg(sim::nvml())
         .env(Gpus::VARIABLE, gpus.folder());
@@ -122,7 +143,27 @@ pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<
         command.args([job, device.to_string().as_str()]);
         Process::spawn(command.env("LD_LIBRARY_PATH", folder).env(Gpus::VARIABLE, gpus.folder()))
     });
-    Ok((agent, jobs.collect::<Result<_>>()?))
+    let ranks = (0..RANKS).map(|rank| {
+        let mut command = Command::new("python3");
+        command
+            .arg(sim::training_script())
+            .arg(&libnccl)
+            .arg(format!("--stall-rank={STALLED_RANK}"));
+        command.env("RANK", rank.to_string()).env("WORLD_SIZE", RANKS.to_string());
+        command.env("LOCAL_RANK", (JOBS.len() + rank).to_string());
+        Process::spawn(command.env(NCCL_FOLDER_VARIABLE, folder).env(Gpus::VARIABLE, gpus.folder()))
+    });
+    Ok((agent, jobs.chain(ranks).collect::<Result<_>>()?))
+}
+
+/// Prints what `why` says if it names a rank, and returns whether it did.
+fn print_explanation(why: &mut Command) -> Result<bool> {
+    let text = String::from_utf8(why.output()?.stdout)?;
+    let names_a_rank = text.contains("The others wait for");
+    if names_a_rank {
+        print!("\n$ sudo warpwatch why\n{text}");
+    }
+    Ok(names_a_rank)
 }
 
 /// Sends kernel records to the agent, as the training job's profiler would. The simulator takes 100
@@ -165,10 +206,11 @@ fn print_jobs(before: &Page, now: &Page, seconds: f64) {
     }
 }
 
-/// Runs the demo briefly, and fails unless its last table has every figure of every job.
+/// Runs the demo briefly, and fails unless it names the stalled rank and has every figure of every job.
 pub fn check(sh: &Shell, root: &[&str]) -> Result<()> {
+    system::install(sh, &["python3"])?;
     let output = system::command_as(sh, root, std::env::current_exe()?)
-        .args(["demo", "--seconds", "5", "--listen", "127.0.0.1:0", "--agent"])
+        .args(["demo", "--seconds=90", "--until-explained", "--listen", "127.0.0.1:0", "--agent"])
         .arg(build::target_dir(sh).join("debug/warpwatch"))
         .read()?;
     let complete_rows = output
@@ -177,6 +219,9 @@ pub fn check(sh: &Shell, root: &[&str]) -> Result<()> {
         .take(JOBS.len())
         .filter(|row| row.starts_with("sim-") && !row.contains(" -"));
     ensure!(complete_rows.count() == JOBS.len(), "the demo is missing figures:\n{output}");
+    let answer =
+        format!("wait for rank {STALLED_RANK} on simulated, which is in next_batch (train.py:");
+    ensure!(output.contains(&answer), "the demo has not explained its hang:\n{output}");
     eprintln!("the demo shows its {} jobs", JOBS.len());
     Ok(())
 }

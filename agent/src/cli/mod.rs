@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
 use warpwatch_tools::progress::say;
-use warpwatch_tools::{client, export, import, pause, profile, stack, status, top, trace};
+use warpwatch_tools::{client, export, import, pause, profile, stack, status, top, trace, why};
 
 use crate::config::{self, Options};
 
@@ -29,6 +29,8 @@ enum Command {
     Doctor(Box<doctor::DoctorFlags>),
     /// Give one verdict on this host, with its reasons and the state of each source
     Status(status::StatusFlags),
+    /// Say which rank a stuck job waits for, on which host and at which line
+    Why(Box<why::WhyFlags>),
     /// Show devices and processes, live
     Top(top::TopFlags),
     /// Show the Python and native stacks of a job's threads, without stopping them
@@ -79,6 +81,7 @@ pub fn main() -> ExitCode {
             }
         }
         Ok(Command::Status(options)) => status::run(&options),
+        Ok(Command::Why(options)) => why::run(&options),
         Ok(Command::Top(options)) => top::run(&options),
         Ok(Command::Stack(options)) => stack::run(&options),
         Ok(Command::Profile(options)) => profile::run(&options).map(|status| exit_status = status),

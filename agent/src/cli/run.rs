@@ -21,9 +21,11 @@ use crate::config::{self, Options};
 use crate::engine_handle::EngineHandle;
 use crate::engine_loop::EngineLoop;
 use crate::event_log::EventLog;
+use crate::hang_stacks::{StackCollector, StackKeeper};
 use crate::notify;
+use crate::periodic_diagnosis::PeriodicDiagnosis;
 use crate::push::PushLoop;
-use crate::server::{self, AccessControl, WebConfig, WebConfigReloader};
+use crate::server::{self, AccessControl, HostReporter, WebConfig, WebConfigReloader};
 use crate::trace_export::TraceSender;
 
 /// The collectors get this long to stop. Then the agent exits, and the kernel detaches what is left.
@@ -70,6 +72,10 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     let stack_reader = StackReader::default();
     let HostCollectors { list: mut collectors, probe_reader, tenants } =
         HostCollectors::new(&options)?;
+    let keeper = Arc::new(StackKeeper::new(stack_reader.clone(), engine.sink.clone()));
+    let (stack_collector, stack_trigger) =
+        StackCollector::new(keeper.clone(), engine.clone(), options.stacks);
+    collectors.push(Box::new(stack_collector));
     if let Some(path) = options.textfile.clone() {
         let exporter = TextfileExporter { path, interval: options.textfile_interval };
         collectors.push(Box::new(PushLoop { exporter, engine: engine.clone() }));
@@ -90,6 +96,14 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
         collectors.push(Box::new(WebConfigReloader { path, access: access.clone() }));
     }
 
+    let reporter = HostReporter::new(
+        engine.clone(),
+        keeper,
+        options.stacks,
+        options.serve_stacks,
+        &access.config(),
+    )?;
+
     let scheme = if access.config().tls.is_some() { "https" } else { "http" };
     let endpoint = format!("{scheme}://{}/metrics", listener.local_addr()?);
     log::info!("warpwatch {} is serving {endpoint}", env!("CARGO_PKG_VERSION"));
@@ -101,8 +115,8 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     let config = engine_config(&options, &collectors);
     let supervisor = Arc::new(Supervisor::start(collectors, &engine.sink)?);
     let state = Engine::new(config, sys::monotonic_now());
-    let diagnoser = Diagnoser::new(options.stuck_after);
-    EngineLoop::start(state, diagnoser, event_log, probe_reader, queues, supervisor.clone())?;
+    let diagnosis = PeriodicDiagnosis::new(Diagnoser::new(options.stuck_after), stack_trigger);
+    EngineLoop::start(state, diagnosis, event_log, probe_reader, queues, supervisor.clone())?;
 
     let pages = server::PageRenderer::start(engine.clone(), endpoint);
     let records = server::records::RecordsServer::new(
@@ -118,6 +132,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
         traces,
         stack_reader,
         stack_mode: options.stacks,
+        reporter: reporter.clone(),
         recordings_changed: Arc::default(),
     };
     runtime.block_on(async {
@@ -125,7 +140,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
             server::sockets::serve(options.runtime_dir, options.records_dir, control, records);
         tokio::select! {
             never = notify::report_readiness_and_progress(engine.clone()) => match never {},
-            never = server::http_port::serve(listener, engine, pages, access) => match never {},
+            never = server::http_port::serve(listener, engine, pages, reporter, access) => match never {},
             never = sockets => match never {},
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 use strum::VariantArray as _;
 use warpwatch_model::custom_metric::{CustomMetric, RecordMetric};
 use warpwatch_model::probes::ResultsMode;
@@ -103,6 +103,11 @@ pub struct Options {
     /// When stacks are read; auto also takes them once a job has been stuck for a minute
     #[arg(long, value_parser = flag_values::one_of(StackMode::VARIANTS), default_value = "auto")]
     pub stacks: StackMode,
+
+    /// Also give stacks to `why --peer`, on the HTTP port. They show tenants' code, so this needs a
+    /// --web-config with passwords or client certificates
+    #[arg(long, value_name = "on|off", default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch)]
+    pub serve_stacks: bool,
 
     /// Whether to attach probes; auto is on for x86-64 and off for arm64
     #[arg(long, value_parser = flag_values::one_of(ProbeMode::VARIANTS), default_value = "auto")]

@@ -5,6 +5,14 @@ use warpwatch_model::text;
 
 const LARGEST_LIMIT: usize = 100_000;
 
+pub fn switch(value: &str) -> Result<bool, &'static str> {
+    match value.trim() {
+        "on" | "true" => Ok(true),
+        "off" | "false" => Ok(false),
+        _ => Err("expected on or off"),
+    }
+}
+
 pub fn ring_size(value: &str) -> Result<u32, String> {
     let size: bytesize::ByteSize =
         value.trim().parse().map_err(|_| "expected a size, such as 64KiB or 8MiB")?;

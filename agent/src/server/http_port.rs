@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::access::AccessControl;
 use super::connection::{ConnectionLimits, serve_connection};
+use super::host_reports::HostReporter;
 use super::pages::PageRenderer;
 use super::routes::{self, RequestContext};
 use crate::engine_handle::EngineHandle;
@@ -37,6 +38,7 @@ pub async fn serve(
     listener: TcpListener,
     engine: EngineHandle,
     pages: PageRenderer,
+    reporter: HostReporter,
     access: Arc<AccessControl>,
 ) -> Infallible {
     let mut open = VecDeque::new();
@@ -53,6 +55,7 @@ pub async fn serve(
         let context = Arc::new(RequestContext {
             engine: engine.clone(),
             pages: pages.clone(),
+            reporter: reporter.clone(),
             access: access.clone(),
             disconnect: Arc::default(),
         });

@@ -3,7 +3,9 @@
 mod access;
 mod connection;
 pub mod control;
+mod host_reports;
 pub mod http_port;
+mod own_thread;
 mod pages;
 pub mod records;
 mod response;
@@ -14,6 +16,7 @@ mod web_config;
 mod web_config_reloader;
 
 pub use self::access::AccessControl;
+pub use self::host_reports::HostReporter;
 pub use self::pages::PageRenderer;
 pub use self::web_config::WebConfig;
 pub use self::web_config_reloader::WebConfigReloader;

@@ -7,13 +7,15 @@ use hyper::{Method, Request, StatusCode, header};
 use tokio::sync::Notify;
 use warpwatch_export::Format;
 use warpwatch_model::health::{HealthVerdict, UnresponsiveHealth};
+use warpwatch_model::host_report::HOST_REPORT_ROUTE;
 
 use super::access::AccessControl;
+use super::host_reports::HostReporter;
 use super::pages::{PageKind, PageRenderer};
-use super::response::{ENGINE_STUCK, JSON, Response, text, with_header, with_type};
+use super::response::{ENGINE_STUCK, JSON, Response, json, text, with_header, with_type};
 use crate::engine_handle::EngineHandle;
 
-const NOT_FOUND_TEXT: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview and /api/v1/snapshot";
+const NOT_FOUND_TEXT: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview, /api/v1/ranks and /api/v1/snapshot";
 const LIVE_PAGE: &str = concat!(
     include_str!("../../web/head.html"),
     "<style>",
@@ -30,6 +32,7 @@ const LIVE_PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src 
 pub struct RequestContext {
     pub engine: EngineHandle,
     pub pages: PageRenderer,
+    pub reporter: HostReporter,
     pub access: Arc<AccessControl>,
     /// Notifying this closes the connection.
     pub disconnect: Arc<Notify>,
@@ -72,6 +75,10 @@ async fn route(request: &Request<Incoming>, context: &RequestContext) -> Respons
         "/metrics" => page(Format::Prometheus, "text/plain; version=0.0.4; charset=utf-8").await,
         "/api/v1/snapshot" => page(Format::Json, JSON).await,
         "/api/v1/overview" => page(Format::Overview, JSON).await,
+        HOST_REPORT_ROUTE if context.reporter.serves_stacks() => {
+            context.reporter.with_report(|report| json(StatusCode::OK, &report)).await
+        }
+        HOST_REPORT_ROUTE => page(Format::HostReport, JSON).await,
         "/api/v1/health" => (page(Format::Health, JSON).await).or_else(|| {
             let stuck = UnresponsiveHealth {
                 verdict: HealthVerdict::Failing,

@@ -80,6 +80,11 @@ pub struct WebConfig {
 }
 
 impl WebConfig {
+    /// Whether a client has to prove who it is.
+    pub fn authenticates(&self) -> bool {
+        self.needs_client_certificates || !self.users.is_empty()
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(path)
             .with_context(|| format!("cannot use the web configuration {}", path.display()))

@@ -7,10 +7,10 @@ use sim::Process;
 
 use crate::rig::{Rig, run};
 
-const TLS: &str = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n";
+pub const TLS: &str = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n";
 
 /// Makes NAME.crt and NAME.key.
-fn certificate(rig: &Rig, name: &str, authority: Option<&str>) -> Result<()> {
+pub fn certificate(rig: &Rig, name: &str, authority: Option<&str>) -> Result<()> {
     let mut words = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt"
     );

@@ -11,6 +11,7 @@ mod figure;
 mod fixture;
 mod launches;
 mod mix;
+mod peers;
 mod probe_sites;
 mod results;
 mod scale;
@@ -54,6 +55,7 @@ enum Part {
     Agent,
     Scale,
     Diagnosis,
+    Peers,
     SystemCalls,
 }
 
@@ -68,6 +70,7 @@ impl Part {
             Self::Agent => agent_cost::run(bench),
             Self::Scale => scale::run(bench),
             Self::Diagnosis => diagnosis::run(bench),
+            Self::Peers => peers::run(bench),
             Self::SystemCalls => system_calls::run(bench, rounds),
         }
     }

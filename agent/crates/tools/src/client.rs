@@ -57,6 +57,11 @@ pub enum AgentClient {
 }
 
 impl AgentFlags {
+    /// Whether a flag says which agent is meant.
+    pub fn is_named(&self) -> bool {
+        self.runtime_dir.is_some() || self.config.is_some()
+    }
+
     pub fn socket(&self, name: &str) -> Result<PathBuf> {
         let folder = match &self.runtime_dir {
             Some(folder) => folder.clone(),

@@ -17,3 +17,4 @@ pub mod stack;
 pub mod status;
 pub mod top;
 pub mod trace;
+pub mod why;

@@ -2,6 +2,7 @@
 
 mod pausing;
 mod profiles;
+mod ranks;
 mod recordings;
 mod request;
 mod root_watcher;
@@ -23,8 +24,9 @@ use warpwatch_model::stack::StackMode;
 use warpwatch_runtime::pause::Pause;
 use warpwatch_stacks::StackReader;
 
-use self::request::{ControlError, ControlResult, read_body, read_json};
+use self::request::{ControlError, ControlResult, ok_json, read_body, read_json};
 use super::connection::{ConnectionLimits, serve_connection};
+use super::host_reports::HostReporter;
 use super::pages::{PageKind, PageRenderer};
 use super::response::Response;
 use super::unix_socket::{ListeningSocket, SocketPeer};
@@ -44,6 +46,7 @@ pub struct ControlServer {
     pub traces: Option<TraceQueue>,
     pub stack_reader: StackReader,
     pub stack_mode: StackMode,
+    pub reporter: HostReporter,
     /// This is notified when a request has opened or closed a profile or a trace.
     pub recordings_changed: Arc<Notify>,
 }
@@ -79,6 +82,10 @@ impl ControlServer {
             ("GET", ["metrics"]) => self.page(Format::Prometheus).await,
             ("GET", ["api", "v1", "health"]) => self.page(Format::Health).await,
             ("GET", ["api", "v1", "overview"]) => self.page(Format::Overview).await,
+            ("GET", ["api", "v1", "ranks"]) => {
+                let answer = self.reporter.with_report(|report| ok_json(&report)).await;
+                answer.ok_or_else(ControlError::engine_stuck)?
+            }
             ("GET", ["api", "v1", "snapshot"]) => self.page(Format::Json).await,
             ("GET", ["v1", "otlp.json"]) => self.page(Format::OtlpJson).await,
             ("GET", ["v1", "otlp.pb"]) => self.page(Format::OtlpProtobuf).await,
@@ -93,6 +100,7 @@ impl ControlServer {
             ("POST", ["v1", "profiles", id, "stop"]) => {
                 self.read_profile(id, ProfileEnding::Now).await
             }
+            ("POST", ["v1", "ranks"]) => self.ranks(read_json(request).await?).await,
             ("POST", ["v1", "stacks"]) => self.stacks(read_json(request).await?).await,
             ("GET", ["v1", "traces"]) => self.list_traces().await,
             ("POST", ["v1", "traces"]) => {

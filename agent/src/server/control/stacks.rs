@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 use warpwatch_host::Tenants;
 use warpwatch_model::capture::Selector;
 use warpwatch_model::process::ProcfsId;
@@ -13,11 +13,12 @@ use warpwatch_stacks::StackTarget;
 
 use super::ControlServer;
 use super::request::{ControlError, ControlResult, ok_json};
+use crate::server::own_thread::on_own_thread;
 
 const READ_LIMIT: Duration = Duration::from_secs(8);
 const MAX_PROCESSES: usize = 64;
 /// No more of a process's descendants are even looked at.
-const MAX_DESCENDANTS: usize = 4096;
+pub(super) const MAX_DESCENDANTS: usize = 4096;
 
 /// Each request holds its whole answer in memory, so further ones wait.
 static OPEN_REQUESTS: Semaphore = Semaphore::const_new(2);
@@ -53,11 +54,7 @@ impl ControlServer {
                 caveats,
             })
         };
-        // This can take seconds, and the pages need the runtime's two blocking threads.
-        let (reply, answer) = oneshot::channel();
-        let thread = std::thread::Builder::new().name("stacks".into());
-        thread.spawn(move || drop(reply.send(read()))).map_err(cannot_read)?;
-        answer.await.map_err(cannot_read)?
+        on_own_thread("stacks", read).await.map_err(cannot_read)?
     }
 }
 
