@@ -17,6 +17,7 @@ mod exports;
 mod fairness;
 mod faults;
 mod findings;
+mod fleet;
 mod gpu_check;
 mod gpus;
 mod handle_names;

@@ -1,5 +1,6 @@
-# The agent judges, and the alerts on devices and jobs only pass its findings on. The scrape job has
-# to be named warpwatch. Put the address of your copy of the manual in place of docs/ in the links.
+# The agent judges, and the alerts on devices and jobs only pass its findings on. Those on ranks join
+# what several agents see. The scrape job has to be named warpwatch.
+# Put the address of your copy of the manual in place of docs/ in the links.
 groups:
   - name: warpwatch-records
     rules:
@@ -158,6 +159,199 @@ groups:
           summary: A job still compiles kernels half an hour after it began ({{ or $labels.pod $labels.slurm_job $labels.container $labels.unit "outside any pod or job" }})
           description: It keeps compiling or loading modules on {{ $labels.instance }}. Its input shapes probably vary.
           runbook_url: docs/alerts.md#gpucompilingafterwarmup
+
+  # Joins the ranks' counts of collectives across hosts. Each rule uses those above it. A communicator
+  # is known by its id, namespace and Slurm job, because two jobs can have the same id. Single ranks
+  # are looked at only in communicators that stand still unevenly, so a healthy fleet adds few series.
+  - name: warpwatch-ranks
+    rules:
+      - record: communicator:gpu_ranks:max
+        expr: |
+          max by (namespace, slurm_job, communicator) (
+            (group by (instance, namespace, slurm_job, communicator) (gpu_process_rank_info) or group by (instance, namespace, slurm_job, communicator) (gpu_process_collectives_total))
+              * on (instance, communicator) group_left max by (instance, communicator) (gpu_communicator_ranks)
+          )
+      # Hosts are scraped at different moments, so counts can be compared only once the highest stands still.
+      - record: communicator:gpu_collectives:moving
+        expr: |
+          max by (namespace, slurm_job, communicator) (gpu_process_collectives_total)
+            unless max by (namespace, slurm_job, communicator) (gpu_process_collectives_total) == max by (namespace, slurm_job, communicator) (gpu_process_collectives_total offset 1m)
+      # Each rank has to be counted, and only once.
+      - record: communicator:gpu_ranks:comparable
+        expr: |
+          communicator:gpu_ranks:max
+            == count by (namespace, slurm_job, communicator) (gpu_process_collectives_total)
+            == count by (namespace, slurm_job, communicator) (group by (namespace, slurm_job, communicator, rank) (gpu_process_collectives_total))
+      # The lowest count of each communicator that stands still with unequal counts.
+      - record: communicator:gpu_collectives:lowest
+        expr: |
+          min by (namespace, slurm_job, communicator) (gpu_process_collectives_total)
+            < max by (namespace, slurm_job, communicator) (gpu_process_collectives_total)
+            unless communicator:gpu_collectives:moving
+
+      - record: rank:gpu_rank_info:just_gone
+        expr: |
+          group by (instance, pid, comm, namespace, pod, container, slurm_job, unit, communicator, rank) (
+            gpu_process_rank_info offset 2m and on (instance, communicator) (
+              count by (instance, communicator) (gpu_process_rank_info offset 2m)
+                unless count by (instance, communicator) (gpu_process_rank_info offset 2m) == count by (instance, communicator) (gpu_process_rank_info)
+            )
+          )
+            unless on (instance, pid, communicator, rank) gpu_process_rank_info
+      - record: rank:gpu_rank_info:gone
+        expr: last_over_time(rank:gpu_rank_info:just_gone[15m]) unless on (instance, pid, communicator, rank) gpu_process_rank_info
+      # A count stays on the page for a while after an exit, which tells that from a silent agent.
+      - record: rank:gpu_collectives:just_closed
+        expr: max by (instance, pid, comm, namespace, pod, container, slurm_job, unit, communicator, rank) (gpu_process_collectives_total and on (instance, pid, communicator, rank) rank:gpu_rank_info:just_gone)
+
+      - record: rank:gpu_collectives:lowest
+        expr: |
+          max by (instance, pid, comm, namespace, pod, container, slurm_job, unit, communicator, rank) (
+            gpu_process_collectives_total == on (namespace, slurm_job, communicator) group_left communicator:gpu_collectives:lowest
+          )
+            unless rank:gpu_rank_info:gone
+      # If any rank waits then those that are furthest ahead do, so a few of them stand for all.
+      - record: rank:gpu_collectives:highest
+        expr: |
+          max by (instance, pid, comm, namespace, pod, container, slurm_job, unit, communicator, rank) (
+            topk by (namespace, slurm_job, communicator) (8, gpu_process_collectives_total)
+              and on (namespace, slurm_job, communicator) (communicator:gpu_collectives:lowest or rank:gpu_rank_info:gone)
+              unless on (namespace, slurm_job, communicator) communicator:gpu_collectives:moving
+          )
+            unless rank:gpu_rank_info:gone
+      - record: process:gpu_compared:group
+        expr: group by (instance, pid) (rank:gpu_collectives:lowest or rank:gpu_collectives:highest)
+      # A side thread may launch once a second in a process that is stuck.
+      - record: process:gpu_compared:working
+        expr: |
+          group by (instance, pid) (
+            (irate(gpu_process_kernel_launches_total[3m]) and on (instance, pid) process:gpu_compared:group) > 1
+              or (irate(gpu_process_graph_launches_total[3m]) and on (instance, pid) process:gpu_compared:group) > 0
+          )
+      - record: process:gpu_compared:blocked_seconds
+        expr: max by (instance, pid) (gpu_process_blocked_seconds and on (instance, pid) process:gpu_compared:group)
+      - record: process:gpu_compared:utilization_ratio
+        expr: max by (instance, pid) (gpu_process_utilization_ratio and on (instance, pid) process:gpu_compared:group)
+      - record: process:gpu_compared:stuck
+        expr: |
+          process:gpu_compared:blocked_seconds > 30
+            or (process:gpu_compared:utilization_ratio > 0.1 unless process:gpu_compared:working)
+      # A rank does not wait if it goes on working, as by replaying graphs, or if it is seen to be idle.
+      - record: rank:gpu_collectives:waiting
+        expr: |
+          rank:gpu_collectives:highest unless on (instance, pid) (
+            process:gpu_compared:working
+              or ((process:gpu_compared:blocked_seconds or process:gpu_compared:utilization_ratio) unless process:gpu_compared:stuck)
+          )
+
+      # A rank that is behind may itself be waiting: on its GPU, in a communicator in which it is ahead,
+      # or for a rank that is not counted.
+      - record: process:gpu_compared:may_be_waiting
+        expr: |
+          group by (instance, pid) (
+            process:gpu_compared:stuck
+              or (gpu_process_collectives_total and on (instance, pid) rank:gpu_collectives:lowest)
+                > on (namespace, slurm_job, communicator) group_left communicator:gpu_collectives:lowest
+              or (
+                (gpu_process_rank_info and on (instance, pid) rank:gpu_collectives:lowest)
+                  unless on (namespace, slurm_job, communicator) (communicator:gpu_ranks:comparable or communicator:gpu_collectives:moving)
+              )
+          )
+      # Without NVML's figure a rank's GPU could be busy unseen. But it runs the same program as the
+      # others, so if they wait in a timed call it would too.
+      - record: rank:gpu_collectives:behind
+        expr: |
+          max by (namespace, slurm_job, communicator) (rank:gpu_collectives:waiting and on (namespace, slurm_job, communicator) communicator:gpu_ranks:comparable)
+            - on (namespace, slurm_job, communicator) group_right rank:gpu_collectives:lowest > 0
+            unless on (instance, pid) process:gpu_compared:may_be_waiting
+            unless (
+              rank:gpu_collectives:lowest
+                and on (instance, pid) (process:gpu_compared:blocked_seconds or gpu_process_sampled_seconds_total)
+                unless on (instance, pid) process:gpu_compared:utilization_ratio
+                unless on (namespace, slurm_job, communicator) (rank:gpu_collectives:waiting and on (instance, pid) process:gpu_compared:blocked_seconds > 30)
+            )
+      # The last counts of ranks that have left, unless a new run has taken their communicator's id.
+      - record: rank:gpu_collectives:closed
+        expr: |
+          last_over_time(rank:gpu_collectives:just_closed[15m])
+            and on (namespace, slurm_job, communicator) rank:gpu_collectives:waiting
+            unless on (namespace, slurm_job, communicator) (last_over_time(rank:gpu_collectives:just_closed[15m]) and on (namespace, slurm_job, communicator, rank) gpu_process_rank_info)
+      # A watchdog ends the ranks that wait, so one that may have been waiting is not named.
+      - record: rank:gpu_collectives:behind_and_closed
+        expr: |
+          max by (namespace, slurm_job, communicator) (rank:gpu_collectives:waiting) - on (namespace, slurm_job, communicator) group_right () (
+            rank:gpu_collectives:closed
+              == on (namespace, slurm_job, communicator) group_left min by (namespace, slurm_job, communicator) (rank:gpu_collectives:closed)
+              <= on (namespace, slurm_job, communicator) group_left min by (namespace, slurm_job, communicator) (gpu_process_collectives_total)
+          ) > 0
+            unless on (instance, pid) last_over_time(process:gpu_compared:may_be_waiting[15m])
+      # If most ranks are behind, the few have more likely issued a collective that they should not have.
+      - record: process:gpu_collectives_behind:max
+        expr: |
+          max by (instance, pid) (
+            (rank:gpu_collectives:behind or rank:gpu_collectives:behind_and_closed) and on (namespace, slurm_job, communicator) (
+              count by (namespace, slurm_job, communicator) (rank:gpu_collectives:behind or rank:gpu_collectives:behind_and_closed)
+                <= 64 <= communicator:gpu_ranks:max / 2
+            )
+          )
+
+      # A process has a rank in each communicator. Its job knows it by the one in the largest.
+      - record: rank:gpu_communicator_ranks:behind
+        expr: |
+          group by (instance, pid, comm, namespace, pod, container, slurm_job, unit, communicator, rank) (
+            (gpu_process_rank_info and on (instance, pid) process:gpu_collectives_behind:max)
+              or ((rank:gpu_collectives:lowest or rank:gpu_rank_info:gone) and on (instance, pid) process:gpu_collectives_behind:max)
+          )
+            * on (namespace, slurm_job, communicator) group_left communicator:gpu_ranks:max
+      # Process series have no hostname, so it is taken from the GPUs'. Without those it is the instance.
+      - record: instance:gpu_hostname:group
+        expr: |
+          topk by (instance) (1, group by (instance, hostname) (last_over_time(gpu_up[20m]) and on (instance) (process:gpu_compared:group or rank:gpu_rank_info:gone)))
+            or on (instance) label_replace(group by (instance) (process:gpu_compared:group or rank:gpu_rank_info:gone), "hostname", "$1", "instance", "(.*)")
+      - record: process:gpu_collectives_behind:waited_for
+        expr: |
+          process:gpu_collectives_behind:max
+            * on (instance, pid) group_right group without (communicator) (
+              count_values without () (
+                "ranks",
+                rank:gpu_communicator_ranks:behind == on (instance, pid) group_left max by (instance, pid) (rank:gpu_communicator_ranks:behind)
+              )
+            )
+            * on (instance) group_left (hostname) instance:gpu_hostname:group
+
+      - alert: GpuRankWaitedFor
+        expr: process:gpu_collectives_behind:waited_for unless on (instance, pid) rank:gpu_collectives:behind_and_closed
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A job waits for rank {{ $labels.rank }} on {{ $labels.hostname }}
+          description: Process {{ $labels.pid }} ({{ $labels.comm }}), rank {{ $labels.rank }} of {{ $labels.ranks }}, has issued {{ $value }} fewer collectives than ranks that wait for it. It may only be writing a checkpoint. Run warpwatch why there, with --peer for the job's other hosts.
+          runbook_url: docs/alerts.md#gpurankwaitedfor
+      - alert: GpuRankExited
+        expr: process:gpu_collectives_behind:waited_for and on (instance, pid) rank:gpu_collectives:behind_and_closed
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A job waits for rank {{ $labels.rank }} on {{ $labels.hostname }}, which has left it
+          description: Process {{ $labels.pid }} ({{ $labels.comm }}), rank {{ $labels.rank }} of {{ $labels.ranks }}, has exited or closed its communicator with {{ $value }} fewer collectives than ranks that still wait for it. Read its log, and restart the job.
+          runbook_url: docs/alerts.md#gpurankexited
+      - alert: GpuRanksUnseen
+        expr: |
+          count by (instance, namespace, slurm_job) (
+            group by (instance, pid, namespace, slurm_job) (
+              rank:gpu_rank_info:gone
+                unless last_over_time(rank:gpu_collectives:just_closed[20m])
+                unless on (namespace, slurm_job, communicator, rank) gpu_process_rank_info
+                and on (namespace, slurm_job, communicator) (rank:gpu_collectives:waiting and on (instance, pid) process:gpu_compared:stuck)
+            )
+          )
+            * on (instance) group_left (hostname) instance:gpu_hostname:group
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Cannot tell which rank a job waits for, since its ranks on {{ $labels.hostname }} are no longer seen
+          description: A job is stuck, and {{ $value }} of its ranks have gone from the metrics. Their host may be down, or only its agent. Check that host, and run warpwatch why with --peer for the job's hosts.
+          runbook_url: docs/alerts.md#gpuranksunseen
 
   - name: warpwatch-agent
     rules:

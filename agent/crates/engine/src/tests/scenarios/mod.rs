@@ -62,7 +62,9 @@ fn every_alert_has_a_scenario_a_description_and_an_entry_in_the_runbook() -> any
         assert!(runbook.contains(&format!("\n### {name}\n")), "{name}");
         // Only a real agent can be down, so an end-to-end test has that alert.
         let is_played = all().any(|scenario| scenario.alerts.contains(&name));
-        assert!(is_played || name == "WarpwatchDown", "{name}");
+        // The alerts on ranks join several hosts, so their cases are with the end-to-end tests too.
+        let is_of_fleet = read("agent/tests/e2e/fleet/rules.rs")?.contains(&format!("{name:?}"));
+        assert!(is_played || is_of_fleet || name == "WarpwatchDown", "{name}");
     }
     Ok(())
 }
