@@ -74,7 +74,9 @@ pub fn events(data: &[u8]) {
 }
 
 pub fn elf(data: &[u8]) {
-    if let Ok(layout) = warpwatch_probes::communicator_layout::learn_from(data) {
+    if let Ok(layout) =
+        warpwatch_probes::communicator_layout::learn_from(std::io::Cursor::new(data))
+    {
         assert!(layout.rank_offset.is_multiple_of(8) && (8..1 << 24).contains(&layout.rank_offset));
     }
     let wanted = ["cuLaunchKernel", "cuMemcpy", "cuMemAlloc_v2"].into();
@@ -152,7 +154,8 @@ mod tests {
             "elf" => warpwatch_probes::elf::find(data, &["cuLaunchKernel"].into())
                 .is_ok_and(|found| !found.sites.is_empty()),
             "communicator layout" => {
-                warpwatch_probes::communicator_layout::learn_from(data).is_ok()
+                warpwatch_probes::communicator_layout::learn_from(std::io::Cursor::new(data))
+                    .is_ok()
             }
             "kernel name" => cuda::short_kernel_name(data) != text::label(data),
             "record" => records::parse(data, &[]).is_ok(),

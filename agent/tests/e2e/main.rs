@@ -27,6 +27,8 @@ mod health;
 mod import;
 mod ioctls;
 mod kernels;
+#[cfg(target_arch = "x86_64")]
+mod linked_nccl;
 mod long_jumps;
 mod losses;
 mod memory;

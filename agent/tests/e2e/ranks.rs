@@ -246,9 +246,6 @@ fn the_first_user_of_a_discovered_nccl_is_counted_unless_it_worked_before_the_at
     isolated(|rig| {
         let libraries = Libraries::new(rig)?;
         let agent = rig.agent(&[])?;
-        let plugin = Caller::with_library(&libraries.driver).and_then(|mut caller| {
-            caller.open(&rig.install(&sim::libnccl(), "libnccl-net.so")?).map(|()| caller)
-        })?;
         // No probe goes on a file while it is open for writing.
         let writer = std::fs::File::options().append(true).open(&libraries.nccl)?;
         let (mut early, missed) = libraries.rank()?;
@@ -263,7 +260,6 @@ fn the_first_user_of_a_discovered_nccl_is_counted_unless_it_worked_before_the_at
         early.create_communicator(8, 0, 2)?;
         early.all_reduce(1, missed)?;
         agent.await_sum(&of(COLLECTIVES, &first), 4.0)?;
-        ensure!(!has_breakpoints(plugin.pid(), &rig.path("libnccl-net.so"))?);
         await_identity_only(&agent, &early)
     })
 }

@@ -127,8 +127,8 @@ fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() ->
         // A library that had no user would be released within this time.
         std::thread::sleep(std::time::Duration::from_secs(4));
         agent.await_sum(ATTACHED, 2.0)?;
-        // Lookups and discovery each have one idle worker, and one stuck worker at most.
-        assert!(reader_threads(agent.process.pid())? <= 4);
+        // Lookups, discovery and the search for NCCL each have one idle worker, and one stuck worker at most.
+        assert!(reader_threads(agent.process.pid())? <= 6);
 
         let answer = run(&mut rig.client(&["pause"]))?;
         assert!(answer.contains("but the probes on a library stay"), "{answer}");

@@ -29,7 +29,9 @@ pub use handle_names::HandleNameCollector;
 pub use libraries::{find_library, find_program};
 pub use load::{LoadCollector, process_load};
 pub use lookups::LookupCollector;
-pub use mappings::{Mapping, all_pids, executable_mappings, own_file_offset, users_of};
+pub use mappings::{
+    Mapping, all_pids, executable_mappings, mapped_code_files, own_file_offset, users_of,
+};
 pub use pod_resources::PodResourcesCollector;
 pub use process::{ProcessLineage, lineage, read_process, real_user_of, user_of, with_descendants};
 pub use stuck::{STUCK_AFTER, find_stuck_processes, has_locked_memory_map};

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use procfs::FromBufRead as _;
 use procfs::process::{MMPermissions, MemoryMaps, Process};
+use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use warpwatch_model::process::ProcfsId;
 
 use crate::abandonable::{self, ReadBlocked};
@@ -22,6 +23,8 @@ const SLEEP_LIMIT: Duration = Duration::from_millis(200);
 const MAX_MAPS_BYTES: u64 = 64 << 20;
 /// No real program maps more traced libraries than this.
 const MAX_MATCHES: usize = 16;
+/// A large Python job maps several hundred files as code.
+const MAX_CODE_FILES: usize = 4096;
 
 /// A range of a process's addresses that holds code from a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,9 +49,13 @@ impl Mapping {
         &self,
         read: impl FnOnce(&Path) -> T + Send + 'static,
     ) -> Result<T, ReadBlocked> {
-        let Range { start, end } = self.addresses;
-        let link = PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", self.tid));
+        let link = self.link();
         abandonable::run(self.pid, SLEEP_LIMIT, move || read(&link))
+    }
+
+    fn link(&self) -> PathBuf {
+        let Range { start, end } = self.addresses;
+        PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", self.tid))
     }
 
     /// The inode number of the file that is at these addresses now, if any is.
@@ -66,7 +73,8 @@ pub fn all_pids() -> impl Iterator<Item = i32> {
 /// so it is listed too.
 pub fn users_of(inode: u64) -> Vec<ProcfsId> {
     let is_user = move |pid| {
-        read_process_maps(pid, &|found, _| found == inode).is_ok_and(|found| !found.is_empty())
+        read_process_maps(pid, &|found, _| found == inode, MAX_MATCHES)
+            .is_ok_and(|found| !found.is_empty())
     };
     abandonable::run_for_each(all_pids(), SLEEP_LIMIT, is_user)
         .into_iter()
@@ -81,21 +89,36 @@ pub fn executable_mappings(
     pid: i32,
     is_wanted: impl Fn(u64, &[u8]) -> bool + Send + 'static,
 ) -> Result<io::Result<Vec<Mapping>>, ReadBlocked> {
-    abandonable::run(pid, SLEEP_LIMIT, move || read_process_maps(pid, &is_wanted))
+    abandonable::run(pid, SLEEP_LIMIT, move || read_process_maps(pid, &is_wanted, MAX_MATCHES))
+}
+
+/// Every file that a process has mapped as code. One that has gone or may not be read has none.
+pub fn mapped_code_files(pid: i32) -> Result<Vec<(Mapping, Statx)>, ReadBlocked> {
+    abandonable::run(pid, SLEEP_LIMIT, move || {
+        let mappings = read_process_maps(pid, &|_, _| true, MAX_CODE_FILES).unwrap_or_default();
+        let with_metadata = |mapping: Mapping| {
+            // A network file system is not asked, since hundreds of round trips would pass for a hang.
+            let (flags, wanted) = (AtFlags::STATX_DONT_SYNC, StatxFlags::BASIC_STATS);
+            let metadata = rustix::fs::statx(CWD, mapping.link(), flags, wanted).ok()?;
+            Some((mapping, metadata))
+        };
+        mappings.into_iter().filter_map(with_metadata).collect()
+    })
 }
 
 fn read_process_maps(
     pid: i32,
     is_wanted: &impl Fn(u64, &[u8]) -> bool,
+    max_matches: usize,
 ) -> io::Result<Vec<Mapping>> {
-    if let Some(found) = read_thread_maps(pid, pid, is_wanted)? {
+    if let Some(found) = read_thread_maps(pid, pid, is_wanted, max_matches)? {
         return Ok(found);
     }
     // A kernel thread has no memory, and neither has a first thread that left before the others.
     let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
     let mut others = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let Some(tid) = others.find(|tid| *tid != pid) else { return Ok(Vec::new()) };
-    Ok(read_thread_maps(pid, tid, is_wanted)?.unwrap_or_default())
+    Ok(read_thread_maps(pid, tid, is_wanted, max_matches)?.unwrap_or_default())
 }
 
 /// Returns `None` if the thread has no mappings at all. Lines are split here because a scan reads
@@ -104,6 +127,7 @@ fn read_thread_maps(
     pid: i32,
     tid: i32,
     is_wanted: &impl Fn(u64, &[u8]) -> bool,
+    max_matches: usize,
 ) -> io::Result<Option<Vec<Mapping>>> {
     let mut maps = BufReader::new(File::open(format!("/proc/{tid}/maps"))?.take(MAX_MAPS_BYTES));
     if maps.fill_buf()?.is_empty() {
@@ -111,7 +135,7 @@ fn read_thread_maps(
     }
     let mut found = Vec::new();
     let mut line = Vec::new();
-    while found.len() < MAX_MATCHES && maps.read_until(b'\n', &mut line)? > 0 {
+    while found.len() < max_matches && maps.read_until(b'\n', &mut line)? > 0 {
         if let Some((inode, path)) =
             parse_code_line(&line).filter(|(inode, path)| is_wanted(*inode, path))
             && inode != 0

@@ -16,15 +16,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::ops::Range;
 
 use anyhow::{Context as _, Result, ensure};
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, OpKind, Register};
-use object::{ReadCache, ReadRef};
 
-use crate::elf;
+use crate::elf::{self, FunctionCode};
 
-const GETTERS: [&str; 3] = ["ncclCommUserRank", "ncclCommCount", "ncclCommCuDevice"];
+/// The names of all NCCL's functions start with this.
+pub(crate) const SYMBOL_PREFIX: &str = "nccl";
+const GET_SIZE: &str = "ncclCommCount";
+const GETTERS: [&str; 3] = ["ncclCommUserRank", GET_SIZE, "ncclCommCuDevice"];
 const GET_VERSION: &str = "ncclGetVersion";
 const QUERY_PROPERTIES: &str = "ncclCommQueryProperties";
 /// The longest of these functions has under 2 KiB in NVIDIA's builds.
@@ -52,17 +55,15 @@ pub struct LearnedLayout {
 
 /// The error says why this file's communicators have no identity.
 pub fn learn(file: &File) -> Result<LearnedLayout> {
-    learn_from(&ReadCache::new(file))
+    learn_from(file)
 }
 
 /// Reads the file from any source of bytes, which lets the fuzzer call it too.
-pub fn learn_from<'a>(data: impl ReadRef<'a>) -> Result<LearnedLayout> {
+pub fn learn_from(file: impl Read + Seek + Clone) -> Result<LearnedLayout> {
     ensure!(cfg!(target_arch = "x86_64"), "NCCL's layout is learned only on x86-64");
     let wanted = GETTERS.into_iter().chain([GET_VERSION, QUERY_PROPERTIES]).collect();
-    let functions = elf::function_code(data, &wanted, MAX_FUNCTION_BYTES)?;
-    let decode = |name: &str| -> Option<Vec<Instruction>> {
-        Some(Decoder::new(64, functions.get(name)?, DecoderOptions::NONE).into_iter().collect())
-    };
+    let functions = elf::search(file, SYMBOL_PREFIX, &wanted, MAX_FUNCTION_BYTES)?;
+    let decode = |name| instructions(functions.get(name)?);
     let [rank, size, device] = GETTERS.map(|name| {
         let code = decode(name).with_context(|| format!("it has no readable {name}"))?;
         loaded_field(&code).with_context(|| format!("its {name} does not load exactly one field"))
@@ -74,6 +75,18 @@ pub fn learn_from<'a>(data: impl ReadRef<'a>) -> Result<LearnedLayout> {
         version: decode(GET_VERSION).and_then(|code| stored_constant(&code)),
         hashes: decode(QUERY_PROPERTIES).map(|code| hash_sources(&code)).unwrap_or_default(),
     })
+}
+
+/// Whether the file has NCCL's own code, in any version. A library that wraps NCCL has the same
+/// names, and probes on both would count each call twice. But a wrapper's getter loads no field.
+pub(crate) fn has_nccl(file: &File) -> bool {
+    let functions = elf::search(file, SYMBOL_PREFIX, &[GET_SIZE].into(), MAX_FUNCTION_BYTES);
+    let getter = functions.ok().and_then(|functions| instructions(functions.get(GET_SIZE)?));
+    cfg!(target_arch = "x86_64") && getter.is_some_and(|code| loaded_field(&code).is_some())
+}
+
+fn instructions(function: &FunctionCode) -> Option<Vec<Instruction>> {
+    Some(Decoder::new(64, function.whole()?, DecoderOptions::NONE).into_iter().collect())
 }
 
 /// What the code says. All but the version are offsets in the communicator.
@@ -178,7 +191,7 @@ mod tests {
                 bytes[start..start + new.len()].copy_from_slice(new);
             }
         }
-        learn_from(bytes.as_slice())
+        learn_from(std::io::Cursor::new(bytes.as_slice()))
     }
 
     fn assert_refused(result: Result<LearnedLayout>, reason: &str) {
@@ -189,6 +202,7 @@ mod tests {
     #[test]
     fn the_layout_is_learned_from_the_getters() -> Result<()> {
         assert_eq!(learn(&File::open(sim::libnccl())?)?, WITH_MAGIC);
+        assert_eq!(learn(&File::open(sim::framework_with_hidden_nccl())?)?, WITH_MAGIC);
         let older = learn(&File::open(sim::libnccl_without_magic())?)?;
         assert_eq!(older, LearnedLayout { has_magic: false, ..WITH_MAGIC });
         Ok(())

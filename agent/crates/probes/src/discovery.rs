@@ -1,14 +1,15 @@
 //! Decides which files to trace: the named ones, or else the host's libcuda and every other wanted
-//! library that a process maps.
+//! library that a process maps, whether it is known by its name or by the NCCL in it.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use warpwatch_host::ReadBlocked;
+use warpwatch_host::{Mapping, ReadBlocked};
 use warpwatch_model::source::{SourceState, SourceStatus};
 use warpwatch_model::text;
 
@@ -18,8 +19,10 @@ use crate::libraries::{Libraries, reason};
 use crate::library::{KeepAttached, LibraryUser};
 use crate::library_file::open_regular;
 use crate::mapping_events::MappingEvents;
+use crate::nccl_search::NcclSearch;
 use crate::path_stamp::PathStamp;
 use crate::same_file::FileVersion;
+use crate::targets::is_driver;
 
 const HOST_LIBRARY: &str = "libcuda.so.1";
 /// A library keeps its probes for this long after its last user, so that a job which restarts at
@@ -42,6 +45,8 @@ pub struct Discovery {
     /// With named libraries, new mappings matter only to processes that need links of their own.
     follows_mappings: bool,
     events: Option<MappingEvents>,
+    /// This is started for the first process that maps libcuda.
+    nccl_search: Option<NcclSearch>,
     /// Whether the next periodic pass has to read the mappings of every process.
     scan_due: bool,
     /// The processes whose mappings could not be read. Each periodic pass tries them again.
@@ -81,6 +86,7 @@ impl Discovery {
             follows_mappings: config.named_libraries.is_empty() || config.switches_entries(),
             attached_stamps: Vec::new(),
             events: None,
+            nccl_search: None,
             scan_due: false,
             stuck_pids: BTreeSet::new(),
             stuck_since: None,
@@ -96,11 +102,25 @@ impl Discovery {
 
     /// These become readable when there is something for [`Self::follow_events`] to do.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.events.iter().flat_map(MappingEvents::descriptors)
+        let events = self.events.iter().flat_map(MappingEvents::descriptors);
+        events.chain(self.nccl_search.iter().map(NcclSearch::descriptor))
     }
 
     /// Attaches to the wanted libraries that processes have mapped since the last call.
     pub fn follow_events(&mut self, progress: &dyn Fn()) {
+        self.follow_mappings(progress);
+        for mapping in self.nccl_search.as_ref().map(NcclSearch::take_found).unwrap_or_default() {
+            let (pid, uid) = (mapping.pid(), warpwatch_host::real_user_of(mapping.pid()));
+            match mapping.with_link(open_regular) {
+                Ok(Ok(file)) => self.trace_mapped(file, mapping, uid),
+                Ok(Err(error)) => self.note_denial(&error),
+                Err(ReadBlocked) => drop(self.stuck_pids.insert(pid)),
+            }
+            progress();
+        }
+    }
+
+    fn follow_mappings(&mut self, progress: &dyn Fn()) {
         let Some(events) = &mut self.events else { return };
         let Libraries { targets, attached, .. } = &self.libraries;
         let has_wanted_name = targets.name_filter();
@@ -112,6 +132,9 @@ impl Discovery {
         }
         self.scan_due |= new_mappings.some_were_lost;
         new_mappings.pids.into_iter().for_each(|pid| self.examine(pid, progress));
+        if let Some(search) = &self.nccl_search {
+            search.note_mappers(new_mappings.pids_of_any_file);
+        }
     }
 
     fn release_changing(&mut self) {
@@ -246,6 +269,7 @@ impl Discovery {
         }
         // This is read before the files are opened, so that a process cannot hide its user by ending.
         let uid = warpwatch_host::real_user_of(pid);
+        let maps_driver = mappings.iter().any(|mapping| is_driver(&mapping.path));
         for mapping in mappings {
             let file = match mapping.with_link(open_regular)? {
                 Ok(file) => file,
@@ -257,27 +281,47 @@ impl Discovery {
             if !may_attach(&mapping.path) && self.libraries.find(&file).is_none() {
                 continue;
             }
-            let inode = FileVersion::of(&file).map_or(0, |version| version.inode);
-            match self.libraries.trace(file, &mapping.path, KeepAttached::WhileUsed, uid) {
-                Ok(library) => {
-                    library.add_user(LibraryUser { mapping, inode });
-                    if library.switched.is_some()
-                        && let Some(manager) = &self.libraries.manager
-                    {
-                        manager.note_mapper(pid.cast_unsigned());
-                    }
-                }
-                // Anyone can map a file with that name, which is no fault of the agent's.
-                Err(why) if why.reason == reason::UNUSABLE => {}
-                Err(why) => {
-                    self.scan_due |= why.reason == reason::BUSY;
-                    self.discovered_failure
-                        .get_or_insert(SourceStatus { state: SourceState::Degraded, ..why });
-                }
-            }
+            self.trace_mapped(file, mapping, uid);
             progress();
         }
+        if discovers && maps_driver {
+            self.search_for_nccl(pid);
+        }
         Ok(())
+    }
+
+    fn trace_mapped(&mut self, file: File, mapping: Mapping, uid: Option<u32>) {
+        let pid = mapping.pid();
+        let inode = FileVersion::of(&file).map_or(0, |version| version.inode);
+        match self.libraries.trace(file, &mapping.path, KeepAttached::WhileUsed, uid) {
+            Ok(library) => {
+                library.add_user(LibraryUser { mapping, inode });
+                if library.switched.is_some()
+                    && let Some(manager) = &self.libraries.manager
+                {
+                    manager.note_mapper(pid.cast_unsigned());
+                }
+            }
+            // Anyone can map a file with that name, which is no fault of the agent's.
+            Err(why) if why.reason == reason::UNUSABLE => {}
+            Err(why) => {
+                self.scan_due |= why.reason == reason::BUSY;
+                self.discovered_failure
+                    .get_or_insert(SourceStatus { state: SourceState::Degraded, ..why });
+            }
+        }
+    }
+
+    fn search_for_nccl(&mut self, pid: i32) {
+        if self.nccl_search.is_none() {
+            let started = NcclSearch::start(self.libraries.targets.name_filter());
+            self.nccl_search = started
+                .inspect_err(|error| log::warn!("cannot search files for NCCL: {error}"))
+                .ok();
+        }
+        if let Some(search) = &self.nccl_search {
+            search.add_process(pid);
+        }
     }
 
     /// Records a lack of permission. Any other error means that the process has gone.

@@ -5,15 +5,18 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::ops::Range;
 
 use anyhow::{Context as _, Result, ensure};
-use object::elf::{self, FileHeader64};
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader as _, ProgramHeader as _, SectionHeader as _, Sym as _};
 use object::{LittleEndian, ReadCache, ReadRef};
 
 use crate::probe_sites::{self, FunctionSites, MAX_CODE_BYTES, PROLOGUE_BYTES};
+use crate::symbol_search::SymbolSections;
 
+const LE: LittleEndian = LittleEndian;
 /// libcuda's headers, symbols and names come to less than 100 KiB, and libtorch's to some MiB.
 const READ_BUDGET: u64 = 16 << 20;
 const LONGEST_NAME: usize = 1024;
@@ -28,6 +31,10 @@ pub struct Exports {
 }
 
 pub fn exports(file: &File, wanted: &HashSet<&str>) -> Result<Exports> {
+    // A framework's exports alone can be over the budget.
+    if wanted.is_empty() {
+        return Ok(Exports { sites: HashMap::new(), is_go: false });
+    }
     find(&ReadCache::new(file), wanted)
 }
 
@@ -39,7 +46,6 @@ pub(crate) struct Imports {
 }
 
 pub(crate) fn imports(file: &File, max_constant_bytes: u64) -> Result<Imports> {
-    const LE: LittleEndian = LittleEndian;
     let data = BudgetedReader { data: &ReadCache::new(file), bytes_left: &Cell::new(READ_BUDGET) };
     let header = FileHeader64::<LittleEndian>::parse(data)?;
     let sections = header.sections(LE, data)?;
@@ -63,17 +69,26 @@ pub(crate) fn imports(file: &File, max_constant_bytes: u64) -> Result<Imports> {
 
 /// Parses the file from any source of bytes, which lets the fuzzer call it too.
 pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Exports> {
-    const LE: LittleEndian = LittleEndian;
     let data = BudgetedReader { data, bytes_left: &Cell::new(READ_BUDGET) };
     let header = native_header(data)?;
-    let mut sites = HashMap::new();
-    for (name, function) in locate_functions(data, header, wanted)? {
-        let length = function.size.clamp(PROLOGUE_BYTES, MAX_CODE_BYTES);
-        if let Some(code) = function.read(data, length) {
-            sites.insert(name, probe_sites::find(code, function.file_offset, function.size));
-        }
-    }
     let sections = header.sections(LE, data)?;
+    let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
+    let names = sections.section(symbols.string_section()).context("it has no dynamic symbols")?;
+    let names = names.data(LE, data)?;
+    let segments = header.program_headers(LE, data)?;
+
+    // A name is decoded only once, however many symbols have it.
+    let functions: HashMap<_, _> = symbols
+        .iter()
+        .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE))
+        .filter_map(|symbol| {
+            Some((name_at(names, symbol.st_name(LE)).filter(|name| wanted.contains(name))?, symbol))
+        })
+        .collect();
+    let sites = functions.into_iter().filter_map(|(name, symbol)| {
+        Some((name.to_owned(), FunctionCode::read(data, segments, symbol, MAX_CODE_BYTES)?.sites()))
+    });
+    let sites = sites.collect();
     let section_names = header
         .section_strings_index(LE, data)
         .and_then(|index| sections.section(index)?.data(LE, data));
@@ -85,18 +100,82 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
     Ok(Exports { sites, is_go })
 }
 
-/// The whole code of each wanted function that has at most `max_bytes`.
-pub(crate) fn function_code<'a>(
-    data: impl ReadRef<'a>,
-    wanted: &HashSet<&str>,
+/// The wanted functions that a file defines, whether it exports them or only `.symtab` has them.
+/// Each name has to start with `prefix`. Up to `max_bytes` of each function are read.
+pub(crate) fn search<'w>(
+    mut file: impl Read + Seek + Clone,
+    prefix: &str,
+    wanted: &HashSet<&'w str>,
     max_bytes: u64,
-) -> Result<HashMap<String, Vec<u8>>> {
-    let data = BudgetedReader { data, bytes_left: &Cell::new(READ_BUDGET) };
-    let functions = locate_functions(data, native_header(data)?, wanted)?.into_iter();
-    Ok(functions
-        .filter(|(_, function)| function.size <= max_bytes)
-        .filter_map(|(name, function)| Some((name, function.read(data, function.size)?.to_vec())))
-        .collect())
+) -> Result<HashMap<&'w str, FunctionCode>> {
+    let cache = ReadCache::new(file.clone());
+    let data = BudgetedReader { data: &cache, bytes_left: &Cell::new(READ_BUDGET) };
+    let header = native_header(data)?;
+    let sections = header.sections(LE, data)?;
+    let segments = header.program_headers(LE, data)?;
+    let extent = |section: &SectionHeader64<LittleEndian>| {
+        section.sh_offset(LE)..section.sh_offset(LE).saturating_add(section.sh_size(LE))
+    };
+    let mut functions = HashMap::new();
+    for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+        let Some(symbols) = sections.iter().find(|section| section.sh_type(LE) == kind) else {
+            continue;
+        };
+        let names = sections.section(symbols.link(LE))?;
+        let table = SymbolSections { symbols: extent(symbols), names: extent(names) };
+        for (name, symbol) in table.functions(&mut file, prefix, wanted)? {
+            functions.entry(name).or_insert(symbol);
+        }
+        if functions.len() == wanted.len() {
+            break;
+        }
+    }
+    let read =
+        |(name, symbol)| Some((name, FunctionCode::read(data, segments, &symbol, max_bytes)?));
+    Ok(functions.into_iter().filter_map(read).collect())
+}
+
+/// The start of a function.
+pub(crate) struct FunctionCode {
+    file_offset: u64,
+    size: u64,
+    bytes: Vec<u8>,
+}
+
+impl FunctionCode {
+    fn read<'a>(
+        data: impl ReadRef<'a>,
+        segments: &[ProgramHeader64<LittleEndian>],
+        symbol: &Sym64<LittleEndian>,
+        max_bytes: u64,
+    ) -> Option<Self> {
+        let mut code = segments.iter().filter(|segment| {
+            segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_X)
+        });
+        let file_offset = code.find_map(|segment| {
+            let inside = symbol.st_value(LE).checked_sub(segment.p_vaddr(LE));
+            inside
+                .filter(|inside| *inside < segment.p_filesz(LE))?
+                .checked_add(segment.p_offset(LE))
+        })?;
+        let rest = data.len().ok()?.checked_sub(file_offset).filter(|rest| *rest > 0)?;
+        let size = symbol.st_size(LE);
+        let length = size.clamp(PROLOGUE_BYTES, max_bytes).min(rest);
+        Some(Self {
+            file_offset,
+            size,
+            bytes: data.read_bytes_at(file_offset, length).ok()?.to_vec(),
+        })
+    }
+
+    pub fn sites(&self) -> FunctionSites {
+        probe_sites::find(&self.bytes, self.file_offset, self.size)
+    }
+
+    /// All its code, if that much was read.
+    pub fn whole(&self) -> Option<&[u8]> {
+        self.bytes.get(..self.size.try_into().ok()?)
+    }
 }
 
 fn native_header<'a>(data: impl ReadRef<'a>) -> Result<&'a FileHeader64<LittleEndian>> {
@@ -104,58 +183,10 @@ fn native_header<'a>(data: impl ReadRef<'a>) -> Result<&'a FileHeader64<LittleEn
         FileHeader64::<LittleEndian>::parse(data).context("it is not a 64-bit ELF file")?;
     let machine = if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 };
     ensure!(
-        header.endian().is_ok() && header.e_machine(LittleEndian) == machine,
+        header.endian().is_ok() && header.e_machine(LE) == machine,
         "it is for another architecture"
     );
     Ok(header)
-}
-
-struct FunctionExtent {
-    file_offset: u64,
-    size: u64,
-}
-
-impl FunctionExtent {
-    /// The function's first `length` bytes, or as many of them as the file has.
-    fn read<'a>(&self, data: impl ReadRef<'a>, length: u64) -> Option<&'a [u8]> {
-        let rest = data.len().ok()?.checked_sub(self.file_offset).filter(|rest| *rest > 0)?;
-        data.read_bytes_at(self.file_offset, length.min(rest)).ok()
-    }
-}
-
-fn locate_functions<'a>(
-    data: impl ReadRef<'a>,
-    header: &FileHeader64<LittleEndian>,
-    wanted: &HashSet<&str>,
-) -> Result<HashMap<String, FunctionExtent>> {
-    const LE: LittleEndian = LittleEndian;
-    let sections = header.sections(LE, data)?;
-    let symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
-    let names = sections.section(symbols.string_section()).context("it has no dynamic symbols")?;
-    let names = names.data(LE, data)?;
-    let segments = header.program_headers(LE, data)?;
-    let file_offset = |address: u64| {
-        let code = segments.iter().filter(|segment| {
-            segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_X)
-        });
-        code.into_iter().find_map(|segment| {
-            let inside = address
-                .checked_sub(segment.p_vaddr(LE))
-                .filter(|inside| *inside < segment.p_filesz(LE))?;
-            inside.checked_add(segment.p_offset(LE))
-        })
-    };
-
-    // A name is decoded only once, however many symbols have it.
-    Ok(symbols
-        .iter()
-        .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE))
-        .filter_map(|symbol| {
-            let name = name_at(names, symbol.st_name(LE)).filter(|name| wanted.contains(name))?;
-            let file_offset = file_offset(symbol.st_value(LE))?;
-            Some((name.to_owned(), FunctionExtent { file_offset, size: symbol.st_size(LE) }))
-        })
-        .collect())
 }
 
 /// The search for the terminator is bounded, because a file could have many names that each run to

@@ -21,6 +21,7 @@ mod library;
 mod library_file;
 mod links;
 mod mapping_events;
+mod nccl_search;
 #[cfg(test)]
 mod nvidia_tests;
 mod objects;
@@ -40,6 +41,7 @@ mod silent_users;
 mod startup;
 mod stuck_users;
 mod switching;
+mod symbol_search;
 mod symbolic_cpu;
 mod targets;
 mod user_share;

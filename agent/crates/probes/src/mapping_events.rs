@@ -32,6 +32,8 @@ pub struct MappingEvents {
 pub struct NewMappings {
     /// These processes have mapped a wanted file.
     pub pids: BTreeSet<i32>,
+    /// These have mapped any file as code.
+    pub pids_of_any_file: BTreeSet<i32>,
     /// Whether events may have been dropped, which only a scan of every process makes up for.
     pub some_were_lost: bool,
 }
@@ -72,11 +74,14 @@ impl MappingEvents {
                 bytes += record.len();
                 match record.parse_record() {
                     // The pid is 0 for a process outside the agent's pid namespace.
-                    Ok(Record::Mmap2(mapping))
-                        if mapping.pid != 0
-                            && is_wanted(mapping.ino().unwrap_or(0), &mapping.filename) =>
-                    {
-                        new_mappings.pids.insert(mapping.pid.cast_signed());
+                    Ok(Record::Mmap2(mapping)) if mapping.pid != 0 => {
+                        let (pid, inode) = (mapping.pid.cast_signed(), mapping.ino().unwrap_or(0));
+                        if is_wanted(inode, &mapping.filename) {
+                            new_mappings.pids.insert(pid);
+                        }
+                        if inode != 0 {
+                            new_mappings.pids_of_any_file.insert(pid);
+                        }
                     }
                     Ok(Record::Lost(_)) | Err(_) => new_mappings.some_were_lost = true,
                     Ok(_) => {}

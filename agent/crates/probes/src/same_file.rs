@@ -9,6 +9,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt as _;
 
 use procfs::process::{PageInfo, Process};
+use rustix::fs::Statx;
 
 use crate::raw::MappedPage;
 
@@ -24,6 +25,13 @@ pub struct FileVersion {
 impl From<&Metadata> for FileVersion {
     fn from(file: &Metadata) -> Self {
         Self { inode: file.ino(), size: file.size(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+impl From<&Statx> for FileVersion {
+    fn from(file: &Statx) -> Self {
+        let modified = (file.stx_mtime.tv_sec, file.stx_mtime.tv_nsec.into());
+        Self { inode: file.stx_ino, size: file.stx_size, modified }
     }
 }
 

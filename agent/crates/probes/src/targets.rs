@@ -16,10 +16,11 @@ use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
 use warpwatch_model::probes::ResultsMode;
 use warpwatch_model::text;
 
-use crate::communicator_layout;
+use crate::communicator_layout::{self, SYMBOL_PREFIX};
 use crate::elf::{self, Exports};
 use crate::function::TracedFunction;
 use crate::library_file::open_regular;
+use crate::probe_sites::MAX_CODE_BYTES;
 
 pub fn is_driver(path: &[u8]) -> bool {
     DRIVER.has_path(path)
@@ -78,24 +79,24 @@ impl Targets {
             .zip(FIRST_CUSTOM_API..)
             .filter(|(metric, _)| is_for_this_file(metric))
             .collect();
-        let names = self
-            .table
-            .iter()
-            .map(|(name, _)| name)
-            .chain(custom.iter().map(|(metric, _)| &metric.symbol));
+        // A framework that has NCCL in it may export the driver's names too, as stubs that call it.
+        let is_nccl = !is_driver(path) && communicator_layout::has_nccl(file);
+        let names = self.table.iter().map(|(name, _)| name).filter(|_| !is_nccl);
+        let names = names.chain(custom.iter().map(|(metric, _)| &metric.symbol));
         let exports = elf::exports(file, &names.map(String::as_str).collect())?;
 
         let function = |name: &String, cookie| {
             Some(TracedFunction { sites: exports.sites.get(name)?.clone(), cookie })
         };
+        let mut functions = if is_nccl {
+            self.nccl_functions(file)?
+        } else if exports.is_go {
+            Vec::new()
+        } else {
+            self.table.iter().filter_map(|(name, cookie)| function(name, *cookie)).collect()
+        };
         let mut used_offsets = HashSet::new();
-        let table = self
-            .table
-            .iter()
-            .filter(|_| !exports.is_go)
-            .filter_map(|(name, cookie)| function(name, *cookie));
-        let mut functions: Vec<_> =
-            table.filter(|found| used_offsets.insert(found.sites.start.file_offset)).collect();
+        functions.retain(|found| used_offsets.insert(found.sites.start.file_offset));
         add_communicator_layout(&mut functions, file, path);
         for (metric, api) in custom {
             let refusal = check_symbol(metric, &exports).err().or_else(|| {
@@ -113,6 +114,17 @@ impl Targets {
         }
         ensure!(!functions.is_empty(), "it exports none of the calls that are traced");
         Ok(functions)
+    }
+
+    /// NCCL's calls in the file, hidden ones included. None has a return probe, so Go is no obstacle.
+    fn nccl_functions(&self, file: &File) -> Result<Vec<TracedFunction>> {
+        let rows = self.table.iter().filter(|(name, _)| name.starts_with(SYMBOL_PREFIX));
+        let names = rows.clone().map(|(name, _)| name.as_str()).collect();
+        let found = elf::search(file, SYMBOL_PREFIX, &names, MAX_CODE_BYTES)?;
+        let function = |(name, cookie): &(String, Cookie)| {
+            Some(TracedFunction { sites: found.get(name.as_str())?.sites(), cookie: *cookie })
+        };
+        Ok(rows.filter_map(function).collect())
     }
 }
 
