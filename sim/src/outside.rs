@@ -14,6 +14,8 @@ pub enum Outside {
     Nvrtc,
     NvJitLink,
     Nccl,
+    /// A folder with one unpacked wheel of NCCL in each subfolder.
+    OlderNccl,
     /// The folder with cuda.h, nvml.h, nvrtc.h and nvJitLink.h.
     Headers,
     /// A Python that has cuda-bindings and nvidia-ml-py.

@@ -36,6 +36,8 @@ const NVIDIA_PYTHON: &[&str] = &[
     "nvidia-nvjitlink==13.5.79",
     "nvidia-nvml-dev==13.5.79",
 ];
+/// The last without a communicator's hash, the first with it, and the first with the start magic.
+const OLDER_NCCL: &[&str] = &["2.17.1", "2.18.1", "2.21.5"];
 
 pub fn cache() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
@@ -255,6 +257,20 @@ pub fn nvidia_python(sh: &Shell) -> Result<(PathBuf, PathBuf)> {
     let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
     let packages = PathBuf::from(cmd!(sh, "{python} -c {script}").read()?);
     Ok((python, packages.join("nvidia")))
+}
+
+/// A folder with a subfolder for each older version of NCCL.
+pub fn older_nccl(sh: &Shell) -> Result<PathBuf> {
+    anyhow::ensure!(cfg!(target_arch = "x86_64"), "they are fetched for x86-64 only");
+    let pip = python_linters(sh)?.join("pip");
+    cached(sh, "older-nccl", &OLDER_NCCL.join(" "), |folder| {
+        let options = ["--quiet", "--no-deps", "--only-binary=:all:"];
+        for version in OLDER_NCCL {
+            let package = format!("nvidia-nccl-cu12=={version}");
+            cmd!(sh, "{pip} install {options...} --target {folder}/{version} {package}").run()?;
+        }
+        Ok(())
+    })
 }
 
 /// A folder with `prometheus`, `promtool` and `prometheus-node-exporter`.

@@ -44,6 +44,7 @@ mod profiles;
 mod prometheus;
 mod python;
 mod ranks;
+mod real_nccl;
 mod records;
 mod releases;
 mod replay;

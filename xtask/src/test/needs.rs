@@ -20,6 +20,7 @@ pub enum Need {
     Curl,
     Openssl,
     Tmux,
+    Iproute,
     Fuse,
     Python,
     Gdb,
@@ -27,6 +28,7 @@ pub enum Need {
     Chromium,
     NvidiaFiles,
     EveryDriver,
+    OlderNccl,
     Prometheus,
     Rotel,
     Perfetto,
@@ -43,11 +45,12 @@ pub enum Need {
 }
 
 /// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
-const PHRASES: [(Need, &str); 24] = [
+const PHRASES: [(Need, &str); 26] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
     (Need::Openssl, "openssl"),
     (Need::Tmux, "tmux"),
+    (Need::Iproute, "iproute2"),
     (Need::Fuse, "FUSE"),
     (Need::Python, "Python"),
     (Need::Gdb, "gdb"),
@@ -55,6 +58,7 @@ const PHRASES: [(Need, &str); 24] = [
     (Need::Chromium, "Chromium"),
     (Need::NvidiaFiles, "NVIDIA's files"),
     (Need::EveryDriver, "every driver's libcuda"),
+    (Need::OlderNccl, "older versions of NCCL"),
     (Need::Prometheus, "Prometheus"),
     (Need::Rotel, "rotel"),
     (Need::Perfetto, "Perfetto"),
@@ -130,6 +134,7 @@ impl Provided {
             Need::Curl => system::install(sh, &["curl"])?,
             Need::Openssl => system::install(sh, &["openssl"])?,
             Need::Tmux => system::install(sh, &["tmux"])?,
+            Need::Iproute => system::install(sh, &["iproute2"])?,
             Need::Fuse => ensure!(std::fs::exists("/dev/fuse")?, "there is no /dev/fuse"),
             Need::Python => system::install(sh, &["python3"])?,
             Need::Gdb => system::install(sh, &["gdb"])?,
@@ -137,6 +142,7 @@ impl Provided {
             Need::Chromium => self.set_path(Outside::Playwright, tools::playwright(sh)?),
             Need::NvidiaFiles => self.add_nvidia_files(sh)?,
             Need::EveryDriver => self.add_every_driver(sh)?,
+            Need::OlderNccl => self.set_path(Outside::OlderNccl, tools::older_nccl(sh)?),
             Need::Prometheus => self.set_path(Outside::Prometheus, tools::prometheus(sh)?),
             Need::Rotel => self.set_path(Outside::Rotel, tools::rotel(sh)?),
             Need::Perfetto => self.set_path(Outside::Perfetto, tools::perfetto(sh)?),

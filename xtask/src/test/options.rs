@@ -32,6 +32,7 @@ impl Options {
             _ if self.full => None,
             Need::PyTorch | Need::Frameworks if !self.pytorch => Some("--full or --pytorch"),
             Need::Linux5_10 if !self.guests => Some("--full or --guests"),
+            Need::OlderNccl if self.words.is_empty() => Some("--full"),
             Need::ReleaseAgent if self.words.is_empty() && !self.pytorch => Some("--full"),
             _ => None,
         }

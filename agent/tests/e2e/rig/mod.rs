@@ -30,6 +30,18 @@ pub const ONE_GPU: &str = "driver version=595.45.04
 /// Runs a test as the first process of new pid and mount namespaces, so that its agent sees only
 /// the test's own processes, and so that all of them end with it.
 pub fn isolated(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
+    in_namespaces(&[], test)
+}
+
+/// As [`isolated`], and in a network namespace too, in which the test may add links and addresses.
+pub fn isolated_with_network(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
+    in_namespaces(&["--net"], |rig| {
+        run(Command::new("ip").args(["link", "set", "lo", "up"]))?;
+        test(rig)
+    })
+}
+
+fn in_namespaces(more: &[&str], test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
     if std::process::id() == 1 {
         return test(&Rig::new()?);
     }
@@ -37,6 +49,7 @@ pub fn isolated(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
     let run_again = || {
         let output = Command::new("unshare")
             .args(["--pid", "--mount-proc", "--fork", "--kill-child"])
+            .args(more)
             .arg(std::env::current_exe()?)
             .args(["--exact", "--include-ignored", "--color=never", &name])
             .output()?;
