@@ -1,6 +1,7 @@
 /* The simulated libcuda: start-up, and a GPU that is only a queue of time. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +65,18 @@ static int is_held(void) { return __atomic_load_n(&usage->held_since_ns, __ATOMI
 __attribute__((visibility("default"))) int simBeginShutdown(void) {
     driver_state = 0x321cba00;
     return 0;
+}
+
+static void *handle_events(void *unused) {
+    pthread_setname_np(pthread_self(), "cuda-EvtHandlr");
+    for (;;) pause();
+    return unused;
+}
+
+/* The real driver starts threads of its own, which never leave it. */
+__attribute__((visibility("default"))) int simStartDriverThread(void) {
+    pthread_t thread;
+    return pthread_create(&thread, NULL, handle_events, NULL);
 }
 
 /* A wrapper calls this after a failure. Like the driver's log, it overwrites the result in eax. */

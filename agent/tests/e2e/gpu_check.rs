@@ -20,14 +20,16 @@ fn python(rig: &Rig, program: impl AsRef<OsStr>) -> Command {
     python.env("LD_LIBRARY_PATH", rig.path("driver")).env(Gpus::VARIABLE, rig.path("gpus"));
     python.env("WARPWATCH_NVML", sim::nvml()).env("WARPWATCH_HOST_ROOT", rig.path("host"));
     python.env("WARPWATCH_KERNEL_LOG", rig.path("kernel.log"));
+    python.env("TEST_SIMULATED_NCCL", rig.path("nccl/libnccl.so.2"));
     python
 }
 
-/// Gives the test the simulated driver and one simulated GPU with no fan.
+/// Gives the test the simulated driver and NCCL, and one simulated GPU with no fan.
 fn set_up(rig: &Rig) -> Result<()> {
     hide_devices(rig)?;
     rig.libcuda("driver/libcuda.so.1")?;
     rig.install(&sim::libcuda_with_tail_jumps(), "driver-with-tail-jumps/libcuda.so.1")?;
+    rig.install(&sim::libnccl(), "nccl/libnccl.so.2")?;
     rig.write("kernel.log", "")?;
     let figures =
         Gpus::EVERY_FIGURE.replace("fan=45", "").replace(" utilization=80", " utilization=0");
@@ -60,6 +62,24 @@ fn its_rows_on_waits_run_on_the_simulator() -> Result<()> {
 #[ignore = "needs root, Python, the GPU check"]
 fn its_row_on_unwinding_runs_on_the_simulator() -> Result<()> {
     pass("on_simulator.Unwinding")
+}
+
+#[test]
+#[ignore = "needs root, multi-uprobe links, Python, the GPU check, a machine that is not emulated"]
+fn its_rows_on_stacks_run_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Stacks")
+}
+
+#[test]
+#[ignore = "needs root, Python, the GPU check"]
+fn its_row_on_ranks_runs_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Ranks")
+}
+
+#[test]
+#[ignore = "needs root, Python, the GPU check, a machine that is not emulated"]
+fn its_rows_on_why_run_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Why")
 }
 
 #[test]

@@ -19,6 +19,9 @@ class Evidence:
     def save_json(self, name: str, value: object) -> None:
         self.save(name, json.dumps(value))
 
+    def append_json(self, name: str, value: object) -> None:
+        self.save(name, self.files.get(name, b"") + json.dumps(value).encode() + b"\n")
+
     def text(self, name: str) -> str:
         return self.files[name].decode(errors="replace")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import subprocess
 import tempfile
 import time
@@ -97,9 +96,8 @@ class Host:
         """Adds the agent's overview to overviews.jsonl, again and again."""
         while True:
             is_last = until()
-            line = json.dumps({"time_ns": time.monotonic_ns(), "overview": self.agent.overview()})
-            earlier = self.evidence.files.get("overviews.jsonl", b"")
-            self.evidence.save("overviews.jsonl", earlier + line.encode() + b"\n")
+            look = {"time_ns": time.monotonic_ns(), "overview": self.agent.overview()}
+            self.evidence.append_json("overviews.jsonl", look)
             if is_last:
                 return
             time.sleep(WATCH_INTERVAL_SECONDS)

@@ -10,9 +10,12 @@ from . import (
     jobs,
     memory,
     profiles,
+    ranks,
     scope,
+    stacks,
     unwinding,
     waits,
+    why,
 )
 
 ROWS = [
@@ -23,7 +26,14 @@ ROWS = [
     host.PROBES,
     driver.ENTRY_POINTS,
     driver.HANDLES,
+    ranks.RANKS,
     *jobs.WITH_DEFAULTS,
+    *stacks.ROWS,
+    # An agent remembers ranks that have exited, and in one container all workers are one job.
+    why.STUCK,
+    why.TWO_RANKS,
+    # It is this agent's last row, so that no other depends on how its pause went.
+    stacks.OLDER_THAN_PROBES,
     unwinding.UNWINDING,
     scope.SCOPE,
     budget.BUDGET,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ LAUNCHES_BEFORE = 2000
 TRIAL_CYCLES = 400_000_000
 
 values: Any
+loss: Any
 cycles_per_second: float
 
 
@@ -28,6 +30,26 @@ def prepare(device: str) -> None:
         torch.cuda._sleep(TRIAL_CYCLES)
         torch.cuda.synchronize()
         cycles_per_second = TRIAL_CYCLES / (time.perf_counter() - began)
+
+
+def prepare_backward() -> int:
+    """The loss's gradient has to be copied to the host. Returns the thread that does that."""
+    global loss
+    loss, tids = torch.ones(8, requires_grad=True).to(values.device).sum(), []
+    hook = loss.register_hook(lambda _: tids.append(threading.get_native_id()))
+    backward(0)
+    hook.remove()
+    return tids[0]
+
+
+def backward(_seconds: float) -> dict[str, Any]:
+    loss.backward(retain_graph=True)
+    return {}
+
+
+def synchronize_stream(_seconds: float) -> dict[str, Any]:
+    torch.cuda.current_stream().synchronize()
+    return {}
 
 
 def synchronize(_seconds: float) -> dict[str, Any]:
@@ -64,7 +86,16 @@ def sleep(seconds: float) -> dict[str, Any]:
 
 
 WAYS: dict[str, Callable[[float], dict[str, Any]]] = {
-    way.__name__: way for way in (synchronize, fill_queue, copy_to_pageable, poll, sleep)
+    way.__name__: way
+    for way in (
+        backward,
+        synchronize_stream,
+        synchronize,
+        fill_queue,
+        copy_to_pageable,
+        poll,
+        sleep,
+    )
 }
 
 

@@ -4,18 +4,19 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import unittest
 from pathlib import Path
 from unittest import mock
 
 import torch
-from common import Run
+from common import Run, only
 from harness import worker
 from harness.agent import DEFAULTS, Agent
 from harness.row import Gpu
 from on_nvidia_files import assert_ran_to_its_end_without_a_gpu, with_driver
-from rows import ROWS
-from workers import steps, torch_jobs, torch_memory, torch_waits
+from rows import ROWS, stacks
+from workers import steps, torch_jobs, torch_memory, torch_ranks, torch_waits
 
 
 class WholeCheck(unittest.TestCase):
@@ -43,6 +44,19 @@ class WholeCheck(unittest.TestCase):
             ):
                 subprocess.run([sys.executable, "-c", script], check=True)
                 self.assertEqual(agent.scrape().total("gpu_workload_calls_total") > 0, has_called)
+
+
+class Ranks(unittest.TestCase):
+    def test_the_jobs_of_one_and_of_two_ranks_run_on_gloo(self):
+        run = Run("--device", "cpu", *only("ranks"), env=with_driver("TEST_LIBCUDA595"))
+        self.assertEqual(run.having("info"), {"ranks: one", "why: two ranks"}, run.report)
+        job = run.evidence("ranks: one").json("job.json")
+        self.assertEqual(job["version"], [2, 28, 9])
+        self.assertEqual(
+            [size for _, _, size in job["calls"]], [4000, 4000, 602, 456, 184, 4099, 4099]
+        )
+        places = run.evidence("why: two ranks").json("wait.json")["places"]
+        self.assertIn("next_batch", [place["frames"][0]["function"] for place in places])
 
 
 class Compilers(unittest.TestCase):
@@ -102,9 +116,11 @@ class CudaCalls(unittest.TestCase):
         return {name: self.enterContext(patch) for name, patch in patches.items()}
 
     def test_each_way_of_waiting(self):
-        cuda = self.replace("_sleep", "synchronize", "Event")
+        cuda = self.replace("_sleep", "synchronize", "Event", "current_stream")
         cuda["Event"].return_value.query.side_effect = [False, False, True]
         torch_waits.prepare("cpu")
+        # On the CPU, autograd runs on the thread that calls it.
+        self.assertEqual(torch_waits.prepare_backward(), threading.get_native_id())
         seen = {
             way: torch_waits.wait_behind_long_kernel(way, 0.01)["seen"] for way in torch_waits.WAYS
         }
@@ -112,7 +128,28 @@ class CudaCalls(unittest.TestCase):
         self.assertLess(seen["fill_queue"]["launches_queued"], torch_waits.MORE_THAN_THE_QUEUE)
         self.assertEqual(cuda["_sleep"].call_count, 2 + len(seen))
         ways = {row.measure.args[0] for row in ROWS if row.name.startswith("wait:")}
-        self.assertEqual(ways, set(seen))
+        self.assertEqual(ways | {wait.way for wait in stacks.WAITS}, set(seen))
+        cuda["current_stream"].return_value.synchronize.assert_called_once_with()
+
+    def test_collectives_are_captured_and_then_replayed(self):
+        cuda, order = self.replace("CUDAGraph", "graph"), []
+        cuda["graph"].return_value.__enter__ = lambda _: order.append("begin")
+        cuda["graph"].return_value.__exit__ = lambda *_: order.append("end")
+        cuda["CUDAGraph"].return_value.replay.side_effect = lambda: order.append("replay")
+        self.enterContext(mock.patch.dict(os.environ))
+        torch_ranks.set_variables({"NCCL_HOSTID": "first"})
+        self.assertEqual(os.environ["NCCL_HOSTID"], "first")
+        torch_ranks.join("cpu", 0, 0, 1, f"{tempfile.mkdtemp()}/store", 0)
+        self.addCleanup(torch.distributed.destroy_process_group)
+        real = torch.distributed.all_reduce
+
+        def all_reduce(*arguments, **options):
+            order.append("reduce")
+            return real(*arguments, **options)
+
+        with mock.patch("torch.distributed.all_reduce", all_reduce):
+            torch_ranks.capture_and_replay()
+        self.assertEqual(order, ["begin", "reduce", "reduce", "end", *["replay"] * 3])
 
     def test_a_capture_follows_its_warm_up(self):
         cuda = self.replace(

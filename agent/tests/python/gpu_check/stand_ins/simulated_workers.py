@@ -5,8 +5,10 @@ import ctypes
 import importlib
 import os
 import sys
+import threading
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 REPLACED = (
@@ -23,6 +25,7 @@ STREAM = c_void_p(0x700)
 # A job that launches for many seconds would otherwise fill the memory.
 events = deque(maxlen=100_000)
 held = []
+autograd = ThreadPoolExecutor(1)
 
 
 class Device:
@@ -137,6 +140,20 @@ def report_steps(count, package_folder):
 
 def prepare(_device):
     held.append(Device())
+    held[0].calls.succeed("simStartDriverThread")
+
+
+def prepare_backward():
+    return autograd.submit(threading.get_native_id).result()
+
+
+def synchronize_stream(device):
+    device.cuda.cuStreamSynchronize(STREAM)
+
+
+def copy_gradient(device, seconds):
+    device.delay_next_call(seconds)
+    device.cuda.cuMemcpyDtoHAsync_v2(None, None, c_size_t(8), STREAM)
 
 
 def wait_behind_long_kernel(way, seconds):
@@ -149,6 +166,10 @@ def wait_behind_long_kernel(way, seconds):
     began_ns = time.monotonic_ns()
     if way == "synchronize":
         device.cuda.cuCtxSynchronize()
+    elif way == "synchronize_stream":
+        synchronize_stream(device)
+    elif way == "backward":
+        autograd.submit(copy_gradient, device, seconds).result()
     elif way == "sleep":
         time.sleep(seconds)
     else:
