@@ -106,7 +106,7 @@ pub struct Options {
 
     /// Also give stacks to `why --peer`, on the HTTP port. They show tenants' code, so this needs a
     /// --web-config with passwords or client certificates
-    #[arg(long, value_name = "on|off", default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch)]
+    #[arg(long, default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch())]
     pub serve_stacks: bool,
 
     /// Whether to attach probes; auto is on for x86-64 and off for arm64

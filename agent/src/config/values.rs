@@ -1,16 +1,13 @@
 //! Parsers for option values. An error says what a right value looks like.
 
 use agent_common::ring;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use warpwatch_model::text;
 
 const LARGEST_LIMIT: usize = 100_000;
 
-pub fn switch(value: &str) -> Result<bool, &'static str> {
-    match value.trim() {
-        "on" | "true" => Ok(true),
-        "off" | "false" => Ok(false),
-        _ => Err("expected on or off"),
-    }
+pub fn switch() -> impl TypedValueParser<Value = bool> {
+    PossibleValuesParser::new(["on", "off"]).map(|value| value == "on")
 }
 
 pub fn ring_size(value: &str) -> Result<u32, String> {

@@ -241,6 +241,31 @@ fn a_chain_a_death_a_mismatch_and_a_deadlock_are_told_apart() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root, a machine that is not emulated"]
+fn nccl_calls_alone_tell_a_slow_rank_from_one_that_has_stopped() -> Result<()> {
+    isolated(|rig| {
+        let host = Host::start(rig, "node-1", &[])?;
+        let without_probes = rig.libcuda("elsewhere/libcuda.so.1")?;
+        let start = |rank| {
+            let mut caller = Caller::with_library(&without_probes)?;
+            caller.open(&host.path("libnccl.so.2"))?;
+            let world = caller.create_communicator(1, rank, 2)?;
+            anyhow::Ok(Rank { caller, world })
+        };
+        let [mut ahead, mut behind] = [start(0)?, start(1)?];
+        ahead.caller.all_reduce(2, ahead.world)?;
+        sim::eventually(|| {
+            ahead.caller.all_reduce(1, ahead.world)?;
+            behind.caller.all_reduce(1, behind.world)?;
+            let answer = run_json(&mut host.why(&["--json"]))?;
+            ensure!(answer["verdict"] == "running" && answer["waiting"] == json!([]), "{answer:#}");
+            Ok(())
+        })?;
+        await_verdict(&mut host.why(&[]), "waited_for", &[1], &[0]).map(drop)
+    })
+}
+
+#[test]
 #[ignore = "needs root, Python, a machine that is not emulated"]
 fn stacks_are_taken_unasked_after_a_minute_and_outlive_the_job() -> Result<()> {
     isolated(|rig| {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use warpwatch_model::host_report::Activity;
-use warpwatch_model::ranks::RankObservation;
 use warpwatch_model::snapshot::{ProcessObservation, Snapshot};
 use warpwatch_model::workload::Workload;
 
@@ -40,20 +39,13 @@ pub fn stack_subjects(snapshot: &Snapshot) -> Vec<StackSubject<'_>> {
     let ranks: BTreeMap<_, _> = snapshot.ranks.iter().map(|rank| (rank.id, rank)).collect();
     let subjects = judged.filter_map(|(process, judgement)| {
         let silence = judgement.silent_for.filter(|_| judgement.activity.has_stopped());
-        let as_a_rank =
-            ranks.get(&process.id).and_then(|rank| silence.or_else(|| time_apart(rank, snapshot)));
+        let as_a_rank = ranks.get(&process.id).and_then(|rank| {
+            silence
+                .or(rank.time_without_calls(snapshot.taken_at).filter(|time| *time >= APART_AFTER))
+        });
         let hang_age = longest_waits.get(&job_of(process)).copied().flatten().or(as_a_rank)?;
         let max_stack_age = silence.map_or(hang_age, |silence| silence.min(hang_age));
         Some(StackSubject { process, hang_age, max_stack_age })
     });
     subjects.collect()
-}
-
-fn time_apart(rank: &RankObservation, snapshot: &Snapshot) -> Option<Duration> {
-    let open = rank.communicators.iter().filter(|calls| !calls.is_closed);
-    let last_calls = open
-        .flat_map(|calls| [calls.recent_collectives.last(), calls.recent_point_to_point.last()]);
-    let last = last_calls.flatten().map(|call| call.timestamp_seconds).reduce(f64::max)?;
-    let time = snapshot.taken_at.saturating_sub(Duration::try_from_secs_f64(last).ok()?);
-    (time >= APART_AFTER).then_some(time)
 }

@@ -25,6 +25,16 @@ impl RankObservation {
     /// Snapshots have a rank for this long after its exit. That covers PyTorch's time-out, for which
     /// the other ranks may wait for it.
     pub const SHOWN_AFTER_EXIT: Duration = Duration::from_secs(900);
+
+    /// The time since its last call on a communicator that is still open.
+    pub fn time_without_calls(&self, unix_now: Duration) -> Option<Duration> {
+        let open = self.communicators.iter().filter(|calls| !calls.is_closed);
+        let last_calls = open.flat_map(|calls| {
+            [calls.recent_collectives.last(), calls.recent_point_to_point.last()]
+        });
+        let last = last_calls.flatten().map(|call| call.timestamp_seconds).reduce(f64::max)?;
+        Some(unix_now.saturating_sub(Duration::try_from_secs_f64(last).ok()?))
+    }
 }
 
 /// The series of one rank of one identified communicator.

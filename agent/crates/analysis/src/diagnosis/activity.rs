@@ -1,7 +1,10 @@
 //! Sums up what a process does with its GPU, for the rules that compare ranks across hosts.
 
+use std::collections::BTreeMap;
+
 use warpwatch_model::host_report::Activity;
 use warpwatch_model::overview::{ProcessJudgement, ProcessState};
+use warpwatch_model::ranks::RankObservation;
 
 use super::gpu_load::GpuLoad;
 use super::hangs;
@@ -23,6 +26,28 @@ pub fn complete_judgement(
         pace: history.pace(),
         needs_stack: process.needs_stack,
         ..process.judgement
+    }
+}
+
+/// A rank's NCCL calls show progress too, even where its libcuda has no probes.
+pub fn add_nccl_calls(
+    judgements: &mut BTreeMap<u32, ProcessJudgement>,
+    ranks: &[RankObservation],
+    clock: DiagnosisClock,
+) {
+    for rank in ranks.iter().filter(|rank| rank.exited_at.is_none()) {
+        let Some(silence) = rank.time_without_calls(clock.unix_now) else { continue };
+        let judgement = judgements.entry(rank.id.pid).or_default();
+        let is_recent = silence < clock.stuck_after;
+        judgement.activity = match judgement.activity {
+            _ if judgement.state == ProcessState::Excluded => continue,
+            Activity::Unknown | Activity::Silent | Activity::OffGpu if is_recent => {
+                Activity::Working
+            }
+            Activity::Unknown => Activity::Silent,
+            _ => continue,
+        };
+        judgement.silent_for = Some(silence);
     }
 }
 

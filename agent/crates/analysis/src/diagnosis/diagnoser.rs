@@ -84,7 +84,8 @@ impl Diagnoser {
             let history = &self.histories[&process.view.seen.id];
             (process.view.pid(), activity::complete_judgement(process, history, clock))
         };
-        let judgements = processes.iter().map(judgement).collect();
+        let mut judgements = processes.iter().map(judgement).collect();
+        activity::add_nccl_calls(&mut judgements, &snapshot.ranks, clock);
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.kind));
         if findings.len() > MAX_FINDINGS {
             let left_out = findings.drain(MAX_FINDINGS..).count();

@@ -4,7 +4,8 @@ use warpwatch_model::explanation::JobOutcome;
 use warpwatch_model::host_report::Activity;
 
 use super::facts::JobFacts;
-use super::{stack_groups, wording};
+use super::job::Member;
+use super::{sentences, stack_groups};
 
 /// Evidence describes this many ranks, or other things of one kind, and counts the rest.
 const MAX_DESCRIBED: usize = 4;
@@ -57,6 +58,13 @@ impl Conclusion {
             .with_shortfalls(facts, &members)
             .with_activities(facts, &members)
             .advise(advice);
+        let Member { host, process, .. } = facts.members[members[0]];
+        if process.stack.is_none() && process.activity != Activity::Exited {
+            let (pid, hostname) = (process.pid, &host.hostname);
+            conclusion = conclusion.because(format!(
+                "no stack came with it: run `warpwatch stack --pid {pid}` on {hostname}"
+            ));
+        }
         conclusion.waited_for = members;
         conclusion
     }
@@ -79,12 +87,12 @@ impl Conclusion {
     pub fn with_shortfalls(self, facts: &JobFacts, members: &[usize]) -> Self {
         self.because_of(members.iter().flat_map(|index| {
             let shortfalls = facts.standings[*index].shortfalls.iter();
-            shortfalls.map(|shortfall| wording::shortfall(&facts.members, *index, shortfall))
+            shortfalls.map(|shortfall| sentences::shortfall(&facts.members, *index, shortfall))
         }))
     }
 
     pub fn with_activities(self, facts: &JobFacts, members: &[usize]) -> Self {
-        self.because_of(members.iter().map(|index| wording::activity(&facts.members[*index])))
+        self.because_of(members.iter().map(|index| sentences::activity(&facts.members[*index])))
     }
 
     pub fn with_blind_spots(self, facts: &JobFacts) -> Self {
@@ -108,7 +116,7 @@ fn waited_for_summary(facts: &JobFacts, members: &[usize]) -> String {
         member => Some(format!("{is} in {}", stack_groups::location(member)?)),
     });
     let shortfall = common(&|index| {
-        let brief = wording::shortfall_in_brief(facts.standings[index].shortfalls.first()?);
+        let brief = sentences::shortfall_in_brief(facts.standings[index].shortfalls.first()?);
         Some(format!("{has} issued {brief}"))
     });
     let clauses: Vec<_> = state.into_iter().chain(shortfall).collect();

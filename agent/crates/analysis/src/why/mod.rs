@@ -10,6 +10,7 @@ mod merge;
 mod mismatch;
 mod numbering;
 mod rules;
+mod sentences;
 mod stack_groups;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,7 @@ use warpwatch_model::units::percent;
 use super::conclusion::Conclusion;
 use super::facts::JobFacts;
 use super::groups::RankGroup;
-use super::{mismatch, stack_groups, wording};
+use super::{mismatch, sentences, stack_groups, wording};
 use crate::diagnosis::slow_and_waiting;
 
 const ASK_PEERS: &str = "Ask all of the job's hosts, with --peer or --from. If they were all asked, \
@@ -46,16 +46,16 @@ fn different_collectives(facts: &JobFacts) -> Option<Conclusion> {
     let summary = format!(
         "The ranks issued different collectives: {} issued {}, where {} issued {}.",
         facts.who(&odd.members),
-        wording::call(odd.call),
+        sentences::call(odd.call),
         facts.who(&usual.members),
-        wording::call(usual.call),
+        sentences::call(usual.call),
     );
     let describe = |variant: &mismatch::Variant| {
         format!(
             "collective {} of communicator {} is {} for {}",
             variant.call.sequence,
             found.communicator,
-            wording::call(variant.call),
+            sentences::call(variant.call),
             facts.who(&variant.members)
         )
     };

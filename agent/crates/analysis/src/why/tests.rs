@@ -172,6 +172,7 @@ fn one_rank_behind_is_named_with_its_host_its_line_and_its_count() {
 fn victims_that_stopped_at_different_counts_are_not_named() {
     let fleet = Fleet::hung(2, 4).with(1, WaitingForGpu, 2).with(6, OffGpu, 3);
     fleet.expect(WaitedFor, &[6], "waiting in turn: rank 1 on node-1");
+    Fleet::hung(2, 4).with(6, OffGpu, 3).expect(WaitedFor, &[6], "stack --pid 1002` on node-2");
 }
 
 #[test]
