@@ -49,7 +49,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 async fn show(program: &Path, options: &Options) -> Result<()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let folder = tempfile::tempdir()?;
+    let folder = tempfile::TempDir::with_prefix("demo-")?;
     let (agent, jobs) = start(program, folder.path(), &options.listen)?;
     println!(
         "The agent and its probes are real. The CUDA driver, the GPUs and the jobs are SIMULATED.\n\n\
@@ -143,12 +143,11 @@ pub fn start(program: &Path, folder: &Path, listen: &str) -> Result<(Agent, Vec<
         command.args([job, device.to_string().as_str()]);
         Process::spawn(command.env("LD_LIBRARY_PATH", folder).env(Gpus::VARIABLE, gpus.folder()))
     });
+    let script = folder.join("train.py");
+    std::fs::copy(sim::training_script(), &script)?;
     let ranks = (0..RANKS).map(|rank| {
         let mut command = Command::new("python3");
-        command
-            .arg(sim::training_script())
-            .arg(&libnccl)
-            .arg(format!("--stall-rank={STALLED_RANK}"));
+        command.arg(&script).arg(&libnccl).arg(format!("--stall-rank={STALLED_RANK}"));
         command.env("RANK", rank.to_string()).env("WORLD_SIZE", RANKS.to_string());
         command.env("LOCAL_RANK", (JOBS.len() + rank).to_string());
         Process::spawn(command.env(NCCL_FOLDER_VARIABLE, folder).env(Gpus::VARIABLE, gpus.folder()))
@@ -161,7 +160,7 @@ fn print_explanation(why: &mut Command) -> Result<bool> {
     let text = String::from_utf8(why.output()?.stdout)?;
     let names_a_rank = text.contains("The others wait for");
     if names_a_rank {
-        print!("\n$ sudo warpwatch why\n{text}");
+        print!("\n`warpwatch why` on the Python job says:\n\n{text}");
     }
     Ok(names_a_rank)
 }

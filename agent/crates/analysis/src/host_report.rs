@@ -14,19 +14,26 @@ const SAME_STEPS: Duration = Duration::from_secs(60);
 
 /// The report has no stacks, since a snapshot has none.
 pub fn host_report(snapshot: &Snapshot) -> HostReport {
+    let new_report = |id: ProcfsId, labels: &ProcessLabels| {
+        let judgement = snapshot.judgements.get(&id.pid).copied().unwrap_or_default();
+        ProcessReport {
+            pid: id.pid,
+            start_ticks: id.start_ticks,
+            comm: labels.comm.clone(),
+            workload: (*labels.workload).clone(),
+            uuids: labels.uuid.iter().map(|uuid| uuid.to_string()).collect(),
+            activity: judgement.activity,
+            silent_seconds: judgement.silent_for.map(|time| time.as_secs_f64()),
+            checkpoint_bytes: judgement.checkpoint_bytes,
+            pace: judgement.pace,
+            ..ProcessReport::default()
+        }
+    };
     let mut processes = BTreeMap::new();
     let mut last_launches = BTreeMap::new();
     for seen in &snapshot.observations {
-        let judgement = snapshot.judgements.get(&seen.id.pid).copied().unwrap_or_default();
-        let report = ProcessReport {
-            activity: judgement.activity,
-            silent_seconds: judgement.silent_for.map(|time| time.as_secs_f64()),
-            in_call: seen.calls_in_flight.first().map(|call| call.api.name().to_owned()),
-            checkpoint_bytes: judgement.checkpoint_bytes,
-            pace: judgement.pace,
-            ..new_report(seen.id, &seen.labels)
-        };
-        processes.insert(seen.id, report);
+        let in_call = seen.calls_in_flight.first().map(|call| call.api.name().to_owned());
+        processes.insert(seen.id, ProcessReport { in_call, ..new_report(seen.id, &seen.labels) });
         last_launches.insert(seen.id, seen.work.last_launch);
     }
     for rank in &snapshot.ranks {
@@ -61,16 +68,5 @@ pub fn host_report(snapshot: &Snapshot) -> HostReport {
         findings: snapshot.findings.clone(),
         unknowns: snapshot.unknowns.clone(),
         processes: processes.into_values().collect(),
-    }
-}
-
-fn new_report(id: ProcfsId, labels: &ProcessLabels) -> ProcessReport {
-    ProcessReport {
-        pid: id.pid,
-        start_ticks: id.start_ticks,
-        comm: labels.comm.clone(),
-        workload: (*labels.workload).clone(),
-        uuids: labels.uuid.iter().map(|uuid| uuid.to_string()).collect(),
-        ..ProcessReport::default()
     }
 }

@@ -1,5 +1,6 @@
 //! Says what a rank has issued, what it has not, and what it is doing.
 
+use warpwatch_model::cuda::NCCL_TYPE_NAMES;
 use warpwatch_model::host_report::Activity;
 use warpwatch_model::ranks::CommunicatorCall;
 use warpwatch_model::units;
@@ -10,7 +11,11 @@ use super::wording::{counted, who};
 
 pub fn call(call: &CommunicatorCall) -> String {
     let root = call.peer.map(|root| format!(", root {root}")).unwrap_or_default();
-    format!("{} (count {}, type {}{root})", call.function, call.count, call.data_type)
+    let data_type = match NCCL_TYPE_NAMES.get(call.data_type as usize) {
+        Some(name) => (*name).to_owned(),
+        None => format!("type {}", call.data_type),
+    };
+    format!("{} ({} of {data_type}{root})", call.function, call.count)
 }
 
 /// Gives what follows "has issued", such as `3 collectives fewer`.

@@ -318,7 +318,7 @@ fn different_collectives_name_the_minority_and_never_one_side_of_a_tie() {
     with_broadcast(4, 2).each(|_, process| process.activity = Working).expect(Running, &[], "");
     let mut other_size = Fleet::hung(3, 1);
     other_size.rank(0).communicators[0].recent_collectives[15].count = 7;
-    other_size.expect(Mismatch, &[0], "count 7,");
+    other_size.expect(Mismatch, &[0], "(7 of float32)");
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod symbols;
 pub use api::{
     Api, Effect, ExportVariants, FIRST_CUSTOM_API, MemoryKind, Operation, ReturnProbePolicy,
 };
-pub use data_types::NCCL_TYPE_BYTES;
+pub use data_types::{NCCL_TYPE_BYTES, NCCL_TYPE_NAMES};
 pub use direction::direction_name;
 pub use errors::{OUT_OF_MEMORY, fatal_error_cause};
 pub use ioctls::ioctl_name;
