@@ -5,9 +5,11 @@ use std::process::Command;
 
 const LIBRARY: &str = "-shared -fPIC -fvisibility=hidden";
 const DRIVER: &str = "c/cuda_core.c c/cuda_contexts.c c/cuda_memory.c c/cuda_modules.c \
-                      c/cuda_work.c -Wl,-soname,libcuda.so.1 -ldl";
+                      c/cuda_work.c -Wl,-soname,libcuda.so.1 -ldl -pthread";
 const FEW_CALLS: &str = "-Wl,--version-script=c/few_calls.map";
 const SHIM: &str = "-shared -fPIC c/shim.c -ldl";
+const EVERY_FRAME: &str = "-fno-optimize-sibling-calls -rdynamic -ldl";
+const WITHOUT_RBP: &str = if cfg!(target_arch = "x86_64") { "-ffixed-rbp" } else { "-ffixed-x29" };
 const NVML: &str = "c/nvml.c c/nvml_figures.c c/nvml_processes.c c/nvml_state.c";
 /// The options make each collective start with a push, as NCCL's do.
 const NCCL: &str = "c/nccl_communicators.c c/nccl_operations.c c/nccl_ranks.c -l:libcuda.so.1 \
@@ -42,6 +44,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("shims/opens.so", format!("{SHIM} -DOPENS")),
         ("shims/links.so", format!("{SHIM} -DLINKS -l:libcuda.so.1")),
         ("caller", "c/caller.c c/load.c -s -ldl -pthread".to_owned()),
+        ("parked", format!("c/parked.c {EVERY_FRAME} -fno-omit-frame-pointer -pthread")),
+        ("stepper", format!("c/stepper.c {EVERY_FRAME} -fomit-frame-pointer {WITHOUT_RBP}")),
         ("empty_probe", "c/empty_probe.c".to_owned()),
         ("jobs", "c/jobs.c -l:libcuda.so.1 -pthread".to_owned()),
     ] {

@@ -11,6 +11,7 @@ use warpwatch_engine::{Engine, EngineConfig, Limits};
 use warpwatch_host::Cgroup;
 use warpwatch_model::device::DriverEvent;
 use warpwatch_model::{cuda, records, text};
+use warpwatch_stacks::made_up;
 
 fn assert_is_label(label: &str) {
     assert!(label.len() <= text::MAX_LABEL_BYTES && !label.contains(char::is_control), "{label:?}");
@@ -87,6 +88,22 @@ pub fn elf(data: &[u8]) {
     }
 }
 
+/// Takes the bytes for the memory of each version's interpreter.
+pub fn python_stacks(data: &[u8]) {
+    for minor in 9..=14 {
+        let (frames, _) = made_up::python_frames(data, minor);
+        assert!(frames.len() <= 256);
+        for name in frames.iter().flat_map(|frame| [&frame.function, &frame.file]) {
+            assert!(name.len() <= text::MAX_NAME_BYTES && !name.contains(char::is_control));
+        }
+    }
+}
+
+pub fn native_stacks(data: &[u8]) {
+    let frames = made_up::native_frames(data);
+    frames.iter().flat_map(|frame| &frame.function).for_each(|name| assert_is_label(name));
+}
+
 pub fn kernel_name(data: &[u8]) {
     assert_is_label(&cuda::short_kernel_name(data));
 }
@@ -137,6 +154,8 @@ mod tests {
         match target {
             "events" => events(data),
             "elf" => elf(data),
+            "python_stacks" => python_stacks(data),
+            "native_stacks" => native_stacks(data),
             "kernel_name" => kernel_name(data),
             "text_parsers" => text_parsers(data),
             _ => panic!("there is no target {target}"),
@@ -156,6 +175,10 @@ mod tests {
             "communicator layout" => {
                 warpwatch_probes::communicator_layout::learn_from(std::io::Cursor::new(data))
                     .is_ok()
+            }
+            "Python frames" => !made_up::python_frames(data, 12).0.is_empty(),
+            "native frames" => {
+                made_up::native_frames(data).iter().any(|one| one.function.is_some())
             }
             "kernel name" => cuda::short_kernel_name(data) != text::label(data),
             "record" => records::parse(data, &[]).is_ok(),
@@ -231,7 +254,7 @@ mod tests {
         /// Mostly small numbers, so that handles and addresses meet again.
         #[test]
         fn every_target_takes_any_bytes(data in prop::collection::vec(prop_oneof![6 => Just(0), 2 => 0..4u8, 2 => any::<u8>()], 0..8000)) {
-            [events, elf, kernel_name, text_parsers].iter().for_each(|target| target(&data));
+            [events, elf, python_stacks, native_stacks, kernel_name, text_parsers].iter().for_each(|target| target(&data));
         }
     }
 }

@@ -120,6 +120,21 @@ pub fn jobs() -> PathBuf {
     built("jobs")
 }
 
+/// A program whose threads each stay in one known place.
+pub fn parked() -> PathBuf {
+    built("parked")
+}
+
+/// A program that holds the real libcuda at one place after another.
+pub fn stepper() -> PathBuf {
+    built("stepper")
+}
+
+/// A script for the real PyTorch, which stalls inside `backward()`.
+pub fn stalled_backward() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("backward.py")
+}
+
 pub fn c_source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("c")
 }

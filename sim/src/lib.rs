@@ -14,6 +14,7 @@ mod outside;
 mod page;
 mod process;
 mod prometheus;
+mod pythons;
 pub mod reference;
 pub mod seeds;
 mod wait;
@@ -26,8 +27,9 @@ pub use files::{
     Shim, c_source, caller, caller_with_nccl, collective_library, empty_probe,
     framework_with_exported_nccl, framework_with_hidden_nccl, jobs, libcuda,
     libcuda_with_push_prologue, libcuda_with_shared_address, libcuda_with_tail_jumps, libnccl,
-    libnccl_with_unknown_layout, libnccl_without_magic, nvml, old_nvml, repository, small_libcuda,
-    small_libcuda_with_push_prologue, small_libcuda_with_tail_jumps, training_script,
+    libnccl_with_unknown_layout, libnccl_without_magic, nvml, old_nvml, parked, repository,
+    small_libcuda, small_libcuda_with_push_prologue, small_libcuda_with_tail_jumps,
+    stalled_backward, stepper, training_script,
 };
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};
 pub use journal::{Journal, kernel_taint};
@@ -37,6 +39,7 @@ pub use outside::Outside;
 pub use page::{Page, Sample};
 pub use process::Process;
 pub use prometheus::{Prometheus, free_address};
+pub use pythons::{KNOWN_PYTHONS, MadeUpPython, UNKNOWN_PYTHON, cpython};
 pub use wait::{PATIENCE, eventually};
 
 /// Set in an emulated machine, where a test may load modules and write to the kernel's log.

@@ -24,6 +24,8 @@ pub enum Outside {
     Prometheus,
     /// A profiler of Python processes.
     PySpy,
+    /// The folder with a CPython of each version, in a folder that is named after that.
+    Pythons,
     /// An OTLP receiver.
     Rotel,
     /// The folder that pip has installed this project's Python package in.

@@ -39,6 +39,8 @@ pub fn all() -> Result<Vec<Seeds>> {
         seeds("events", "events", calls.collect()),
         seeds("elf", "elf", vec![std::fs::read(crate::libcuda())?]),
         seeds("elf", "communicator layout", vec![std::fs::read(crate::libnccl())?]),
+        seeds("python_stacks", "Python frames", vec![crate::MadeUpPython::default().0]),
+        seeds("native_stacks", "native frames", vec![std::fs::read(crate::small_libcuda())?]),
         seeds("kernel_name", "kernel name", KERNEL_NAMES.map(Vec::from).into()),
         seeds("text_parsers", "record", RECORDS.map(Vec::from).into()),
         seeds("text_parsers", "cgroups in /proc", as_in_proc.collect()),

@@ -6,7 +6,8 @@ use xshell::{Shell, cmd};
 use crate::{system, tools};
 
 const CARGO_FUZZ: &str = "0.13";
-const TARGETS: [&str; 4] = ["events", "elf", "kernel_name", "text_parsers"];
+const TARGETS: [&str; 6] =
+    ["events", "elf", "python_stacks", "native_stacks", "kernel_name", "text_parsers"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -16,6 +16,17 @@ pub const LIBCUDA_575: &str = "575.57.08";
 
 const BPF_LINKER: &str = "0.13.0";
 const CARGO_DENY: &str = "0.19.0";
+const CPYTHONS: [(&str, &str); 9] = [
+    ("3.8", "python=3.8.20"),
+    ("3.9", "python=3.9.23"),
+    ("3.10", "python=3.10.22"),
+    ("3.11", "python=3.11.17"),
+    ("3.12", "python=3.12.15"),
+    ("3.13", "python=3.13.16=*_cp313"),
+    ("3.13t", "python=3.13.13=*_cp313t"),
+    ("3.14", "python=3.14.8=*_cp314"),
+    ("3.14t", "python=3.14.7=*_cp314t"),
+];
 const FRAMEWORKS: &[&str] =
     &["torch==2.11.0", "triton==3.6.0", "jax==0.11.2", "cupy-cuda13x==14.2.0", "coverage==7.18.0"];
 const KUBERNETES: &[&str] = &[
@@ -118,6 +129,15 @@ pub fn python_package(sh: &Shell) -> Result<PathBuf> {
         .quiet()
         .run()?;
     Ok(folder)
+}
+
+/// A folder with each version of CPython and its headers. They come without their dependencies,
+/// since the tests import no module that has one.
+pub fn every_python(sh: &Shell) -> Result<PathBuf> {
+    for (version, package) in CPYTHONS {
+        conda_packages(sh, &format!("cpython/{version}"), &[package])?;
+    }
+    Ok(cache()?.join("cpython"))
 }
 
 /// A Python with PyTorch for the CPU.

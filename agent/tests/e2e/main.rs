@@ -54,6 +54,7 @@ mod scope;
 mod serving;
 mod shims;
 mod sick_driver;
+mod stacks;
 mod stuck_proc;
 mod tenants;
 mod top;

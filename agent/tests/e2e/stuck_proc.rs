@@ -13,11 +13,12 @@ use anyhow::{Result, ensure};
 use rustix::fs::OFlags;
 use rustix::mount::MountFlags;
 use rustix::process::Signal;
+use serde_json::{Value, json};
 use sim::{Caller, Cgroups};
 
 use crate::rig::{
-    ATTACHED, FAST, LAUNCHES, Rig, await_log, await_reason, await_sums, has_breakpoints, isolated,
-    run,
+    ATTACHED, FAST, LAUNCHES, Rig, await_log, await_reason, await_sums, bystander, has_breakpoints,
+    having, isolated, only_child, run, run_json,
 };
 
 /// A FUSE mount whose requests wait for an answer. Dropping this makes them all fail.
@@ -179,5 +180,36 @@ fn a_source_that_hangs_in_a_file_system_is_unresponsive_and_recovers() -> Result
         await_reason(&agent, "pod_resources", "unresponsive")?;
         drop(mount);
         await_reason(&agent, "pod_resources", "no_kubelet").map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root, FUSE"]
+fn a_stuck_process_costs_only_its_own_stack_and_leaves_no_child_behind() -> Result<()> {
+    isolated(|rig| {
+        let (mut stuck, healthy) = (bystander()?, bystander()?);
+        let [first, second] = [stuck.pid(), healthy.pid()];
+        let state =
+            format!("gpu uuid=GPU-a\nprocess gpu=0 pid={first}\nprocess gpu=0 pid={second}");
+        let _gpus = rig.gpus(&state)?;
+        let agent = rig.agent(&["--probes", "off"])?;
+        let stacks = || run_json(&mut rig.client(&["stack", "--json"]));
+        let thread_counts = |document: &Value| {
+            let of = |pid| having(&document["processes"], json!({ "pid": pid }));
+            [first, second].map(|pid| Some(of(pid).first()?["threads"].as_array()?.len()))
+        };
+        sim::eventually(|| {
+            ensure!(thread_counts(&stacks()?) == [Some(1); 2]);
+            Ok(())
+        })?;
+
+        let mount = block_mmap_lock(rig, &mut stuck)?;
+        let document = stacks()?;
+        assert_eq!(thread_counts(&document), [Some(0), Some(1)], "{document}");
+        assert!(document.to_string().contains("a driver may hold its memory map"), "{document}");
+        drop(mount);
+        assert_eq!(thread_counts(&stacks()?), [Some(1); 2]);
+        // The one child that stays polls NVML.
+        only_child(agent.process.pid()).map(drop)
     })
 }

@@ -16,6 +16,7 @@ mod probe_sites;
 mod results;
 mod scale;
 mod scope;
+mod stacks;
 mod system_calls;
 mod trace_calls;
 
@@ -43,6 +44,9 @@ pub struct Options {
     /// The agent and the two drivers, once this task has become root
     #[arg(long, hide = true, num_args = 3)]
     files: Vec<PathBuf>,
+    /// A Python with PyTorch, once this task has become root
+    #[arg(long, hide = true)]
+    pytorch: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -56,6 +60,7 @@ enum Part {
     Scale,
     Diagnosis,
     Peers,
+    Stacks,
     SystemCalls,
 }
 
@@ -71,6 +76,7 @@ impl Part {
             Self::Scale => scale::run(bench),
             Self::Diagnosis => diagnosis::run(bench),
             Self::Peers => peers::run(bench),
+            Self::Stacks => stacks::run(bench),
             Self::SystemCalls => system_calls::run(bench, rounds),
         }
     }
@@ -85,13 +91,14 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         };
         let libcuda = tools::libcuda(sh, tools::LIBCUDA_595)?;
         let older = tools::libcuda(sh, tools::LIBCUDA_575)?;
-        return system::rerun_as_root(
-            sh,
-            system::ISOLATED,
-            &["--files".as_ref(), agent.as_ref(), libcuda.as_ref(), older.as_ref()],
-        );
+        let needs_pytorch = options.only.is_empty() || options.only.contains(&Part::Stacks);
+        let pytorch = needs_pytorch.then(|| tools::pytorch(sh)).transpose()?;
+        let mut more = vec!["--files".as_ref(), agent.as_ref(), libcuda.as_ref(), older.as_ref()];
+        more.extend(pytorch.iter().flat_map(|python| ["--pytorch".as_ref(), python.as_os_str()]));
+        return system::rerun_as_root(sh, system::ISOLATED, &more);
     };
-    let bench = Bench { agent, libcuda, older_libcuda, folder: tempfile::tempdir()? };
+    let pytorch = options.pytorch.as_deref();
+    let bench = Bench { agent, libcuda, older_libcuda, pytorch, folder: tempfile::tempdir()? };
     sim::allow_many_files();
     let kernel = rustix::system::uname();
     println!(

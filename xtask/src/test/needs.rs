@@ -25,6 +25,7 @@ pub enum Need {
     Python,
     Gdb,
     PySpy,
+    EveryPython,
     Chromium,
     NvidiaFiles,
     EveryDriver,
@@ -45,7 +46,7 @@ pub enum Need {
 }
 
 /// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
-const PHRASES: [(Need, &str); 26] = [
+const PHRASES: [(Need, &str); 27] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
     (Need::Openssl, "openssl"),
@@ -55,6 +56,7 @@ const PHRASES: [(Need, &str); 26] = [
     (Need::Python, "Python"),
     (Need::Gdb, "gdb"),
     (Need::PySpy, "py-spy"),
+    (Need::EveryPython, "every CPython"),
     (Need::Chromium, "Chromium"),
     (Need::NvidiaFiles, "NVIDIA's files"),
     (Need::EveryDriver, "every driver's libcuda"),
@@ -139,6 +141,7 @@ impl Provided {
             Need::Python => system::install(sh, &["python3"])?,
             Need::Gdb => system::install(sh, &["gdb"])?,
             Need::PySpy => self.set_path(Outside::PySpy, tools::py_spy(sh)?),
+            Need::EveryPython => self.set_path(Outside::Pythons, tools::every_python(sh)?),
             Need::Chromium => self.set_path(Outside::Playwright, tools::playwright(sh)?),
             Need::NvidiaFiles => self.add_nvidia_files(sh)?,
             Need::EveryDriver => self.add_every_driver(sh)?,

@@ -141,3 +141,38 @@ impl AddressSpace for LiveAddressSpace {
         file.as_ref().map(|bytes| &***bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_stack_reader_reads_private_files_but_no_device_and_no_shared_memory() -> Result<()> {
+        const PRIVATE: u32 = 0x12;
+        const SHARED: u32 = 0x11;
+        let (page, first) = (rustix::param::page_size() as u64, 0x1000_0000);
+        let mut child = sim::Caller::spawn(&mut Command::new(sim::caller()))?;
+        let plain = sim::caller().display().to_string();
+        for ((path, flags), index) in
+            [(&*plain, PRIVATE), ("/dev/zero", PRIVATE), (&plain, SHARED)].iter().zip(0..)
+        {
+            let (file, address) =
+                (child.ask(&format!("call 1 open \"{path} 0"))?, first + index * page);
+            let mapped = child.ask(&format!("call 1 mmap {address} {page} 5 {flags} {file} 0"))?;
+            assert_eq!(mapped, address.to_string());
+        }
+        let space = LiveAddressSpace::open(&ProcessFolder::of_child(child.pid())?)?;
+        let file_at = |address| space.file(space.map().find(address).unwrap().0);
+        assert_eq!(space.bytes(first, 4).as_deref(), Some(&b"\x7fELF"[..]));
+        assert!(file_at(first).is_some());
+        for address in [first + page - 4, first + page, first + 2 * page] {
+            space.memory.read_exact_at(&mut [0; 8], address)?;
+            assert_eq!(space.word(address), None);
+            assert!(file_at(address + 4).is_none());
+        }
+        Ok(())
+    }
+}

@@ -38,7 +38,9 @@ impl StackGap {
             Self::NoFramePointer => {
                 (NATIVE, "the kernel does not show the frame pointer of a thread that sleeps")
             }
-            Self::ReturnProbe => (NATIVE, "a return probe has replaced a return address"),
+            Self::ReturnProbe => {
+                (NATIVE, "a return probe or a uprobe's single step hides the caller")
+            }
             Self::StackUnreadable => (NATIVE, "the stack could not be followed any further"),
             Self::NativeTooDeep => (NATIVE, "the stack is deeper than the limit"),
             Self::InsideCall => {

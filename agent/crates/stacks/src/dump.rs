@@ -7,12 +7,15 @@ use warpwatch_model::stack::{ProcessStack, ThreadStack};
 use crate::address_space::AddressSpace;
 use crate::caveats::{StackCaveats, StackGap};
 use crate::driver::{self, ThreadFacts};
-use crate::native::{self, FrameNames, StackUnwinder};
+use crate::native::{self, FrameNames, StackUnwinder, UnwoundStack};
 use crate::process_folder::ProcessFolder;
 use crate::protocol::{ChildRequest, MAX_THREADS};
 use crate::python::{self, FrameReader};
 use crate::target::PendingCall;
 use crate::text_budget::TextBudget;
+
+/// A sample can catch a thread where it cannot be unwound, as in the middle of a uprobe.
+const SAMPLES_PER_THREAD: usize = 4;
 
 pub struct ProcessDump<'a> {
     folder: &'a ProcessFolder,
@@ -59,19 +62,7 @@ impl<'a> ProcessDump<'a> {
         let inner_tids: Vec<_> = inner_tids.collect();
         let known = inner_tids.iter().flatten().copied().collect();
         let states = python::thread_states(self.space, &interpreter, &known);
-        if !states.is_complete {
-            self.caveats.add(
-                "some threads may lack their Python frames: the interpreter's list of threads is \
-                 damaged, or changed while it was read",
-            );
-        }
-        if states.unmatched > 0 {
-            self.caveats.add(format!(
-                "{} of the interpreter's threads are left out, since they match no thread that was \
-                 read",
-                states.unmatched
-            ));
-        }
+        states.add_caveats(&mut self.caveats);
         let budget = TextBudget::new(self.frame_bytes);
         let mut reader = FrameReader::new(self.space, &interpreter.layout, budget);
         for (thread, inner_tid) in self.threads.iter_mut().zip(inner_tids) {
@@ -83,12 +74,7 @@ impl<'a> ProcessDump<'a> {
     }
 
     pub fn add_native_frames(&mut self) {
-        let tids: Vec<_> = self.threads.iter().map(|thread| thread.tid).collect();
-        let (mut unwinder, mut stacks) = (StackUnwinder::new(self.space), HashMap::new());
-        native::capture_threads(self.folder, self.space, &tids, |tid, captured| {
-            let call = self.calls.get(&tid).map(|call| call.registers);
-            stacks.insert(tid, unwinder.unwind(captured, call));
-        });
+        let stacks = self.unwind_threads();
         let names = FrameNames::find(self.space, stacks.values().flat_map(|stack| &stack.frames));
         let mut budget = TextBudget::new(self.frame_bytes);
         for thread in &mut self.threads {
@@ -117,6 +103,29 @@ impl<'a> ProcessDump<'a> {
                 thread.native.push(frame);
             }
         }
+    }
+
+    /// A thread that has exited is left out.
+    fn unwind_threads(&self) -> HashMap<u32, UnwoundStack> {
+        let mut tids: Vec<_> = self.threads.iter().map(|thread| thread.tid).collect();
+        let (mut unwinder, mut stacks) = (StackUnwinder::new(self.space), HashMap::new());
+        for attempt in 0..SAMPLES_PER_THREAD {
+            let mut to_sample_again = Vec::new();
+            native::capture_threads(self.folder, self.space, &tids, |tid, captured| {
+                if attempt > 0 && captured.is_none() {
+                    return;
+                }
+                let is_running = captured.as_ref().is_some_and(|thread| thread.is_running);
+                let stack =
+                    unwinder.unwind(captured, self.calls.get(&tid).map(|call| call.registers));
+                if is_running && !stack.gaps.is_empty() {
+                    to_sample_again.push(tid);
+                }
+                stacks.insert(tid, stack);
+            });
+            tids = to_sample_again;
+        }
+        stacks
     }
 
     pub fn stack(&self) -> ProcessStack {

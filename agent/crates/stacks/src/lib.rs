@@ -10,6 +10,8 @@ mod child_handle;
 mod driver;
 mod dump;
 mod elf;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod made_up;
 mod mappings;
 mod native;
 mod process_folder;

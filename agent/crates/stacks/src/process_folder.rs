@@ -102,3 +102,26 @@ fn last_number_of(status: &[u8], key: &[u8]) -> Option<u32> {
     let numbers = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(key))?;
     str::from_utf8(numbers).ok()?.split_whitespace().next_back()?.parse().ok()
 }
+
+#[cfg(test)]
+impl ProcessFolder {
+    pub fn of_child(pid: u32) -> Result<Self> {
+        let start_ticks = procfs::process::Process::new(pid.cast_signed())?.stat()?.starttime;
+        Self::open(ProcfsId { pid, start_ticks })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_with_the_same_pid_and_another_start_time_is_not_opened() -> Result<()> {
+        let child = sim::Caller::spawn(&mut std::process::Command::new(sim::caller()))?;
+        let pid = child.pid();
+        assert_eq!(ProcessFolder::of_child(pid)?.tids, [pid]);
+        let earlier = ProcessFolder::open(ProcfsId { pid, start_ticks: 1 });
+        assert_eq!(earlier.err().map(|error| error.to_string()).as_deref(), Some(HAS_EXITED));
+        Ok(())
+    }
+}

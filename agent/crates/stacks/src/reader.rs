@@ -161,3 +161,82 @@ impl SharedChildren {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EARLY: &str = r#"echo '{"is_final":false,"stack":{"threads":[{"name":"early"}]}}'"#;
+    const FINAL: &str = r#"echo '{"is_final":true,"stack":{"threads":[{"name":"final"}]}}'"#;
+
+    /// The child for a target runs the script whose index is the target's pid.
+    fn reader_with(scripts: Vec<String>) -> (StackReader, Vec<StackTarget>) {
+        let target = |pid| StackTarget {
+            id: ProcfsId { pid, start_ticks: 0 },
+            comm: format!("process {pid}"),
+            workload: Default::default(),
+            calls: Vec::new(),
+        };
+        let targets = (0..scripts.len() as u32).map(target).collect();
+        let reader = StackReader::with_command(move |id| {
+            let mut command = Command::new("sh");
+            command.arg("-c").arg(format!("cat >/dev/null; {}", scripts[id.pid as usize]));
+            command
+        });
+        (reader, targets)
+    }
+
+    #[test]
+    fn a_child_that_hangs_crashes_or_babbles_costs_only_its_own_stack() {
+        let hang = "exec sleep 600";
+        let cases = [
+            (hang.to_owned(), None, "its stacks could not be read in"),
+            (hang.to_owned(), None, "its stacks could not be read in"),
+            (hang.to_owned(), None, "its stacks could not be read in"),
+            (format!("{EARLY}; {hang}"), Some("early"), "its native frames could not be read in"),
+            (format!("{EARLY}; kill -9 $$"), Some("early"), "SIGKILL"),
+            ("echo nonsense".to_owned(), None, "malformed"),
+            (format!("head -c 9000000 /dev/zero; {hang}"), None, "too long"),
+            (format!("{EARLY}; {FINAL}"), Some("final"), ""),
+        ];
+        let (reader, targets) = reader_with(cases.iter().map(|case| case.0.clone()).collect());
+        let (began, limit) = (Instant::now(), Duration::from_secs(6));
+        let stacks = reader.read(&targets, limit);
+        assert!(began.elapsed() < limit && stacks.len() == cases.len());
+        for ((stack, target), (_, thread, caveat)) in stacks.iter().zip(&targets).zip(cases) {
+            assert_eq!((stack.pid, &stack.comm), (target.id.pid, &target.comm));
+            assert_eq!(stack.threads.first().map(|thread| &*thread.name), thread, "{stack:?}");
+            assert_eq!(stack.caveats.is_empty(), caveat.is_empty(), "{stack:?}");
+            assert!(stack.caveats.concat().contains(caveat), "{stack:?}");
+        }
+        sim::eventually(|| {
+            anyhow::ensure!(
+                lock(&reader.0.killed).values_mut().all(KilledChildren::have_all_exited)
+            );
+            Ok(())
+        })
+        .unwrap();
+    }
+
+    #[test]
+    fn all_callers_share_the_children_and_each_returns_by_its_own_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().display();
+        let held = format!("touch {path}/$$; until [ -e {path}/go ]; do sleep 0.05; done; {FINAL}");
+        let (reader, targets) = reader_with(vec![held; MAX_CHILDREN + 1]);
+        let started = || folder.path().read_dir().unwrap().count();
+        std::thread::scope(|scope| {
+            let first = scope.spawn(|| reader.read(&targets[1..], sim::PATIENCE));
+            sim::eventually(|| {
+                anyhow::ensure!(started() == MAX_CHILDREN);
+                Ok(())
+            })
+            .unwrap();
+            let second = reader.clone().read(&targets[..1], Duration::from_millis(500));
+            assert!(second[0].caveats[0].contains("before its turn") && started() == MAX_CHILDREN);
+            std::fs::write(folder.path().join("go"), "").unwrap();
+            assert!(first.join().unwrap().iter().all(|stack| stack.threads.len() == 1));
+        });
+        assert_eq!(reader.read(&targets[..1], sim::PATIENCE)[0].threads.len(), 1);
+    }
+}

@@ -2,10 +2,14 @@
 
 mod capture;
 mod frame_size;
+#[cfg(test)]
+mod frame_size_tests;
 mod names;
 mod step;
 mod unwind;
 
 pub use capture::capture_threads;
+#[cfg(any(test, feature = "fuzz"))]
+pub use capture::{CapturedThread, ThreadRegisters};
 pub use names::FrameNames;
-pub use unwind::StackUnwinder;
+pub use unwind::{StackUnwinder, UnwoundStack};

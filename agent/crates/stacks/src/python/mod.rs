@@ -2,6 +2,8 @@
 //! code objects and to their names, so it never comes to a variable.
 
 mod frames;
+#[cfg(test)]
+mod header_tests;
 mod interpreter;
 mod layout;
 mod lines;
@@ -11,3 +13,5 @@ mod threads;
 pub use frames::FrameReader;
 pub use interpreter::find;
 pub use threads::thread_states;
+#[cfg(any(test, feature = "fuzz"))]
+pub use {interpreter::Interpreter, layout::PythonLayout};

@@ -7,6 +7,8 @@ use crate::address_space::AddressSpace;
 
 /// A longer name or path is cut.
 const MAX_CHARACTERS: u64 = 512;
+/// A string that claims this length is damaged, and what follows it in memory is not its own.
+const IMPLAUSIBLE_LENGTH: u64 = 1 << 24;
 /// Python stands in for the bytes of a path that are not UTF-8 with these code points.
 const ESCAPED_BYTES: std::ops::RangeInclusive<u32> = 0xdc80..=0xdcff;
 
@@ -44,7 +46,9 @@ impl ObjectReader<'_> {
     /// Returns the start of a `str` object, made safe to print.
     pub fn string(self, object: u64) -> Option<String> {
         let layout = self.layout;
-        let length = self.field(object, layout.string_length)?.min(MAX_CHARACTERS) as usize;
+        let length =
+            self.field(object, layout.string_length).filter(|all| *all < IMPLAUSIBLE_LENGTH)?;
+        let length = length.min(MAX_CHARACTERS) as usize;
         let state = self.int_field(object, layout.string_state)? >> layout.string_kind_bit;
         let (width, is_compact, is_ascii) = ((state & 7) as usize, state & 8 != 0, state & 16 != 0);
         if !matches!(width, 1 | 2 | 4) {

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::interpreter::Interpreter;
 use super::layout::PythonLayout;
 use crate::address_space::AddressSpace;
+use crate::caveats::StackCaveats;
 
 /// No more interpreters and thread states than this are visited, all together.
 const MAX_LINKS: usize = 8192;
@@ -16,8 +17,26 @@ pub struct ThreadStates {
     /// A thread has a state in each interpreter that it has entered. The newest comes first.
     pub by_tid: HashMap<u32, Vec<u64>>,
     /// How many states have frames and belong to none of the given threads.
-    pub unmatched: usize,
-    pub is_complete: bool,
+    unmatched: usize,
+    is_complete: bool,
+}
+
+impl ThreadStates {
+    pub fn add_caveats(&self, caveats: &mut StackCaveats) {
+        if !self.is_complete {
+            caveats.add(
+                "some threads may lack their Python frames: the interpreter's list of threads is \
+                 damaged, or changed while it was read",
+            );
+        }
+        if self.unmatched > 0 {
+            caveats.add(format!(
+                "{} of the interpreter's threads are left out, since they match no thread that was \
+                 read",
+                self.unmatched
+            ));
+        }
+    }
 }
 
 /// `tids` are the ids that the process's threads have in its own pid namespace.

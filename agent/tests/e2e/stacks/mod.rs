@@ -1,0 +1,6 @@
+//! `warpwatch stack`, on real processes.
+
+mod command;
+mod native;
+mod python;
+mod reading;

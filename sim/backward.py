@@ -1,0 +1,33 @@
+"""A PyTorch rank that stalls inside `backward()`, beside a hundred idle threads. It needs no GPU.
+
+It prints a line once it is there, and exits at the end of its input.
+"""
+
+import os
+import threading
+
+import torch
+
+IDLE_THREADS = 100
+
+
+class Stall(torch.autograd.Function):
+    @staticmethod
+    def forward(context, tensor):
+        return tensor.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        print("stalled", flush=True)
+        os.read(0, 1)
+        os._exit(0)
+
+
+def train_step():
+    model = torch.nn.Linear(64, 64)
+    Stall.apply(model(torch.ones(8, 64))).sum().backward()
+
+
+for _ in range(IDLE_THREADS):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+train_step()
