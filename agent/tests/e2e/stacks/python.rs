@@ -66,6 +66,10 @@ fn check_py_spy(process: &ProcessStack) -> Result<()> {
         run_json(&mut py_spy)?.as_array().unwrap().iter().map(frames).collect();
     let mut found: Vec<_> = process.threads.iter().map(|thread| thread.python.clone()).collect();
     for stacks in [&mut expected, &mut found] {
+        // On this build, some of py-spy's lines differ from the interpreter's own.
+        if process.python_version.as_deref() == Some("3.14t") {
+            stacks.iter_mut().flatten().for_each(|frame| frame.line = None);
+        }
         stacks.retain(|frames| !frames.is_empty());
         stacks.sort();
     }
