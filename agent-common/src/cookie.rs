@@ -33,31 +33,33 @@ pub mod shape {
     /// any root or peer just before that. The cookie has a [`crate::communicator::Layout`] in place
     /// of operands and a frame.
     pub const COMMUNICATION: u8 = 9;
+    /// As [`VALUES`], and the call makes or ends a communicator, so an address may get another.
+    pub const COMMUNICATOR_CHANGE: u8 = 10;
     /// The first operand is an integer of the [`super::integer`] type in the cookie's direction.
-    pub const INTEGER: u8 = 10;
+    pub const INTEGER: u8 = 11;
 
     /// As [`VALUES`], and the first operand becomes the thread's context.
-    pub const SET_CONTEXT: u8 = 11;
-    pub const PUSH_CONTEXT: u8 = 12;
-    pub const POP_CONTEXT: u8 = 13;
+    pub const SET_CONTEXT: u8 = 12;
+    pub const PUSH_CONTEXT: u8 = 13;
+    pub const POP_CONTEXT: u8 = 14;
     /// As [`VALUES`], and the first operand is popped if it is the thread's context.
-    pub const DESTROY_CONTEXT: u8 = 14;
+    pub const DESTROY_CONTEXT: u8 = 15;
 
     /// As [`VALUES`], but the first operand points at an output. After a successful return, the
     /// probes report the output instead of the pointer. Every shape with a higher number does the
     /// same.
-    pub const OUTPUT: u8 = 15;
+    pub const OUTPUT: u8 = 16;
     /// The output is a context, which is pushed on the thread's context stack.
-    pub const CREATE_CONTEXT: u8 = 16;
+    pub const CREATE_CONTEXT: u8 = 17;
     /// The second operand points at an output too.
-    pub const TWO_OUTPUTS: u8 = 17;
+    pub const TWO_OUTPUTS: u8 = 18;
     /// The output is 16 bytes long, so it is reported as the first two operands.
-    pub const UUID: u8 = 18;
+    pub const UUID: u8 = 19;
     /// The third operand points at allocation properties. The probes report the location in them as
     /// the third operand, and the allocation type as the fourth.
-    pub const WITH_PROPERTIES: u8 = 19;
+    pub const WITH_PROPERTIES: u8 = 20;
     /// The third operand points at a name, which follows the event in the ring.
-    pub const NAMED: u8 = 20;
+    pub const NAMED: u8 = 21;
 }
 
 /// The C types that the argument of a [`shape::INTEGER`] call can have.

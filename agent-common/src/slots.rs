@@ -22,7 +22,9 @@ pub struct BufferedCall {
     pub api: u8,
     pub flags: u8,
     pub direction: u8,
-    pub reserved: [u8; 5],
+    pub reserved: u8,
+    /// How much later than its buffer's time it was made. This is 0 but in NCCL's operations.
+    pub delay_ns: u32,
     pub stream: u64,
     pub args: [u64; 5],
     /// This is 0 while the call is being written, so a copy that is made meanwhile is not trusted.
@@ -105,7 +107,8 @@ impl BufferReader {
             }
             if call.sequence > *taken {
                 *taken = call.sequence;
-                let BufferedCall { api, flags, direction, stream, args, .. } = *call;
+                let BufferedCall { api, flags, direction, stream, args, delay_ns, .. } = *call;
+                let time_ns = time_ns.wrapping_add(delay_ns.into());
                 let own = Call { api, flags, direction, stream, args, ..Call::default() };
                 take(&Call { kind: kind::CALL, origin, context, time_ns, ..own });
             }
@@ -131,6 +134,16 @@ mod tests {
             .read(bytemuck::bytes_of(&buffer), |call| digits = digits * 10 + call.stream)
             .unwrap();
         digits
+    }
+
+    #[test]
+    fn a_call_has_the_time_of_its_buffer_and_its_own_delay() {
+        let mut buffer = CallBuffer::zeroed();
+        (buffer.header.count, buffer.header.time_ns) = (1, 500);
+        (buffer.calls[0].sequence, buffer.calls[0].delay_ns) = (1, 20);
+        let mut time_ns = 0;
+        BufferReader::default().read(bytemuck::bytes_of(&buffer), |call| time_ns = call.time_ns);
+        assert_eq!(time_ns, 520);
     }
 
     #[test]

@@ -1,31 +1,14 @@
 //! Reads a communicator's identity from NCCL's own struct. The address comes from the traced
 //! process, so what is there is checked before it is believed.
 
-use agent_common::communicator::{CommunicationArgs, Identity, MAGIC};
+use agent_common::communicator::{Identity, MAGIC};
 use agent_common::cookie::Cookie;
-use agent_common::slots::Slot;
 
 use crate::sys::read_user_into;
 
 /// Leaves the identity at 0 if it is not known.
 #[inline(always)]
-pub fn identify(cookie: &Cookie, operation: &mut CommunicationArgs) {
-    read_or_clear(cookie, operation.address, &mut operation.identity);
-}
-
-/// As [`identify`], but reads nothing for the communicator that the slot has last identified. The
-/// two reads would make an operation cost more than a launch.
-#[inline(always)]
-pub fn identify_in_slot(slot: &mut Slot, cookie: &Cookie, operation: &mut CommunicationArgs) {
-    if slot.identified != operation.address || operation.address == 0 {
-        read_or_clear(cookie, operation.address, &mut slot.identity);
-        slot.identified = operation.address;
-    }
-    operation.identity = slot.identity;
-}
-
-#[inline(always)]
-fn read_or_clear(cookie: &Cookie, address: u64, identity: &mut Identity) {
+pub fn identify(cookie: &Cookie, address: u64, identity: &mut Identity) {
     if read(cookie, address, identity).is_none() {
         *identity = Identity::default();
     }

@@ -62,7 +62,10 @@ pub fn enter(
 ) -> bool {
     let mut call = args::describe(registers, cookie, is_session);
     if cookie.shape == shape::COMMUNICATION {
-        communicators::identify(cookie, call.communication_mut());
+        let operation = call.communication_mut();
+        communicators::identify(cookie, operation.address, &mut operation.identity);
+    } else if cookie.shape == shape::COMMUNICATOR_CHANGE {
+        fast_path::forget_communicators();
     }
     let thread = match state::caller(thread, &mut call.origin) {
         Caller::Known(thread) => thread,
@@ -90,8 +93,8 @@ pub fn enter(
     let tick = sys::tick();
     let mut awaits_return = cookie.flags & Cookie::AWAITS_RETURN != 0;
     if is_sampled && thread.sampler.skips(tick) {
-        call.time_ns =
-            if setting!(exact_times) != 0 { sys::now_ns() } else { thread.sampler.now_ns };
+        let is_exact = setting!(exact_times) != 0 || cookie.shape == shape::COMMUNICATION;
+        call.time_ns = if is_exact { sys::now_ns() } else { thread.sampler.now_ns };
     } else {
         call.time_ns = sys::now_ns();
         if core::mem::replace(&mut thread.ring_fill.tick, tick) != tick {

@@ -66,28 +66,43 @@ pub fn try_take(registers: Registers) -> Result<(), u64> {
         // These constants let the compiler drop the code for every other shape.
         let (stream, operands) = (shape::LAUNCH_STREAM, [ABSENT; 3]);
         let cookie = Cookie { shape: shape::LAUNCH, stream, operands, ..Cookie::from_bits(bits) };
-        append(slot, &args::describe(registers, &cookie, may_sleep));
+        append(slot, &args::describe(registers, &cookie, may_sleep), 0);
     } else if shape == shape::COMMUNICATION {
         let cookie = Cookie { shape: shape::COMMUNICATION, ..Cookie::from_bits(sys::opaque(bits)) };
         let mut call = args::describe(registers, &cookie, may_sleep);
-        let cookie = Cookie::from_bits(sys::opaque(slot.cookie));
-        communicators::identify_in_slot(slot, &cookie, call.communication_mut());
-        append(slot, &call);
+        let operation = call.communication_mut();
+        if slot.identified != operation.address || operation.address == 0 {
+            identify(slot, operation.address);
+        }
+        operation.identity = slot.identity;
+        // Buffers reach the agent in any order, so only the time tells which thread's call came first.
+        let delay_ns = sys::now_ns().wrapping_sub(slot.buffer.header.time_ns);
+        append(slot, &call, delay_ns as u32);
     } else {
         let cookie = Cookie::from_bits(sys::opaque(bits));
-        append(slot, &args::describe(registers, &cookie, may_sleep));
+        append(slot, &args::describe(registers, &cookie, may_sleep), 0);
     }
     Ok(())
 }
 
+/// Keeps the identity for the thread's next operations, which it spares two reads of memory.
 #[inline(always)]
-fn append(slot: &mut Slot, call: &Call) {
+fn identify(slot: &mut Slot, address: u64) {
+    let cookie = Cookie::from_bits(sys::opaque(slot.cookie));
+    communicators::identify(&cookie, address, &mut slot.identity);
+    // A read that has failed may succeed the next time.
+    slot.identified = if slot.identity.hash != 0 { address } else { 0 };
+}
+
+#[inline(always)]
+fn append(slot: &mut Slot, call: &Call, delay_ns: u32) {
     let header = &mut slot.buffer.header;
     let Some(entry) = slot.buffer.calls.get_mut(sys::opaque(header.count) as usize) else { return };
     entry.sequence = 0;
     sys::order_stores();
     let Call { api, flags, direction, stream, args, .. } = *call;
-    *entry = BufferedCall { api, flags, direction, stream, args, ..BufferedCall::zeroed() };
+    *entry =
+        BufferedCall { api, flags, direction, stream, args, delay_ns, ..BufferedCall::zeroed() };
     sys::order_stores();
     header.count += 1;
     entry.sequence = header.calls_before + header.count;
@@ -112,7 +127,6 @@ pub fn open(thread: &mut ThreadEntry) {
     (header.origin, header.context) = (thread.origin, thread.contexts[0]);
     header.time_ns = thread.sampler.now_ns;
     (slot.tick, slot.last_hit, slot.instruction) = (thread.sampler.tick, thread.last_hit, 0);
-    slot.identified = 0;
     slot.room = thread.sampler.skips_left.min(BUFFERED_CALLS as u64);
     thread.sampler.skips_left -= slot.room;
 }
@@ -187,6 +201,7 @@ verified_once! {
                 && sys::claim(&mut slot.owner, id)
             {
                 (slot.buffer.header.kind, slot.buffer.header.slot) = (kind::BUFFER, index);
+                slot.identified = 0;
                 set_listed(slot, 1);
                 return u64::from(index) + 1;
             }
@@ -201,8 +216,6 @@ verified_once! {
         let id = sys::thread_id();
         for index in first_slot(id)..first_slot(id) + SLOTS_PER_PROCESS {
             let Some(slot) = slot_at(index).filter(|slot| slot.owner >> 32 == id >> 32) else { continue };
-            // The call may destroy that communicator, and the next one may get its address.
-            slot.identified = 0;
             let BufferHeader { calls_before, count, .. } = slot.buffer.header;
             if count != 0
                 && slot.published != calls_before + count
@@ -213,6 +226,24 @@ verified_once! {
         }
         0
     }
+}
+
+verified_once! {
+    fn forget_identities() -> u32 {
+        let id = sys::thread_id();
+        for index in first_slot(id)..first_slot(id) + SLOTS_PER_PROCESS {
+            if let Some(slot) = slot_at(index).filter(|slot| slot.owner >> 32 == id >> 32) {
+                slot.identified = 0;
+            }
+        }
+        0
+    }
+}
+
+/// Call this ahead of a [`shape::COMMUNICATOR_CHANGE`].
+#[inline(always)]
+pub fn forget_communicators() {
+    forget_identities();
 }
 
 /// Call this ahead of a call that is [`Cookie::ORDERED`].

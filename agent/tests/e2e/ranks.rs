@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use serde_json::json;
 use sim::{Agent, Caller, SimulatedCommunicator};
 
@@ -149,23 +150,67 @@ fn hot_loops_of_collectives_are_counted_exactly_for_each_communicator() -> Resul
     isolated(|rig| {
         let nccl = rig.install(&sim::libnccl(), "wheel/libnccl.so.2")?;
         let libraries = Libraries { driver: rig.small_host_libcuda()?, nccl };
-        let agent = rig.agent(&libraries.options(&[]))?;
+        // An emulated guest's agent falls behind, and nothing may spill.
+        let agent = rig.agent(&libraries.options(&["--ring-size", "16MiB"]))?;
         let (mut caller, world) = libraries.rank()?;
         let other = caller.create_communicator(8, 0, 2)?;
         caller.all_reduce(10_000, world)?;
         let lines = [world, world, other].map(|one| format!("simAllReduce {} 1024\n", one.handle));
         caller.ask(&format!("script {}", rig.write("script", &lines.concat())?.display()))?;
         caller.ask("time-script 3000")?;
+        caller.ask(&format!("threads 3 2000 simAllReduce {} 1024", other.handle))?;
         await_sums(
             &agent,
             &[
                 (&format!("{} rank=2", on(COLLECTIVES, world)), 16_000.0),
-                (&format!("{} rank=0", on(COLLECTIVES, other)), 3000.0),
-                (BYTES, 19_000.0 * 4096.0),
-                (LAUNCHES, 19_000.0),
+                (&format!("{} rank=0", on(COLLECTIVES, other)), 9000.0),
+                (BYTES, 25_000.0 * 4096.0),
+                (LAUNCHES, 25_000.0),
             ],
         )
         .map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hot_thread_sees_a_new_communicator_that_another_thread_has_made_at_an_old_address()
+-> Result<()> {
+    isolated(|rig| {
+        let libraries = Libraries::new(rig)?;
+        let agent = rig.agent(&libraries.options(&[]))?;
+        let (mut caller, old) = libraries.rank()?;
+        let new = caller.create_communicator(8, 2, 4)?;
+        caller.all_reduce(3000, old)?;
+        // The allocator need not give the address again, so the new struct is copied there.
+        caller.ask("threads 1 1 ncclCommSplit 0 0 0 0 0")?;
+        let bytes = caller.ask(&format!("call 1 malloc_usable_size {}", new.handle))?;
+        caller.ask(&format!("call 1 memcpy {} {} {bytes}", old.handle, new.handle))?;
+        caller.all_reduce(2000, old)?;
+        let expected = [(on(COLLECTIVES, old), 3000.0), (on(COLLECTIVES, new), 2000.0)];
+        await_sums(&agent, &expected.each_ref().map(|(series, sum)| (series.as_str(), *sum)))
+            .map(drop)
+    })
+}
+
+#[test]
+#[ignore = "needs root"]
+fn collectives_outlast_a_spill_of_launches_and_their_own_spill_ends_their_count() -> Result<()> {
+    isolated(|rig| {
+        let libraries = Libraries::new(rig)?;
+        let agent = rig.agent(&libraries.options(&["--ring-size", "64KiB"]))?;
+        let (mut caller, world) = libraries.rank()?;
+        let mut while_stopped = |launches, collectives| {
+            agent.process.signal(Signal::STOP)?;
+            caller.launch(launches)?;
+            caller.all_reduce(collectives, world)?;
+            agent.process.signal(Signal::CONT)
+        };
+        while_stopped(5000, 20)?;
+        await_at_least(&agent, "warpwatch_events_spilled_total", 1000.0)?;
+        agent.await_sum(COLLECTIVES, 20.0)?;
+        while_stopped(1, 5000)?;
+        await_identity_only(&agent, &caller)
     })
 }
 

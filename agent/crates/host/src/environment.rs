@@ -79,3 +79,22 @@ fn gpu_minors(pid: u32) -> Option<Vec<u32>> {
         .collect();
     (!minors.is_empty() && nodes.len() < MAX_DEVICE_NODES).then_some(minors)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use anyhow::Context as _;
+
+    use super::*;
+
+    #[test]
+    fn a_rank_is_read_from_a_process_even_if_its_list_of_gpus_is_too_long() -> anyhow::Result<()> {
+        let mut command = Command::new(sim::caller());
+        command.env_clear().envs([("RANKS", "1"), ("LOCAL_RANK", "2"), ("RANK", "3")]);
+        let child = sim::Caller::spawn(command.env("CUDA_VISIBLE_DEVICES", "0,".repeat(600)))?;
+        let found = read_blocking(child.pid()).context("no environment")?;
+        assert_eq!((found.launcher.rank, found.visibility.is_some()), (Some(3), false));
+        Ok(())
+    }
+}

@@ -59,16 +59,16 @@ impl CommunicatorState {
         let bytes = operation.count.saturating_mul(type_bytes.unwrap_or(0).into());
         totals.calls += 1;
         totals.bytes = totals.bytes.saturating_add(bytes);
-        if recent.len() == RECENT_CALLS {
-            recent.pop_front();
-        }
-        recent.push_back(RecentCall {
-            count: operation.count,
-            time_ns: call.time_ns,
-            peer: operation.peer,
-            data_type: operation.data_type,
-            api: call.api,
-        });
+        remember(
+            recent,
+            RecentCall {
+                count: operation.count,
+                time_ns: call.time_ns,
+                peer: operation.peer,
+                data_type: operation.data_type,
+                api: call.api,
+            },
+        );
         if api.operation != Operation::Collective
             && let Ok(peer) = u32::try_from(operation.peer)
         {
@@ -133,6 +133,18 @@ impl CommunicatorState {
             is_closed: self.closed_at.is_some(),
         }
     }
+}
+
+/// A hot thread's calls can arrive after another thread's later ones.
+fn remember(recent: &mut VecDeque<RecentCall>, call: RecentCall) {
+    let later = recent.iter().rev().take_while(|known| known.time_ns > call.time_ns).count();
+    if later == RECENT_CALLS {
+        return;
+    }
+    if recent.len() == RECENT_CALLS {
+        recent.pop_front();
+    }
+    recent.insert(recent.len() - later, call);
 }
 
 /// `total` is the sequence number of the last call.

@@ -90,6 +90,17 @@ fn the_last_sixteen_calls_of_each_kind_are_kept_with_their_numbers_and_times() {
 }
 
 #[test]
+fn a_call_that_arrives_late_from_another_thread_gets_its_number_by_its_time() {
+    let (mut replay, world) = with_rank();
+    for count in [2, 4, 5, 3].into_iter().chain(6..=18).chain([1]) {
+        let call = replay.operation(JOB, "ncclAllReduce", CommunicationArgs { count, ..world });
+        replay.engine.observe(Event::Call(&Call { time_ns: call.time_ns + count, ..call }));
+    }
+    let recent = replay.communicators(JOB).remove(0).recent_collectives;
+    assert!(recent.iter().map(|call| (call.sequence, call.count)).eq((3..=18).zip(3..=18)));
+}
+
+#[test]
 fn a_captured_call_is_not_counted_even_on_a_stream_that_joined_the_capture() {
     let (mut replay, world) = with_rank();
     let on_stream = |replay: &mut Replay, stream, call: Call| {

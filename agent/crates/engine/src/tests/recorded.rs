@@ -206,7 +206,8 @@ fn the_metrics_reference_is_what_the_code_generates() {
         let samples = page.samples.iter().filter(|sample| series.contains(&sample.name.as_str()));
         let labels: BTreeSet<_> = samples.flat_map(|sample| sample.labels.keys()).collect();
         let has = |label: &str| labels.contains(&label.to_owned());
-        let set = [has("pid"), has("index"), name.starts_with("gpu_") && !has("hostname")]
+        let is_of_workload = name.starts_with("gpu_") && !has("hostname") && !has("communicator");
+        let set = [has("pid"), has("index"), is_of_workload]
             .iter()
             .position(|is| *is)
             .map(|set| sim::reference::LABEL_SETS[set]);

@@ -224,8 +224,7 @@ impl Api {
 
     #[inline]
     pub fn is_nccl_call(&self) -> bool {
-        self.shape == shape::COMMUNICATION
-            || matches!(self.effect, Effect::CreateCommunicator | Effect::DestroyCommunicator)
+        matches!(self.shape, shape::COMMUNICATION | shape::COMMUNICATOR_CHANGE)
     }
 
     /// Whether one of NCCL's operations has a root or a peer.
@@ -239,7 +238,8 @@ impl Api {
             ReturnProbePolicy::IfResultsWanted => results == ResultsMode::All,
             ReturnProbePolicy::Never => false,
         };
-        let is_stateful = self.effect != Effect::None && self.returns == ReturnProbePolicy::Always;
+        // One of NCCL's calls that spills ends its process's counts for good.
+        let is_stateful = (self.effect != Effect::None && self.can_block()) || self.is_nccl_call();
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let is_sampled = self.returns == ReturnProbePolicy::IfResultsWanted && !awaits_return;
         // An event that is recorded changes nothing until a stream waits for it.

@@ -71,8 +71,8 @@ impl TracedLibrary {
     pub fn has_file_name(&self, name: &[u8]) -> bool {
         name.strip_prefix(self.file_stem.as_bytes()).is_some_and(|rest| {
             let added = rest.split(|byte| b". ".contains(byte)).next().unwrap_or_default();
-            let is_plugin = !added.iter().all(|byte| *byte == b'-' || byte.is_ascii_hexdigit());
-            !(self.has_plugins && is_plugin)
+            let adds_only_hash = added.iter().all(|byte| *byte == b'-' || byte.is_ascii_hexdigit());
+            (adds_only_hash || !self.has_plugins)
                 && !rest.first().is_some_and(u8::is_ascii_alphabetic)
                 && !rest.starts_with(b"-builtins")
         })
@@ -204,7 +204,7 @@ mod tests {
             let api = Api::get(cookie.api).unwrap();
             assert_eq!(api.is_nccl_call(), name.starts_with("nccl"), "{name}");
             if api.is_nccl_call() {
-                assert_eq!(cookie.flags & (Cookie::AWAITS_RETURN | Cookie::SAMPLED), 0, "{name}");
+                assert_eq!(cookie.flags & !Cookie::ORDERED, Cookie::STATEFUL, "{name}");
                 assert!(api.is_on_hot_path() && !api.can_be_sampled(), "{name}");
             }
         }

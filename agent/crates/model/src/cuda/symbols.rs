@@ -202,15 +202,15 @@ pub(super) const NCCL_CALLS: &[Api] = &[
     point_to_point("ncclSend", Operation::Send),
     point_to_point("ncclRecv", Operation::Receive),
 
-    event("ncclCommDestroy", Effect::DestroyCommunicator, ARG_0),
-    event("ncclCommAbort", Effect::DestroyCommunicator, ARG_0),
-    event("ncclCommInitRank", Effect::CreateCommunicator, NO_OPERANDS),
-    event("ncclCommInitRankConfig", Effect::CreateCommunicator, NO_OPERANDS),
-    event("ncclCommInitRankScalable", Effect::CreateCommunicator, NO_OPERANDS),
-    event("ncclCommInitAll", Effect::CreateCommunicator, NO_OPERANDS),
-    event("ncclCommSplit", Effect::CreateCommunicator, NO_OPERANDS),
-    event("ncclCommShrink", Effect::CreateCommunicator, NO_OPERANDS),
-    event("ncclCommGrow", Effect::CreateCommunicator, NO_OPERANDS),
+    destruction("ncclCommDestroy"),
+    destruction("ncclCommAbort"),
+    creation("ncclCommInitRank"),
+    creation("ncclCommInitRankConfig"),
+    creation("ncclCommInitRankScalable"),
+    creation("ncclCommInitAll"),
+    creation("ncclCommSplit"),
+    creation("ncclCommShrink"),
+    creation("ncclCommGrow"),
 ];
 
 /// Makes a row with the defaults: it always has a return probe, and has no stream and no effect.
@@ -302,6 +302,14 @@ const fn point_to_point(symbol: &'static str, operation: Operation) -> Api {
         operands: [1, 3, 4],
         ..collective(symbol, 4).exported_as(ExportVariants::None)
     }
+}
+
+const fn creation(symbol: &'static str) -> Api {
+    event(symbol, Effect::CreateCommunicator, NO_OPERANDS).shaped(shape::COMMUNICATOR_CHANGE)
+}
+
+const fn destruction(symbol: &'static str) -> Api {
+    event(symbol, Effect::DestroyCommunicator, ARG_0).shaped(shape::COMMUNICATOR_CHANGE)
 }
 
 const fn load(symbol: &'static str) -> Api {
