@@ -10,6 +10,7 @@ pub struct Bench<'a> {
     pub agent: &'a Path,
     pub libcuda: &'a Path,
     pub older_libcuda: &'a Path,
+    pub libnccl: &'a Path,
     /// This is set up only for the part that needs it, since it is a large download.
     pub pytorch: Option<&'a Path>,
     pub folder: tempfile::TempDir,

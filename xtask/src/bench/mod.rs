@@ -5,6 +5,7 @@ mod agent_cost;
 mod bpftrace;
 mod budget;
 mod case;
+mod collectives;
 mod diagnosis;
 mod empty_probe;
 mod figure;
@@ -41,8 +42,8 @@ pub struct Options {
     /// Measure this build of warpwatch, and build none
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
-    /// The agent and the two drivers, once this task has become root
-    #[arg(long, hide = true, num_args = 3)]
+    /// The agent, the two drivers and NCCL, once this task has become root
+    #[arg(long, hide = true, num_args = 4)]
     files: Vec<PathBuf>,
     /// A Python with PyTorch, once this task has become root
     #[arg(long, hide = true)]
@@ -52,6 +53,7 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     Launches,
+    Collectives,
     Mix,
     Results,
     Scope,
@@ -68,6 +70,7 @@ impl Part {
     fn run(self, bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
         match self {
             Self::Launches => launches::run(bench, rounds),
+            Self::Collectives => collectives::run(bench, rounds),
             Self::Mix => mix::run(bench, rounds),
             Self::Results => results::run(bench),
             Self::Scope => scope::run(bench, rounds),
@@ -83,7 +86,7 @@ impl Part {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let [agent, libcuda, older_libcuda] = options.files.as_slice() else {
+    let [agent, libcuda, older_libcuda, libnccl] = options.files.as_slice() else {
         system::install(sh, &["bpftrace"])?;
         let agent = match &options.agent {
             Some(path) => path.canonicalize().with_context(|| format!("no {}", path.display()))?,
@@ -91,14 +94,22 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         };
         let libcuda = tools::libcuda(sh, tools::LIBCUDA_595)?;
         let older = tools::libcuda(sh, tools::LIBCUDA_575)?;
+        let libnccl = tools::nvidia_python(sh)?.1.join("nccl/lib/libnccl.so.2");
         let needs_pytorch = options.only.is_empty() || options.only.contains(&Part::Stacks);
         let pytorch = needs_pytorch.then(|| tools::pytorch(sh)).transpose()?;
-        let mut more = vec!["--files".as_ref(), agent.as_ref(), libcuda.as_ref(), older.as_ref()];
+        let mut more = vec![
+            "--files".as_ref(),
+            agent.as_ref(),
+            libcuda.as_ref(),
+            older.as_ref(),
+            libnccl.as_ref(),
+        ];
         more.extend(pytorch.iter().flat_map(|python| ["--pytorch".as_ref(), python.as_os_str()]));
         return system::rerun_as_root(sh, system::ISOLATED, &more);
     };
     let pytorch = options.pytorch.as_deref();
-    let bench = Bench { agent, libcuda, older_libcuda, pytorch, folder: tempfile::tempdir()? };
+    let bench =
+        Bench { agent, libcuda, older_libcuda, libnccl, pytorch, folder: tempfile::tempdir()? };
     sim::allow_many_files();
     let kernel = rustix::system::uname();
     println!(
