@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use warpwatch_model::cuda::DRIVER;
 use warpwatch_model::explanation::StackGroup;
-use warpwatch_model::stack::{PythonFrame, ThreadStack};
+use warpwatch_model::stack::{NativeFrame, PythonFrame, ThreadStack};
 
 use super::job::Member;
 use super::wording;
@@ -25,14 +26,20 @@ pub fn location(member: &Member) -> Option<String> {
     Some(format!("{} ({file}{line})", frame.function))
 }
 
+/// A thread that spins inside libcuda is in other frames there at each look.
+fn from_the_driver_outwards(frames: &[NativeFrame]) -> &[NativeFrame] {
+    let outermost = frames.iter().rposition(|frame| DRIVER.has_path(frame.module.as_bytes()));
+    &frames[outermost.unwrap_or(0)..]
+}
+
 pub fn group(job: &[Member]) -> Vec<StackGroup> {
     let mut places = BTreeMap::<_, Vec<&Member>>::new();
     for member in job {
         let Some(main) = main_thread(member) else { continue };
         let threads = member.process.stack.iter().flat_map(|stack| &stack.threads);
         let in_call = threads.filter_map(|thread| thread.in_call.as_ref()).next();
-        // A thread that spins is in other native frames at each look.
-        let native = if main.python.is_empty() { &main.native[..] } else { &[] };
+        let native =
+            if main.python.is_empty() { from_the_driver_outwards(&main.native) } else { &[] };
         places.entry((&main.python, native, in_call)).or_default().push(member);
     }
     let groups = places.into_iter().map(|((python, native, in_call), members)| StackGroup {

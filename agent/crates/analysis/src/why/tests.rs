@@ -12,7 +12,7 @@ use warpwatch_model::host_report::{HostReport, Pace, ProcessReport};
 use warpwatch_model::ranks::{
     Communicator, CommunicatorCall, CommunicatorIdentity, LauncherVariables, PeerCalls,
 };
-use warpwatch_model::stack::{ProcessStack, PythonFrame, ThreadStack};
+use warpwatch_model::stack::{NativeFrame, ProcessStack, PythonFrame, ThreadStack};
 use warpwatch_model::workload::Workload;
 
 use super::{explain, explanation_text};
@@ -173,6 +173,28 @@ fn victims_that_stopped_at_different_counts_are_not_named() {
     let fleet = Fleet::hung(2, 4).with(1, WaitingForGpu, 2).with(6, OffGpu, 3);
     fleet.expect(WaitedFor, &[6], "waiting in turn: rank 1 on node-1");
     Fleet::hung(2, 4).with(6, OffGpu, 3).expect(WaitedFor, &[6], "stack --pid 1002` on node-2");
+}
+
+#[test]
+fn ranks_without_python_that_spin_in_the_same_driver_call_are_one_group() {
+    let fleet = Fleet::hung(1, 3).each(|rank, process| {
+        let frames = [
+            (format!("spin_{rank}"), "libcuda.so.1"),
+            ("cuCtxSynchronize".into(), "libcuda.so.1"),
+            ("main".into(), "job"),
+        ];
+        let native = frames.map(|(function, module)| NativeFrame {
+            function: Some(function),
+            module: module.into(),
+        });
+        let main = ThreadStack { native: native.into(), ..ThreadStack::default() };
+        process.stack = Some(ProcessStack { threads: vec![main], ..ProcessStack::default() });
+    });
+    fleet.expect(
+        GpuOrNetwork,
+        &[],
+        "3 ranks here: ranks 0-2 on node-1\n    cuCtxSynchronize (libcuda",
+    );
 }
 
 #[test]
