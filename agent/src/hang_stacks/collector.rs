@@ -63,7 +63,10 @@ impl StackCollector {
 impl Collector for StackCollector {
     fn spec(&self) -> CollectorSpec {
         // One pass reads three times at most.
-        CollectorSpec { heartbeat_limit: TIMER_LIMIT * 4, ..CollectorSpec::new("stacks", [SOURCE]) }
+        CollectorSpec {
+            heartbeat_limit: TIMER_LIMIT * 4,
+            ..CollectorSpec::new("hang-stacks", [SOURCE])
+        }
     }
 
     fn run(&mut self, context: &CollectorContext) {

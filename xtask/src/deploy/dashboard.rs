@@ -1,5 +1,7 @@
 //! Every panel's query, on the real Prometheus with the shipped configuration, against the demo.
 
+use std::time::Duration;
+
 use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 use sim::Prometheus;
@@ -23,6 +25,8 @@ pub fn check(sh: &Shell, files: &Files) -> Result<()> {
         queries.len() == panels.iter().filter(|panel| panel["type"] != "row").count(),
         "a panel has no query"
     );
+    // The rules name a rank only after its job has stood still for a minute.
+    std::thread::sleep(Duration::from_secs(60));
     let variables = ["$instance", "$namespace", "$pod", "$slurm_job", "$unit"];
     for query in &queries {
         let query = variables

@@ -4,11 +4,12 @@ use sha2::{Digest as _, Sha256};
 use warpwatch_model::ranks::LauncherVariables;
 
 /// Each launcher's variable for the rank, with the one for the number of ranks. The first that holds
-/// a number decides. torchrun comes first because srun often starts it, once on each node.
+/// a number decides. torchrun and mpirun come first, because inside a Slurm job their ranks inherit
+/// one `SLURM_PROCID` for each node.
 const RANK_VARIABLES: [(&str, Option<&str>); 5] = [
     ("RANK", Some("WORLD_SIZE")),
-    ("SLURM_PROCID", Some("SLURM_NTASKS")),
     ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
+    ("SLURM_PROCID", Some("SLURM_NTASKS")),
     ("PMIX_RANK", None),
     ("PMI_RANK", Some("PMI_SIZE")),
 ];
@@ -61,6 +62,7 @@ mod tests {
             ("RANK=9 SLURM_PROCID=1 SLURM_NTASKS=32", Some(9), None),
             ("RANK=-1 WORLD_SIZE=16 SLURM_PROCID=1 SLURM_NTASKS=2", Some(1), Some(2)),
             ("PMIX_RANK=5 OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4", Some(3), Some(4)),
+            ("SLURM_PROCID=0 OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4", Some(3), Some(4)),
             ("PMIX_RANK=5", Some(5), None),
             ("PMI_RANK=0 PMI_SIZE=2", Some(0), Some(2)),
             ("RANK=4 WORLD_SIZE=4", Some(4), None),
