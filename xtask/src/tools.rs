@@ -20,7 +20,8 @@ const CPYTHONS: [(&str, &str); 9] = [
     ("3.8", "python=3.8.20"),
     ("3.9", "python=3.9.23"),
     ("3.10", "python=3.10.22"),
-    ("3.11", "python=3.11.17"),
+    // This one is linked against a glibc whose `_start` has no unwind table.
+    ("3.11", "python=3.11.0"),
     ("3.12", "python=3.12.15"),
     ("3.13", "python=3.13.16=*_cp313"),
     ("3.13t", "python=3.13.13=*_cp313t"),

@@ -23,6 +23,8 @@ pub struct ElfImage<'a> {
     sections: &'a [SectionHeader64<LittleEndian>],
     /// What the loader has added to each of the file's addresses.
     bias: u64,
+    /// The address of `_start`, in a program.
+    pub entry: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +71,7 @@ impl<'a> ElfImage<'a> {
         let start_of_file = region.addresses.start.wrapping_sub(mapped.start);
         let bias = start_of_file.wrapping_add(code.p_offset(LE)).wrapping_sub(code.p_vaddr(LE));
         let sections = header.section_headers(LE, data).unwrap_or_default();
-        Some(Self { data, segments, sections, bias })
+        Some(Self { data, segments, sections, bias, entry: header.e_entry(LE) })
     }
 
     pub fn in_file(&self, process_address: u64) -> u64 {

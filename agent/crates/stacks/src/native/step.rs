@@ -22,6 +22,8 @@ use crate::elf::ElfImage;
 const UNKNOWN_FRAME_POINTER: u64 = 0xdead << 48;
 /// Where the kernel saves rbp, rsp and rip for a signal's handler, counted from its `ucontext_t`.
 const SAVED_IN_SIGNAL_FRAME: [u64; 3] = [120, 160, 168];
+/// glibc's `_start` has made its call within this many bytes.
+const START_BYTES: u64 = 48;
 const CALL_LENGTHS: std::ops::RangeInclusive<u64> = 2..=8;
 
 type TableBytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
@@ -81,6 +83,12 @@ impl<'a> UnwindTables<'a> {
     /// The entry of the function that has this address of the file.
     pub fn function_at(&self, address: u64) -> Option<FunctionEntry<'a>> {
         let table = self.index.table()?;
+        // gimli 0.33 subtracts these two without a check.
+        if table.lookup(address, &self.bases).ok()?.direct().ok()?
+            < self.index.eh_frame_ptr().direct().ok()?
+        {
+            return None;
+        }
         table.fde_for_address(&self.frames, &self.bases, address, EhFrame::cie_from_offset).ok()
     }
 
@@ -107,7 +115,11 @@ impl<'a> UnwindTables<'a> {
         read_stack: &impl Fn(u64) -> Option<u64>,
     ) -> Result<Option<FrameCursor>, StackGap> {
         let address = self.image.in_file(frame.address());
-        let function = self.function_at(address).ok_or(StackGap::NoUnwindTable)?;
+        let Some(function) = self.function_at(address) else {
+            // A program that was linked against an old glibc has no table for `_start`.
+            let is_in_start = address.wrapping_sub(self.image.entry) < START_BYTES;
+            return if is_in_start { Ok(None) } else { Err(StackGap::NoUnwindTable) };
+        };
         if function.is_signal_trampoline() {
             let saved = |offset| read_stack(frame.registers.stack.wrapping_add(offset));
             let [frame, Some(stack), Some(instruction)] = SAVED_IN_SIGNAL_FRAME.map(saved) else {
