@@ -16,7 +16,7 @@ def frames_of(thread: int) -> list[dict[str, Any]]:
     """They are in the agent's form and order."""
     return [
         {
-            "function": frame.f_code.co_name,
+            "function": getattr(frame.f_code, "co_qualname", frame.f_code.co_name),
             "file": frame.f_code.co_filename,
             "line": line,
         }
