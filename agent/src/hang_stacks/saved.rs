@@ -15,7 +15,7 @@ const MAX_BYTES: usize = 8 << 20;
 const MAX_THREADS: usize = 8;
 const MAX_NATIVE_FRAMES: usize = 32;
 /// A watchdog aborts a rank's waits, so the rank seems to go on for a moment before it exits.
-const TIME_TO_EXIT: Duration = Duration::from_secs(30);
+const TIME_TO_EXIT: Duration = Duration::from_secs(120);
 
 /// All times are on the monotonic clock.
 struct SavedStack {
@@ -54,6 +54,12 @@ impl SavedStacks {
             && let Some(saved) = self.0.get_mut(&id).filter(|saved| saved.outdated_at.is_none())
         {
             saved.taken_at = now;
+            return 0;
+        }
+        // Once a watchdog has aborted the communicators, only the earlier stack shows the hang.
+        let has_open =
+            |report: &ProcessReport| report.communicators.iter().any(|calls| !calls.is_closed);
+        if !has_open(&report) && self.0.get(&id).is_some_and(|saved| has_open(&saved.report)) {
             return 0;
         }
         report.stack = Some(shortened(stack));
@@ -150,6 +156,7 @@ fn shortened(mut stack: ProcessStack) -> ProcessStack {
 
 #[cfg(test)]
 mod tests {
+    use warpwatch_model::ranks::Communicator;
     use warpwatch_model::stack::ThreadStack;
 
     use super::*;
@@ -205,12 +212,29 @@ mod tests {
     }
 
     #[test]
+    fn a_stack_from_after_an_abort_does_not_replace_that_of_the_hang() {
+        let mut saved = SavedStacks::default();
+        for (is_closed, name) in [(false, "hung"), (true, "aborted")] {
+            let communicators = vec![Communicator { is_closed, ..Communicator::default() }];
+            saved.insert(
+                ProcessReport { communicators, ..process(1, "a") },
+                stack(1, name),
+                at(100),
+            );
+        }
+        assert_eq!(
+            pass(&mut saved, false, None, 110).unwrap().stack.unwrap().threads[0].name,
+            "hung"
+        );
+    }
+
+    #[test]
     fn a_stack_from_before_a_process_went_on_is_never_shown() {
         assert!(pass(&mut with_one_stack(), true, Some(20), 200).is_none());
         let mut saved = with_one_stack();
         pass(&mut saved, true, None, 110);
-        pass(&mut saved, true, None, 150);
-        assert!(pass(&mut saved, false, None, 155).is_none());
+        pass(&mut saved, true, None, 250);
+        assert!(pass(&mut saved, false, None, 255).is_none());
     }
 
     #[test]

@@ -181,7 +181,7 @@ fn it_names_the_rank_and_its_line_across_hosts_and_outlasts_a_peer_that_hangs() 
 
 #[test]
 #[ignore = "needs root, a machine that is not emulated"]
-fn a_chain_a_death_a_mismatch_and_a_deadlock_are_told_apart() -> Result<()> {
+fn each_kind_of_hang_gets_its_own_verdict() -> Result<()> {
     type Play = fn(&mut [Rank; 3]) -> Result<()>;
     let chain: Play = |[a, b, c]| {
         let (with_b, with_a) =
@@ -214,6 +214,12 @@ fn a_chain_a_death_a_mismatch_and_a_deadlock_are_told_apart() -> Result<()> {
         }
         Ok(())
     };
+    let split: Play = |[a, b, _]| {
+        for rank in [a, b] {
+            rank.caller.tell(&format!("call 1 ncclCommSplit {} 0 0 out 0", rank.world.handle))?;
+        }
+        Ok(())
+    };
     let level: Play = |ranks| {
         for Rank { caller, .. } in ranks {
             caller.call(1, "simDelayNextCall 600000000000")?;
@@ -227,11 +233,13 @@ fn a_chain_a_death_a_mismatch_and_a_deadlock_are_told_apart() -> Result<()> {
             (death, "rank_died", &[2], &[0, 1]),
             (mismatch, "mismatch", &[1], &[0, 2]),
             (deadlock, "deadlock", &[], &[0, 1, 2]),
+            (split, "waited_for", &[2], &[0, 1]),
             (level, "gpu_or_network", &[], &[0, 1, 2]),
             (|_| Ok(()), "idle", &[], &[]),
         ] {
             let _ = std::fs::remove_dir_all(rig.path("nccl"));
-            let host = Host::start(rig, verdict, &[])?;
+            let _ = std::fs::remove_dir_all(rig.path("node-1"));
+            let host = Host::start(rig, "node-1", &[])?;
             let mut ranks = [host.rank(0, 3)?, host.rank(1, 3)?, host.rank(2, 3)?];
             play(&mut ranks)?;
             await_verdict(&mut host.why(&[]), verdict, named, waiting)?;

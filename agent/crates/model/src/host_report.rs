@@ -43,6 +43,9 @@ pub enum Activity {
     Working,
     /// It has made none, and waits for its GPU.
     WaitingForGpu,
+    /// It has made none, and its stack shows it inside NCCL, which blocks while ranks connect. Only
+    /// `why` works this out.
+    InNccl,
     /// It has made none, is in no timed call, and has no work on its GPU.
     OffGpu,
     /// It has made none, and nothing shows whether it waits for its GPU.
@@ -59,7 +62,12 @@ pub enum Activity {
 impl Activity {
     /// Whether the process is alive and is known to make no progress, so that it may be waiting.
     pub fn has_stopped(self) -> bool {
-        matches!(self, Self::WaitingForGpu | Self::OffGpu | Self::Silent)
+        self.is_blocked() || matches!(self, Self::OffGpu | Self::Silent)
+    }
+
+    /// Whether the process is known to wait for something that other ranks can hold up.
+    pub fn is_blocked(self) -> bool {
+        matches!(self, Self::WaitingForGpu | Self::InNccl)
     }
 }
 

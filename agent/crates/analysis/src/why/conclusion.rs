@@ -10,6 +10,13 @@ use super::{sentences, stack_groups};
 /// Evidence describes this many ranks, or other things of one kind, and counts the rest.
 const MAX_DESCRIBED: usize = 4;
 
+/// Whether counts show that the others wait for a rank, or its state only suggests that.
+#[derive(Clone, Copy)]
+pub enum Certainty {
+    Shown,
+    Likely,
+}
+
 /// Members are known by their indices in the job.
 pub struct Conclusion {
     pub outcome: JobOutcome,
@@ -32,14 +39,21 @@ impl Conclusion {
         }
     }
 
+    pub fn cannot_tell(facts: &JobFacts, summary: String) -> Self {
+        let advice = if facts.lacks_ranks {
+            "Ask all of the job's hosts, with --peer or --from. If they were all asked, check those \
+             that the missing ranks ran on."
+        } else {
+            "Compare the ranks' stacks, and look for faults of their GPUs."
+        };
+        Self::new(JobOutcome::CannotTell, summary).with_blind_spots(facts).advise(advice)
+    }
+
     /// Names the members that the others wait for, with all that is known of them.
-    pub fn naming(facts: &JobFacts, members: Vec<usize>) -> Self {
+    pub fn naming(facts: &JobFacts, members: Vec<usize>, certainty: Certainty) -> Self {
         let has_exited = |index: &usize| facts.members[*index].activity == Activity::Exited;
         let (outcome, advice) = if members.iter().all(has_exited) {
-            (
-                JobOutcome::RankDied,
-                "The job cannot go on. Read that rank's log, and restart the job.",
-            )
+            (JobOutcome::RankDied, "Read that rank's log. If it has failed, the job cannot go on.")
         } else if members
             .iter()
             .all(|index| facts.members[*index].process.checkpoint_bytes.is_some())
@@ -54,7 +68,7 @@ impl Conclusion {
                 "Being waited for is no fault in itself. Look at what it is doing, such as loading data, writing a checkpoint or waiting for a lock.",
             )
         };
-        let mut conclusion = Self::new(outcome, waited_for_summary(facts, &members))
+        let mut conclusion = Self::new(outcome, waited_for_summary(facts, &members, certainty))
             .with_shortfalls(facts, &members)
             .with_activities(facts, &members)
             .advise(advice);
@@ -105,7 +119,7 @@ impl Conclusion {
 }
 
 /// The sentence has only what holds for all of the members.
-fn waited_for_summary(facts: &JobFacts, members: &[usize]) -> String {
+fn waited_for_summary(facts: &JobFacts, members: &[usize], certainty: Certainty) -> String {
     let common = |of: &dyn Fn(usize) -> Option<String>| {
         let first = of(members[0])?;
         members[1..].iter().all(|index| of(*index).as_ref() == Some(&first)).then_some(first)
@@ -121,5 +135,9 @@ fn waited_for_summary(facts: &JobFacts, members: &[usize]) -> String {
     });
     let clauses: Vec<_> = state.into_iter().chain(shortfall).collect();
     let which = if clauses.is_empty() { "" } else { ", which " };
-    format!("The others wait for {}{which}{}.", facts.who(members), clauses.join(" and "))
+    let wait = match certainty {
+        Certainty::Shown => "wait",
+        Certainty::Likely => "seem to wait",
+    };
+    format!("The others {wait} for {}{which}{}.", facts.who(members), clauses.join(" and "))
 }

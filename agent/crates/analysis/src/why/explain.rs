@@ -34,8 +34,11 @@ pub fn explain(
         })
         .collect();
     jobs.sort_by_key(|(conclusion, facts)| (has_ended(facts), conclusion.outcome));
+    // The ranks of a job that has ended must not seem to belong to a verdict on its successor.
+    let current =
+        jobs.chunk_by(|(_, a), (_, b)| has_ended(a) == has_ended(b)).next().unwrap_or_default();
     let named = |of: fn(&Conclusion, &JobFacts) -> Vec<usize>| {
-        let lists = jobs.iter().enumerate().map(|(job, (conclusion, facts))| {
+        let lists = current.iter().enumerate().map(|(job, (conclusion, facts))| {
             of(conclusion, facts)
                 .into_iter()
                 .map(move |index| named_rank(job, &facts.members[index]))
@@ -48,7 +51,9 @@ pub fn explain(
     let jobs: Vec<_> = jobs.into_iter().map(describe_job).collect();
     let (verdict, summary) = match jobs.first() {
         Some(first) => (first.verdict, first.summary.clone()),
-        None if gathered.unanswered.is_empty() => (JobOutcome::NoJob, "No job uses a GPU.".into()),
+        None if gathered.unanswered.is_empty() => {
+            (JobOutcome::NoJob, "The agents know no job on a GPU.".into())
+        }
         None => (JobOutcome::CannotTell, "The agents that answered know no such job.".into()),
     };
     Explanation {
@@ -92,11 +97,8 @@ fn has_ended(facts: &JobFacts) -> bool {
 }
 
 fn waiting_members(conclusion: &Conclusion, facts: &JobFacts) -> Vec<usize> {
-    let mut waiting = facts
-        .those(|member, standing| standing.is_ahead || member.activity == Activity::WaitingForGpu);
-    waiting.retain(|index| {
-        !conclusion.waited_for.contains(index) && facts.members[*index].activity != Activity::Exited
-    });
+    let mut waiting = facts.waiting();
+    waiting.retain(|index| !conclusion.waited_for.contains(index));
     waiting
 }
 
@@ -121,7 +123,7 @@ fn describe_job((conclusion, facts): (Conclusion, JobFacts)) -> JobExplanation {
         facts.members.iter().filter_map(|member| member.process.workload.title()).collect();
     let title = first.workload.title().unwrap_or_else(|| first.comm.clone());
     let hostnames: BTreeSet<_> = facts.members.iter().map(|member| &member.host.hostname).collect();
-    let is_calm = outcome >= JobOutcome::Running;
+    let is_calm = outcome == JobOutcome::Running;
     JobExplanation {
         title: match titles.len() {
             ..=1 => title,

@@ -29,6 +29,7 @@ pub struct JobFacts<'a> {
 impl<'a> JobFacts<'a> {
     pub fn new(mut members: Vec<Member<'a>>) -> Self {
         let size = numbering::number(&mut members);
+        let stale = discount_stale_answers(&mut members);
         let groups = RankGroup::all_open(&members);
         let standings = waits::standings(&members, &groups);
         let seen: BTreeSet<_> = members.iter().filter_map(|member| member.rank).collect();
@@ -40,6 +41,11 @@ impl<'a> JobFacts<'a> {
         };
         let mut facts = Self { members, groups, standings, blind_spots: Vec::new(), lacks_ranks };
         facts.find_blind_spots(seen, size);
+        if !stale.is_empty() {
+            let reason =
+                format!("{}: the answer is from before the others stopped", facts.who(&stale));
+            facts.blind_spots.insert(0, BlindSpot { members: stale, reason });
+        }
         facts
     }
 
@@ -50,6 +56,35 @@ impl<'a> JobFacts<'a> {
 
     pub fn with_activity(&self, activity: Activity) -> Vec<usize> {
         self.those(|member, _| member.activity == activity)
+    }
+
+    /// The members that are known to wait.
+    pub fn blocked(&self) -> Vec<usize> {
+        self.those(|member, _| member.activity.is_blocked())
+    }
+
+    /// Those, and the silent ones that have issued what another rank has not.
+    pub fn waiting(&self) -> Vec<usize> {
+        self.those(|member, standing| {
+            member.activity.is_blocked()
+                || (standing.is_ahead && member.activity == Activity::Silent)
+        })
+    }
+
+    /// Whether any rank can be waiting for another.
+    pub fn has_peers(&self) -> bool {
+        let mut communicators =
+            self.members.iter().flat_map(|member| &member.process.communicators);
+        self.lacks_ranks
+            || communicators
+                .any(|calls| calls.identity.as_ref().is_none_or(|identity| identity.size > 1))
+    }
+
+    /// A rank is known to be in a communicator only from its first operation there, so no count
+    /// shows one that has not got that far.
+    pub fn may_wait_for_a_first_call(&self) -> bool {
+        self.groups.iter().any(RankGroup::lacks_ranks)
+            || self.members.iter().any(|member| member.activity == Activity::InNccl)
     }
 
     pub fn who(&self, members: &[usize]) -> String {
@@ -96,11 +131,6 @@ impl<'a> JobFacts<'a> {
         }
 
         let is_live = |member: &Member| member.activity != Activity::Exited;
-        let waiters = self.with_activity(Activity::WaitingForGpu);
-        let latest_waiter = waiters
-            .iter()
-            .map(|index| &self.members[*index])
-            .max_by(|a, b| a.host.timestamp_seconds.total_cmp(&b.host.timestamp_seconds));
         let mut add = |reason: &str, test: &dyn Fn(&Member) -> bool| {
             let members = self.those(|member, _| is_live(member) && test(member));
             if !members.is_empty() {
@@ -108,9 +138,6 @@ impl<'a> JobFacts<'a> {
                 spots.push(BlindSpot { members, reason });
             }
         };
-        add("the answer is from before the others stopped", &|member| {
-            latest_waiter.is_some_and(|waiter| !waits::was_seen_during_wait(member, waiter))
-        });
         add(
             "a communicator could not be identified, as in an unknown version of NCCL",
             &|member| {
@@ -128,4 +155,20 @@ impl<'a> JobFacts<'a> {
         });
         self.blind_spots = spots;
     }
+}
+
+/// What a rank did before the others stopped says nothing about the hang. Returns those ranks.
+fn discount_stale_answers(members: &mut [Member]) -> Vec<usize> {
+    let blocked = members.iter().filter(|member| member.activity.is_blocked());
+    let latest =
+        blocked.max_by(|a, b| a.host.timestamp_seconds.total_cmp(&b.host.timestamp_seconds));
+    let Some(latest) = latest.copied() else { return Vec::new() };
+    let mut stale = Vec::new();
+    for (index, member) in members.iter_mut().enumerate() {
+        if !member.was_seen_during_wait_of(&latest) {
+            member.activity = Activity::Unknown;
+            stale.push(index);
+        }
+    }
+    stale
 }

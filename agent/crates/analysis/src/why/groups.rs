@@ -1,6 +1,6 @@
 //! Puts together the sides that a job's ranks have of each communicator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use warpwatch_model::host_report::Activity;
 use warpwatch_model::ranks::Communicator;
@@ -60,6 +60,11 @@ impl<'a> RankGroup<'a> {
         let allows_comparing = self.allows_comparing();
         let sides = self.sides.iter().map(|(rank, side)| (*rank, *side));
         sides.filter(move |(_, side)| allows_comparing && side.calls.is_fully_counted)
+    }
+
+    pub fn has_at_most_two_counts(&self) -> bool {
+        let counts = self.counted_sides().map(|(_, side)| side.calls.collectives);
+        counts.collect::<BTreeSet<_>>().len() <= 2
     }
 
     pub fn lacks_ranks(&self) -> bool {

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
+use warpwatch_model::cuda::NCCL;
 use warpwatch_model::host_report::{Activity, HostReport, ProcessReport};
 use warpwatch_model::ranks::{Communicator, CommunicatorIdentity};
+use warpwatch_model::stack::{NativeFrame, ProcessStack, ThreadStack};
 use warpwatch_model::workload::Workload;
 
 /// One process of a job.
@@ -26,6 +28,32 @@ impl<'a> Member<'a> {
     /// Whether it waited for its GPU and was then ended, as by a watchdog.
     pub fn died_waiting(&self) -> bool {
         self.has_exited() && self.process.activity_before_exit == Some(Activity::WaitingForGpu)
+    }
+
+    /// The Unix time of its last progress, on its own host's clock.
+    pub fn stopped_at(&self) -> f64 {
+        self.host.timestamp_seconds - self.process.silent_seconds.unwrap_or_default()
+    }
+
+    pub fn exited_at(&self) -> Option<f64> {
+        Some(self.host.timestamp_seconds - self.process.exited_seconds_ago?)
+    }
+
+    /// A saved answer from before the waiter stopped has counts that are merely old.
+    pub fn was_seen_during_wait_of(&self, waiter: &Self) -> bool {
+        self.has_exited() || self.host.timestamp_seconds >= waiter.stopped_at()
+    }
+
+    pub fn main_thread(&self) -> Option<&'a ThreadStack> {
+        self.process.stack.as_ref()?.threads.first()
+    }
+
+    /// Whether its host is held up too, and not only its GPU.
+    pub fn is_held_in_a_call(&self) -> bool {
+        self.activity == Activity::InNccl
+            || (self.activity == Activity::WaitingForGpu
+                && (self.process.in_call.is_some()
+                    || self.main_thread().is_some_and(|main| main.in_driver)))
     }
 
     pub fn communicators(
@@ -50,22 +78,42 @@ fn tenant(workload: &Workload) -> Tenant<'_> {
     (workload.namespace.as_deref(), workload.slurm_job.as_deref().or(batch_unit))
 }
 
-/// Something that only the processes of one job have alike.
+/// Something that only the processes of one job have alike. A job that has been restarted keeps its
+/// workload and its run, so those join the living only to the living.
 #[derive(PartialEq, Eq, Hash)]
 enum JobKey<'a> {
     Communicator(Tenant<'a>, &'a str),
-    /// A job that has been restarted keeps these two, so they join the living only to the living.
-    Workload {
-        workload: &'a Workload,
-        hostname: Option<&'a str>,
-        has_exited: bool,
-    },
-    Run {
-        tenant: Tenant<'a>,
-        run: &'a str,
-        hostname: Option<&'a str>,
-        has_exited: bool,
-    },
+    Workload { workload: &'a Workload, hostname: Option<&'a str>, is_over: bool },
+    Run { tenant: Tenant<'a>, run: &'a str, place: Option<(&'a str, &'a Workload)>, is_over: bool },
+}
+
+/// What the launchers' variables say about all processes together.
+#[derive(Default)]
+struct Runs<'a> {
+    living: BTreeSet<(Tenant<'a>, &'a str, Option<u32>)>,
+    /// Jobs of one host each all meet at localhost, and so look like one run that has a rank twice.
+    local: BTreeSet<&'a str>,
+}
+
+impl<'a> Runs<'a> {
+    fn of(members: &[Member<'a>]) -> Self {
+        let (mut runs, mut exited) = (Self::default(), BTreeSet::new());
+        for member in members {
+            let ProcessReport { workload, launcher, .. } = member.process;
+            let Some(run) = launcher.run.as_deref() else { continue };
+            let seen = if member.has_exited() { &mut exited } else { &mut runs.living };
+            if !seen.insert((tenant(workload), run, launcher.rank)) {
+                runs.local.insert(run);
+            }
+        }
+        runs
+    }
+
+    /// Whether the run goes on, and nothing has taken this rank's place.
+    fn lacks(&self, tenant: Tenant<'a>, run: &'a str, rank: Option<u32>) -> bool {
+        let mut of_run = self.living.range((tenant, run, None)..=(tenant, run, Some(u32::MAX)));
+        of_run.next().is_some() && !self.living.contains(&(tenant, run, rank))
+    }
 }
 
 pub fn group(hosts: &[HostReport]) -> Vec<Vec<Member<'_>>> {
@@ -75,11 +123,11 @@ pub fn group(hosts: &[HostReport]) -> Vec<Vec<Member<'_>>> {
         host.processes.iter().map(member)
     });
     let members: Vec<_> = members.collect();
-    let local_runs = runs_with_a_rank_twice(&members);
+    let runs = Runs::of(&members);
     let mut sets = DisjointSets((0..members.len()).collect());
     let mut first_with_key = FxHashMap::default();
     for (index, member) in members.iter().enumerate() {
-        for key in keys(member, &local_runs) {
+        for key in keys(member, &runs) {
             sets.join(index, *first_with_key.entry(key).or_insert(index));
         }
     }
@@ -90,47 +138,55 @@ pub fn group(hosts: &[HostReport]) -> Vec<Vec<Member<'_>>> {
     jobs.into_values().map(with_activities).collect()
 }
 
-fn keys<'a>(member: &Member<'a>, local_runs: &BTreeSet<&str>) -> Vec<JobKey<'a>> {
-    let ProcessReport { workload, launcher, .. } = member.process;
-    let (tenant, has_exited) = (tenant(workload), member.has_exited());
-    let own_host = Some(member.host.hostname.as_str());
-    let mut keys: Vec<_> = member
-        .communicators()
-        .map(|(identity, _)| JobKey::Communicator(tenant, &identity.id))
-        .collect();
-    if !workload.can_recur() {
-        // Outside Kubernetes, a container's name means nothing on another host.
-        let hostname = own_host.filter(|_| !workload.is_batch_job());
-        keys.push(JobKey::Workload { workload, hostname, has_exited });
-    }
+fn keys<'a>(member: &Member<'a>, runs: &Runs<'a>) -> Vec<JobKey<'a>> {
+    let ProcessReport { workload, launcher, communicators, .. } = member.process;
+    let (tenant, hostname) = (tenant(workload), member.host.hostname.as_str());
+    let ids =
+        member.communicators().map(|(identity, _)| JobKey::Communicator(tenant, &identity.id));
+    let mut keys: Vec<_> = ids.collect();
+    // A batch job may have several runs, so the workload counts only where no run is known.
     if let Some(run) = launcher.run.as_deref() {
-        let hostname = own_host.filter(|_| local_runs.contains(run));
-        keys.push(JobKey::Run { tenant, run, hostname, has_exited });
+        // A rank that died before its first operation has no communicator to join it to the others.
+        let is_missed = communicators.is_empty() && runs.lacks(tenant, run, launcher.rank);
+        let place = runs.local.contains(run).then_some((hostname, workload));
+        keys.push(JobKey::Run { tenant, run, place, is_over: member.has_exited() && !is_missed });
+    } else if !workload.can_recur() {
+        // A container's name means nothing on another host.
+        let hostname = (!workload.is_batch_job()).then_some(hostname);
+        keys.push(JobKey::Workload { workload, hostname, is_over: member.has_exited() });
     }
     keys
-}
-
-/// Jobs of one host each all meet at localhost, and so look like one run.
-fn runs_with_a_rank_twice<'a>(members: &[Member<'a>]) -> BTreeSet<&'a str> {
-    let mut seen = BTreeSet::new();
-    let mut runs = BTreeSet::new();
-    for member in members {
-        let ProcessReport { workload, launcher, .. } = member.process;
-        if let Some(run) = launcher.run.as_deref()
-            && !seen.insert((tenant(workload), run, launcher.rank, member.has_exited()))
-        {
-            runs.insert(run);
-        }
-    }
-    runs
 }
 
 fn with_activities(mut job: Vec<Member>) -> Vec<Member> {
     let has_ended = job.iter().all(Member::has_exited);
     for Member { process, activity, .. } in &mut job {
-        *activity = process.activity_before_exit.filter(|_| has_ended).unwrap_or(process.activity);
+        let reported =
+            process.activity_before_exit.filter(|_| has_ended).unwrap_or(process.activity);
+        *activity = match reported {
+            Activity::OffGpu | Activity::Silent
+                if process.stack.as_ref().is_some_and(is_inside_nccl) =>
+            {
+                Activity::InNccl
+            }
+            reported => reported,
+        };
     }
     job
+}
+
+/// NCCL's own threads never leave it, so only the main thread and those that run Python count.
+fn is_inside_nccl(stack: &ProcessStack) -> bool {
+    let is_nccl = |frame: &NativeFrame| {
+        NCCL.has_path(frame.module.as_bytes())
+            || frame
+                .function
+                .as_deref()
+                .is_some_and(|name| name.trim_start_matches('p').starts_with("nccl"))
+    };
+    let threads = stack.threads.iter().enumerate();
+    let mut of_the_job = threads.filter(|(index, thread)| *index == 0 || !thread.python.is_empty());
+    of_the_job.any(|(_, thread)| thread.native.iter().any(is_nccl))
 }
 
 /// Union-find. Each entry is the parent of its index.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use warpwatch_model::cuda::NCCL_TYPE_BYTES;
 use warpwatch_model::ranks::CommunicatorCall;
 
 use super::groups::RankGroup;
@@ -24,7 +25,9 @@ pub fn find<'a>(group: &RankGroup<'a>) -> Option<Mismatch<'a>> {
     let mut by_sequence = BTreeMap::<_, BTreeMap<_, Variant>>::new();
     for (_, side) in group.counted_sides() {
         for call in &side.calls.recent_collectives {
-            let form = (&call.function, call.count, call.data_type, call.peer);
+            // NCCL moves bytes, so two types of one size in all do not stop it.
+            let element_bytes = NCCL_TYPE_BYTES.get(call.data_type as usize).copied().unwrap_or(1);
+            let form = (&call.function, call.count.saturating_mul(element_bytes.into()), call.peer);
             let variant = by_sequence.entry(call.sequence).or_default().entry(form);
             variant.or_insert(Variant { call, members: Vec::new() }).members.push(side.member);
         }

@@ -1,6 +1,8 @@
 //! Explains jobs from the reports of their hosts: which rank the others wait for, and where it is.
 //! The reports may come from anywhere, so nothing here trusts their numbers. docs/why.md has the rules.
 
+mod by_activity;
+mod by_counts;
 mod conclusion;
 mod explain;
 mod facts;
@@ -8,6 +10,7 @@ mod groups;
 mod job;
 mod merge;
 mod mismatch;
+mod no_hang;
 mod numbering;
 mod rules;
 mod sentences;

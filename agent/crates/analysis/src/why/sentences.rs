@@ -56,6 +56,7 @@ pub fn activity(member: &Member) -> String {
         (Activity::Working, _) => "still submits work, as in an evaluation or a slow step".into(),
         (Activity::WaitingForGpu, Some(call)) => format!("has been in {call}{silence}"),
         (Activity::WaitingForGpu, None) => format!("has waited for its GPU{silence}"),
+        (Activity::InNccl, _) => format!("has submitted no work{silence}, and is inside NCCL"),
         (Activity::OffGpu, _) => format!("has submitted no work{silence}, and its GPU has none"),
         (Activity::Silent, Some(call)) => {
             format!("has submitted no work{silence}, and is in {call}")

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use warpwatch_model::cuda::DRIVER;
 use warpwatch_model::explanation::StackGroup;
-use warpwatch_model::stack::{NativeFrame, PythonFrame, ThreadStack};
+use warpwatch_model::stack::{NativeFrame, PythonFrame};
 
 use super::job::Member;
 use super::wording;
@@ -12,13 +12,9 @@ use super::wording;
 /// A file with one of these in its path is Python's or a package's, and not the job's own code.
 const LIBRARY_PATHS: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib/python3", "<frozen "];
 
-fn main_thread<'a>(member: &Member<'a>) -> Option<&'a ThreadStack> {
-    member.process.stack.as_ref()?.threads.first()
-}
-
 /// Gives `next_batch (train.py:211)` for the innermost frame of the job's own code.
 pub fn location(member: &Member) -> Option<String> {
-    let frames = &main_thread(member)?.python;
+    let frames = &member.main_thread()?.python;
     let is_own = |frame: &&PythonFrame| !LIBRARY_PATHS.iter().any(|part| frame.file.contains(part));
     let frame = frames.iter().find(is_own).or(frames.first())?;
     let file = frame.file.rsplit('/').next()?;
@@ -35,7 +31,7 @@ fn from_the_driver_outwards(frames: &[NativeFrame]) -> &[NativeFrame] {
 pub fn group(job: &[Member]) -> Vec<StackGroup> {
     let mut places = BTreeMap::<_, Vec<&Member>>::new();
     for member in job {
-        let Some(main) = main_thread(member) else { continue };
+        let Some(main) = member.main_thread() else { continue };
         let threads = member.process.stack.iter().flat_map(|stack| &stack.threads);
         let in_call = threads.filter_map(|thread| thread.in_call.as_ref()).next();
         let native =

@@ -35,7 +35,7 @@ pub enum Shortfall<'a> {
 #[derive(Clone, Default)]
 pub struct Standing<'a> {
     pub shortfalls: Vec<Shortfall<'a>>,
-    /// Whether it waits for some other rank.
+    /// Whether it has stopped after issuing what some other rank has not.
     pub is_ahead: bool,
 }
 
@@ -56,15 +56,11 @@ pub fn standings<'a>(job: &[Member<'a>], groups: &[RankGroup<'a>]) -> Vec<Standi
     standings
 }
 
+/// A rank with an idle GPU has finished what it issued, or was refused.
 fn may_wait(job: &[Member], side: Side) -> bool {
     let member = &job[side.member];
-    (member.activity.has_stopped() || member.died_waiting()) && !side.calls.is_closed
-}
-
-/// A saved answer from before the waiter stopped has counts that are merely old.
-pub fn was_seen_during_wait(other: &Member, waiter: &Member) -> bool {
-    let silence = waiter.process.silent_seconds.unwrap_or_default();
-    other.has_exited() || other.host.timestamp_seconds >= waiter.host.timestamp_seconds - silence
+    let is_waiting = member.activity.is_blocked() || member.activity == Activity::Silent;
+    (is_waiting || member.died_waiting()) && !side.calls.is_closed
 }
 
 fn compare_collectives<'a>(
@@ -73,18 +69,19 @@ fn compare_collectives<'a>(
     standings: &mut [Standing<'a>],
 ) {
     let sides = group.counted_sides().map(|(_, side)| side);
-    let stopped = sides.clone().filter(|side| may_wait(job, *side));
-    let Some(leader) = stopped.max_by_key(|side| side.calls.collectives) else { return };
-    let lead = leader.calls.collectives;
-    let behind = sides.clone().filter(|side| {
-        side.calls.collectives < lead
-            && was_seen_during_wait(&job[side.member], &job[leader.member])
-    });
-    let Some(fewest) = behind.clone().map(|side| side.calls.collectives).min() else { return };
-    for side in sides.filter(|side| side.calls.collectives > fewest) {
-        // A rank that has died with more issued than another was no nearer to the cause than that one.
-        standings[side.member].is_ahead |= may_wait(job, side) || job[side.member].has_exited();
+    let fewest = sides.clone().map(|side| side.calls.collectives).min();
+    // A rank that is ahead is never the cause, even if it cannot be seen to wait.
+    for side in sides.clone().filter(|side| Some(side.calls.collectives) > fewest) {
+        let member = &job[side.member];
+        standings[side.member].is_ahead |= member.activity.has_stopped() || member.has_exited();
     }
+    let waiters = sides.clone().filter(|side| may_wait(job, *side));
+    let Some(leader) = waiters.max_by_key(|side| side.calls.collectives) else { return };
+    let lead = leader.calls.collectives;
+    let behind = sides.filter(|side| {
+        side.calls.collectives < lead
+            && job[side.member].was_seen_during_wait_of(&job[leader.member])
+    });
     for side in behind {
         let issued = side.calls.collectives;
         let next = leader
@@ -107,7 +104,7 @@ fn compare_sends_and_receives<'a>(
         for (peer, own) in &waiter.calls.peers {
             let Some(other) = group.sides.get(peer).filter(|side| {
                 side.calls.is_fully_counted
-                    && was_seen_during_wait(&job[side.member], &job[waiter.member])
+                    && job[side.member].was_seen_during_wait_of(&job[waiter.member])
             }) else {
                 continue;
             };
@@ -117,7 +114,7 @@ fn compare_sends_and_receives<'a>(
                 None => PeerCalls::default(),
             };
             // A small send fits NCCL's buffers and needs no receive to finish.
-            let send_may_block = job[waiter.member].activity == Activity::WaitingForGpu;
+            let send_may_block = job[waiter.member].activity.is_blocked();
             let shortfall = if own.receives > theirs.sends {
                 let missing = own.receives - theirs.sends;
                 Shortfall::Sends { communicator, to: waiter.member, missing }
