@@ -160,7 +160,10 @@ fn every_device_figure_agrees_with_nvidia_ml_py_and_with_the_layouts_in_nvml_h()
 fn the_simulator_has_the_signatures_in_the_real_headers() -> Result<()> {
     let mut sources =
         std::fs::read_dir(sim::c_source())?.flatten().map(|entry| entry.path()).collect::<Vec<_>>();
-    sources.retain(|path| path.extension() == Some("c".as_ref()));
+    // That file is no part of the simulated driver, and needs Python's headers.
+    sources.retain(|path| {
+        path.extension() == Some("c".as_ref()) && !path.ends_with("python_offsets.c")
+    });
     let flags = [
         "-fsyntax-only",
         "-Werror",

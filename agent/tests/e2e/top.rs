@@ -88,7 +88,8 @@ fn it_sorts_filters_drills_down_and_outlives_its_agent_at_80_by_24() -> Result<(
         terminal.press("/ m a r q Enter")?;
         terminal.await_screen(&["<marquee>", "stuck", "filter: marq"], "sim-training")?;
         terminal.press("f")?;
-        let finding = ["critical (job, ", "is stuck", "has been in cuCtxSynchronize", "Look for"];
+        let finding =
+            ["critical (job, ", "is stuck", "has been in cuCtxSynchronize", "warpwatch why"];
         terminal.await_screen(&finding, "GPU 7")?;
         terminal.press("f Enter")?;
         terminal.await_screen(

@@ -105,8 +105,8 @@ fn few_that_rest(facts: &JobFacts) -> Option<Vec<usize>> {
         matches!(member.activity, Activity::OffGpu | Activity::Failing)
             && (!needs_stack || member.main_thread().is_some())
     };
-    // Replicas that share nothing have ranks too, so without a communicator it takes a majority.
-    let needed_waiters = others.len() + usize::from(facts.groups.is_empty() && !needs_stack);
+    // Some ranks may run long kernels while as many rest, so waiting for a GPU takes a majority.
+    let needed_waiters = others.len() + usize::from(!needs_stack);
     (!others.is_empty() && facts.blocked().len() >= needed_waiters && others.iter().all(rests))
         .then_some(others)
 }

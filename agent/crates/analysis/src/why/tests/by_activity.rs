@@ -68,6 +68,7 @@ fn counts_of_a_late_agent_are_never_compared() {
         fleet
     };
     late().expect(CannotTell, &[], "cannot be compared");
+    late().with(2, OffGpu, 60).with(3, OffGpu, 60).expect(CannotTell, &[], "");
     late().with(3, OffGpu, 60).expect(WaitedFor, &[3], "no count shows this");
 }
 
