@@ -21,7 +21,7 @@ pub const STORED: [&str; 6] = [
     "trace.json",
 ];
 const PAGES: [&str; 4] = ["/", "/metrics", "/healthz", "/readyz"];
-const JSON_PAGES: [&str; 3] = ["health", "overview", "snapshot"];
+const JSON_PAGES: [&str; 4] = ["health", "overview", "snapshot", "ranks"];
 /// The keys of these objects are data, not field names.
 const TABLES: [&str; 2] = ["metrics", "labels"];
 
@@ -216,7 +216,9 @@ fn read_views(rig: &Rig, agent: &Agent, documents: &mut Documents) -> Result<()>
         documents.routes.push(format!("tcp GET {page}"));
     }
     documents.ask(rig, "control.sock", "GET /metrics", "", 200)?;
-    for (page, name) in JSON_PAGES.into_iter().zip(["health", "overview.json", "snapshot.json"]) {
+    for (page, name) in
+        JSON_PAGES.into_iter().zip(["health", "overview.json", "snapshot.json", "ranks"])
+    {
         let path = format!("/api/v1/{page}");
         documents.ask(rig, "control.sock", &format!("GET {path}"), "", 200)?;
         documents.keep(name, serde_json::from_str(&agent.text(&path)?)?);
@@ -226,6 +228,8 @@ fn read_views(rig: &Rig, agent: &Agent, documents: &mut Documents) -> Result<()>
     for (name, words) in [
         ("status", &["status", "--json"][..]),
         ("top", &["top", "--json", "--interval", "100ms"]),
+        ("why", &["why", "--json"]),
+        ("stack", &["stack", "--json"]),
         ("trace-list", &["trace", "list", "--json"]),
         ("import", &["import", "--no-send", "--json", old_trace.to_str().unwrap()]),
     ] {
