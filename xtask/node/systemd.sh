@@ -35,6 +35,9 @@ for source in probes discovery kernel_log tenants npu; do
 done
 warpwatch status
 setpriv --reuid nobody warpwatch top --json | grep '"comm": "sim-leak"'
+# The unit's limits have to let a child read another user's memory and files.
+warpwatch stack --unit training | grep 'main (jobs)'
+warpwatch why --unit training | grep 'training.service: 1 process'
 # This kernel has no session probes, so the unit's limits have to allow return probes later.
 warpwatch profile --unit training --duration 3s --output /tmp/profile.json
 grep '"cat":"launch"' /tmp/profile.json | grep -c '"result":"success"'
