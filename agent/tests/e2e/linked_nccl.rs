@@ -70,7 +70,7 @@ fn nccl_is_found_by_symbol_before_or_after_libcuda_and_released_after_its_last_u
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, a machine that is not emulated"]
 fn only_nccls_own_code_in_a_user_of_libcuda_gets_probes() -> Result<()> {
     const WRAPPER: &str = "int pncclAllReduce(), pncclCommCount();
         int ncclCommCount(void *comm, int *size) { return pncclCommCount(comm, size); }

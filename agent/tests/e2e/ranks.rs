@@ -401,7 +401,7 @@ fn collectives_stay_exact_while_the_budget_samples_their_launches() -> Result<()
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, a machine that is not emulated"]
 fn the_examples_custom_metrics_count_beside_the_collectives() -> Result<()> {
     isolated(|rig| {
         let libraries = Libraries::new(rig)?;

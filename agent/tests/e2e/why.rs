@@ -379,7 +379,7 @@ fn a_peer_is_asked_over_tls_with_a_client_certificate() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, a machine that is not emulated"]
 fn a_name_with_many_addresses_means_all_of_them() -> Result<()> {
     isolated(|rig| {
         let start = |address: &str, name| {
