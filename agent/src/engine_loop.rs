@@ -197,6 +197,9 @@ fn log_output(output: &Output) {
             );
         }
         Output::Lookup(_)
+        | Output::FindJobs(_)
+        | Output::Jobs(_)
+        | Output::Incident(_)
         | Output::ReadHandles(_)
         | Output::PollDevices(_)
         | Output::ProbePlan(_) => {}

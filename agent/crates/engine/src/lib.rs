@@ -283,6 +283,9 @@ impl Engine {
             Input::RootExited(process) => recorder.note_exit(process, clock.now),
             Input::Host(load) => self.host = load,
             Input::Assignments(assignments) => self.assignments = assignments,
+            Input::HostJobs(_) | Input::UserName(..) | Input::OpenJobs(_) => {}
+
+            Input::RecentIncidents(_) => {}
 
             Input::Devices { source, mut devices, poll_time } => {
                 for device in &mut devices {
@@ -413,6 +416,7 @@ impl Engine {
                 Answer::FinishedTrace(Box::new(recorder.finish_trace(&id, closing)?))
             }
             Query::ListTraces => Answer::OpenTraces(recorder.open_traces()),
+            Query::SaveJobs => Answer::JobsSaved(0),
         })
     }
 

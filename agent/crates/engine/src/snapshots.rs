@@ -59,6 +59,8 @@ impl Engine {
             ranks,
             rank_series,
             devices,
+            usage: Vec::new(),
+            owners: Vec::new(),
             ledger: shared.store.ledger(),
             custom_metrics: shared.store.limits.custom_metrics,
             record_metrics: shared.store.limits.record_metrics,

@@ -136,6 +136,7 @@ impl Collector for LookupCollector {
                 Ok(Job::Lookup(Lookup::Launcher(process))) => {
                     self.look_up_launcher(process, context)
                 }
+                Ok(Job::Lookup(Lookup::UserName(_))) => {}
                 Ok(Job::LateLauncher(process, environment)) => {
                     self.send_launcher(process, environment, context)
                 }

@@ -102,6 +102,7 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
         is_stopped: matches!(stat.state, 'T' | 't'),
         uid,
         user_name: uid.and_then(|uid| tenants.user_name(uid)),
+        process_group: u32::try_from(stat.pgrp).ok().filter(|group| *group != 0),
     })
 }
 

@@ -72,6 +72,8 @@ pub struct ProcessInfo {
     /// That user's name on the host. It is looked up only if the scope asks for it.
     #[serde(default)]
     pub user_name: Option<Arc<str>>,
+    #[serde(default)]
+    pub process_group: Option<u32>,
 }
 
 impl ProcessInfo {
@@ -83,6 +85,13 @@ impl ProcessInfo {
         let own = self.comm.split(|byte| *byte == 0).next().unwrap_or_default();
         !own.is_empty() && own == &program[..program.len().min(self.comm.len() - 1)]
     }
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitStatus {
+    Code(u8),
+    Signal(u8),
 }
 
 /// What decides which GPU each of a process's CUDA ordinals means.
@@ -106,4 +115,6 @@ pub enum Lookup {
     Cgroups(ProcessId, Box<[u8]>),
     /// Asks for the launcher's variables of a process that a GPU lists and that has made no call.
     Launcher(ProcfsId),
+    /// Asks for the name of the user with this id.
+    UserName(u32),
 }

@@ -25,6 +25,7 @@ pub struct ProcessIdentity {
     /// The real user id. Until its own lookup, a forked child has its parent's.
     pub uid: Option<u32>,
     pub user_name: Option<Arc<str>>,
+    pub process_group: Option<u32>,
     pub workload: Arc<Workload>,
     pub instance: Arc<WorkloadInstance>,
     /// Whether /proc has given its workload, or the cgroups that it exited in are about to.

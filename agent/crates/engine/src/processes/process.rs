@@ -8,7 +8,7 @@ use warpwatch_model::cuda::{Api, Effect};
 use warpwatch_model::ledger::ProcessLabels;
 use warpwatch_model::losses::Loss;
 use warpwatch_model::probes::ProbeChange;
-use warpwatch_model::process::ProcessId;
+use warpwatch_model::process::{ExitStatus, ProcessId};
 use warpwatch_model::scope::Coverage;
 use warpwatch_model::snapshot::OutOfMemoryExit;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
@@ -53,6 +53,7 @@ pub struct TracedProcess {
     /// When its library last got or lost its probes while the process had it mapped.
     pub probes_changed_at: Duration,
     pub exited_at: Option<Duration>,
+    pub exit_status: Option<ExitStatus>,
 }
 
 impl TracedProcess {
@@ -71,6 +72,7 @@ impl TracedProcess {
             first_call_at: Duration::ZERO,
             probes_changed_at: Duration::ZERO,
             exited_at: None,
+            exit_status: None,
         }
     }
 

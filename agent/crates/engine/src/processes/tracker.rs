@@ -246,6 +246,7 @@ impl ProcessTracker {
             process.gpus.visibility = visibility;
         }
         process.update_gpus(&mut shared.gpus);
+        process.identity.process_group = info.process_group.or(process.identity.process_group);
         process.identity.user_name = info.user_name;
         process.set_workload(info.workload, info.instance, shared);
         process.update_coverage(shared);

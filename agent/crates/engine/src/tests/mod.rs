@@ -100,6 +100,7 @@ fn origin(id: ProcessId) -> Origin {
 fn info(id: ProcessId, container: Option<&str>) -> ProcessInfo {
     let workload = Workload { container: container.map(str::to_owned), ..Workload::default() };
     ProcessInfo {
+        process_group: None,
         id: id.procfs_id(),
         comm: comm("from-proc"),
         workload: Arc::new(workload),

@@ -12,6 +12,8 @@ use crate::device::{Device, LogEntry, PciGpus, ProcessPlacement, Xid};
 use crate::exports::ExportAttempt;
 use crate::handle_names::HandleAnswer;
 use crate::host::HostLoad;
+use crate::incident::Incident;
+use crate::jobs::{HostJobs, JobRecord};
 use crate::losses::Loss;
 use crate::probes::{MapScan, ProbeChange, ProbeState, ReturnProbes};
 use crate::process::{GpuVisibility, ProcessId, ProcessInfo, ProcfsId};
@@ -79,6 +81,14 @@ pub enum Input {
     Host(HostLoad),
     /// The kubelet's whole list of the devices that containers hold.
     Assignments(Vec<DeviceAssignment>),
+    HostJobs(HostJobs),
+    /// The answer to [`Lookup::UserName`](crate::process::Lookup::UserName), if the user has one.
+    UserName(u32, Arc<str>),
+
+    /// The history has been opened, and these of its records are not final.
+    OpenJobs(Vec<JobRecord>),
+    /// The history's latest incidents, into which repeats are folded.
+    RecentIncidents(Vec<Incident>),
 
     /// All the devices that one reader has now. A reader that has failed has none.
     Devices {

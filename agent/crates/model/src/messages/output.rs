@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::capture::FinishedTrace;
 use crate::device::PollScope;
 use crate::handle_names::{HandleMismatch, HandleRequest};
+use crate::incident::IncidentUpdate;
+use crate::jobs::{JobBatch, JobKey};
 use crate::ledger::WorkloadTotals;
 use crate::probes::ProbePlan;
 use crate::process::{Lookup, ProcessId};
@@ -24,6 +26,10 @@ pub enum Output {
     PollDevices(PollScope),
     /// The engine sends the whole plan whenever the plan changes.
     ProbePlan(ProbePlan),
+    /// The engine needs to know which of these jobs still have a process.
+    FindJobs(Vec<JobKey>),
+    Jobs(JobBatch),
+    Incident(Box<IncidentUpdate>),
     ProcessEnded(EndedProcess),
     WorkloadEnded(Box<EndedWorkload>),
     /// Nobody finished this trace in time.

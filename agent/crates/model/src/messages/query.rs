@@ -36,6 +36,8 @@ pub enum Query {
         id: String,
     },
     ListTraces,
+    /// Has the engine hand out all jobs' records as they are now, as the turn's last output.
+    SaveJobs,
 }
 
 /// The engine's reply to a [`Query`].
@@ -54,4 +56,6 @@ pub enum Answer {
     },
     FinishedTrace(Box<FinishedTrace>),
     OpenTraces(Vec<(TraceHeader, RecordingInfo)>),
+    /// The sequence number of the batch that has the records.
+    JobsSaved(u64),
 }

@@ -13,12 +13,14 @@ use crate::device::{Device, DeviceClass};
 use crate::exports::ExporterTable;
 use crate::finding::Finding;
 use crate::host::HostLoad;
+use crate::jobs::{JobOwner, WorkloadUsage};
 use crate::ledger::{Ledger, ProcessLabels};
 use crate::losses::Losses;
 use crate::overview::ProcessJudgement;
 use crate::probes::{ProbeState, ResultsMode};
 use crate::ranks::{RankObservation, RankSeries};
 use crate::source::{Source, SourceStatus};
+use crate::workload::Workload;
 
 /// Everything that the agent knows at one moment.
 #[derive(Debug)]
@@ -40,6 +42,9 @@ pub struct Snapshot {
     /// The gauges of processes on NPUs, whose metrics have other names.
     pub npu_gauges: Vec<(ProcessLabels, ProcessGauges)>,
     /// The counters of processes and workloads.
+    pub usage: Vec<WorkloadUsage>,
+    /// Who each workload in `usage` runs for.
+    pub owners: Vec<(Arc<Workload>, JobOwner)>,
     pub ledger: Ledger,
     pub custom_metrics: &'static [CustomMetric],
     pub record_metrics: &'static [RecordMetric],

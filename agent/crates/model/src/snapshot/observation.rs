@@ -9,6 +9,7 @@ use crate::cuda::Api;
 use crate::ledger::ProcessLabels;
 use crate::probes::EntryRegisters;
 use crate::process::ProcfsId;
+use crate::steps::StepTotals;
 
 /// One live process that the probes or a GPU know.
 #[derive(Clone, Debug)]
@@ -51,6 +52,8 @@ pub struct WorkHistory {
     /// The last launch or large copy, if its return was not probed. The process may still be in it.
     pub untimed_call: Option<&'static str>,
     pub download: Download,
+    /// This is `None` unless PyTorch's ranges of the process have been seen.
+    pub steps: Option<StepTotals>,
 }
 
 /// A process's totals over all its GPUs.
