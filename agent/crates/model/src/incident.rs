@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::host_report::Activity;
+use crate::jobs::JobKey;
+use crate::stack::ProcessStack;
 use crate::workload::Workload;
 
 #[derive(
@@ -32,7 +35,18 @@ pub enum IncidentKind {
     Other,
 }
 
-/// One incident with its repeats, as the history stores it and `warpwatch incidents` prints it.
+impl IncidentKind {
+    /// The kinds that this build makes.
+    pub const KNOWN: [Self; 4] = [Self::OutOfMemory, Self::Hang, Self::FatalError, Self::GpuFault];
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// One incident with its repeats, as the history stores it and `warpwatch incidents` prints it. The
+/// details are those of the first time. A field is `None` or empty if it does not apply to the kind,
+/// or is not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Incident {
@@ -54,6 +68,127 @@ pub struct Incident {
     pub summary: String,
     /// What was observed, with its figures.
     pub evidence: Vec<String>,
+    /// The job of `pid`. A GPU's fault has `jobs_hit` instead.
+    pub job: Option<JobKey>,
+    /// The real user id of `pid`.
+    pub uid: Option<u32>,
+    /// The first few processes that it happened to, over all repeats.
+    pub pids: Vec<u32>,
+    /// An incident with the same text here is a repeat, if it comes soon enough.
+    pub fold_key: String,
+
+    /// The failed call, for out of memory and a fatal error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<FailedCall>,
+
+    // Out of memory.
+    pub requested_bytes: Option<u64>,
+    /// What the process itself held on that GPU, as in [`Neighbour`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_used_bytes: Option<u64>,
+    /// The size of the GPU's memory, or of the MIG instance's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_total_bytes: Option<u64>,
+    /// The other processes on that GPU or MIG instance. The one that held most comes first.
+    pub neighbours: Vec<Neighbour>,
+
+    // A hang.
+    /// The verdict that `warpwatch why` would have given on this host, such as `waited_for`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waited_for: Vec<HungRank>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<HungRank>,
+    /// How long it has lasted so far, over all repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_seconds: Option<f64>,
+    /// This is `None` while it lasts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<HangEnding>,
+
+    // A GPU's fault.
+    /// The kind of the finding that stands for the fault, such as `gpu_fatal_xid`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci_address: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs_hit: Vec<HitJob>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FailedCall {
+    /// The driver's function, such as `cuStreamSynchronize`.
+    pub call: String,
+    /// The `CUresult` and its name.
+    pub code: i32,
+    pub name: Option<String>,
+}
+
+/// What another process held when an allocation failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Neighbour {
+    pub pid: u32,
+    pub comm: Option<String>,
+    #[serde(rename = "labels", with = "crate::workload::as_labels")]
+    pub workload: Workload,
+    /// Its live allocations at that instant, as the probes saw them.
+    pub allocated_bytes: Option<u64>,
+    /// Whether it may have held more, in allocations that the probes did not see.
+    pub is_partial: bool,
+    /// NVML's figure at the last poll before that instant, and how old the poll was then.
+    pub memory_used_bytes: Option<u64>,
+    pub memory_used_age_seconds: Option<f64>,
+}
+
+/// One process of a job that hangs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HungRank {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub comm: String,
+    #[serde(rename = "labels", with = "crate::workload::as_labels")]
+    pub workload: Workload,
+    pub activity: Activity,
+    /// Stacks show tenants' code, so they must stay out of the log and of every export.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<ProcessStack>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum HangEnding {
+    /// The job made progress again.
+    WentOn,
+    Exited,
+    /// The agent stopped seeing the job, as in a pause or a restart.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A job that was on a GPU, or had been assigned it, when the GPU had a fault.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HitJob {
+    pub job: JobKey,
+    #[serde(rename = "labels", with = "crate::workload::as_labels")]
+    pub workload: Workload,
+    /// The name of the first of its processes on the GPU, and the first few of their pids.
+    pub comm: Option<String>,
+    pub pids: Vec<u32>,
+    /// Whether the kubelet or Slurm had given it the GPU.
+    pub is_assigned: bool,
+    /// Whether its processes had left the GPU just before the fault was reported.
+    pub had_exited: bool,
 }
 
 /// The engine's word that an incident has to be stored.
