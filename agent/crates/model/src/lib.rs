@@ -14,6 +14,7 @@ pub mod finding;
 pub mod handle_names;
 pub mod health;
 pub mod histogram;
+pub mod history;
 pub mod host;
 pub mod host_report;
 pub mod incident;

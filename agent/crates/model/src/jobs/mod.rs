@@ -3,6 +3,7 @@
 mod identity;
 mod record;
 mod request;
+mod sums;
 mod usage;
 
 pub use identity::{HostJob, HostJobs, JobKey, JobKind, JobOwner};
@@ -11,4 +12,5 @@ pub use record::{
     ObservationGap,
 };
 pub use request::{JobGrouping, JobsRequest};
+pub use sums::{JobGroup, JobSums};
 pub use usage::{GpuTimeUse, JobGpu, WorkloadUsage};

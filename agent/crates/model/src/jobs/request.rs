@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::record::JobRecord;
 use crate::capture::Selector;
 
 /// The values of `--by`.
@@ -23,6 +24,25 @@ pub enum JobGrouping {
     Ending,
 }
 
+impl JobGrouping {
+    /// Returns the value that names the record's group. A pod's is `NAMESPACE/NAME`.
+    pub fn value_of(self, record: &JobRecord) -> Option<String> {
+        let JobRecord { owner, workload, .. } = record;
+        match self {
+            Self::User => owner.user.clone().or_else(|| Some(owner.uid?.to_string())),
+            Self::Account => owner.account.clone(),
+            Self::Partition => owner.partition.clone(),
+            Self::Namespace => workload.namespace.clone(),
+            Self::Pod => workload.pod.as_ref().and_then(|_| workload.title()),
+            Self::Container => workload.container.clone(),
+            Self::SlurmJob => workload.slurm_job.clone(),
+            Self::Unit => workload.unit.clone(),
+            Self::Hostname => Some(record.hostname.clone()),
+            Self::Ending => record.ending.as_ref().map(|ending| <&str>::from(ending.kind).into()),
+        }
+    }
+}
+
 /// A record is in the window in which its job ended, or was last seen to run. Windows that follow
 /// each other then count each job once.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,4 +53,14 @@ pub struct JobsRequest {
     /// The window ends just before this one.
     pub until_timestamp_seconds: Option<f64>,
     pub select: Selector,
+}
+
+impl JobsRequest {
+    pub fn matches(&self, record: &JobRecord) -> bool {
+        let last = record.last_timestamp_seconds();
+        self.since_timestamp_seconds.is_none_or(|since| last >= since)
+            && self.until_timestamp_seconds.is_none_or(|until| last < until)
+            && self.select.pid.is_none_or(|pid| record.pids.contains(&pid))
+            && self.select.matches(&record.workload)
+    }
 }
