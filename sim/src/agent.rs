@@ -24,11 +24,12 @@ pub struct Agent {
 
 impl Agent {
     /// The command for `warpwatch run` on a free loopback port, ignoring the host's configuration
-    /// file. The agent's sockets and its kernel log are in `folder`.
+    /// file. The agent's sockets, its history and its kernel log are in `folder`.
     pub fn command(program: &Path, folder: &Path) -> Command {
         let mut command = Command::new(program);
         command.args(["run", "--listen", "127.0.0.1:0", "--config", "/dev/null"]);
         command.arg("--runtime-dir").arg(folder.join("run"));
+        command.arg("--state-dir").arg(folder.join("state"));
         command.arg("--kernel-log").arg(folder.join("kernel.log"));
         command
     }

@@ -57,6 +57,19 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub records_dir: Option<PathBuf>,
 
+    /// Folder for the history of jobs and incidents. If it cannot be used, or another agent has it,
+    /// the agent runs on and takes it when it can
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/warpwatch")]
+    pub state_dir: PathBuf,
+
+    /// How long jobs and incidents stay in the history
+    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = values::retention)]
+    pub history_retention: Duration,
+
+    /// The most that the history takes on disk, from 1MiB; the oldest entries make room
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::history_size)]
+    pub history_size: u64,
+
     /// Trace exactly this library and discover no others, so not NVRTC either; repeatable. One that
     /// is missing is waited for
     #[arg(long, value_name = "FILE")]

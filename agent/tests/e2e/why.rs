@@ -26,6 +26,7 @@ impl<'a> Host<'a> {
         let mut command = rig.command(&["--stuck-after", "2s", "--device-interval", "200ms"]);
         command.args(["--hostname", name]).env(Gpus::VARIABLE, gpus.folder());
         command.arg("--runtime-dir").arg(rig.path(&format!("{name}/run")));
+        command.arg("--state-dir").arg(rig.path(&format!("{name}/state")));
         command.arg("--libcuda").arg(rig.libcuda(&format!("{name}/libcuda.so.1"))?);
         command
             .arg("--libnccl")

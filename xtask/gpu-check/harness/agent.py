@@ -46,7 +46,8 @@ class Agent:
         self.log, self.events = folder / "agent.log", folder / "events.jsonl"
         self.runtime_dir, self.url = str(folder / "run"), ""
         command = [PROGRAM, "run", "--listen", "127.0.0.1:0", "--config", "/dev/null"]
-        command += ["--runtime-dir", self.runtime_dir, *options]
+        command += ["--runtime-dir", self.runtime_dir, "--state-dir", str(folder / "state")]
+        command += options
         with open(self.log, "wb") as log:
             self.process = subprocess.Popen(
                 command, stderr=log, cwd=folder, preexec_fn=die_with_parent

@@ -53,7 +53,8 @@ fn run_with_configuration(rig: &Rig, folder: &Path) -> Result<()> {
     )?;
     rig.write("web-config.yml", &read("web-config.yml")?)?;
     let mut command = Command::new(WARPWATCH);
-    command.args(["run", "--config", "config.toml"]).current_dir(rig.path(""));
+    command.args(["run", "--config", "config.toml", "--state-dir", "state"]);
+    command.current_dir(rig.path(""));
     command.env_clear().env(sim::Gpus::VARIABLE, rig.path("gpus"));
     let agent = Agent::start(&mut command, rig.path("agent.log"))?;
 
