@@ -164,10 +164,53 @@ pub struct Lifecycle {
     pub kind: u8,
     pub reserved: [u8; 7],
     pub origin: Origin,
-    /// The parent is set only in a fork event.
+    /// The parent is set only in a fork event. At an exit these bytes are [`Self::exit_details`].
     pub parent: Origin,
     pub time_ns: u64,
     pub comm: Comm,
+}
+
+impl Lifecycle {
+    /// This has a meaning in an exit event, and in the event with the cgroups just before it.
+    #[inline(always)]
+    pub fn exit_details(&self) -> &ExitDetails {
+        bytemuck::cast_ref(&self.parent)
+    }
+
+    #[inline(always)]
+    pub fn exit_details_mut(&mut self) -> &mut ExitDetails {
+        bytemuck::cast_mut(&mut self.parent)
+    }
+}
+
+/// How a process ended, and whose it was then. With all bytes 0, nothing is known.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct ExitDetails {
+    pub flags: u32,
+    /// The status as `waitpid` gives it, if [`Self::HAS_STATUS`] is set.
+    pub wait_status: u32,
+    /// The real user id, if [`Self::HAS_UID`] is set.
+    pub uid: u32,
+    /// 0 if the group is not known, or is outside the agent's pid namespace.
+    pub process_group: u32,
+}
+
+impl ExitDetails {
+    pub const HAS_STATUS: u32 = 1;
+    pub const HAS_UID: u32 = 2;
+
+    pub fn known_wait_status(&self) -> Option<u32> {
+        (self.flags & Self::HAS_STATUS != 0).then_some(self.wait_status)
+    }
+
+    pub fn known_uid(&self) -> Option<u32> {
+        (self.flags & Self::HAS_UID != 0).then_some(self.uid)
+    }
+
+    pub fn known_process_group(&self) -> Option<u32> {
+        (self.process_group != 0).then_some(self.process_group)
+    }
 }
 
 /// A decoded record. It borrows from the ring, because copying each record would cost the agent

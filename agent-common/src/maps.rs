@@ -71,7 +71,19 @@ pub struct KernelLayout {
     pub upid_nr: u32,
     pub upid_ns: u32,
     pub pid_namespace_inum: u32,
+    /// This is 0 if the kernel lacks the field, and exits then have no process group.
+    pub signal_pids: u32,
+    pub exit_status: ExitStatusLayout,
     pub cgroups: CgroupLayout,
+}
+
+/// Byte offsets of the fields that hold a process's exit status. All are 0 if one is missing.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ExitStatusLayout {
+    pub task_code: u32,
+    pub signal_flags: u32,
+    pub signal_group_code: u32,
 }
 
 /// Byte offsets in the kernel's cgroup structs. All are 0 if the kernel has no cgroups.

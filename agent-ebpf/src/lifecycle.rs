@@ -11,7 +11,7 @@ use crate::diagnostics::{self, LogMessage};
 use crate::emit::{self, Wake};
 use crate::task_maps::{PROCESSES, THREADS};
 use crate::watched::{self, WATCHED};
-use crate::{cgroups, fast_path, state, sys, task, unreturned};
+use crate::{cgroups, exit_details, fast_path, state, sys, task, unreturned};
 
 /// Reports the children of traced processes, because a child inherits its parent's kernel handles.
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -60,10 +60,13 @@ pub fn process_exit(_: RawTracePointContext) -> u32 {
     let Some(&mut process) = sys::entry(&PROCESSES, &root_pid) else { return 0 };
     // Several threads can see the process ending. The one that removes it reports it.
     if task::process_is_ending() && PROCESSES.remove(root_pid).is_ok() {
+        let mut event = event_for(kind::CGROUPS, &process);
+        *event.exit_details_mut() = exit_details::read();
         if process.has_called != 0 {
-            cgroups::report(&event_for(kind::CGROUPS, &process));
+            cgroups::report(&event);
         }
-        emit::lifecycle(&mut event_for(kind::EXIT, &process), Wake::Later);
+        event.kind = kind::EXIT;
+        emit::lifecycle(&mut event, Wake::Later);
     }
     0
 }

@@ -28,6 +28,8 @@ mod contexts;
 mod cuda;
 mod diagnostics;
 mod emit;
+#[cfg(not(feature = "multi"))]
+mod exit_details;
 mod fast_path;
 #[cfg(not(feature = "multi"))]
 mod ioctl;

@@ -165,6 +165,13 @@ pub fn thread_id() -> u64 {
     helpers::bpf_get_current_pid_tgid()
 }
 
+/// The current thread's real user id, as the root user namespace numbers it.
+#[cfg(not(feature = "multi"))]
+#[inline(always)]
+pub fn real_uid() -> u32 {
+    helpers::bpf_get_current_uid_gid() as u32
+}
+
 /// Keeps the compiler from moving a store across this point. An x86-64 processor never does.
 #[inline(always)]
 pub fn order_stores() {

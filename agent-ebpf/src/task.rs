@@ -9,19 +9,20 @@ use crate::sys::{self, read_kernel, setting};
 const DEEPEST_NAMESPACE: u64 = 32;
 
 #[inline(always)]
-fn leader(task: u64) -> Option<u64> {
+pub fn leader(task: u64) -> Option<u64> {
     read_kernel(task + setting!(kernel.task_group_leader))
 }
 
 verified_once! {
     fn visible_id(task: u64) -> u32 {
-        id_in_agents_namespace(task).unwrap_or(0)
+        let pid = read_kernel(task + setting!(kernel.task_thread_pid));
+        pid.and_then(number_in_agents_namespace).unwrap_or(0)
     }
 }
 
+/// `pid` is the address of a `struct pid`.
 #[inline(always)]
-fn id_in_agents_namespace(task: u64) -> Option<u32> {
-    let pid: u64 = read_kernel(task + setting!(kernel.task_thread_pid))?;
+pub fn number_in_agents_namespace(pid: u64) -> Option<u32> {
     let depth: u32 = read_kernel(pid + setting!(kernel.pid_level))?;
     for level in 0..=DEEPEST_NAMESPACE {
         if level > u64::from(depth) {

@@ -263,6 +263,8 @@ static __attribute__((noinline)) void obey_deeper(long bytes) {
     skipped[0]++;
 }
 
+static void *exit_with(void *code) { exit(atoi(code)); }
+
 static void obey_one(const char *command) {
     pthread_t thread;
     if (!strcmp(command, "deeper")) {
@@ -320,6 +322,11 @@ static void obey_one(const char *command) {
     } else if (!strcmp(command, "end-first-thread")) {
         pthread_create(&thread, NULL, obey, NULL);
         pthread_exit(NULL);
+    } else if (!strcmp(command, "exit")) {
+        exit_with(next_word());
+    } else if (!strcmp(command, "exit-in-thread")) {
+        pthread_create(&thread, NULL, exit_with, next_word());
+        pthread_join(thread, NULL);
     } else if (!strcmp(command, "name")) {
         set_name(next_word());
     } else if (!strcmp(command, "sandbox")) {

@@ -1,9 +1,14 @@
 //! Threads, fork, exec, exit, pid reuse and names.
 
 use std::collections::BTreeSet;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt as _;
+use std::os::unix::process::CommandExt as _;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
+use serde_json::json;
 use sim::Caller;
 
 use crate::rig::{LAUNCHES, ONE_GPU, Rig, await_log, await_sums, callers_in_flight, isolated};
@@ -56,6 +61,45 @@ fn exec_from_any_thread_renames_the_process_and_loses_nothing() -> Result<()> {
         let page = agent.await_sum(&format!("{LAUNCHES} pid={}", caller.pid()), 111.0)?;
         page.expect(&format!("{LAUNCHES} comm=second"), 10.0)?;
         page.expect(&format!("{LAUNCHES} comm=third"), 100.0)
+    })
+}
+
+#[test]
+#[ignore = "needs root; depends on the kernel"]
+fn an_exit_has_the_status_that_the_parent_gets_and_the_real_user_and_the_group() -> Result<()> {
+    isolated(|rig| {
+        let (library, program) = (rig.host_libcuda()?, rig.install(&sim::caller(), "caller")?);
+        std::fs::set_permissions(rig.path(""), Permissions::from_mode(0o755))?;
+        let _agent = rig.logging_agent(&[])?;
+        let mut group = 0;
+        for (last_commands, exit_code, signal) in [
+            (&["exit 0"][..], Some(0), None),
+            (&["exit 255"], Some(255), None),
+            (&["exit-in-thread 3"], Some(3), None),
+            // The first thread has ended with 0 by then.
+            (&["end-first-thread", "exit 4"], Some(4), None),
+            (&["end-first-thread"], None, Some(9)),
+        ] {
+            // The first process leads the group, and is not reaped, so that the others can join it.
+            let mut command = Command::new(&program);
+            let mut caller = Caller::spawn(command.uid(1234).process_group(group))?;
+            let pid = caller.pid();
+            caller.open(&library)?;
+            caller.launch(1)?;
+            last_commands.iter().try_for_each(|command| caller.tell(command))?;
+            if signal.is_some() {
+                caller.answer()?;
+                caller.process.signal(Signal::KILL)?;
+            }
+            let exit = rig.events_until_exit(pid)?.pop().unwrap();
+            if group == 0 {
+                group = pid.cast_signed();
+                std::mem::forget(caller);
+            }
+            let found = ["exit_code", "signal", "uid", "process_group"].map(|name| &exit[name]);
+            assert_eq!(json!(found), json!([exit_code, signal, 1234, group]), "{last_commands:?}");
+        }
+        Ok(())
     })
 }
 

@@ -107,7 +107,7 @@ impl CallHandler {
         let process = match tracker.table.get_mut(id) {
             Some(process) if process.has_made_a_call() => process,
             _ => {
-                id = tracker.admit(id, None, shared);
+                id = tracker.admit(id, None, call.time_ns, shared);
                 if id == OVERFLOW_PROCESS {
                     let calls = totals.map_or(1, |totals| totals.calls);
                     shared.losses.add(Loss::ProcessTableFull, calls);
@@ -181,7 +181,7 @@ impl CallHandler {
     ) {
         // The calls may date from before an exec, so they bring their own name.
         let comm = Some(key.process.comm).filter(|_| key.process.has_called != 0);
-        let id = tracker.admit(key.process.into(), comm, shared);
+        let id = tracker.admit(key.process.into(), comm, 0, shared);
         let Some(process) = tracker.table.get_mut(id).filter(|process| !process.is_excluded())
         else {
             return;

@@ -159,14 +159,12 @@ impl Engine {
         match event {
             Event::Call(_) | Event::Named(..) => {}
             Event::Start(start) => {
-                tracker.admit(start.origin.into(), Some(start.comm), shared);
+                tracker.admit(start.origin.into(), Some(start.comm), start.time_ns, shared);
             }
             Event::Fork(fork) => tracker.table.fork(fork.parent.into(), fork.origin.into()),
             Event::Exec(exec) => tracker.exec(exec.origin.into(), exec.comm, shared),
-            Event::Cgroups(exit, names) => {
-                tracker.note_exit_cgroups(exit.origin.into(), names, shared)
-            }
-            Event::Exit(exit) => tracker.exit(exit.origin.into(), shared),
+            Event::Cgroups(exit, names) => tracker.note_exit_cgroups(exit, names, shared),
+            Event::Exit(exit) => tracker.take_exit_event(exit, shared),
             Event::WatchedFork(fork) => {
                 recorder.note_fork(procfs_id(fork.parent), procfs_id(fork.origin))
             }

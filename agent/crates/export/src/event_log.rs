@@ -7,6 +7,7 @@ use agent_common::ioctl::{self, IoctlCommand};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use warpwatch_model::cuda::{self, Api, Operation, direction_name};
+use warpwatch_model::process::ExitStatus;
 use warpwatch_model::text;
 
 const FORMAT_VERSION: u32 = 1;
@@ -45,7 +46,9 @@ impl EventLogLine {
             }
             Event::Start(event) => lifecycle_line("start", event),
             Event::Exec(event) => lifecycle_line("exec", event),
-            Event::Exit(event) => lifecycle_line("exit", event),
+            Event::Exit(event) => {
+                Self::new("exit", event.origin, event.time_ns, exit_details(event))
+            }
             Event::Cgroups(..) | Event::WatchedFork(_) | Event::WatchedExit(_) => None,
         }
     }
@@ -57,6 +60,24 @@ impl EventLogLine {
         let event = kind.to_owned();
         Some(Self { version: FORMAT_VERSION, event, time_ns, pid, tid, start_ns, details })
     }
+}
+
+/// The fields of an exit's line. A value that the probes have not read is left out.
+fn exit_details(exit: &Lifecycle) -> Value {
+    let mut details = json!({ "comm": text::label_until_nul(&exit.comm) });
+    let read = exit.exit_details();
+    match read.known_wait_status().map(ExitStatus::from_wait_status) {
+        Some(ExitStatus::Code(code)) => details["exit_code"] = code.into(),
+        Some(ExitStatus::Signal(signal)) => details["signal"] = signal.into(),
+        None => {}
+    }
+    if let Some(uid) = read.known_uid() {
+        details["uid"] = uid.into();
+    }
+    if let Some(group) = read.known_process_group() {
+        details["process_group"] = group.into();
+    }
+    details
 }
 
 /// The fields of a call's line. A value that the probes have not seen is left out.

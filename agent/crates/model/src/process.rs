@@ -94,6 +94,16 @@ pub enum ExitStatus {
     Signal(u8),
 }
 
+impl ExitStatus {
+    /// The low 7 bits are the signal, the next says whether it dumped core, and then comes the code.
+    pub fn from_wait_status(status: u32) -> Self {
+        match status & 0x7f {
+            0 => Self::Code((status >> 8) as u8),
+            signal => Self::Signal(signal as u8),
+        }
+    }
+}
+
 /// What decides which GPU each of a process's CUDA ordinals means.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuVisibility {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 
-use agent_common::maps::{CgroupLayout, KernelLayout};
+use agent_common::maps::{CgroupLayout, ExitStatusLayout, KernelLayout};
 use anyhow::{Context as _, Result};
 use libbpf_rs::btf::types::{Composite, MemberAttr, Struct};
 use libbpf_rs::btf::{Btf, HasSize as _};
@@ -53,8 +53,17 @@ pub fn read() -> Result<KernelLayout> {
                 .or_else(|_| offset("kernfs_node", "parent"))?,
         })
     };
+    let exit_status = || {
+        anyhow::Ok(ExitStatusLayout {
+            task_code: offset("task_struct", "exit_code")?,
+            signal_flags: offset("signal_struct", "flags")?,
+            signal_group_code: offset("signal_struct", "group_exit_code")?,
+        })
+    };
     Ok(KernelLayout {
-        cgroups: cgroups().inspect_err(|error| log::debug!("{error}")).unwrap_or_default(),
+        cgroups: optional(cgroups()),
+        exit_status: optional(exit_status()),
+        signal_pids: optional(offset("signal_struct", "pids")),
         task_group_leader: offset("task_struct", "group_leader")?,
         task_start_boottime: offset("task_struct", "start_boottime")?,
         task_comm: offset("task_struct", "comm")?,
@@ -76,6 +85,11 @@ pub fn read() -> Result<KernelLayout> {
         upid_ns: offset("upid", "ns")?,
         pid_namespace_inum: offset("pid_namespace", "ns")? + offset("ns_common", "inum")?,
     })
+}
+
+/// The probes go without the figures whose offsets are 0.
+fn optional<T: Default>(offsets: Result<T>) -> T {
+    offsets.inspect_err(|error| log::debug!("{error}")).unwrap_or_default()
 }
 
 /// Looks inside anonymous members too: layout randomisation wraps most of a struct in one.

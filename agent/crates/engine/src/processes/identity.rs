@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agent_common::event::Comm;
+use agent_common::event::{Comm, ExitDetails};
 use warpwatch_model::scope::ScopeSubject;
 use warpwatch_model::text;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
@@ -35,6 +35,14 @@ pub struct ProcessIdentity {
 impl ProcessIdentity {
     pub fn comm_label(&self) -> String {
         comm_label(self.comm)
+    }
+
+    /// What /proc has said holds. A user that is only the parent's gives way.
+    pub fn fill_from_exit(&mut self, exit: &ExitDetails) {
+        if self.uid.is_none() || !self.is_workload_known_or_coming {
+            self.uid = exit.known_uid().or(self.uid);
+        }
+        self.process_group = self.process_group.or(exit.known_process_group());
     }
 
     pub fn scope_subject(&self) -> ScopeSubject<'_> {

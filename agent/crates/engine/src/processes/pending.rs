@@ -37,6 +37,9 @@ pub struct PendingUpdates {
     pub needs_poll_after: Duration,
     /// Whether a launch among the updates waits for its kernel's name.
     pub awaits_names: bool,
+    /// Whether /proc no longer had the process. That shows before the probes report its exit, which
+    /// has its user and its cgroups.
+    pub awaits_exit: bool,
     /// These are in the order that they happened.
     pub updates: Vec<ProcessUpdate>,
 }

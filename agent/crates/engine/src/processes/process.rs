@@ -49,10 +49,15 @@ pub struct TracedProcess {
     pub coverage: Coverage,
     /// This is there only if the agent has a reason to sample.
     pub sampling: Option<Box<ProcessSampling>>,
+    /// The time of the turn that took its first call.
     pub first_call_at: Duration,
+    /// The time of that call by the probes' own stamp, which can be a turn earlier.
+    pub first_event_at: Duration,
     /// When its library last got or lost its probes while the process had it mapped.
     pub probes_changed_at: Duration,
     pub exited_at: Option<Duration>,
+    /// The time of its exit by the probes' own stamp. This is `None` if that event was lost.
+    pub exit_event_at: Option<Duration>,
     pub exit_status: Option<ExitStatus>,
 }
 
@@ -70,8 +75,10 @@ impl TracedProcess {
             coverage: Coverage::Whole,
             sampling: None,
             first_call_at: Duration::ZERO,
+            first_event_at: Duration::ZERO,
             probes_changed_at: Duration::ZERO,
             exited_at: None,
+            exit_event_at: None,
             exit_status: None,
         }
     }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_common::event::Comm;
+use agent_common::event::{Comm, Lifecycle};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpwatch_model::device::PollScope;
 use warpwatch_model::messages::{EndedProcess, Output};
-use warpwatch_model::process::{GpuVisibility, Lookup, ProcessId, ProcessInfo};
+use warpwatch_model::process::{ExitStatus, GpuVisibility, Lookup, ProcessId, ProcessInfo};
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
 use super::identity::LookupStage;
@@ -48,11 +48,13 @@ impl ProcessTracker {
     }
 
     /// Makes sure that a process which has made a traced call is in the table, and returns its key there.
+    /// `time_ns` is the event's time, or 0 if it has none.
     #[cold]
     pub fn admit(
         &mut self,
         id: ProcessId,
         comm: Option<Comm>,
+        time_ns: u64,
         shared: &mut SharedState,
     ) -> ProcessId {
         let process = self.table.get_or_insert(id);
@@ -60,6 +62,7 @@ impl ProcessTracker {
         process.identity.comm = process.identity.comm.or(comm);
         if !process.has_made_a_call() {
             process.first_call_at = shared.clock.now;
+            process.first_event_at = event_time(time_ns).unwrap_or(shared.clock.now);
             // There is nothing to look up about a process in another pid namespace.
             process.identity.lookup =
                 if id.pid == 0 { LookupStage::Done } else { LookupStage::Pending };
@@ -178,7 +181,7 @@ impl ProcessTracker {
     }
 
     pub fn exec(&mut self, id: ProcessId, comm: Comm, shared: &mut SharedState) {
-        let id = self.admit(id, None, shared);
+        let id = self.admit(id, None, 0, shared);
         // What the old program did must not count under the new one's GPUs.
         if self.table.get(id).is_some_and(TracedProcess::is_identified) {
             self.apply_pending(shared, |process, _| process.id == id);
@@ -186,6 +189,15 @@ impl ProcessTracker {
         self.table.replace_program(id);
         self.submit(id, ProcessUpdate::Rename(comm), shared);
         self.look_up(id, shared);
+    }
+
+    pub fn take_exit_event(&mut self, exit: &Lifecycle, shared: &mut SharedState) {
+        let Some(process) = self.table.get_mut(exit.origin.into()) else { return };
+        let details = exit.exit_details();
+        process.identity.fill_from_exit(details);
+        process.exit_status = details.known_wait_status().map(ExitStatus::from_wait_status);
+        process.exit_event_at = event_time(exit.time_ns);
+        self.exit(exit.origin.into(), shared);
     }
 
     pub fn exit(&mut self, id: ProcessId, shared: &mut SharedState) {
@@ -237,6 +249,9 @@ impl ProcessTracker {
             if !awaits_exit_cgroups {
                 process.identity.lookup = LookupStage::Done;
             }
+            if let Some(pending) = &mut process.pending {
+                pending.awaits_exit = true;
+            }
             return;
         };
         process.identity.comm.get_or_insert(info.comm);
@@ -274,8 +289,10 @@ impl ProcessTracker {
     }
 
     /// Takes the cgroups that a process exited in, which matter if /proc was read too late.
-    pub fn note_exit_cgroups(&mut self, id: ProcessId, names: &[u8], shared: &mut SharedState) {
+    pub fn note_exit_cgroups(&mut self, exit: &Lifecycle, names: &[u8], shared: &mut SharedState) {
+        let id = ProcessId::from(exit.origin);
         let Some(process) = self.table.get_mut(id) else { return };
+        process.identity.fill_from_exit(exit.exit_details());
         if !process.identity.is_workload_known_or_coming && process.pending.is_some() {
             process.identity.lookup = LookupStage::Pending;
             process.identity.is_workload_known_or_coming = true;
@@ -357,13 +374,18 @@ impl ProcessTracker {
     }
 }
 
+fn event_time(time_ns: u64) -> Option<Duration> {
+    (time_ns != 0).then(|| Duration::from_nanos(time_ns))
+}
+
 /// Whether the process's labels are as good as they will get in the time that its calls may wait.
 fn has_waited_enough(process: &TracedProcess, shared: &SharedState) -> bool {
     let Some(pending) = &process.pending else { return true };
     let may_learn_gpu = process.gpus.awaits_visibility
         || process.awaits_poll(pending.needs_poll_after, &shared.gpus);
     let may_learn_names = pending.awaits_names && process.driver.handle_reads.is_reading();
-    (process.is_identified() && !may_learn_gpu && !may_learn_names)
+    let may_learn_user = pending.awaits_exit && process.exited_at.is_none();
+    (process.is_identified() && !may_learn_gpu && !may_learn_names && !may_learn_user)
         || is_out_of_time(process, shared)
 }
 

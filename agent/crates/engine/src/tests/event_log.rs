@@ -1,7 +1,7 @@
 //! Turns the lines of an event log back into events.
 
 use agent_common::communicator::{CommunicationArgs, Identity};
-use agent_common::event::direction;
+use agent_common::event::{ExitDetails, direction};
 use agent_common::ioctl::{self, IoctlCommand};
 use warpwatch_model::cuda::{self, direction_name};
 
@@ -16,7 +16,9 @@ pub fn replay_line(replay: &mut Replay, line: &EventLogLine) {
     let origin = Origin { pid: line.pid, tid: line.tid, start_ns: line.start_ns };
     let text =
         |name: &str| line.details.get(name).and_then(|value| value.as_str()).unwrap_or_default();
-    let lifecycle = Lifecycle { origin, comm: comm(text("comm")), ..Lifecycle::default() };
+    let (time_ns, comm) = (line.time_ns, comm(text("comm")));
+    let mut lifecycle = Lifecycle { origin, time_ns, comm, ..Lifecycle::default() };
+    *lifecycle.exit_details_mut() = exit_details(line);
     match line.event.as_str() {
         "start" => replay.engine.observe(Event::Start(&lifecycle)),
         "exec" => replay.engine.observe(Event::Exec(&lifecycle)),
@@ -26,6 +28,19 @@ pub fn replay_line(replay: &mut Replay, line: &EventLogLine) {
         "exit" => replay.engine.observe(Event::Exit(&lifecycle)),
         _ if text("name").is_empty() => replay.engine.observe(Event::Call(&call(line))),
         _ => replay.engine.observe(Event::Named(&call(line), text("name").as_bytes())),
+    }
+}
+
+fn exit_details(line: &EventLogLine) -> ExitDetails {
+    let number = |name: &str| Some(line.details.get(name)?.as_u64()? as u32);
+    let (status, uid) =
+        (number("exit_code").map(|code| code << 8).or(number("signal")), number("uid"));
+    ExitDetails {
+        flags: status.map_or(0, |_| ExitDetails::HAS_STATUS)
+            | uid.map_or(0, |_| ExitDetails::HAS_UID),
+        wait_status: status.unwrap_or(0),
+        uid: uid.unwrap_or(0),
+        process_group: number("process_group").unwrap_or(0),
     }
 }
 

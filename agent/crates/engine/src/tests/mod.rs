@@ -6,6 +6,7 @@ mod correlation;
 mod devices;
 mod driver;
 mod event_log;
+mod exits;
 mod fairness;
 mod faults;
 mod gpu_check;
