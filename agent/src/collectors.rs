@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use warpwatch_host::{
-    HandleNameCollector, LoadCollector, LookupCollector, PodResourcesCollector, Tenants,
+    BatchJobs, HandleNameCollector, JobCollector, LoadCollector, LookupCollector,
+    PodResourcesCollector, Tenants, UserNameCollector,
 };
 use warpwatch_probes::{ProbeCollector, ProbeReader};
 use warpwatch_runtime::collector::Collector;
@@ -24,10 +25,14 @@ impl HostCollectors {
         let (probes, probe_reader) = ProbeCollector::new(options.probe_config(), tenants.clone())?;
         let mut list: Vec<Box<dyn Collector>> = vec![Box::new(probes)];
         list.extend(warpwatch_devices::collectors(&options.device_config(), &tenants)?);
+        let batch_jobs = Arc::new(BatchJobs::new(tenants.clone(), options.host_root.clone()));
         list.push(Box::new(LookupCollector::new(
             tenants.clone(),
+            batch_jobs.clone(),
             options.map_sizes.process_map_size,
         )));
+        list.push(Box::new(JobCollector::new(batch_jobs, options.device_interval)));
+        list.push(Box::new(UserNameCollector::new(options.host_root.clone())));
         list.push(Box::new(HandleNameCollector::new(options.map_sizes.process_map_size)));
         list.push(Box::new(PodResourcesCollector::new(
             options.kubelet_socket.clone(),

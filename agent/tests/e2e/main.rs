@@ -24,6 +24,7 @@ mod handle_names;
 mod hangs_in_driver;
 mod hardware;
 mod health;
+mod host_jobs;
 mod import;
 mod ioctls;
 mod kernels;

@@ -1,5 +1,5 @@
-//! Reads a process's environment and the nodes in its /dev, which say how it numbers its GPUs and
-//! which rank it is.
+//! Reads a process's environment and the nodes in its /dev, which say how it numbers its GPUs,
+//! which rank it is, and what its batch job was given.
 
 use std::io::Read as _;
 use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
@@ -12,6 +12,7 @@ use warpwatch_model::process::GpuVisibility;
 use warpwatch_model::ranks::LauncherVariables;
 
 use crate::abandonable::{self, ReadBlocked};
+use crate::jobs::BatchVariables;
 use crate::launcher::launcher_variables;
 use crate::root::RootDir;
 
@@ -27,6 +28,7 @@ const MAX_LIST_BYTES: usize = 1024;
 pub struct Environment {
     pub visibility: Option<GpuVisibility>,
     pub launcher: LauncherVariables,
+    pub batch: BatchVariables,
 }
 
 /// A healthy job often holds its mmap lock for a while as it starts, so a read that is late goes to
@@ -60,7 +62,11 @@ fn read_blocking(pid: u32) -> Option<Environment> {
         pci_order: variable("CUDA_DEVICE_ORDER") == Some(b"PCI_BUS_ID"),
         minors: gpu_minors(pid),
     });
-    Some(Environment { visibility, launcher: launcher_variables(variable) })
+    Some(Environment {
+        visibility,
+        launcher: launcher_variables(variable),
+        batch: BatchVariables::read(variable),
+    })
 }
 
 /// The minor numbers of the GPU nodes in the process's own /dev, if it has any.

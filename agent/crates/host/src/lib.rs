@@ -8,6 +8,7 @@ mod cgroup;
 mod environment;
 mod handle_names;
 mod handle_reader;
+mod jobs;
 mod launcher;
 mod libraries;
 mod load;
@@ -26,6 +27,7 @@ pub use abandonable::{ReadBlocked, stuck_pids};
 pub use call_frame::{CallFrame, has_left_call};
 pub use cgroup::Cgroup;
 pub use handle_names::HandleNameCollector;
+pub use jobs::{BatchJobs, JobCollector};
 pub use libraries::{find_library, find_program};
 pub use load::{LoadCollector, process_load};
 pub use lookups::LookupCollector;
@@ -40,3 +42,4 @@ pub use system::{
     perf_event_paranoid, pid_namespace,
 };
 pub use tenants::Tenants;
+pub use user_names::UserNameCollector;

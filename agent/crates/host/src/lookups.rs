@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use warpwatch_model::jobs::HostJobs;
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Input, Output};
 use warpwatch_model::process::{Lookup, ProcessId, ProcessInfo, ProcfsId};
@@ -15,6 +16,7 @@ use warpwatch_runtime::context::CollectorContext;
 
 use crate::cgroup::Cgroup;
 use crate::environment::{Environment, read_environment};
+use crate::jobs::{BatchJobs, JobMember};
 use crate::process::read_process;
 use crate::tenants::{CgroupLabels, Tenants};
 
@@ -42,6 +44,7 @@ struct Retry {
 
 pub struct LookupCollector {
     tenants: Arc<Tenants>,
+    batch_jobs: Arc<BatchJobs>,
     sender: SyncSender<Job>,
     queue: Receiver<Job>,
     retries: VecDeque<Retry>,
@@ -49,9 +52,9 @@ pub struct LookupCollector {
 
 impl LookupCollector {
     /// The queue has room for a lookup of every process that the probes can follow.
-    pub fn new(tenants: Arc<Tenants>, live_processes: usize) -> Self {
+    pub fn new(tenants: Arc<Tenants>, batch_jobs: Arc<BatchJobs>, live_processes: usize) -> Self {
         let (sender, queue) = sync_channel(live_processes);
-        Self { tenants, sender, queue, retries: VecDeque::new() }
+        Self { tenants, batch_jobs, sender, queue, retries: VecDeque::new() }
     }
 
     /// Sends the engine what /proc says about a process that has just started or run exec.
@@ -68,11 +71,18 @@ impl LookupCollector {
         if info.is_some() && environment.is_err() {
             context.send(Input::VisibilityDelayed(process));
         }
-        let Environment { visibility, launcher } = environment.unwrap_or_default();
+        let Environment { visibility, launcher, batch } = environment.unwrap_or_default();
+        let is_in_batch_job = info.as_ref().is_some_and(|info| info.workload.is_batch_job());
+        let member = is_in_batch_job.then(|| JobMember::read(process.pid, &self.tenants)).flatten();
         if info.is_some() {
             context.send(Input::Launcher(process, launcher));
         }
         context.send(Input::Identified(process, info.map(|info| (info, visibility))));
+        // This comes last, since it reads the environment of another process.
+        if let Some(member) = member {
+            let jobs = vec![self.batch_jobs.job_of(&member, &batch)];
+            context.send(Input::HostJobs(HostJobs { jobs, ..HostJobs::default() }));
+        }
     }
 
     fn look_up_launcher(&self, process: ProcfsId, context: &CollectorContext) {
@@ -101,6 +111,7 @@ impl LookupCollector {
     fn read_names(&mut self, process: ProcessId, retries_left: u32) -> Option<ProcessInfo> {
         let info = read_process(process.pid, &self.tenants)
             .filter(|info| info.id == process.procfs_id())?;
+        self.batch_jobs.note_lookup(process.pid);
         if info.lacks_names && retries_left > 0 && self.retries.len() < MAX_RETRIES_WAITING {
             let due_at = Instant::now() + RETRY_AFTER;
             self.retries.push_back(Retry { due_at, process, retries_left: retries_left - 1 });
@@ -129,7 +140,7 @@ impl Collector for LookupCollector {
                 next_retry.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
             match context.idle(|| self.queue.recv_timeout(limit)) {
                 Ok(Job::Lookup(Lookup::Process(process))) => self.look_up(process, context),
-                Ok(Job::LateEnvironment(process, Environment { visibility, launcher })) => {
+                Ok(Job::LateEnvironment(process, Environment { visibility, launcher, .. })) => {
                     context.send(Input::Launcher(process, launcher));
                     context.send(Input::LateVisibility(process, visibility))
                 }
@@ -168,6 +179,9 @@ impl Mailbox for LookupMailbox {
     /// The engine does not wait long for an answer, so a full queue only costs labels.
     fn offer(&self, output: &Output) -> Result<(), Loss> {
         let Output::Lookup(lookup) = output else { return Ok(()) };
+        if matches!(lookup, Lookup::UserName(_)) {
+            return Ok(());
+        }
         self.0.try_send(Job::Lookup(lookup.clone())).map_err(|_| Loss::LookupQueueFull)
     }
 }

@@ -30,7 +30,7 @@ pub fn real_user_of(pid: i32) -> Option<u32> {
 }
 
 /// procfs's own readers refuse or rewrite names that are not UTF-8.
-fn read_bytes(process: &Process, name: &str) -> Option<Vec<u8>> {
+pub(super) fn read_bytes(process: &Process, name: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = process.open_relative(name).ok()?;
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
@@ -107,7 +107,7 @@ pub fn read_process(pid: u32, tenants: &Tenants) -> Option<ProcessInfo> {
 }
 
 /// The kernel escapes a newline in the process's name, so a name cannot pass for this line.
-fn real_uid(status: &[u8]) -> Option<u32> {
+pub(super) fn real_uid(status: &[u8]) -> Option<u32> {
     let ids = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"Uid:"))?;
     str::from_utf8(ids).ok()?.split_whitespace().next()?.parse().ok()
 }

@@ -106,7 +106,8 @@ pub struct HostJob {
 /// have a process, and every job that Slurm has given a GPU.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostJobs {
-    /// When the scan began, on the monotonic clock.
+    /// When the scan began, on the monotonic clock. It is zero if this is no scan, but only the
+    /// batch job of a process that has just been looked up.
     pub scanned_at: Duration,
     pub jobs: Vec<HostJob>,
     /// The jobs that the engine asked about, and that have no process left.

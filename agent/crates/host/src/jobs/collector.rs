@@ -1,0 +1,152 @@
+//! Scans the host's processes for the jobs that the engine asks about, and for those that Slurm has
+//! given GPUs, which are billed even if they never use them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use warpwatch_model::jobs::{HostJob, HostJobs, JobKey, JobKind};
+use warpwatch_model::losses::Loss;
+use warpwatch_model::messages::{Input, Output};
+use warpwatch_runtime::collector::{Collector, CollectorSpec, Mailbox};
+use warpwatch_runtime::context::CollectorContext;
+use warpwatch_runtime::sys;
+
+use super::batch_jobs::{BatchJobs, read_allocation};
+use super::process_list::{ProcessList, VariablesRead};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_WAITING_REQUESTS: usize = 16;
+/// One scan reads no more environments for one job, so that no job can hold up the others.
+const MAX_ENVIRONMENTS_PER_JOB: usize = 32;
+
+pub struct JobCollector {
+    batch_jobs: Arc<BatchJobs>,
+    interval: Duration,
+    processes: ProcessList,
+    sender: SyncSender<Vec<JobKey>>,
+    requests: Receiver<Vec<JobKey>>,
+}
+
+impl JobCollector {
+    pub fn new(batch_jobs: Arc<BatchJobs>, interval: Duration) -> Self {
+        let (sender, requests) = sync_channel(MAX_WAITING_REQUESTS);
+        let interval = interval.max(SHORTEST_INTERVAL);
+        Self { batch_jobs, interval, processes: ProcessList::default(), sender, requests }
+    }
+
+    pub fn scan(&mut self, asked: &HashSet<JobKey>) -> HostJobs {
+        let (scanned_at, began) = (sys::monotonic_now(), Instant::now());
+        let batch_jobs = self.batch_jobs.clone();
+        batch_jobs.take_looked_up().into_iter().for_each(|pid| self.processes.mark_due(pid));
+        let mut is_whole = self.processes.update(&batch_jobs.tenants);
+        let mut jobs = self.live_jobs(asked);
+        if asked.iter().any(|key| !jobs.contains_key(key)) {
+            // A job's last process may have started another after the listing, and then ended.
+            is_whole &= self.processes.update(&batch_jobs.tenants);
+            jobs = self.live_jobs(asked);
+        }
+        if is_whole {
+            batch_jobs.keep_only(&jobs.keys().cloned().collect(), began);
+        }
+        let gone =
+            asked.iter().filter(|key| is_whole && !jobs.contains_key(key)).cloned().collect();
+        let is_wanted = |job: &HostJob| asked.contains(&job.key) || !job.gpu_minors.is_empty();
+        HostJobs { scanned_at, gone, jobs: jobs.into_values().filter(is_wanted).collect() }
+    }
+
+    /// The batch jobs and the asked ones that have a process now.
+    fn live_jobs(&mut self, asked: &HashSet<JobKey>) -> HashMap<JobKey, HostJob> {
+        let mut members: Vec<_> = (self.processes.members())
+            .filter(|member| member.key.kind == JobKind::Batch || asked.contains(&member.key))
+            .collect();
+        members.sort_unstable_by_key(|member| (&member.key, member.start, member.pid));
+        let oldest_first: Vec<(JobKey, Vec<u32>)> = members
+            .chunk_by(|a, b| a.key == b.key)
+            .map(|job| (job[0].key.clone(), job.iter().map(|member| member.pid).collect()))
+            .collect();
+        let jobs = oldest_first.into_iter().filter_map(|(key, pids)| {
+            let mut job = pids.iter().find_map(|pid| {
+                let member = self.processes.read_again(*pid, &self.batch_jobs.tenants)?;
+                (member.key == key).then(|| member.to_job())
+            })?;
+            if key.kind == JobKind::Batch {
+                job.owner.uid = self.read_batch_job(&key, &pids);
+                self.batch_jobs.describe(&mut job);
+            }
+            Some((key, job))
+        });
+        jobs.collect()
+    }
+
+    /// Learns from the processes that the scheduler itself has started, and returns the job's user.
+    /// Root is that user only if it has the job's variables, since a scheduler starts a job as root.
+    fn read_batch_job(&mut self, key: &JobKey, oldest_first: &[u32]) -> Option<u32> {
+        let (mut user, mut is_roots, mut reads) = (None, false, 0);
+        let mut earlier = HashSet::new();
+        for pid in oldest_first {
+            let Some(process) = self.processes.get_mut(*pid) else { continue };
+            let Some(member) = process.member.as_ref().filter(|member| member.key == *key) else {
+                continue;
+            };
+            let Some(uid) = member.uid else { continue };
+            user = user.or(Some(uid).filter(|uid| *uid != 0));
+            earlier.insert(*pid);
+            if earlier.contains(&member.parent) {
+                continue;
+            }
+            if matches!(process.variables, VariablesRead::NotYet)
+                && reads < MAX_ENVIRONMENTS_PER_JOB
+            {
+                reads += 1;
+                let found = read_allocation(member).map(Box::new);
+                process.variables = found.map_or(VariablesRead::Nothing, VariablesRead::Found);
+            }
+            if let VariablesRead::Found(allocation) = &process.variables {
+                self.batch_jobs.learn(member, allocation);
+                is_roots |= uid == 0;
+            } else if uid == 0 {
+                // This is a scheduler's helper, and its children are the job's first processes.
+                earlier.remove(pid);
+            }
+        }
+        user.or(is_roots.then_some(0))
+    }
+}
+
+impl Collector for JobCollector {
+    fn spec(&self) -> CollectorSpec {
+        CollectorSpec::new("job-scan", [])
+    }
+
+    fn mailbox(&mut self) -> Option<Box<dyn Mailbox>> {
+        Some(Box::new(JobMailbox(self.sender.clone())))
+    }
+
+    fn run(&mut self, context: &CollectorContext) {
+        let (mut asked, mut had_jobs) = (HashSet::new(), true);
+        while context.should_run() {
+            if self.batch_jobs.tenants.has_own_proc() {
+                let found = self.scan(&asked);
+                let has_jobs = !found.jobs.is_empty();
+                // On a host without Slurm, the engine is not woken to be told nothing again.
+                if has_jobs || had_jobs || !asked.is_empty() {
+                    context.send(Input::HostJobs(found));
+                }
+                had_jobs = has_jobs;
+            }
+            let first = context.idle(|| self.requests.recv_timeout(self.interval));
+            asked = first.into_iter().chain(self.requests.try_iter()).flatten().collect();
+        }
+    }
+}
+
+struct JobMailbox(SyncSender<Vec<JobKey>>);
+
+impl Mailbox for JobMailbox {
+    fn offer(&self, output: &Output) -> Result<(), Loss> {
+        let Output::FindJobs(keys) = output else { return Ok(()) };
+        self.0.try_send(keys.clone()).map_err(|_| Loss::LookupQueueFull)
+    }
+}
