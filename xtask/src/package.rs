@@ -11,12 +11,13 @@ use crate::build;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-const FILES: [(&str, &str); 7] = [
+const FILES: [(&str, &str); 8] = [
     ("deploy/systemd/warpwatch.service", "usr/lib/systemd/system"),
     ("deploy/config.toml", "etc/warpwatch"),
     ("deploy/nccl.toml", "usr/share/doc/warpwatch"),
     ("deploy/prometheus/rules.yml", "usr/share/doc/warpwatch"),
     ("deploy/grafana/dashboard.json", "usr/share/doc/warpwatch"),
+    ("deploy/slurm/epilog.sh", "usr/share/doc/warpwatch"),
     ("LICENSE-APACHE", "usr/share/doc/warpwatch"),
     ("LICENSE-MIT", "usr/share/doc/warpwatch"),
 ];

@@ -10,7 +10,9 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
 use warpwatch_tools::progress::say;
-use warpwatch_tools::{client, export, import, pause, profile, stack, status, top, trace, why};
+use warpwatch_tools::{
+    client, export, import, incidents, jobs, pause, profile, stack, status, top, trace, why,
+};
 
 use crate::config::{self, Options};
 
@@ -31,6 +33,10 @@ enum Command {
     Status(status::StatusFlags),
     /// Say which rank a stuck job waits for, on which host and at which line
     Why(Box<why::WhyFlags>),
+    /// List what has gone wrong: out of memory, hangs, fatal errors and GPU faults
+    Incidents(Box<incidents::IncidentsFlags>),
+    /// List, group and sum the GPU time and energy of jobs, or print one job's report
+    Jobs(Box<jobs::JobsFlags>),
     /// Show devices and processes, live
     Top(top::TopFlags),
     /// Show the Python and native stacks of a job's threads, without stopping them
@@ -82,6 +88,8 @@ pub fn main() -> ExitCode {
         }
         Ok(Command::Status(options)) => status::run(&options),
         Ok(Command::Why(options)) => why::run(&options),
+        Ok(Command::Incidents(options)) => incidents::run(&options),
+        Ok(Command::Jobs(options)) => jobs::run(&options),
         Ok(Command::Top(options)) => top::run(&options),
         Ok(Command::Stack(options)) => stack::run(&options),
         Ok(Command::Profile(options)) => profile::run(&options).map(|status| exit_status = status),

@@ -71,8 +71,10 @@ impl IncidentsRequest {
     pub fn matches(&self, incident: &Incident) -> bool {
         self.since_timestamp_seconds.is_none_or(|since| incident.last_timestamp_seconds >= since)
             && self.until_timestamp_seconds.is_none_or(|until| incident.timestamp_seconds < until)
-            && self.select.pid.is_none_or(|pid| incident.pid == Some(pid))
-            && self.select.matches(&incident.workload)
+            && incident.subjects().any(|(pid, workload)| {
+                (self.select.pid.is_none() || self.select.pid == pid)
+                    && self.select.matches(workload)
+            })
     }
 }
 

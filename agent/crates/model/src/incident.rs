@@ -121,6 +121,21 @@ pub struct Incident {
     pub jobs_hit: Vec<HitJob>,
 }
 
+impl Incident {
+    /// Returns all that it happened to, as pids with their labels. A job that had no process on the
+    /// GPU has no pid. Neighbours are not among them.
+    pub fn subjects(&self) -> impl Iterator<Item = (Option<u32>, &Workload)> {
+        let own = self.pids.iter().copied().map(Some).chain([self.pid]);
+        let ranks = self.waited_for.iter().chain(&self.waiting);
+        let hit = self.jobs_hit.iter().flat_map(|hit| {
+            hit.pids.iter().copied().map(Some).chain([None]).map(|pid| (pid, &hit.workload))
+        });
+        own.map(|pid| (pid, &self.workload))
+            .chain(ranks.map(|rank| (Some(rank.pid), &rank.workload)))
+            .chain(hit)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailedCall {

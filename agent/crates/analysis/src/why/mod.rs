@@ -23,3 +23,4 @@ mod wording;
 
 pub use explain::explain;
 pub use text::explanation_text;
+pub(crate) use wording::counted;

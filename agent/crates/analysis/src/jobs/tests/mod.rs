@@ -1,0 +1,6 @@
+//! Tests on made-up records.
+
+mod advice;
+mod made_up;
+mod merging;
+mod texts;
