@@ -31,11 +31,12 @@ impl PeriodicDiagnosis {
         self.diagnosed_at.elapsed() >= Diagnoser::INTERVAL
     }
 
-    pub fn diagnose(&mut self, snapshot: &mut Snapshot, engine: &Engine) {
+    pub fn diagnose(&mut self, snapshot: &mut Snapshot, engine: &mut Engine) {
         self.diagnosed_at = Instant::now();
         engine.add_observations(snapshot);
         let changes = self.diagnoser.diagnose(snapshot);
         snapshot.agent.diagnosis_time = Some(self.diagnosed_at.elapsed());
+        engine.note_diagnosis(snapshot);
         self.log(&changes);
         self.stacks.note_diagnosis(snapshot);
     }

@@ -85,10 +85,9 @@ impl CallHandler {
         for batch in batches.drain() {
             self.count(&batch.call, None, Some(batch.totals), to);
             if let Some(process) = to.tracker.table.get_mut(batch.call.origin.into()) {
-                process
-                    .rank
-                    .completeness
-                    .note_launch(Some(Duration::from_nanos(batch.first_time_ns)));
+                let began_at = Duration::from_nanos(batch.first_time_ns);
+                process.rank.completeness.note_launch(Some(began_at));
+                process.activity.progress.note_batch_start(began_at);
             }
         }
         self.batches = batches;

@@ -21,6 +21,7 @@ mod error_rate;
 mod fairness;
 mod gauges;
 mod in_flight;
+mod jobs;
 mod launch_batches;
 mod observations;
 mod processes;
@@ -46,7 +47,7 @@ use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Answer, Input, Output, Query};
 use warpwatch_model::probes::{ProbePlan, ResultsMode};
 use warpwatch_model::process::ProcessId;
-use warpwatch_model::snapshot::AgentStatistics;
+use warpwatch_model::snapshot::{AgentStatistics, Snapshot};
 use warpwatch_model::source::Source;
 use warpwatch_model::workload::DeviceAssignment;
 
@@ -55,6 +56,7 @@ use self::clock::Clock;
 use self::devices::faults::FaultTracker;
 use self::devices::table::DeviceTable;
 use self::in_flight::{CallsInFlight, NO_CALLS};
+use self::jobs::{JobAccountant, RoundInputs};
 use self::observations::ProcessObserver;
 use self::processes::tracker::ProcessTracker;
 use self::ranks::listed::ListedLaunchers;
@@ -79,6 +81,7 @@ pub struct Engine {
     devices: DeviceTable,
     faults: FaultTracker,
     assignments: Vec<DeviceAssignment>,
+    jobs: JobAccountant,
     sources: SourceTable,
     statistics: AgentStatistics,
     host: HostLoad,
@@ -89,8 +92,10 @@ pub struct Engine {
 impl Engine {
     pub fn new(config: EngineConfig, now: Duration) -> Self {
         let EngineConfig { hostname, sources, limits, scope, overhead_budget } = config;
+        let hostname = Arc::<str>::from(hostname);
         Self {
-            hostname: hostname.into(),
+            jobs: JobAccountant::new(hostname.clone(), now),
+            hostname,
             shared: SharedState::new(limits, scope, now),
             calls: CallHandler::new(overhead_budget, now),
             tracker: ProcessTracker::new(limits.live_processes),
@@ -176,6 +181,10 @@ impl Engine {
 
     pub fn apply(&mut self, input: Input) {
         self.flush_batches();
+        if matches!(input, Input::ProbesUnloaded) {
+            self.count_jobs();
+            self.jobs.lose_sight();
+        }
         let Self { tracker, shared, recorder, statistics, .. } = self;
         let clock = shared.clock;
         match input {
@@ -257,7 +266,13 @@ impl Engine {
                 statistics.map_entries = scan.map_entries;
             }
 
-            Input::Identified(process, found) => tracker.identify(process, found, shared),
+            Input::Identified(process, found) => {
+                // The name is then there for the job's first record.
+                if let Some(uid) = found.as_ref().and_then(|(info, _)| info.uid) {
+                    self.jobs.user_names.ask(uid, shared);
+                }
+                tracker.identify(process, found, shared);
+            }
             Input::VisibilityDelayed(process) => tracker.expect_visibility(process),
             Input::LateVisibility(process, visibility) => {
                 tracker.set_late_visibility(process, visibility, shared)
@@ -281,7 +296,9 @@ impl Engine {
             Input::RootExited(process) => recorder.note_exit(process, clock.now),
             Input::Host(load) => self.host = load,
             Input::Assignments(assignments) => self.assignments = assignments,
-            Input::HostJobs(_) | Input::UserName(..) | Input::OpenJobs(_) => {}
+            Input::HostJobs(found) => self.jobs.take_host_jobs(found, clock),
+            Input::UserName(uid, name) => self.jobs.user_names.take_answer(uid, name),
+            Input::OpenJobs(records) => self.jobs.continue_stored(records, clock),
 
             Input::RecentIncidents(_) => {}
 
@@ -301,6 +318,7 @@ impl Engine {
                         .recordings()
                         .for_each(|recording| recording.add_readings(&devices, clock.now));
                     shared.gpus.set_installed(&devices);
+                    self.jobs.note_poll();
                     statistics.nvml_poll_time = (!devices.is_empty()).then_some(poll_time);
                 }
                 self.devices.set(&source, devices, poll_time, clock.now);
@@ -341,7 +359,13 @@ impl Engine {
         shared.gpus.expire(clock.now);
         tracker.apply_due_updates(shared);
         ranks::upkeep::tend_communicators(&mut tracker.table, shared);
-        if clock.since(self.swept_at) >= SWEEP_INTERVAL {
+        let is_sweep_due = clock.since(self.swept_at) >= SWEEP_INTERVAL;
+        // A sweep removes the processes that have exited, so their jobs count them first.
+        if is_sweep_due || self.jobs.is_round_due(clock) {
+            self.count_jobs();
+        }
+        let Self { tracker, shared, .. } = self;
+        if is_sweep_due {
             self.swept_at = clock.now;
             tracker.sweep(shared);
             shared.store.processes.expire(clock.now);
@@ -352,6 +376,22 @@ impl Engine {
         }
         self.calls.error_rate.tick(clock.now);
         self.recorder.tick(&tracker.table, shared);
+    }
+
+    fn count_jobs(&mut self) {
+        let has_kubelet =
+            self.sources.is_up(&Source::POD_RESOURCES) || !self.assignments.is_empty();
+        let inputs = RoundInputs {
+            processes: &self.tracker.table,
+            gpus: &self.devices.gpus(),
+            assignments: has_kubelet.then_some(&self.assignments),
+        };
+        self.jobs.round(&inputs, &mut self.shared);
+    }
+
+    /// Takes what the diagnosis has made of a snapshot of this turn.
+    pub fn note_diagnosis(&mut self, snapshot: &Snapshot) {
+        self.jobs.note_judgements(&snapshot.judgements, self.shared.clock);
     }
 
     /// Whether this turn has to know the calls in flight, for these queries or for a recording
@@ -414,7 +454,10 @@ impl Engine {
                 Answer::FinishedTrace(Box::new(recorder.finish_trace(&id, closing)?))
             }
             Query::ListTraces => Answer::OpenTraces(recorder.open_traces()),
-            Query::SaveJobs => Answer::JobsSaved(0),
+            Query::SaveJobs => {
+                self.count_jobs();
+                Answer::JobsSaved(self.jobs.save_for_query(&mut self.shared))
+            }
         })
     }
 
@@ -444,6 +487,7 @@ impl Engine {
             self.plan = plan.clone();
             outputs.push(Output::ProbePlan(plan));
         }
+        outputs.extend(self.jobs.end_turn());
         outputs
     }
 

@@ -45,6 +45,7 @@ impl Engine {
             &devices,
             shared,
         );
+        let with_usage = shared.store.workloads.with_usage();
         Snapshot {
             hostname: self.hostname.clone(),
             taken_at: shared.clock.unix_now(),
@@ -59,8 +60,11 @@ impl Engine {
             ranks,
             rank_series,
             devices,
-            usage: Vec::new(),
-            owners: Vec::new(),
+            usage: with_usage.iter().flat_map(|entry| entry.usage.iter().cloned()).collect(),
+            owners: with_usage
+                .iter()
+                .map(|entry| (entry.totals.labels.clone(), entry.owner.clone()))
+                .collect(),
             ledger: shared.store.ledger(),
             custom_metrics: shared.store.limits.custom_metrics,
             record_metrics: shared.store.limits.record_metrics,

@@ -18,7 +18,7 @@ use warpwatch_runtime::{http_client, sys};
 
 use crate::root::RootDir;
 
-const SOURCE: Source = Source::new("pod_resources");
+const SOURCE: Source = Source::POD_RESOURCES;
 /// The first folder is the usual one. The others are those of k0s and MicroK8s.
 const KUBELET_FOLDERS: [&str; 3] =
     ["/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"];

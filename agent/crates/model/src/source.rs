@@ -20,6 +20,7 @@ impl Source {
     /// The probes on the driver's ioctls.
     pub const IOCTLS: Self = Self::new("ioctls");
     pub const NVML: Self = Self::new("nvml");
+    pub const POD_RESOURCES: Self = Self::new("pod_resources");
     pub const KERNEL_LOG: Self = Self::new("kernel_log");
     /// All readers of NPUs together.
     pub const NPU: Self = Self::new("npu");

@@ -55,6 +55,11 @@ impl DeviceTable {
         self.rows.retain(|row| now <= row.expires_at);
     }
 
+    /// The GPUs that NVML has read.
+    pub fn gpus(&self) -> Vec<&Device> {
+        self.rows.iter().filter(|row| row.source == Source::NVML).map(|row| &row.device).collect()
+    }
+
     /// A device that two readers find is shown once, as its vendor's reader has it.
     pub fn devices(&self) -> Vec<Device> {
         let all = || self.rows.iter().map(|row| &row.device);

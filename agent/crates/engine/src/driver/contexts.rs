@@ -44,6 +44,13 @@ impl ContextTable {
         (0..=MAX_ORDINAL).filter(|ordinal| self.used >> ordinal & 1 != 0)
     }
 
+    /// Whether it has had contexts and has destroyed or released each.
+    pub fn has_released_all(&self) -> bool {
+        self.used != 0
+            && !self.has_missed_a_context
+            && self.contexts.iter().all(|context| context.retains == Some(0))
+    }
+
     /// Whether nothing shows the process to be on more than one device.
     #[inline]
     pub fn may_be_on_one_device(&self) -> bool {

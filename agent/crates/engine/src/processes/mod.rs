@@ -8,7 +8,7 @@ mod open_series;
 mod out_of_memory_exits;
 pub mod pending;
 pub mod process;
-mod progress;
+pub mod progress;
 pub mod reclaim;
 pub mod table;
 pub mod tracker;

@@ -43,6 +43,8 @@ pub struct TracedProcess {
     pub driver: DriverState,
     pub gpus: GpuMap,
     pub activity: ProcessActivity,
+    /// The launches of the programs that it ran before an exec.
+    pub earlier_launches: u64,
     pub rank: RankState,
     pub series: OpenSeries,
     pub pending: Option<Box<PendingUpdates>>,
@@ -69,6 +71,7 @@ impl TracedProcess {
             driver,
             gpus: GpuMap::default(),
             activity: ProcessActivity::default(),
+            earlier_launches: 0,
             rank,
             series: OpenSeries::default(),
             pending: None,
@@ -168,6 +171,7 @@ impl TracedProcess {
     pub fn replace_program(&mut self) {
         self.driver = DriverState::default();
         self.gpus = GpuMap::default();
+        self.earlier_launches += self.activity.progress.history.totals.launches;
         self.activity = ProcessActivity::default();
         self.rank = RankState::new(self.rank.completeness.for_new_program());
     }

@@ -19,6 +19,8 @@ const TENSOR_BYTES: u64 = 1 << 20;
 const MAX_LAUNCHES_IN_DOWNLOAD: u64 = 64;
 const MAX_LAUNCHES_PER_TENSOR: u64 = 4;
 const MAX_THREADS: usize = 8;
+/// A time this long without a launch is a pause in the work.
+pub const LAUNCH_PAUSE: Duration = Duration::from_secs(1);
 
 struct LaunchingThread {
     tid: u32,
@@ -38,6 +40,10 @@ struct TransferSecond {
 #[derive(Default)]
 pub struct ProgressTracker {
     pub history: WorkHistory,
+    /// The first launch after the latest pause.
+    pub run_began: Duration,
+    /// The last launch before that pause.
+    paused_at: Option<Duration>,
     /// When the table is full, a new thread replaces the one that has launched least.
     threads: Vec<LaunchingThread>,
     second: TransferSecond,
@@ -66,6 +72,10 @@ impl ProgressTracker {
     fn note_launch(&mut self, call: &ClassifiedCall, tid: u32, at: Duration) {
         self.note_progress(call, at);
         let history = &mut self.history;
+        if history.last_launch.is_none_or(|last| at >= last + LAUNCH_PAUSE) {
+            self.paused_at = history.last_launch;
+            self.run_began = at;
+        }
         history.totals.launches += call.count;
         history.first_launch.get_or_insert(at);
         history.last_launch = history.last_launch.max(Some(at));
@@ -91,6 +101,13 @@ impl ProgressTracker {
             self.threads.pop();
         }
         self.threads.push(LaunchingThread { tid, launches: call.count, process_launches });
+    }
+
+    /// A batch of launches is noted with the time of its last, so a run may have begun before that.
+    pub fn note_batch_start(&mut self, at: Duration) {
+        if Some(at) > self.paused_at {
+            self.run_began = self.run_began.min(at);
+        }
     }
 
     fn note_copy(&mut self, call: &ClassifiedCall, direction: u8, at: Duration) {

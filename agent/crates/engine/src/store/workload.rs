@@ -6,6 +6,7 @@ use std::time::Duration;
 use agent_common::event::direction;
 use warpwatch_model::cuda;
 use warpwatch_model::custom_metric::{CustomKind, CustomMetric};
+use warpwatch_model::jobs::{JobOwner, WorkloadUsage};
 use warpwatch_model::ledger::{CompilationLabels, GpuTotals, ProbeHits, WorkloadTotals};
 use warpwatch_model::process::ProcessId;
 use warpwatch_model::records::Record;
@@ -36,6 +37,10 @@ pub struct WorkloadEntry {
     /// The id of each GPU in `totals.by_gpu`, which is cheaper to compare than its UUID.
     gpus: Vec<GpuId>,
     pub kernels: KernelSlots,
+    pub usage: Vec<WorkloadUsage>,
+    pub owner: JobOwner,
+    /// Whether the probes or a record have told of it, and not only a GPU or a scheduler.
+    pub has_totals: bool,
     programs: LabelValues,
     records: RecordLabelLimits,
     /// The first user that was seen in it, whose share of the limits it uses.
@@ -55,6 +60,9 @@ impl WorkloadEntry {
             totals: WorkloadTotals::new(labels, limits.custom_metrics, clock.unix_now()),
             gpus: Vec::new(),
             kernels: KernelSlots::new(limits.kernels),
+            usage: Vec::new(),
+            owner: JobOwner::default(),
+            has_totals: false,
             programs: LabelValues::new(MAX_PROGRAMS),
             records: RecordLabelLimits::new(limits.kernels),
             user: None,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use warpwatch_model::fair_share::fair_share;
+use warpwatch_model::jobs::{JobOwner, WorkloadUsage};
 use warpwatch_model::ledger::WorkloadTotals;
 use warpwatch_model::messages::EndedWorkload;
 use warpwatch_model::records::{Record, RecordSender};
@@ -78,10 +79,9 @@ impl WorkloadTable {
         };
         let overflow = Workload { unit: Some("other".to_owned()), ..Workload::default() };
         for labels in [Workload::default(), overflow] {
-            table.insert(
-                Arc::new(labels),
-                Clock { now: Duration::ZERO, unix_offset: Duration::ZERO },
-            );
+            let clock = Clock { now: Duration::ZERO, unix_offset: Duration::ZERO };
+            let id = table.insert(Arc::new(labels), clock);
+            table.get(id).has_totals = true;
         }
         table
     }
@@ -124,6 +124,49 @@ impl WorkloadTable {
 
     /// Finds or makes the entry with these labels, or else gives the overflow entry.
     pub fn open(
+        &mut self,
+        labels: &Arc<Workload>,
+        user: Option<u32>,
+        priority: Priority,
+        clock: Clock,
+    ) -> WorkloadId {
+        let id = self.find_or_insert(labels, user, priority, clock);
+        self.get(id).has_totals = true;
+        id
+    }
+
+    /// The counters of what a workload has used of one GPU.
+    pub fn usage(
+        &mut self,
+        labels: &Arc<Workload>,
+        uuid: &Option<Arc<str>>,
+        owner: &JobOwner,
+        clock: Clock,
+    ) -> &mut WorkloadUsage {
+        let id = self.find_or_insert(labels, owner.uid, Priority::Low, clock);
+        let entry = self.get(id);
+        // The permanent entries mix the processes of all users.
+        if !WorkloadId::PERMANENT.contains(&id) {
+            entry.owner.clone_from(owner);
+        }
+        let index = entry.usage.iter().position(|usage| usage.uuid == *uuid).unwrap_or_else(|| {
+            let (workload, uuid) = (entry.totals.labels.clone(), uuid.clone());
+            let created_at = clock.unix_now();
+            entry.usage.push(WorkloadUsage { workload, uuid, created_at, ..Default::default() });
+            entry.usage.len() - 1
+        });
+        &mut entry.usage[index]
+    }
+
+    /// The entries that have used a GPU, in the order of their labels.
+    pub fn with_usage(&self) -> Vec<&WorkloadEntry> {
+        let all = self.entries.values().map(|entry| &**entry);
+        let mut entries: Vec<_> = all.filter(|entry| !entry.usage.is_empty()).collect();
+        entries.sort_by_key(|entry| &entry.totals.labels);
+        entries
+    }
+
+    fn find_or_insert(
         &mut self,
         labels: &Arc<Workload>,
         user: Option<u32>,
@@ -262,6 +305,6 @@ impl WorkloadTable {
     }
 
     pub fn totals(&self) -> impl Iterator<Item = &WorkloadTotals> {
-        self.entries.values().map(|entry| &entry.totals)
+        self.entries.values().filter(|entry| entry.has_totals).map(|entry| &entry.totals)
     }
 }

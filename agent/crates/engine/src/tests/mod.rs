@@ -12,6 +12,7 @@ mod faults;
 mod gpu_check;
 mod gpus;
 mod handle_names;
+mod jobs;
 mod kernels;
 mod losses;
 mod messages;
@@ -346,6 +347,7 @@ impl Replay {
         let mut snapshot = self.engine.snapshot();
         self.engine.add_observations(&mut snapshot);
         self.diagnoser.diagnose(&mut snapshot);
+        self.engine.note_diagnosis(&snapshot);
         snapshot
     }
 

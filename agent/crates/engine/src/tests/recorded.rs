@@ -7,6 +7,7 @@ use warpwatch_model::capture::ProfileEnding;
 use warpwatch_model::device::{Figure, Figures, MigInstance, Xid, XidSource};
 use warpwatch_model::exports::ExportAttempt;
 use warpwatch_model::finding::{Finding, FindingKind, Severity, Subject};
+use warpwatch_model::jobs::JobOwner;
 use warpwatch_model::messages::Output;
 use warpwatch_model::records::{self, RecordSender};
 use warpwatch_model::source::SourceStatus;
@@ -180,6 +181,10 @@ fn replayed_page() -> String {
     }
     snapshot.gauges[0].1.is_excluded = true;
     snapshot.ledger.processes[0].counters.sampled_ns = 500_000_000;
+    let usage = snapshot.usage.last_mut().unwrap();
+    (usage.busy_seconds, usage.energy_joules) = (Some(0.25), Some(100.0));
+    let [user, account, partition] = ["user-a", "physics", "gpu"].map(|name| Some(name.to_owned()));
+    snapshot.owners.last_mut().unwrap().1 = JobOwner { uid: Some(1000), user, account, partition };
     snapshot.agent.diagnosis_time = Some(Duration::from_millis(1));
     snapshot.agent.event_log_dropped = Some(0);
     snapshot.agent.map_entries = vec![("processes".into(), 1)];

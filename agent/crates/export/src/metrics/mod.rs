@@ -11,6 +11,7 @@ mod processes;
 mod ranks;
 mod recordings;
 mod records;
+mod usage;
 mod workloads;
 mod writer;
 
@@ -42,6 +43,7 @@ pub fn for_each_family(
     processes::add(writer, snapshot);
     ranks::add(writer, snapshot);
     workloads::add(writer, snapshot);
+    usage::add(writer, snapshot);
     agent::add(writer, snapshot);
     exporters::add(writer, snapshot);
     recordings::add(writer, snapshot);

@@ -43,6 +43,8 @@ impl GpuTimeUse {
 pub struct JobGpu {
     /// One entry without a UUID stands for all the job's GPUs that could not be told.
     pub uuid: Option<String>,
+    /// The MIG GPU instance, if the job had only that part of the GPU.
+    pub gpu_instance: Option<u32>,
     pub model: Option<String>,
     /// Whether the kubelet or Slurm gave it to the job.
     pub is_assigned: bool,

@@ -1,0 +1,46 @@
+//! The counters of what workloads have used of their GPUs, and who they run for.
+
+use warpwatch_model::jobs::{JobOwner, WorkloadUsage};
+use warpwatch_model::snapshot::Snapshot;
+
+use super::workloads::with_workload;
+use super::writer::{FamilyWriter, Labels, UNKNOWN};
+
+pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
+    let samples = |pick: fn(&WorkloadUsage) -> Option<f64>| {
+        snapshot.usage.iter().filter_map(move |usage| {
+            let value = pick(usage)?;
+            let labels = with_workload(Labels::default(), &usage.workload);
+            Some((labels.with("uuid", usage.uuid.as_deref().unwrap_or(UNKNOWN)), value))
+        })
+    };
+    writer.counter(
+        "gpu_workload_held_seconds_total",
+        "Time in which the GPU was assigned to the workload or had one of its processes. Jobs on one GPU share it.",
+        samples(|usage| Some(usage.held_seconds)),
+    );
+    writer.counter(
+        "gpu_workload_busy_seconds_total",
+        "The part of the held time in which the GPU ran the workload's kernels, by NVML's utilization.",
+        samples(|usage| usage.busy_seconds),
+    );
+    writer.counter(
+        "gpu_workload_energy_joules_total",
+        "The GPU's energy while the workload held it. Jobs on one GPU share it by their use.",
+        samples(|usage| usage.energy_joules),
+    );
+
+    let known = snapshot.owners.iter().filter(|(_, owner)| *owner != JobOwner::default());
+    let owners = known.map(|(workload, owner)| {
+        let labels = with_workload(Labels::default(), workload)
+            .with_optional("user", owner.user.as_ref())
+            .with_optional("account", owner.account.as_ref())
+            .with_optional("partition", owner.partition.as_ref());
+        (labels, 1.0)
+    });
+    writer.gauge(
+        "gpu_workload_info",
+        "Always 1. Its labels say who the workload runs for.",
+        owners,
+    );
+}
