@@ -1,9 +1,10 @@
 //! Tells which GPU each of Slurm's numbers means.
 //!
-//! Since Slurm 21.08 the number is a place in slurmd's list of the node's GPUs. That list has the
-//! files that gres.conf names, or all that it detects. It is in PCI order if they were detected or
-//! have `Links`, and else in the order of their minor numbers. The two orders differ on many hosts.
+//! The number is a place in slurmd's list of the node's GPUs, and not a minor number. Without
+//! `AutoDetect` that list has the files in the order in which gres.conf names them. With it they are
+//! sorted: by PCI address if NVML has found them, and else by name. The orders differ on many hosts.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,7 @@ enum Numbering {
     Listed(Vec<u32>),
     /// Nothing on the host says otherwise.
     ByMinor,
-    /// Slurm counts MIG instances too, in an order that cannot be read from outside it.
+    /// Slurm's order cannot be read from outside it, as when it counts MIG instances too.
     Unknown,
 }
 
@@ -64,17 +65,23 @@ fn read_numbering(host_root: &Path, driver_folder: &Path, node: &str) -> Numberi
         return Numbering::Unknown;
     }
     let in_pci_order = driver.as_ref().map(minors_in_pci_order).unwrap_or_default();
-    let NodeGpus { mut minors, is_in_pci_order, .. } = match configured {
+    let NodeGpus { mut minors, detection, .. } = match configured {
+        // slurmd then follows the order of the types in slurm.conf.
+        Some(gpus) if gpus.detection == Detection::Off && gpus.types.len() > 1 => {
+            return Numbering::Unknown;
+        }
         Some(gpus) => gpus,
         // Without the file, only a host on which both orders agree is certain.
         None if in_pci_order.is_sorted() => NodeGpus::default(),
         None => return Numbering::Unknown,
     };
-    if minors.is_empty() {
-        minors.clone_from(&in_pci_order);
+    if minors.is_empty() || detection != Detection::Off {
+        if minors.is_empty() {
+            minors.clone_from(&in_pci_order);
+        }
+        minors.sort_unstable();
     }
-    minors.sort_unstable();
-    if is_in_pci_order {
+    if detection == Detection::Nvml {
         minors.sort_by_key(|minor| in_pci_order.iter().position(|other| other == minor));
     }
     if minors.is_empty() { Numbering::ByMinor } else { Numbering::Listed(minors) }
@@ -98,11 +105,31 @@ fn has_mig_instances(driver: &RootDir) -> bool {
     })
 }
 
+/// The value of `AutoDetect`.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Detection {
+    #[default]
+    Off,
+    Nvml,
+    Other,
+}
+
+impl Detection {
+    fn parse(value: &str) -> Self {
+        match &*value.to_ascii_lowercase() {
+            "off" => Self::Off,
+            "nvml" => Self::Nvml,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// What gres.conf says about one node's GPUs.
 #[derive(Default)]
 struct NodeGpus {
     minors: Vec<u32>,
-    is_in_pci_order: bool,
+    detection: Detection,
+    types: BTreeSet<String>,
     /// Whether some are no whole NVIDIA GPUs.
     has_other_files: bool,
 }
@@ -111,7 +138,7 @@ impl NodeGpus {
     fn parse(configuration: &str, node: &str) -> Self {
         let is_this_node = |name: &String| name == node || node.split('.').next() == Some(name);
         let mut gpus = Self::default();
-        let (mut detects_on_all, mut detects_here) = (false, None);
+        let (mut detects_on_all, mut detects_here) = (Detection::Off, None);
         for line in configuration.lines().filter_map(|line| line.split('#').next()) {
             let value = |key: &str| {
                 let mut pairs = line.split_whitespace().filter_map(|pair| pair.split_once('='));
@@ -121,7 +148,7 @@ impl NodeGpus {
             if nodes.as_ref().is_some_and(|nodes| !nodes.iter().any(is_this_node)) {
                 continue;
             }
-            match (value("AutoDetect").map(|how| !how.eq_ignore_ascii_case("off")), nodes) {
+            match (value("AutoDetect").map(Detection::parse), nodes) {
                 (Some(detects), Some(_)) => detects_here = Some(detects),
                 (Some(detects), None) => detects_on_all = detects,
                 (None, _) => {}
@@ -129,7 +156,7 @@ impl NodeGpus {
             if value("Name") != Some("gpu") {
                 continue;
             }
-            gpus.is_in_pci_order |= value("Links").is_some();
+            gpus.types.extend(value("Type").map(str::to_owned));
             gpus.has_other_files |= value("MultipleFiles").is_some();
             for file in value("File").and_then(hostlist::expand).unwrap_or_default() {
                 let name = file.rsplit('/').next().and_then(|name| name.strip_prefix("nvidia"));
@@ -139,7 +166,7 @@ impl NodeGpus {
                 }
             }
         }
-        gpus.is_in_pci_order |= detects_here.unwrap_or(detects_on_all);
+        gpus.detection = detects_here.unwrap_or(detects_on_all);
         gpus
     }
 }
@@ -166,9 +193,10 @@ mod tests {
     }
 
     #[test]
-    fn the_order_is_that_of_the_bus_only_where_slurm_knows_it() {
+    fn the_order_is_that_of_the_file_unless_slurm_detects_the_gpus() {
         for (configuration, expected) in [
-            ("Name=gpu File=/dev/nvidia[2-3]\nname=gpu file=/dev/nvidia[0,1]", &[0, 1, 2, 3][..]),
+            ("Name=gpu File=/dev/nvidia[1-3]\nname=gpu file=/dev/nvidia0", &[1, 2, 3, 0][..]),
+            ("AutoDetect=nvidia", &[0, 1, 2, 3]),
             ("AutoDetect=nvml", &[2, 3, 0, 1]),
             ("# AutoDetect=nvml\nName=gpu File=/dev/nvidia[1,3]", &[1, 3]),
             ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[1,3]", &[3, 1]),
@@ -194,6 +222,8 @@ mod tests {
         assert_eq!(numbering(None, &[1, 0], None), Numbering::Unknown);
         let instance = Some("driver/capabilities/gpu0/mig/gi1/access");
         assert_eq!(numbering(Some("AutoDetect=nvml"), &[0, 1], instance), Numbering::Unknown);
+        let mixed = "Name=gpu Type=a File=/dev/nvidia0\nName=gpu Type=b File=/dev/nvidia1";
+        assert_eq!(numbering(Some(mixed), &[0, 1], None), Numbering::Unknown);
         let amd = Some("Name=gpu File=/dev/dri/renderD128");
         assert_eq!(numbering(amd, &[], None), Numbering::Unknown);
     }
