@@ -9,6 +9,7 @@ mod config;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod log_export;
 mod notify;
 
 mod engine_handle;

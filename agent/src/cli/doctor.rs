@@ -119,7 +119,10 @@ fn check_exports(options: &Options) -> Check {
                 .with_context(|| format!("cannot write {}", file.display()))?;
         }
         otlp::Settings::from_environment(otlp::METRICS)
-            .and(otlp::Settings::from_environment(otlp::TRACES))
+            .and(otlp::Settings::from_environment(otlp::TRACES))?;
+        otlp::Settings::from_environment(otlp::LOGS)?
+            .map(|_| otlp::LogLimits::from_environment())
+            .transpose()
     };
     match check() {
         Ok(_) => {

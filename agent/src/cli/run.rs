@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 use warpwatch_analysis::Diagnoser;
 use warpwatch_engine::{Engine, EngineConfig, ExpectedSource};
 use warpwatch_export::{TextfileExporter, otlp};
+use warpwatch_model::messages::{Answer, Query};
 use warpwatch_model::text;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::supervisor::Supervisor;
@@ -22,6 +23,7 @@ use crate::engine_handle::EngineHandle;
 use crate::engine_loop::EngineLoop;
 use crate::event_log::EventLog;
 use crate::hang_stacks::{StackCollector, StackKeeper};
+use crate::log_export::{LogQueue, LogSender};
 use crate::notify;
 use crate::periodic_diagnosis::PeriodicDiagnosis;
 use crate::push::PushLoop;
@@ -30,6 +32,8 @@ use crate::trace_export::TraceSender;
 
 /// The collectors get this long to stop. Then the agent exits, and the kernel detaches what is left.
 const DETACH_LIMIT: Duration = Duration::from_millis(1500);
+/// A receiver of logs that is slow or down delays the agent's exit by this much.
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 pub fn run(options: Options) -> Result<()> {
     sys::keep_heap_small();
@@ -41,8 +45,7 @@ pub fn run(options: Options) -> Result<()> {
         .init();
     options.check_paths()?;
     // Classic links take two descriptors for each symbol of each library.
-    let descriptors = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors });
+    sys::raise_descriptor_limit();
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -88,6 +91,13 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     if let Some(settings) = otlp::Settings::from_environment(otlp::TRACES)? {
         let sender = TraceSender::new(settings)?;
         traces = Some(sender.queue.clone());
+        collectors.push(Box::new(sender));
+    }
+    let mut logs = None;
+    if let Some(settings) = otlp::Settings::from_environment(otlp::LOGS)? {
+        let limits = otlp::LogLimits::from_environment()?;
+        let sender = LogSender::new(settings, limits, hostname(&options))?;
+        logs = Some(sender.queue.clone());
         collectors.push(Box::new(sender));
     }
     let web_config = options.web_config.as_deref().map(WebConfig::read).transpose()?;
@@ -140,7 +150,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
             server::sockets::serve(options.runtime_dir, options.records_dir, control, records);
         tokio::select! {
             never = notify::report_readiness_and_progress(engine.clone()) => match never {},
-            never = server::http_port::serve(listener, engine, pages, reporter, access) => match never {},
+            never = server::http_port::serve(listener, engine.clone(), pages, reporter, access) => match never {},
             never = sockets => match never {},
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -148,17 +158,31 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     });
     log::info!("stopping");
     notify::report_stopping();
+    if let Some(logs) = &logs {
+        flush_logs(runtime, &engine, logs);
+    }
     Ok(supervisor)
 }
 
+/// The jobs that have only just ended would otherwise never be sent.
+fn flush_logs(runtime: &Runtime, engine: &EngineHandle, logs: &LogQueue) {
+    let answer = runtime.block_on(timeout(FLUSH_LIMIT, engine.ask(Query::SaveJobs)));
+    let job_batch = if let Ok(Some(Answer::JobsSaved(sequence))) = answer { sequence } else { 0 };
+    logs.flush(job_batch, FLUSH_LIMIT);
+}
+
+fn hostname(options: &Options) -> String {
+    let own = || text::label(rustix::system::uname().nodename().to_bytes());
+    options.hostname.clone().unwrap_or_else(own)
+}
+
 fn engine_config(options: &Options, collectors: &[Box<dyn Collector>]) -> EngineConfig {
-    let own_hostname = || text::label(rustix::system::uname().nodename().to_bytes());
     let sources = collectors.iter().flat_map(|collector| {
         let CollectorSpec { sources, delays_readiness, .. } = collector.spec();
         sources.into_iter().map(move |source| ExpectedSource { source, delays_readiness })
     });
     EngineConfig {
-        hostname: options.hostname.clone().unwrap_or_else(own_hostname),
+        hostname: hostname(options),
         sources: sources.collect(),
         limits: options.engine_limits(),
         scope: options.scope(),

@@ -26,7 +26,7 @@ impl Rotel {
         let (mut rotel, log) =
             (Command::new(Outside::Rotel.path()), std::fs::File::create(rig.path("rotel"))?);
         rotel.args(
-            "start --exporter blackhole --debug-log metrics --debug-log traces --debug-log-verbosity detailed"
+            "start --exporter blackhole --debug-log metrics --debug-log traces --debug-log logs --debug-log-verbosity detailed"
                 .split(' '),
         );
         rotel.args(["--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);

@@ -346,6 +346,9 @@ impl Engine {
                 }
                 statistics.exports.record(attempt, clock.unix_now());
             }
+            Input::ExportDropped { exporter, records } => {
+                statistics.exports.add_dropped(exporter, records)
+            }
             Input::EventLogDropped(events) => statistics.event_log_dropped = Some(events),
         }
     }

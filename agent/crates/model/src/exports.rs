@@ -1,4 +1,4 @@
-//! The successes and failures of the exporters, which deliver metrics and traces.
+//! The successes and failures of the exporters, which deliver metrics, traces and logs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,16 +12,16 @@ pub struct ExportAttempt {
     pub endpoint: String,
     /// This is `None` if the attempt failed.
     pub delivered: Option<ExportSize>,
-    /// The Unix time of the snapshot whose metrics were sent, or `None` if a trace was sent.
+    /// The Unix time of the snapshot whose metrics were sent, or `None` for a trace or logs.
     pub snapshot_taken_at: Option<Duration>,
 }
 
 /// How large one delivery was, and how long it took.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ExportSize {
-    /// The number of metric families, which is 1 for a trace.
+    /// The number of metric families, which is 1 for a trace or logs.
     pub families: usize,
-    /// The number of series, or of a trace's spans.
+    /// The number of series, of a trace's spans, or of log records.
     pub series: usize,
     pub took: Duration,
 }
@@ -32,6 +32,8 @@ pub struct ExportStatistics {
     pub endpoint: String,
     pub successes: u64,
     pub failures: u64,
+    /// The records that will never be delivered. Only an exporter with a queue has this.
+    pub dropped: Option<u64>,
     /// The last delivery that succeeded, with its Unix time.
     pub last: Option<(ExportSize, Duration)>,
 }
@@ -46,6 +48,10 @@ impl ExporterTable {
         let statistics = self.0.entry(exporter).or_default();
         statistics.endpoint = endpoint;
         statistics
+    }
+
+    pub fn add_dropped(&mut self, exporter: String, records: u64) {
+        *self.0.entry(exporter).or_default().dropped.get_or_insert(0) += records;
     }
 
     /// Counts one attempt.

@@ -87,6 +87,13 @@ impl AsFd for Waker {
     }
 }
 
+/// Raises the limit on open descriptors to the hard one. If that fails, the old limit stays.
+pub fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
 /// Gives freed heap back to the kernel. Loading the probes parses megabytes of BTF once.
 pub fn release_free_memory() {
     // SAFETY: the call has no preconditions.

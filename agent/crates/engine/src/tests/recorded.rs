@@ -165,6 +165,8 @@ fn replayed_page() -> String {
             endpoint: "http://collector:4318".into(),
             delivered: Some(Default::default()),
         }),
+        Input::ExporterStarted { exporter: "otlp_logs".into(), endpoint: "http://logs".into() },
+        Input::ExportDropped { exporter: "otlp_logs".into(), records: 0 },
         Input::SourceStatus(Source::NVML, SourceStatus::degraded("gpu_down", "")),
     ] {
         replay.engine.apply(input);

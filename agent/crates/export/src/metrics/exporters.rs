@@ -32,6 +32,11 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         "Collections, by whether they were delivered.",
         attempts,
     );
+    writer.counter(
+        "warpwatch_export_dropped_records_total",
+        "Finished jobs and incidents that found the exporter's queue full, or that its receiver refused.",
+        rows().filter_map(|(labels, statistics)| Some((labels, statistics.dropped? as f64))),
+    );
 
     let mut last_delivery = |name, help, read: fn(ExportSize, Duration) -> f64| {
         let samples = rows().filter_map(|(labels, statistics)| {

@@ -1,7 +1,8 @@
-//! OTLP metrics and traces, as the standard `OTEL_*` variables configure them.
+//! OTLP metrics, traces and logs, as the standard `OTEL_*` variables configure them.
 
 mod convert;
 mod exporter;
+mod logs;
 mod reply;
 mod resource;
 mod sender;
@@ -12,6 +13,8 @@ mod variables;
 
 pub use convert::{Request, batches, request};
 pub use exporter::OtlpExporter;
+pub use logs::{LogBatch, LogEvent};
+pub use reply::SendFailure;
 pub use sender::Sender;
-pub use settings::{METRICS, Settings, TRACES};
+pub use settings::{LOGS, LogLimits, METRICS, Settings, TRACES};
 pub use traces::send_trace;

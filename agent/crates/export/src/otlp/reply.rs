@@ -21,14 +21,33 @@ const RETRYABLE_HTTP_STATUSES: [u16; 4] = [429, 502, 503, 504];
 const RETRYABLE_GRPC_STATUSES: [&str; 6] = ["1", "4", "10", "11", "14", "15"];
 /// This status is retryable only if the receiver says when to retry.
 const GRPC_RESOURCE_EXHAUSTED: &str = "8";
+const GRPC_UNIMPLEMENTED: &str = "12";
+const UNKNOWN_ROUTE_HTTP_STATUSES: [u16; 3] = [404, 405, 501];
 
 pub enum SendFailure {
     Permanent(Error),
+    /// The receiver has no route for this signal, as a backend for metrics has none for logs.
+    UnknownSignal(Error),
+    /// The receiver has taken all but this many of the points, spans or records.
+    Rejected {
+        count: usize,
+        error: Error,
+    },
     Retryable {
         error: Error,
         /// How long the receiver has asked the sender to wait.
         retry_after: Option<Duration>,
     },
+}
+
+impl SendFailure {
+    pub fn error(&self) -> &Error {
+        let (Self::Permanent(error)
+        | Self::UnknownSignal(error)
+        | Self::Rejected { error, .. }
+        | Self::Retryable { error, .. }) = self;
+        error
+    }
 }
 
 /// Succeeds only if the receiver has accepted all of the request.
@@ -42,7 +61,11 @@ pub fn check(reply: &Reply, protocol: Protocol) -> Result<(), SendFailure> {
     match partial_success {
         Some(partial) if partial.rejected_data_points > 0 => {
             let reason = text::label(partial.error_message.as_bytes());
-            Err(SendFailure::Permanent(anyhow!("it rejected some of it: {reason}")))
+            let (count, error) = (
+                partial.rejected_data_points as usize,
+                anyhow!("it rejected some of it: {reason}"),
+            );
+            Err(SendFailure::Rejected { count, error })
         }
         _ => Ok(()),
     }
@@ -55,6 +78,8 @@ fn check_http_status(reply: &Reply) -> Result<(), SendFailure> {
     let error = anyhow!("it answered {}", reply.status);
     if RETRYABLE_HTTP_STATUSES.contains(&reply.status.as_u16()) {
         Err(SendFailure::Retryable { error, retry_after: http_retry_delay(reply) })
+    } else if UNKNOWN_ROUTE_HTTP_STATUSES.contains(&reply.status.as_u16()) {
+        Err(SendFailure::UnknownSignal(error))
     } else {
         Err(SendFailure::Permanent(error))
     }
@@ -68,20 +93,24 @@ fn grpc_message(reply: &Reply) -> Result<&[u8], SendFailure> {
             || (status == GRPC_RESOURCE_EXHAUSTED && retry_after.is_some())
         {
             SendFailure::Retryable { error, retry_after }
+        } else if status == GRPC_UNIMPLEMENTED {
+            SendFailure::UnknownSignal(error)
         } else {
             SendFailure::Permanent(error)
         }
     })
 }
 
-/// The response for traces has the same field numbers as that for metrics, so this reads both.
+/// The responses for traces and logs have the same field numbers as that for metrics.
 fn protobuf_partial_success(message: &[u8]) -> Option<PartialSuccess> {
     Response::decode(message).ok()?.partial_success
 }
 
 fn json_partial_success(message: &[u8]) -> Option<PartialSuccess> {
     let partial = &serde_json::from_slice::<serde_json::Value>(message).ok()?["partialSuccess"];
-    let rejected = partial.get("rejectedSpans").unwrap_or(&partial["rejectedDataPoints"]);
+    let rejected = ["rejectedDataPoints", "rejectedSpans", "rejectedLogRecords"]
+        .into_iter()
+        .find_map(|name| partial.get(name))?;
     Some(PartialSuccess {
         // In protobuf's JSON, a 64-bit integer may be a number or a string.
         rejected_data_points: rejected.to_string().trim_matches('"').parse().ok()?,

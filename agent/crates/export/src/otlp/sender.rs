@@ -9,6 +9,7 @@ use hyper::body::Bytes;
 use prost::Message;
 use serde::Serialize;
 
+use super::logs::LogBatch;
 use super::reply::{self, SendFailure};
 use super::settings::Settings;
 use super::transport;
@@ -59,7 +60,11 @@ impl Sender {
                 let (error, retry_after) = match self.runtime.block_on(self.try_once(body.clone()))
                 {
                     Ok(()) => break,
-                    Err(SendFailure::Permanent(error)) => return Err(error),
+                    Err(
+                        SendFailure::Permanent(error)
+                        | SendFailure::UnknownSignal(error)
+                        | SendFailure::Rejected { error, .. },
+                    ) => return Err(error),
                     Err(SendFailure::Retryable { error, retry_after }) => {
                         (error, retry_after.unwrap_or_default().min(MAX_RETRY_AFTER))
                     }
@@ -74,6 +79,22 @@ impl Sender {
             }
         }
         Ok(())
+    }
+
+    /// Leaves retries to the caller, who has to be able to cut a wait short.
+    pub fn send_logs_once(&mut self, batch: &LogBatch) -> Result<(), SendFailure> {
+        let body = transport::encode_body(&self.settings, &batch.request)
+            .map_err(SendFailure::Permanent)?;
+        let outcome = self.runtime.block_on(self.try_once(body));
+        if let Err(SendFailure::Retryable { retry_after: Some(wait), .. }) = &outcome {
+            self.throttled_until = Instant::now() + MAX_RETRY_AFTER.min(*wait);
+        }
+        outcome
+    }
+
+    /// The wait after this many failures in a row. It stops growing at about half a minute.
+    pub fn wait_before_retry(&self, failures: u32) -> Duration {
+        backoff_after(failures.clamp(1, 7)).max(self.remaining_throttle())
     }
 
     async fn try_once(&self, body: Bytes) -> Result<(), SendFailure> {

@@ -32,6 +32,11 @@ pub const TRACES: Signal = Signal {
     http_path: "/v1/traces",
     grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
 };
+pub const LOGS: Signal = Signal {
+    name: "LOGS",
+    http_path: "/v1/logs",
+    grpc_path: "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+};
 
 /// The exporters that the specification names. Only `otlp` has an effect here, but the others are
 /// accepted, since other programs may share these variables.
@@ -68,6 +73,29 @@ pub struct Settings {
     pub interval: Duration,
     /// It is `None` for an `http://` URL.
     pub tls: Option<Arc<ClientConfig>>,
+    /// Whether a variable names this very signal. Otherwise only the general endpoint is set.
+    pub is_asked_for: bool,
+}
+
+/// How log records are queued and batched.
+#[derive(Clone, Copy)]
+pub struct LogLimits {
+    pub queue_size: usize,
+    pub batch_size: usize,
+    /// How long a record waits for others to share its request.
+    pub delay: Duration,
+}
+
+impl LogLimits {
+    /// The queue is longer than the specification's 2,048, since thousands of jobs can end together.
+    pub fn from_environment() -> Result<Self> {
+        let get = |name| variables::get(&variables::from_process, name);
+        Ok(Self {
+            queue_size: variables::count(get("OTEL_BLRP_MAX_QUEUE_SIZE"), 8192)?,
+            batch_size: variables::count(get("OTEL_BLRP_MAX_EXPORT_BATCH_SIZE"), 512)?,
+            delay: milliseconds(get("OTEL_BLRP_SCHEDULE_DELAY"), 1000)?,
+        })
+    }
 }
 
 impl Settings {
@@ -113,6 +141,8 @@ impl Settings {
             timeout: milliseconds(otlp("TIMEOUT"), 10_000)?,
             interval: milliseconds(get("OTEL_METRIC_EXPORT_INTERVAL"), 60_000)?,
             tls: is_secure.then(|| tls_config(&otlp, protocol)).transpose()?,
+            is_asked_for: chosen.is_some()
+                || otlp("ENDPOINT").is_some_and(|variable| variable.name.contains(signal.name)),
             url,
             protocol,
         }))

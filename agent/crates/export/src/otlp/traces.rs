@@ -3,40 +3,24 @@
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest as Request;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, any_value};
+use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1 as otlp;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans};
-use serde_json::Value;
 use warpwatch_analysis::trace::ids::unhex;
 use warpwatch_analysis::trace::{Trace, TraceSpan};
 use warpwatch_model::capture::TraceStatus;
 
-use super::resource::{resource, scope};
+use super::resource::{any_value, resource, scope};
 use super::sender::Sender;
 
 const SPANS_PER_REQUEST: usize = 512;
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
-fn attribute_value(value: &Value) -> AnyValue {
-    use any_value::Value as Any;
-    let value = match value {
-        Value::Bool(flag) => Some(Any::BoolValue(*flag)),
-        Value::Number(number) => {
-            number.as_i64().map(Any::IntValue).or(number.as_f64().map(Any::DoubleValue))
-        }
-        Value::Array(items) => Some(Any::ArrayValue(ArrayValue {
-            values: items.iter().map(attribute_value).collect(),
-        })),
-        other => other.as_str().map(|text| Any::StringValue(text.to_owned())),
-    };
-    AnyValue { value }
-}
-
 fn otlp_span(trace: &Trace, span: &TraceSpan) -> otlp::Span {
     let attribute = |(key, value): (&String, _)| KeyValue {
         key: key.clone(),
-        value: Some(attribute_value(value)),
+        value: Some(any_value(value)),
         ..KeyValue::default()
     };
     let code = match &span.error {

@@ -39,6 +39,12 @@ pub fn milliseconds(variable: Option<EnvVariable>, default: u64) -> Result<Durat
     Ok(Duration::from_millis(number.into()))
 }
 
+pub fn count(variable: Option<EnvVariable>, default: usize) -> Result<usize> {
+    let Some(EnvVariable { name, value }) = variable else { return Ok(default) };
+    let number = value.parse().ok().filter(|number| *number > 0);
+    number.with_context(|| format!("{name}: expected a number above 0, such as {default}"))
+}
+
 /// Parses `key=value,key=value`. An error never repeats the text, which may hold a secret.
 pub fn key_value_pairs(variable: Option<EnvVariable>) -> Result<Vec<(String, String)>> {
     let Some(EnvVariable { name, value: list }) = variable else { return Ok(Vec::new()) };

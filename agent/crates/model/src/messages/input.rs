@@ -116,6 +116,11 @@ pub enum Input {
         endpoint: String,
     },
     Export(ExportAttempt),
+    /// The exporter has lost this many more records.
+    ExportDropped {
+        exporter: String,
+        records: u64,
+    },
     /// How many events the event log has dropped since the agent started.
     EventLogDropped(u64),
 }

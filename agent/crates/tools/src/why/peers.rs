@@ -12,7 +12,6 @@ use base64::Engine as _;
 use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{Request, StatusCode, Uri};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -160,8 +159,7 @@ impl Peers {
 
     pub fn ask_all(&self) -> Result<GatheredReports> {
         // Each peer takes a descriptor, and the usual limit is 1,024.
-        let descriptors = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors });
+        warpwatch_runtime::sys::raise_descriptor_limit();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let answers = runtime.block_on(async {
             let deadline = Instant::now() + self.timeout;
