@@ -26,6 +26,7 @@ pub fn host_report(snapshot: &Snapshot) -> HostReport {
             silent_seconds: judgement.silent_for.map(|time| time.as_secs_f64()),
             checkpoint_bytes: judgement.checkpoint_bytes,
             pace: judgement.pace,
+            step_pace: judgement.step_pace,
             ..ProcessReport::default()
         }
     };
@@ -33,7 +34,11 @@ pub fn host_report(snapshot: &Snapshot) -> HostReport {
     let mut last_launches = BTreeMap::new();
     for seen in &snapshot.observations {
         let in_call = seen.calls_in_flight.first().map(|call| call.api.name().to_owned());
-        processes.insert(seen.id, ProcessReport { in_call, ..new_report(seen.id, &seen.labels) });
+        let fetching_since = seen.work.steps.and_then(|steps| steps.fetching_since);
+        let fetching_seconds =
+            fetching_since.map(|since| snapshot.monotonic_time.saturating_sub(since).as_secs_f64());
+        let report = new_report(seen.id, &seen.labels);
+        processes.insert(seen.id, ProcessReport { in_call, fetching_seconds, ..report });
         last_launches.insert(seen.id, seen.work.last_launch);
     }
     for rank in &snapshot.ranks {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
-use crate::host_report::{Activity, HostReport};
+use crate::host_report::{Activity, HostReport, StepPace};
 use crate::stack::{NativeFrame, ProcessStack, PythonFrame};
 use crate::workload::Workload;
 
@@ -73,6 +73,8 @@ pub struct JobExplanation {
     pub summary: String,
     pub evidence: Vec<String>,
     pub advice: Option<String>,
+    /// The medians over its ranks.
+    pub step_pace: Option<StepPace>,
     /// The smallest group comes first.
     pub stack_groups: Vec<StackGroup>,
 }
@@ -88,6 +90,9 @@ pub struct NamedRank {
     #[serde(rename = "labels", with = "crate::workload::as_labels")]
     pub workload: Workload,
     pub activity: Activity,
+    pub step_pace: Option<StepPace>,
+    /// For how long it has been in a data loader's fetch, if it is in one.
+    pub fetching_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<ProcessStack>,
 }

@@ -51,6 +51,7 @@ pub enum FindingKind {
     RankWaitedFor,
     JobStuck,
     RankSlow,
+    StepsSlower,
     OutOfMemory,
     MemoryGrowing,
     CompilingAfterWarmUp,

@@ -79,6 +79,20 @@ pub struct Pace {
     pub wait_ratio: f64,
 }
 
+/// A typical one of a process's latest training steps. Both times are the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepPace {
+    pub step_seconds: f64,
+    /// This is `None` if no fetch of a data loader has been seen.
+    pub data_wait_seconds: Option<f64>,
+}
+
+impl StepPace {
+    pub fn data_wait_ratio(&self) -> Option<f64> {
+        Some((self.data_wait_seconds? / self.step_seconds).clamp(0.0, 1.0))
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProcessReport {
@@ -103,6 +117,9 @@ pub struct ProcessReport {
     /// Whether graph launches were among its last work. A graph may hold collectives that are not counted.
     pub replays_graphs: bool,
     pub pace: Option<Pace>,
+    pub step_pace: Option<StepPace>,
+    /// For how long it has been in a data loader's fetch, if it is in one.
+    pub fetching_seconds: Option<f64>,
     pub exited_seconds_ago: Option<f64>,
     /// What a process that has exited was doing when its stack was taken.
     pub activity_before_exit: Option<Activity>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::finding::Finding;
 use crate::health::HealthVerdict;
 use crate::host::HostLoad;
-use crate::host_report::{Activity, Pace};
+use crate::host_report::{Activity, Pace, StepPace};
 
 /// The state of the host, its devices and its live processes at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,6 +100,7 @@ pub struct ProcessJudgement {
     /// The size of a recent run of copies to the host that is large enough for a checkpoint.
     pub checkpoint_bytes: Option<u64>,
     pub pace: Option<Pace>,
+    pub step_pace: Option<StepPace>,
     /// Whether only its stack can tell, or has told, if it waits for its GPU.
     pub needs_stack: bool,
 }

@@ -24,6 +24,7 @@ pub fn complete_judgement(
         silent_for: silent_since.map(|since| clock.age(since)),
         checkpoint_bytes: hangs::checkpoint_bytes(&process.view, clock),
         pace: history.pace(),
+        step_pace: history.step_pace(),
         needs_stack: process.needs_stack,
         ..process.judgement
     }

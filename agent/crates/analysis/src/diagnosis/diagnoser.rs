@@ -15,7 +15,7 @@ use super::hardware::HardwareRules;
 use super::history::ProcessHistory;
 use super::process_view::{DiagnosisClock, ProcessView};
 use super::stalls::JudgedProcess;
-use super::{activity, agent, errors, hangs, memory_growth, shared_hangs, slow_rank, waste};
+use super::{activity, agent, errors, hangs, memory_growth, shared_hangs, slow_rank, slower_steps, waste};
 
 /// Each finding is a series, so their number is bounded. The worst are kept.
 const MAX_FINDINGS: usize = 1024;
@@ -141,6 +141,10 @@ impl Diagnoser {
             let ranks =
                 running.map(|process| (&process.view, &self.histories[&process.view.seen.id]));
             findings.extend(slow_rank::finding(ranks, clock));
+            let usable = job.iter().filter(|one| one.judgement.state != ProcessState::Failing);
+            let ranks =
+                usable.map(|process| (&process.view, &self.histories[&process.view.seen.id]));
+            findings.extend(slower_steps::finding(ranks, clock));
         }
     }
 

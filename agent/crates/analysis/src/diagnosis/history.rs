@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use warpwatch_model::host_report::Pace;
+use warpwatch_model::host_report::{Pace, StepPace};
 use warpwatch_model::snapshot::WorkTotals;
 
 use super::gpu_load::GpuLoad;
 use super::process_view::ProcessView;
+use super::step_trend::{StepReading, StepTrend};
 
 /// A trend has to hold in each of this many successive periods.
 pub const PERIODS: usize = 3;
@@ -59,6 +60,8 @@ pub struct ProcessHistory {
     pub latest: ProcessSample,
     /// When its GPU was last seen to have its work, or not known to be free of it.
     pub last_maybe_busy: Duration,
+    /// This is boxed, since most processes make no steps.
+    pub steps: Option<Box<StepTrend>>,
 }
 
 impl ProcessHistory {
@@ -69,6 +72,7 @@ impl ProcessHistory {
             last_hour: SampleSeries::new(20 * 60),
             latest: sample(process, now),
             last_maybe_busy: Duration::ZERO,
+            steps: None,
         }
     }
 
@@ -81,6 +85,10 @@ impl ProcessHistory {
             launches_per_second: launches as f64 / seconds,
             wait_ratio: (end.totals.waited - start.totals.waited).as_secs_f64() / seconds,
         })
+    }
+
+    pub fn step_pace(&self) -> Option<StepPace> {
+        self.steps.as_ref()?.pace()
     }
 
     pub fn update(&mut self, process: &ProcessView, now: Duration) {
@@ -103,6 +111,12 @@ impl ProcessHistory {
         for series in [&mut self.last_minute, &mut self.last_quarter, &mut self.last_hour] {
             series.add_if_due(sample);
         }
+        self.steps = process.seen.work.steps.map(|totals| {
+            let reading = StepReading { at: now, totals, launches: sample.totals.launches };
+            let mut trend = self.steps.take().unwrap_or_else(|| Box::new(StepTrend::new(reading)));
+            trend.update(reading);
+            trend
+        });
         let has_some_use =
             process.listings.iter().any(|listing| listing.entry.utilization > Some(0.01));
         let is_unknown = process.listings.iter().any(|listing| listing.entry.uses_graphics)

@@ -13,7 +13,9 @@ mod memory_growth;
 mod process_view;
 mod shared_hangs;
 mod slow_rank;
+mod slower_steps;
 mod stalls;
+mod step_trend;
 mod verdict;
 mod waste;
 

@@ -5,7 +5,7 @@ use warpwatch_model::host_report::Activity;
 
 use super::facts::JobFacts;
 use super::job::Member;
-use super::{sentences, stack_groups};
+use super::{sentences, stack_groups, steps};
 
 /// Evidence describes this many ranks, or other things of one kind, and counts the rest.
 const MAX_DESCRIBED: usize = 4;
@@ -54,6 +54,8 @@ impl Conclusion {
         let has_exited = |index: &usize| facts.members[*index].activity == Activity::Exited;
         let (outcome, advice) = if members.iter().all(has_exited) {
             (JobOutcome::RankDied, "Read that rank's log. If it has failed, the job cannot go on.")
+        } else if members.iter().all(|index| steps::long_fetch(&facts.members[*index]).is_some()) {
+            (JobOutcome::WaitedFor, steps::LOADER_ADVICE)
         } else if members
             .iter()
             .all(|index| facts.members[*index].process.checkpoint_bytes.is_some())
@@ -133,7 +135,11 @@ fn waited_for_summary(facts: &JobFacts, members: &[usize], certainty: Certainty)
         let brief = sentences::shortfall_in_brief(facts.standings[index].shortfalls.first()?);
         Some(format!("{has} issued {brief}"))
     });
-    let clauses: Vec<_> = state.into_iter().chain(shortfall).collect();
+    let fetch = common(&|index| {
+        let waits = if members.len() == 1 { "waits for its" } else { "wait for their" };
+        steps::long_fetch(&facts.members[index]).map(|_| format!("{waits} data loader"))
+    });
+    let clauses: Vec<_> = state.into_iter().chain(fetch).chain(shortfall).collect();
     let which = if clauses.is_empty() { "" } else { ", which " };
     let wait = match certainty {
         Certainty::Shown => "wait",

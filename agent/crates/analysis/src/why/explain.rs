@@ -12,7 +12,7 @@ use warpwatch_model::host_report::{Activity, HostReport, ProcessReport};
 use super::conclusion::Conclusion;
 use super::facts::JobFacts;
 use super::job::{self, Member};
-use super::{merge, rules, stack_groups, wording};
+use super::{merge, rules, stack_groups, steps, wording};
 
 /// A whole job is explained if `is_selected` accepts any process of it.
 pub fn explain(
@@ -112,12 +112,15 @@ fn named_rank(job: usize, member: &Member) -> NamedRank {
         comm: process.comm.clone(),
         workload: process.workload.clone(),
         activity,
+        step_pace: process.step_pace,
+        fetching_seconds: process.fetching_seconds,
         stack: process.stack.clone(),
     }
 }
 
 fn describe_job((conclusion, facts): (Conclusion, JobFacts)) -> JobExplanation {
-    let Conclusion { outcome, summary, evidence, advice, .. } = conclusion;
+    let Conclusion { outcome, summary, mut evidence, advice, waited_for, .. } = conclusion;
+    evidence.extend(steps::evidence(&facts, &waited_for));
     let first = facts.members[0].process;
     let titles: BTreeSet<_> =
         facts.members.iter().filter_map(|member| member.process.workload.title()).collect();
@@ -136,6 +139,7 @@ fn describe_job((conclusion, facts): (Conclusion, JobFacts)) -> JobExplanation {
         summary,
         evidence,
         advice: advice.map(str::to_owned),
+        step_pace: steps::typical_pace(&facts),
         stack_groups: if is_calm { Vec::new() } else { stack_groups::group(&facts.members) },
     }
 }

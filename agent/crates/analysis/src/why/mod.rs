@@ -15,6 +15,7 @@ mod numbering;
 mod rules;
 mod sentences;
 mod stack_groups;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -7,6 +7,7 @@ use warpwatch_model::units::percent;
 
 use super::conclusion::Conclusion;
 use super::facts::JobFacts;
+use super::steps;
 use crate::diagnosis::slow_and_waiting;
 
 pub fn conclude(facts: &JobFacts) -> Conclusion {
@@ -56,7 +57,13 @@ fn slow_rank(facts: &JobFacts) -> Option<Conclusion> {
         return None;
     }
     let least = waiting.iter().map(|(_, _, pace)| pace.wait_ratio).fold(1.0, f64::min);
-    let summary = format!("No rank hangs, but {} holds the others back.", facts.who(&[slow]));
+    let (cause, advice) = match steps::most_starved(facts) {
+        Some((starved, _)) if starved == slow => {
+            (", and waits for its data loader", steps::LOADER_ADVICE)
+        }
+        _ => ("", "Check this rank's data loader, its CPUs and what else it does in each step."),
+    };
+    let summary = format!("No rank hangs, but {} holds the others back{cause}.", facts.who(&[slow]));
     let mut conclusion = Conclusion::new(JobOutcome::SlowRank, summary)
         .because(format!(
             "in the last minute it waited for {} of the time, and {} others for {} or more",
@@ -64,7 +71,7 @@ fn slow_rank(facts: &JobFacts) -> Option<Conclusion> {
             waiting.len(),
             percent(least)
         ))
-        .advise("Check this rank's data loader, its CPUs and what else it does in each step.");
+        .advise(advice);
     conclusion.slow = vec![slow];
     Some(conclusion)
 }

@@ -6,6 +6,7 @@ use warpwatch_model::ranks::CommunicatorCall;
 use warpwatch_model::units;
 
 use super::job::Member;
+use super::steps;
 use super::waits::Shortfall;
 use super::wording::{counted, who};
 
@@ -69,6 +70,9 @@ pub fn activity(member: &Member) -> String {
         },
         (Activity::Unknown, _) => "makes no call that the probes can see".into(),
     };
+    if let Some(seconds) = steps::long_fetch(member) {
+        text += &format!("; it has been in a data loader's fetch for {}", units::age(seconds));
+    }
     if process.is_stopped {
         text += "; a signal or a debugger has stopped it";
     }

@@ -3,6 +3,7 @@
 mod by_activity;
 mod by_counts;
 mod jobs;
+mod steps;
 
 use std::time::Duration;
 

@@ -1,0 +1,105 @@
+//! Makes one finding of a job's processes whose steps have become slower, and says whether a data
+//! loader is the cause.
+
+use std::time::Duration;
+
+use warpwatch_model::finding::{Finding, FindingKind, Severity, Subject};
+use warpwatch_model::units::{self, percent, time};
+
+use super::history::ProcessHistory;
+use super::process_view::{DiagnosisClock, ProcessView};
+use super::step_trend::Slowdown;
+
+/// Something is the cause if it accounts for this share of the added time.
+const CAUSE_SHARE: f64 = 0.5;
+/// A process has stopped training once it has made no step for this long, and for this many steps' time.
+const STOPPED_AFTER: Duration = Duration::from_secs(600);
+const STOPPED_AFTER_STEPS: f64 = 5.0;
+
+type SlowProcess<'p, 'a> = (&'p ProcessView<'a>, Slowdown);
+
+/// `job` is all processes with the same workload labels, which may be none at all.
+pub fn finding<'p, 'a: 'p>(
+    job: impl Iterator<Item = (&'p ProcessView<'a>, &'p ProcessHistory)>,
+    clock: DiagnosisClock,
+) -> Option<Finding> {
+    let slow: Vec<SlowProcess> = job
+        .filter_map(|(process, history)| Some((process, history.steps.as_ref()?.slowdown?)))
+        .filter(|process| still_steps(process, clock))
+        .collect();
+    // One rank's loader slows all ranks, so the rank whose wait has grown most leads.
+    let loader_share = |(_, slowdown): &SlowProcess| loader_share(slowdown).unwrap_or(f64::MIN);
+    let (lead, slowdown) = slow.iter().max_by(|a, b| loader_share(a).total_cmp(&loader_share(b)))?;
+    let starved = slow.iter().filter(|process| loader_share(process) >= CAUSE_SHARE).count();
+    let Slowdown { before, after, .. } = slowdown;
+    let ratio = after.seconds / before.seconds;
+    let does_more = before.launches > 0.0
+        && after.launches / before.launches - 1.0 >= (ratio - 1.0) * CAUSE_SHARE;
+
+    let (severity, cause, advice) = if starved > 0 {
+        let advice = "Check the storage, and the CPUs that the loader's workers get.";
+        (Severity::Warning, ", and its data loader is the cause", advice)
+    } else if does_more {
+        let advice = "That is expected if its batches or its model have grown.";
+        (Severity::Info, ", and launch more kernels", advice)
+    } else {
+        let advice = "Look for a throttled or shared GPU, and for a slow rank with `warpwatch why`. \
+                      `warpwatch diff` compares a profile with an earlier one.";
+        (Severity::Warning, "", advice)
+    };
+    let summary =
+        format!("the steps of {} take {} longer than before{cause}", title(&slow), percent(ratio - 1.0));
+    let since = clock.to_unix(slow.iter().map(|(_, slowdown)| slowdown.since).min()?);
+    let subject = Subject::of_workload(&lead.seen.labels.workload);
+    let mut finding = Finding::new(FindingKind::StepsSlower, severity, subject, since, summary)
+        .because(format!(
+            "a typical step of {} takes {}, and took {} at its fastest, {} ago",
+            lead.short_title(),
+            time(after.seconds),
+            time(before.seconds),
+            clock.age_text(before.since)
+        ))
+        .because(loader_evidence(slowdown, starved, slow.len()))
+        .advise(advice);
+    if does_more {
+        let [now, earlier] = [after, before].map(|step| units::count(step.launches));
+        finding = finding.because(format!("a step makes {now} launches, and made {earlier}"));
+    }
+    finding.pids = slow.iter().map(|(process, _)| process.pid()).collect();
+    Some(finding)
+}
+
+fn still_steps((process, slowdown): &SlowProcess, clock: DiagnosisClock) -> bool {
+    let limit = STOPPED_AFTER.as_secs_f64().max(STOPPED_AFTER_STEPS * slowdown.after.seconds);
+    let last_step_at = process.seen.work.steps.and_then(|totals| totals.last_step_at);
+    last_step_at.is_some_and(|at| clock.age(at).as_secs_f64() < limit)
+}
+
+/// The share of a step's added time that is added waiting for data.
+fn loader_share(Slowdown { before, after, .. }: &Slowdown) -> Option<f64> {
+    Some((after.data_wait_seconds? - before.data_wait_seconds?) / (after.seconds - before.seconds))
+}
+
+/// Outside a pod, container or batch job, processes with the same labels need not belong together.
+fn title(slow: &[SlowProcess]) -> String {
+    let workload = &slow[0].0.seen.labels.workload;
+    match (workload.title().filter(|_| !workload.can_recur()), slow) {
+        (Some(job), _) => job,
+        (None, [(only, _)]) => only.title(),
+        (None, _) => format!("{} processes", slow.len()),
+    }
+}
+
+fn loader_evidence(slowdown: &Slowdown, starved: usize, slow: usize) -> String {
+    let waits = slowdown.after.data_wait_seconds.zip(slowdown.before.data_wait_seconds);
+    let Some((now, earlier)) = waits else {
+        return "cannot tell whether it waits for data: no fetch of a PyTorch DataLoader was seen"
+            .to_owned();
+    };
+    let conclusion = match starved {
+        0 => ", so no loader on this host is the cause".to_owned(),
+        _ if slow == 1 => String::new(),
+        _ => format!("; that wait has grown in {starved} of the {slow} slower processes"),
+    };
+    format!("it waits {} for data in each step, and waited {}{conclusion}", time(now), time(earlier))
+}
