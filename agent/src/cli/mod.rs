@@ -11,7 +11,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory as _, Parser};
 use warpwatch_tools::progress::say;
 use warpwatch_tools::{
-    client, export, import, incidents, jobs, pause, profile, stack, status, top, trace, why,
+    client, diff, export, import, incidents, jobs, pause, profile, stack, status, top, trace, why,
 };
 
 use crate::config::{self, Options};
@@ -43,6 +43,8 @@ enum Command {
     Stack(stack::StackFlags),
     /// Record every driver call of a job, and say what holds it back
     Profile(Box<profile::ProfileFlags>),
+    /// Say what changed between two profiles: steps, shares of time, kernels and copies
+    Diff(diff::DiffFlags),
     /// Make an operation's GPU work part of a distributed trace
     #[command(subcommand)]
     Trace(Box<trace::TraceCommand>),
@@ -94,6 +96,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Stack(options)) => stack::run(&options),
         Ok(Command::Profile(options)) => profile::run(&options).map(|status| exit_status = status),
         Ok(Command::Trace(command)) => trace::run(&command).map(|status| exit_status = status),
+        Ok(Command::Diff(options)) => diff::run(&options),
         Ok(Command::Import(options)) => import::run(&options),
         Ok(Command::Export(options)) => export::run(&options),
         Ok(Command::Generate { product }) => {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod diagnosis;
+pub mod diff;
 mod finding_list;
 mod health;
 mod host_report;

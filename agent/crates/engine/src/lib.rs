@@ -43,7 +43,6 @@ use std::time::Duration;
 use agent_common::event::{Event, Origin};
 use warpwatch_model::capture::{ProfileEnding, RecordingError};
 use warpwatch_model::host::HostLoad;
-use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::{Answer, Input, Output, Query};
 use warpwatch_model::probes::{ProbePlan, ResultsMode};
 use warpwatch_model::process::ProcessId;
@@ -199,12 +198,7 @@ impl Engine {
                 if count > 0 {
                     tracker.table.note_loss(loss, clock.now);
                 }
-                if count > 0
-                    && !matches!(
-                        loss,
-                        Loss::KernelLogOverrun | Loss::LookupQueueFull | Loss::StackTableFull
-                    )
-                {
+                if count > 0 && loss.may_affect_recordings() {
                     let caveat = format!("the agent lost events meanwhile: {}", loss.name());
                     recorder.recordings().for_each(|recording| recording.add_caveat(&caveat));
                 }

@@ -54,6 +54,11 @@ impl Loss {
         self.into()
     }
 
+    /// Whether a profile or a trace that is open at the time may lack something because of it.
+    pub fn may_affect_recordings(self) -> bool {
+        !matches!(self, Self::KernelLogOverrun | Self::LookupQueueFull | Self::StackTableFull)
+    }
+
     /// Whether the call itself was counted, and only a detail of it is missing.
     pub fn is_partial(self) -> bool {
         matches!(

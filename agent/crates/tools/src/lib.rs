@@ -3,6 +3,7 @@
 mod child;
 pub mod client;
 pub mod config_file;
+pub mod diff;
 pub mod export;
 pub mod flag_values;
 mod history;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
-use warpwatch_model::capture::{Capture, Selector};
+use warpwatch_model::capture::{Capture, PartTrailer, Selector};
 use warpwatch_model::control::{PROFILE_FORMAT, ProfileFormat, ProfileRequest, RecordingOpened};
 
 use crate::child::{self, CORRELATION_VARIABLE, ChildStdout, UserCommand};
@@ -131,10 +131,11 @@ pub fn run(options: &ProfileFlags) -> Result<u8> {
     child.wait(&signals).map(child::exit_code)
 }
 
-/// The last part is followed by the agent's diagnosis, unless the agent is older than those.
+/// Nothing follows the part if the agent is older than ranges and diagnoses.
 fn decode_part(bytes: &[u8]) -> Result<Capture> {
     let (part, rest) = postcard::take_from_bytes(bytes)?;
-    Ok(Capture { diagnosis: serde_json::from_slice(rest).ok(), ..part })
+    let PartTrailer { diagnosis, ranges } = serde_json::from_slice(rest).unwrap_or_default();
+    Ok(Capture { diagnosis, ranges, ..part })
 }
 
 /// Fetches the parts of the profile until it is over. If the agent goes away, the result has what
@@ -175,4 +176,23 @@ fn fetch_capture(
         }
     }
     capture
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_is_read_with_or_without_what_follows_it() {
+        let decode = |trailer: &str| {
+            let part = postcard::to_stdvec(&Capture::default()).unwrap();
+            let part = decode_part(&[&part, trailer.as_bytes()].concat()).unwrap();
+            (part.diagnosis.is_some(), part.ranges.len())
+        };
+        let ranges = r#""ranges":[{"pid":1,"tid":1,"name":2,"start_ns":3,"duration_ns":4}]"#;
+        assert_eq!(decode(""), (false, 0));
+        assert_eq!(decode(r#"{"findings":[],"shared_gpus":[]}"#), (true, 0));
+        assert_eq!(decode(&format!("{{{ranges}}}")), (false, 1));
+        assert_eq!(decode(&format!(r#"{{"findings":[],{ranges},"later":1}}"#)), (true, 1));
+    }
 }

@@ -1,7 +1,8 @@
 //! The routes that start a profile and hand its parts to `warpwatch profile`.
 
 use warpwatch_model::capture::{
-    ProfileEnding, ProfilePlan, RecordingPlan, RecordingRequest, Sample, SampleKind, SampleSubject,
+    Capture, PartTrailer, ProfileEnding, ProfilePlan, RecordingPlan, RecordingRequest, Sample,
+    SampleKind, SampleSubject,
 };
 use warpwatch_model::control::{
     PROFILE_FORMAT, ProfileFormat, ProfileRequest, ProfileRequestFormat, RecordingOpened,
@@ -43,7 +44,7 @@ impl ControlServer {
     }
 
     /// Answers with what the profile has gathered since the last read, encoded with postcard.
-    /// The last part is followed by the diagnosis, as JSON.
+    /// Its ranges follow as JSON, and after the last part so does the diagnosis.
     pub(super) async fn read_profile(&self, id: &str, ending: ProfileEnding) -> ControlResult {
         let query = Query::ReadProfile { id: text::label(id.as_bytes()), ending };
         let Answer::ProfilePart { mut part, sampled_processes } =
@@ -58,8 +59,9 @@ impl ControlServer {
         let encode = move || {
             part.samples.extend(sample_cpu_and_memory(&sampled_processes));
             let mut bytes = postcard::to_stdvec(&part).ok()?;
-            if let Some(diagnosis) = &part.diagnosis {
-                serde_json::to_writer(&mut bytes, diagnosis).ok()?;
+            let Capture { diagnosis, ranges, .. } = *part;
+            if diagnosis.is_some() || !ranges.is_empty() {
+                serde_json::to_writer(&mut bytes, &PartTrailer { diagnosis, ranges }).ok()?;
             }
             Some(bytes)
         };
@@ -89,7 +91,7 @@ fn sample_cpu_and_memory(processes: &[ProcfsId]) -> Vec<Sample> {
 #[cfg(test)]
 mod tests {
     use warpwatch_model::capture::{
-        Capture, GpuRef, Outcome, RecordedProcess, RecordingInfo, Span, SpanDetail, SpanKind,
+        GpuRef, Outcome, RangeSpan, RecordedProcess, RecordingInfo, Span, SpanDetail, SpanKind,
     };
     use warpwatch_model::workload::Workload;
 
@@ -165,6 +167,7 @@ mod tests {
             cut_short: Some("s".into()),
             has_all_gpu_work: false,
             diagnosis: None,
+            ranges: vec![RangeSpan::default()],
         }
     }
 

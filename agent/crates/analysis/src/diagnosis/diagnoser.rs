@@ -15,7 +15,9 @@ use super::hardware::HardwareRules;
 use super::history::ProcessHistory;
 use super::process_view::{DiagnosisClock, ProcessView};
 use super::stalls::JudgedProcess;
-use super::{activity, agent, errors, hangs, memory_growth, shared_hangs, slow_rank, slower_steps, waste};
+use super::{
+    activity, agent, errors, hangs, memory_growth, shared_hangs, slow_rank, slower_steps, waste,
+};
 
 /// Each finding is a series, so their number is bounded. The worst are kept.
 const MAX_FINDINGS: usize = 1024;

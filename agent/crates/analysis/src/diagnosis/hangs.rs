@@ -218,14 +218,17 @@ fn waited_for(
     let fetching_since = view.seen.work.steps.and_then(|steps| steps.fetching_since);
     let fetch = fetching_since
         .map(|since| format!("it has been in a data loader's fetch for {}", clock.age_text(since)));
-    let mut finding = view.finding(FindingKind::RankWaitedFor, Severity::Critical, clock.to_unix(since), predicate)
+    let mut finding = view
+        .finding(FindingKind::RankWaitedFor, Severity::Critical, clock.to_unix(since), predicate)
         .because(format!("it has launched nothing for {silence}, is in no timed call{gpu}"))
         .because(format!(
             "it made {} launches, and stopped together with {} stuck processes of the same name",
             units::count(launches(rank) as f64),
             stuck.len()
         ))
-        .advise("It waits on the host, as for data, a file or a lock. `warpwatch why` shows where.");
+        .advise(
+            "It waits on the host, as for data, a file or a lock. `warpwatch why` shows where.",
+        );
     finding.evidence.extend(fetch);
     finding
 }

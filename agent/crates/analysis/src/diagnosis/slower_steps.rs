@@ -29,7 +29,8 @@ pub fn finding<'p, 'a: 'p>(
         .collect();
     // One rank's loader slows all ranks, so the rank whose wait has grown most leads.
     let loader_share = |(_, slowdown): &SlowProcess| loader_share(slowdown).unwrap_or(f64::MIN);
-    let (lead, slowdown) = slow.iter().max_by(|a, b| loader_share(a).total_cmp(&loader_share(b)))?;
+    let (lead, slowdown) =
+        slow.iter().max_by(|a, b| loader_share(a).total_cmp(&loader_share(b)))?;
     let starved = slow.iter().filter(|process| loader_share(process) >= CAUSE_SHARE).count();
     let Slowdown { before, after, .. } = slowdown;
     let ratio = after.seconds / before.seconds;
@@ -47,8 +48,11 @@ pub fn finding<'p, 'a: 'p>(
                       `warpwatch diff` compares a profile with an earlier one.";
         (Severity::Warning, "", advice)
     };
-    let summary =
-        format!("the steps of {} take {} longer than before{cause}", title(&slow), percent(ratio - 1.0));
+    let summary = format!(
+        "the steps of {} take {} longer than before{cause}",
+        title(&slow),
+        percent(ratio - 1.0)
+    );
     let since = clock.to_unix(slow.iter().map(|(_, slowdown)| slowdown.since).min()?);
     let subject = Subject::of_workload(&lead.seen.labels.workload);
     let mut finding = Finding::new(FindingKind::StepsSlower, severity, subject, since, summary)
@@ -101,5 +105,9 @@ fn loader_evidence(slowdown: &Slowdown, starved: usize, slow: usize) -> String {
         _ if slow == 1 => String::new(),
         _ => format!("; that wait has grown in {starved} of the {slow} slower processes"),
     };
-    format!("it waits {} for data in each step, and waited {}{conclusion}", time(now), time(earlier))
+    format!(
+        "it waits {} for data in each step, and waited {}{conclusion}",
+        time(now),
+        time(earlier)
+    )
 }

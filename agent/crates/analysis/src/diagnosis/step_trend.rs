@@ -14,13 +14,15 @@ use warpwatch_model::steps::StepTotals;
 /// diagnosis's interval, so that short steps give a sample each time.
 const SAMPLE_TIME: Duration = Duration::from_secs(4);
 const SAMPLES_PER_BLOCK: usize = 3;
-/// A step time counts once it has held for this many blocks.
-const BLOCKS_PER_STRETCH: usize = 6;
+/// This many blocks in a row have to be slow.
+const SLOW_BLOCKS: usize = 6;
+/// They are compared with the fastest stretch of this many. A short one could be fast by luck.
+const BLOCKS_PER_STRETCH: usize = 32;
 const SAMPLES_IN_PACE: usize = 9;
-/// Steps have to take longer by this share, and by this many times their jitter.
+/// Steps have to take longer by this share, plus this many times their jitter.
 const MIN_SLOWDOWN: f64 = 0.2;
-const JITTER_FACTOR: f64 = 4.0;
-const JITTER_BLOCKS: usize = 32;
+const JITTER_FACTOR: f64 = 3.0;
+const JITTER_BLOCKS: usize = 64;
 /// After this long the slower steps are the job's normal ones.
 const ACCEPTED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
@@ -65,7 +67,7 @@ fn push_bounded<T>(queue: &mut VecDeque<T>, value: T, limit: usize) {
 pub struct Slowdown {
     /// The fastest stretch that the process has had.
     pub before: TypicalStep,
-    /// The latest stretch.
+    /// The latest blocks.
     pub after: TypicalStep,
     pub since: Duration,
 }
@@ -160,24 +162,26 @@ impl StepTrend {
             push_bounded(&mut self.jitter, ratio - 1.0, JITTER_BLOCKS);
         }
         push_bounded(&mut self.blocks, block, BLOCKS_PER_STRETCH);
-        let stretch = TypicalStep::median_of(&self.blocks);
-        let Some(after) = stretch.filter(|_| self.blocks.len() == BLOCKS_PER_STRETCH) else {
+        let Some(first_recent) = self.blocks.len().checked_sub(SLOW_BLOCKS) else { return };
+        if self.slowdown.is_some_and(|slow| now >= slow.since + ACCEPTED_AFTER) {
+            self.fastest = None;
+        }
+        // The fastest stretch stays the measure, so that a slow drift cannot carry the measure along.
+        let candidates = self.fastest.into_iter().chain(TypicalStep::median_of(&self.blocks));
+        self.fastest = candidates.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let mut recent = self.blocks.range(first_recent..);
+        let Some((before, after)) = self.fastest.zip(TypicalStep::median_of(recent.clone())) else {
             return;
         };
-        // The fastest stretch stays the measure, so that a slow drift cannot carry the measure along.
-        let is_accepted = self.slowdown.is_some_and(|slow| now >= slow.since + ACCEPTED_AFTER);
-        let before = self.fastest.filter(|best| best.seconds <= after.seconds && !is_accepted);
-        let before = *self.fastest.insert(before.unwrap_or(after));
-        let is_slower_by = |share: f64, step: &TypicalStep| {
-            step.seconds >= before.seconds * (1.0 + share)
-        };
+        let is_slower_by =
+            |share: f64, step: &TypicalStep| step.seconds >= before.seconds * (1.0 + share);
+        let jitter = median(self.jitter.iter().copied()).unwrap_or_default();
+        let threshold = MIN_SLOWDOWN + JITTER_FACTOR * jitter;
         let is_slow = if self.slowdown.is_some() {
             // It ends at half the threshold, so that it does not come and go around that.
-            is_slower_by(MIN_SLOWDOWN / 2.0, &after)
+            is_slower_by(threshold / 2.0, &after)
         } else {
-            let jitter = median(self.jitter.iter().copied()).unwrap_or_default();
-            let threshold = MIN_SLOWDOWN.max(JITTER_FACTOR * jitter);
-            self.blocks.iter().all(|block| is_slower_by(threshold, block))
+            recent.all(|block| is_slower_by(threshold, block))
         };
         let since = self.slowdown.map_or(after.since, |slow| slow.since);
         self.slowdown = is_slow.then_some(Slowdown { before, after, since });

@@ -14,9 +14,10 @@ use super::groups::{self, SpanGroup};
 use super::job_verdict;
 use super::processes::{self, ProcessAnalysis};
 use super::series::{self, SeriesSummary};
+use super::steps::{StepPeriods, StepSummary};
 use super::verdict::{Conclusion, ProfileVerdict};
 
-const FORMAT_VERSION: u32 = 1;
+pub const ANALYSIS_VERSION: u32 = 1;
 
 /// How often one call failed with one error.
 #[derive(Debug, Serialize)]
@@ -38,7 +39,7 @@ pub struct ProfileAnalysis {
     pub hostname: String,
     pub start_timestamp_seconds: f64,
     pub duration_seconds: f64,
-    /// The number of spans.
+    /// The number of spans and ranges.
     pub events: usize,
     /// Why the profile ended early, if it did.
     pub cut_short: Option<String>,
@@ -51,6 +52,10 @@ pub struct ProfileAnalysis {
     /// `None` if no agent gave any diagnosis, as for an imported trace.
     pub findings: Option<Vec<Finding>>,
     pub processes: Vec<ProcessAnalysis>,
+    /// The whole steps of all processes, or `None` if their ranges show none.
+    pub steps: Option<StepSummary>,
+    /// The finished ranges, whose time is the host's. One inside another counts in both.
+    pub ranges: Vec<SpanGroup>,
     /// The launch calls, whose time is the host's.
     pub kernels: Vec<SpanGroup>,
     /// The kernels that records describe, whose time is the GPU's.
@@ -79,14 +84,21 @@ impl ProfileAnalysis {
         let Conclusion { verdict, evidence, advice } =
             job_verdict::judge(&processes, findings.as_deref().unwrap_or_default());
         let gaps_ns = processes.iter().flat_map(|process| &process.gaps_ns).copied().collect();
-        let by_name = |kinds, weight| groups::by_name(capture, kinds, weight);
+        let steps = StepSummary::of(processes.iter().flat_map(|process| &process.step_times.steps));
+        let period =
+            |process: &ProcessAnalysis| Some((process.pid, process.step_times.period_ns()?));
+        let periods = StepPeriods {
+            by_pid: processes.iter().filter_map(period).collect(),
+            count: steps.map_or(0, |steps| steps.count),
+        };
+        let by_name = |kinds, weight| groups::by_name(capture, &periods, kinds, weight);
         Self {
-            version: FORMAT_VERSION,
+            version: ANALYSIS_VERSION,
             correlation_id: info.correlation_id.clone(),
             hostname: info.hostname.clone(),
             start_timestamp_seconds: seconds(info.start_ns),
             duration_seconds: seconds(info.end_ns - info.start_ns),
-            events: capture.spans.len(),
+            events: capture.spans.len() + capture.ranges.len(),
             cut_short: capture.cut_short.clone(),
             caveats: caveats(capture),
             verdict,
@@ -94,11 +106,13 @@ impl ProfileAnalysis {
             advice,
             findings,
             processes,
+            steps,
+            ranges: groups::ranges(capture, &periods),
             kernels: by_name(&[SpanKind::Launch, SpanKind::GraphLaunch], |group| {
                 Some(group.count as f64)
             }),
             gpu_kernels: by_name(&[SpanKind::GpuKernel], |group| group.gpu_seconds),
-            copies: groups::copies(capture),
+            copies: groups::copies(capture, &periods),
             gpu_memory_operations: by_name(&[SpanKind::GpuMemory], |group| group.gpu_seconds),
             compilations: by_name(&[SpanKind::Compile, SpanKind::Load], |group| group.host_seconds),
             usage,

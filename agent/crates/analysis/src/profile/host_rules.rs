@@ -3,6 +3,7 @@
 use warpwatch_model::units::{self, format_ns, percent, seconds};
 
 use super::gpu_utilization::GpuUtilization;
+use super::steps::ProcessSteps;
 use super::time_use::{TimeBreakdown, TimeUse};
 use super::verdict::{Conclusion, ProfileVerdict, list_shares};
 
@@ -15,6 +16,10 @@ const LAUNCHING_SHARE: f64 = 0.7;
 pub(super) const UNHIDDEN_INPUT_SHARE: f64 = 0.15;
 /// Input needs this share where the GPU may have worked meanwhile.
 const INPUT_SHARE: f64 = 0.4;
+
+/// A loader that takes less than this share of each step is not what starves a job. A host that waits
+/// less than this for its GPU has no queue of work that could hide a fetch.
+const NEGLIGIBLE_SHARE: f64 = 0.05;
 
 // A process is launch-bound only with at least this rate and this number of launches.
 const MIN_LAUNCHES_PER_SECOND: f64 = 2000.0;
@@ -34,6 +39,7 @@ const MIN_REPEATED_GAPS: u64 = 3;
 
 struct HostRules<'a> {
     time: &'a TimeUse,
+    steps: &'a ProcessSteps,
     shares: TimeBreakdown<f64>,
     utilization: GpuUtilization,
 }
@@ -41,13 +47,15 @@ struct HostRules<'a> {
 /// The first rule that fits gives the verdict. `longest_call` is a name and its nanoseconds.
 pub(super) fn judge(
     time: &TimeUse,
+    steps: &ProcessSteps,
     utilization: GpuUtilization,
     longest_call: Option<(&str, u64)>,
 ) -> Conclusion {
-    let rules = HostRules { time, shares: time.shares().unwrap_or_default(), utilization };
+    let rules = HostRules { time, steps, shares: time.shares().unwrap_or_default(), utilization };
     let mut conclusion = compiling(time)
         .or_else(|| rules.copy_bound())
-        .or_else(|| rules.starved_of_input())
+        .or_else(|| rules.waiting_for_loader())
+        .or_else(|| rules.starved_of_input().map(|starved| with_loaders_part(starved, steps)))
         .or_else(|| rules.waiting_on_gpu())
         .or_else(|| rules.launch_bound())
         .unwrap_or_else(|| rules.unclear(longest_call));
@@ -80,6 +88,17 @@ pub(super) fn compiling(time: &TimeUse) -> Option<Conclusion> {
     }
     let reason = format!("it spent {} {activity}", of_its_time(share, time));
     (share >= COMPILING_SHARE).then(|| Conclusion::new(ProfileVerdict::Compiling, reason))
+}
+
+/// Says whether the gaps before a starved job's uploads are its loader's, where the ranges tell.
+pub(super) fn with_loaders_part(mut starved: Conclusion, steps: &ProcessSteps) -> Conclusion {
+    starved.evidence.extend(steps.wait_sentence());
+    if steps.wait_ratio().is_some_and(|ratio| ratio < NEGLIGIBLE_SHARE) {
+        return starved.advise(
+            "The data loader is not the cause. Look at what else the host does before each upload.",
+        );
+    }
+    starved
 }
 
 fn of_its_time(share: f64, time: &TimeUse) -> String {
@@ -116,6 +135,31 @@ impl HostRules<'_> {
         let reason = format!("it spent {spent} in copies, or waiting for nothing else");
         (copying >= COPYING_SHARE && copying >= self.shares.waiting - slow_copies)
             .then(|| Conclusion::new(ProfileVerdict::CopyBound, reason))
+    }
+
+    fn waiting_for_loader(&self) -> Option<Conclusion> {
+        let share =
+            self.steps.lasting_wait_ratio().filter(|share| *share >= UNHIDDEN_INPUT_SHARE)?;
+        // The utilization and the shares are of all its time, so they must mostly be of its steps.
+        let period_ns = self.steps.period_ns()?;
+        if self.share(period_ns.end - period_ns.start) < 0.5 || self.keeps_gpu_busy() {
+            return None;
+        }
+        let mut reason = self.steps.wait_sentence()?;
+        let waiting = self.shares.waiting;
+        let is_unhidden = match self.utilization.busy_with_own_work() {
+            Some(busy) => {
+                reason +=
+                    &format!(", and left its GPU idle for {} of the time", percent(1.0 - busy));
+                1.0 - busy >= UNHIDDEN_INPUT_SHARE
+            }
+            None => waiting < NEGLIGIBLE_SHARE || (share >= INPUT_SHARE && waiting < WAITING_SHARE),
+        };
+        // A job that also launches too slowly, or does more elsewhere, has a larger cause.
+        let other_gaps = self.shares.before_input + self.shares.elsewhere - share;
+        let is_main_cause = share >= self.shares.launching.max(other_gaps);
+        (is_unhidden && is_main_cause)
+            .then(|| Conclusion::new(ProfileVerdict::StarvedOfInput, reason))
     }
 
     fn starved_of_input(&self) -> Option<Conclusion> {

@@ -3,13 +3,15 @@
 use warpwatch_model::capture::Capture;
 use warpwatch_model::text::{self, MAX_NAME_BYTES};
 
-/// Sorts the spans by their starts, each before the spans inside it, and demangles the names.
+/// Sorts the spans and the ranges by their starts, each before those inside it, and demangles the names.
 pub fn prepare(capture: &mut Capture) {
     let end_ns = capture.info.end_ns;
     // A profile that is cut short ends before some calls that were already reported. Records,
     // whose thread id is 0, are all kept.
     capture.spans.retain(|span| span.start_ns <= end_ns || span.tid == 0);
     capture.spans.sort_by_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
+    capture.ranges.retain(|range| range.start_ns <= end_ns);
+    capture.ranges.sort_by_key(|range| (range.start_ns, std::cmp::Reverse(range.duration_ns)));
     for name in capture.names.iter_mut().filter(|name| name.starts_with("_Z")) {
         *name = demangle(name).map_or(name.clone(), Into::into);
     }

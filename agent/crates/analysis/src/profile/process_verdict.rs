@@ -6,6 +6,7 @@ use warpwatch_model::units::{format_ns, percent};
 
 use super::gpu_track::GpuTrack;
 use super::gpu_utilization::GpuUtilization;
+use super::steps::ProcessSteps;
 use super::time_use::TimeUse;
 use super::verdict::{Conclusion, ProfileVerdict};
 use super::{host_rules, track_rules};
@@ -24,6 +25,7 @@ pub(super) struct ProcessFacts<'a> {
     pub pid: u32,
     pub spans: &'a [&'a Span],
     pub time: &'a TimeUse,
+    pub steps: &'a ProcessSteps,
     pub track: Option<&'a GpuTrack>,
     pub has_exited: bool,
     pub utilization: GpuUtilization,
@@ -32,7 +34,7 @@ pub(super) struct ProcessFacts<'a> {
 impl ProcessFacts<'_> {
     pub fn judge(&self) -> Conclusion {
         if let Some(track) = self.track.filter(|_| self.capture.has_all_gpu_work) {
-            return track_rules::judge(track, self.time);
+            return track_rules::judge(track, self.time, self.steps);
         }
         if let Some(conclusion) = self.stuck_or_failing() {
             return conclusion;
@@ -44,7 +46,7 @@ impl ProcessFacts<'_> {
                 Some(_) => GpuUtilization { whole_gpu: own, own, is_shared: false },
                 None => self.utilization,
             };
-            host_rules::judge(self.time, utilization, self.longest_call())
+            host_rules::judge(self.time, self.steps, utilization, self.longest_call())
         });
         conclusion.evidence.extend(self.utilization.evidence());
         if let Some(track) = self.track {

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use warpwatch_model::capture::{Capture, Span};
+use warpwatch_model::capture::{Capture, RangeSpan, Span};
 use warpwatch_model::units::seconds;
 
 use super::gpu_track::{GpuTimeShares, GpuTrack};
 use super::gpu_utilization::GpuUtilization;
 use super::process_verdict::ProcessFacts;
 use super::series::SeriesSummary;
+use super::steps::{ProcessSteps, StepSummary};
 use super::time_use::{TimeBreakdown, TimeUse};
 use super::verdict::{Conclusion, ProfileVerdict};
 
@@ -33,6 +34,10 @@ pub struct ProcessAnalysis {
     pub time_ratios: Option<TimeBreakdown<f64>>,
     /// What its busiest GPU did. Only an imported trace has all of a GPU's work, and so has this.
     pub gpu_time_ratios: Option<GpuTimeShares>,
+    /// This is `None` if its ranges show no whole step.
+    pub steps: Option<StepSummary>,
+    #[serde(skip)]
+    pub(super) step_times: ProcessSteps,
     /// The gaps between the process's submissions. The JSON has only those of all processes.
     #[serde(skip)]
     pub gaps_ns: Vec<u64>,
@@ -45,7 +50,15 @@ pub fn analyse_each(capture: &Capture, usage: &[SeriesSummary]) -> Vec<ProcessAn
     for span in &capture.spans {
         spans_by_pid.entry(span.pid).or_default().push(span);
     }
-    spans_by_pid.iter().map(|(pid, spans)| analyse(capture, usage, *pid, spans)).collect()
+    let mut ranges_by_pid = BTreeMap::<_, Vec<&RangeSpan>>::new();
+    for range in &capture.ranges {
+        ranges_by_pid.entry(range.pid).or_default().push(range);
+    }
+    let analyse = |(pid, spans): (u32, Vec<&Span>)| {
+        let ranges = ranges_by_pid.remove(&pid).unwrap_or_default();
+        analyse(capture, usage, pid, &spans, ProcessSteps::of(capture, &ranges))
+    };
+    spans_by_pid.into_iter().map(analyse).collect()
 }
 
 fn analyse(
@@ -53,6 +66,7 @@ fn analyse(
     usage: &[SeriesSummary],
     pid: u32,
     spans: &[&Span],
+    steps: ProcessSteps,
 ) -> ProcessAnalysis {
     let process = capture.info.processes.get(&pid).cloned().unwrap_or_default();
     let track = GpuTrack::of(capture, spans);
@@ -63,11 +77,13 @@ fn analyse(
         pid,
         spans,
         time: &time,
+        steps: &steps,
         track: track.as_ref(),
         has_exited: process.has_exited,
         utilization: GpuUtilization::of(capture, usage, pid, &gpus),
     };
-    let Conclusion { verdict, evidence, advice } = facts.judge();
+    let Conclusion { verdict, mut evidence, advice } = facts.judge();
+    evidence.extend(steps.evidence());
     ProcessAnalysis {
         pid,
         workload: process.workload.title(),
@@ -81,6 +97,8 @@ fn analyse(
         active_seconds: seconds(time.active_ns()),
         time_ratios: time.shares(),
         gpu_time_ratios: track.filter(|_| capture.has_all_gpu_work).map(|track| track.shares),
+        steps: StepSummary::of(&steps.steps),
+        step_times: steps,
         gaps_ns: time.gaps_ns,
     }
 }

@@ -52,6 +52,8 @@ pub fn tables(analysis: &ProfileAnalysis, max_rows: usize) -> Vec<Table> {
     let host_time = Column::right("host time");
     let mut tables = vec![
         process_table(analysis),
+        step_table(analysis),
+        range_table(&analysis.ranges),
         time_table("Kernels on the GPU", gpu_time, &analysis.gpu_kernels, |group| {
             group.gpu_seconds
         }),
@@ -119,6 +121,29 @@ fn process_table(analysis: &ProfileAnalysis) -> Table {
         ],
         rows,
     )
+}
+
+fn step_table(analysis: &ProfileAnalysis) -> Table {
+    let rows = analysis.processes.iter().filter_map(|process| {
+        let steps = process.steps?;
+        Some([
+            process.pid.to_string(),
+            steps.count.to_string(),
+            units::time(steps.mean_seconds),
+            units::time(steps.median_seconds),
+            units::time(steps.longest_seconds),
+            or_dash(steps.data_wait_seconds, units::time),
+            or_dash(steps.data_wait_ratio, percent),
+        ])
+    });
+    let headings = ["pid", "steps", "mean", "median", "longest", "data wait", "its share"];
+    Table::new("Steps, in host-side time", headings.map(Column::right), rows)
+}
+
+/// The title has no total, since one range may lie inside another.
+fn range_table(ranges: &[SpanGroup]) -> Table {
+    let table = time_table("", Column::right("host time"), ranges, |group| group.host_seconds);
+    Table { title: "Ranges".to_owned(), ..table }
 }
 
 /// Shows each group's count and time. `weight` gives the length of a group's bar.

@@ -6,7 +6,9 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use warpwatch_model::capture::{Capture, Outcome, SampleSubject, Span, SpanDetail, SpanKind};
+use warpwatch_model::capture::{
+    Capture, Outcome, RangeSpan, SampleSubject, Span, SpanDetail, SpanKind,
+};
 use warpwatch_model::cuda::direction_name;
 
 use super::series::{self, Point};
@@ -29,6 +31,7 @@ struct TrackKey<'a> {
     /// Only work on the device has a GPU here.
     gpu: Option<&'a str>,
     start_is_guessed: bool,
+    is_of_ranges: bool,
 }
 
 impl TrackKey<'_> {
@@ -36,6 +39,7 @@ impl TrackKey<'_> {
         let owner = match (self.gpu, self.tid) {
             (Some(gpu), _) => gpu.to_owned(),
             (None, 0) => "records".to_owned(),
+            (None, tid) if self.is_of_ranges => format!("ranges of thread {tid}"),
             (None, tid) => format!("thread {tid}"),
         };
         let stream = match self.stream {
@@ -96,10 +100,8 @@ impl<'a> TimelineWriter<'a> {
     /// Returns the thread id of the row that the span goes in. Perfetto drops a span that overlaps
     /// another without lying inside it, so such a span goes in another row. Work on the device
     /// never nests.
-    fn assign_row(&mut self, span: &'a Span) -> Result<u32> {
-        let Span { pid, tid, stream, start_is_guessed, .. } = *span;
-        let gpu = span.kind.is_on_device().then(|| self.capture.gpu(span).unwrap_or("GPU"));
-        let track = TrackKey { pid, tid, stream, gpu, start_is_guessed };
+    fn assign_row(&mut self, track: TrackKey<'a>, span: &Span) -> Result<u32> {
+        let TrackKey { pid, tid, stream, is_of_ranges, .. } = track;
         let rows = self.tracks.entry(track).or_default();
         for (index, row) in rows.iter_mut().enumerate() {
             row.open_until_ns.retain(|end| *end > span.start_ns);
@@ -110,7 +112,7 @@ impl<'a> TimelineWriter<'a> {
                 return Ok(row.tid);
             }
         }
-        let is_threads_own_row = tid != 0 && stream == 0 && rows.is_empty();
+        let is_threads_own_row = tid != 0 && stream == 0 && !is_of_ranges && rows.is_empty();
         let row_tid = if is_threads_own_row { tid } else { self.new_id() };
         let row = Row { tid: row_tid, open_until_ns: vec![span.end_ns()] };
         self.tracks.entry(track).or_default().push(row);
@@ -118,9 +120,31 @@ impl<'a> TimelineWriter<'a> {
         Ok(row_tid)
     }
 
+    fn track_of(&self, span: &Span) -> TrackKey<'a> {
+        let Span { pid, tid, stream, start_is_guessed, .. } = *span;
+        let gpu = span.kind.is_on_device().then(|| self.capture.gpu(span).unwrap_or("GPU"));
+        TrackKey { pid, tid, stream, gpu, start_is_guessed, is_of_ranges: false }
+    }
+
+    fn write_range(&mut self, range: &RangeSpan) -> Result<()> {
+        let span = range.as_span();
+        let tid =
+            self.assign_row(TrackKey { is_of_ranges: true, ..self.track_of(&span) }, &span)?;
+        self.write_event(&json!({
+            "ph": "X",
+            "cat": "range",
+            "name": self.capture.name(range.name),
+            "pid": range.pid,
+            "tid": tid,
+            "ts": microseconds(range.start_ns - self.origin_ns),
+            "dur": microseconds(range.duration_ns),
+            "args": if range.is_unfinished { json!({ "result": "unfinished" }) } else { json!({}) },
+        }))
+    }
+
     fn write_span(&mut self, span: &'a Span) -> Result<()> {
         let capture = self.capture;
-        let tid = self.assign_row(span)?;
+        let tid = self.assign_row(self.track_of(span), span)?;
         // The name of an allocation is its kind of memory, so its call makes the better title.
         let is_named = span.name != 0 && span.kind != SpanKind::Allocate;
         self.write_event(&json!({
@@ -196,8 +220,11 @@ fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
 /// The capture has to have been through [`prepare`](super::prepare()).
 pub fn write_timeline(capture: &Capture, out: &mut dyn Write) -> Result<()> {
     let info = &capture.info;
-    let origin_ns =
-        capture.spans.first().map_or(info.start_ns, |first| first.start_ns.min(info.start_ns));
+    let first_starts_ns = [
+        capture.spans.first().map(|span| span.start_ns),
+        capture.ranges.first().map(|range| range.start_ns),
+    ];
+    let origin_ns = first_starts_ns.into_iter().flatten().fold(info.start_ns, u64::min);
     let other_data = json!({
         "version": FORMAT_VERSION,
         "correlation_id": info.correlation_id,
@@ -223,6 +250,7 @@ pub fn write_timeline(capture: &Capture, out: &mut dyn Write) -> Result<()> {
         };
         writer.write_name(Metadata::ProcessName, *pid, 0, &title)?;
     }
+    capture.ranges.iter().try_for_each(|range| writer.write_range(range))?;
     capture.spans.iter().try_for_each(|span| writer.write_span(span))?;
     writer.write_counters()?;
     Ok(writeln!(out, "],\n\"displayTimeUnit\":\"ns\",\"otherData\":{other_data}}}")?)

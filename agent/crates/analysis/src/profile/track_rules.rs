@@ -7,6 +7,7 @@ use super::gpu_track::{GpuTimeShares, GpuTrack};
 use super::host_rules::{
     self, BUSY_GPU_SHARE, COPYING_SHARE, MIN_LAUNCHES, NOTABLE_IDLE_SHARE, UNHIDDEN_INPUT_SHARE,
 };
+use super::steps::ProcessSteps;
 use super::time_use::{TimeBreakdown, TimeUse};
 use super::verdict::{Conclusion, ProfileVerdict, list_shares};
 
@@ -17,9 +18,9 @@ const COLLECTIVES_SHARE: f64 = 0.4;
 /// The profiler is commonly active for three steps, which have two gaps between them.
 const MIN_INPUT_GAPS: u64 = 2;
 
-pub(super) fn judge(track: &GpuTrack, time: &TimeUse) -> Conclusion {
+pub(super) fn judge(track: &GpuTrack, time: &TimeUse, steps: &ProcessSteps) -> Conclusion {
     let idle = idle_shares(track, time);
-    let mut conclusion = first_rule_that_fits(track, time, &idle);
+    let mut conclusion = first_rule_that_fits(track, time, steps, &idle);
     let GpuTimeShares { busy, computing, collectives, copying, .. } = track.shares;
     let work = list_shares([
         (computing, "in computation"),
@@ -61,7 +62,12 @@ fn idle_shares(track: &GpuTrack, time: &TimeUse) -> TimeBreakdown<f64> {
     idle_ns.shares_of(track.length_ns())
 }
 
-fn first_rule_that_fits(track: &GpuTrack, time: &TimeUse, idle: &TimeBreakdown<f64>) -> Conclusion {
+fn first_rule_that_fits(
+    track: &GpuTrack,
+    time: &TimeUse,
+    steps: &ProcessSteps,
+    idle: &TimeBreakdown<f64>,
+) -> Conclusion {
     let GpuTimeShares { busy, computing, collectives, copying, idle: all_idle } = track.shares;
     let idle_for = |share| format!("its GPU was idle for {} of the time", percent(share));
     if let Some(conclusion) = host_rules::compiling(time).filter(|_| busy < BUSY_GPU_SHARE) {
@@ -80,12 +86,24 @@ fn first_rule_that_fits(track: &GpuTrack, time: &TimeUse, idle: &TimeBreakdown<f
         );
     }
     let is_main_cause = |share: f64| share * 2.0 >= all_idle;
+    let idle_in_fetches_ns: u64 = steps.fetches_ns.iter().map(|ns| track.idle_ns_during(ns)).sum();
+    let in_fetches = idle_in_fetches_ns as f64 / track.length_ns() as f64;
+    if in_fetches >= UNHIDDEN_INPUT_SHARE
+        && is_main_cause(in_fetches)
+        && steps.fetches_ns.len() as u64 >= MIN_INPUT_GAPS
+    {
+        let reason = format!("{} while the host was in its data loader", idle_for(in_fetches));
+        let mut conclusion = Conclusion::new(ProfileVerdict::StarvedOfInput, reason);
+        conclusion.evidence.extend(steps.wait_sentence());
+        return conclusion;
+    }
     if idle.before_input >= UNHIDDEN_INPUT_SHARE
         && is_main_cause(idle.before_input)
         && track.input_gaps.max(time.input_gaps) >= MIN_INPUT_GAPS
     {
         let reason = format!("{} while the host got input", idle_for(idle.before_input));
-        return Conclusion::new(ProfileVerdict::StarvedOfInput, reason);
+        let starved = Conclusion::new(ProfileVerdict::StarvedOfInput, reason);
+        return host_rules::with_loaders_part(starved, steps);
     }
     if idle.launching >= NOTABLE_IDLE_SHARE
         && is_main_cause(idle.launching)

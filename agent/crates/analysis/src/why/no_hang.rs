@@ -63,7 +63,8 @@ fn slow_rank(facts: &JobFacts) -> Option<Conclusion> {
         }
         _ => ("", "Check this rank's data loader, its CPUs and what else it does in each step."),
     };
-    let summary = format!("No rank hangs, but {} holds the others back{cause}.", facts.who(&[slow]));
+    let summary =
+        format!("No rank hangs, but {} holds the others back{cause}.", facts.who(&[slow]));
     let mut conclusion = Conclusion::new(JobOutcome::SlowRank, summary)
         .because(format!(
             "in the last minute it waited for {} of the time, and {} others for {} or more",

@@ -43,7 +43,8 @@ pub fn typical_pace(facts: &JobFacts) -> Option<StepPace> {
 pub fn most_starved(facts: &JobFacts) -> Option<(usize, f64)> {
     let usual = typical_pace(facts)?.data_wait_ratio()?;
     let ratios = facts.members.iter().enumerate();
-    let ratios = ratios.filter_map(|(index, member)| Some((index, pace(member)?.data_wait_ratio()?)));
+    let ratios =
+        ratios.filter_map(|(index, member)| Some((index, pace(member)?.data_wait_ratio()?)));
     ratios.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, most)| most - usual >= NOTABLE_WAIT_SHARE)
 }
 

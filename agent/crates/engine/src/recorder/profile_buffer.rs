@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use warpwatch_model::capture::{
-    Capture, ProfilePlan, RecordingInfo, Sample, SampleKind, SampleSubject, Span, SpanKind,
-    StringTable,
+    Capture, ProfilePlan, RangeSpan, RecordingInfo, Sample, SampleKind, SampleSubject, Span,
+    SpanKind, StringTable,
 };
 use warpwatch_model::device::{Device, Figure};
 
@@ -22,10 +22,11 @@ const SAMPLED_FIGURES: [(Figure, SampleKind); 4] = [
 pub struct ProfileBuffer {
     pub plan: ProfilePlan,
     spans: Vec<Span>,
+    ranges: Vec<RangeSpan>,
     samples: Vec<Sample>,
     /// How many of the recording's strings the command has fetched.
     strings_read: usize,
-    spans_recorded: u64,
+    events_recorded: u64,
     /// This profile's share of [`MAX_UNREAD`].
     capacity: usize,
     /// Why the profile ended before it was meant to.
@@ -37,9 +38,10 @@ impl ProfileBuffer {
         Self {
             plan,
             spans: Vec::new(),
+            ranges: Vec::new(),
             samples: Vec::new(),
             strings_read: 0,
-            spans_recorded: 0,
+            events_recorded: 0,
             capacity: MAX_UNREAD,
             cut_short: None,
         }
@@ -49,27 +51,36 @@ impl ProfileBuffer {
         self.capacity = MAX_UNREAD / open_profiles.max(1);
     }
 
-    /// A profile that has no room for a span ends there, since a gap would pass for idleness.
     pub fn add_span(&mut self, span: Span, window: &mut Window) {
         let is_memory_call = matches!(span.kind, SpanKind::Allocate | SpanKind::Free);
         let is_wanted = self.plan.memory || !is_memory_call || span.error().is_some();
-        if !is_wanted || self.cut_short.is_some() {
-            return;
-        }
-        let limit = self.plan.max_events;
-        if self.spans_recorded >= limit {
-            let why = format!("it reached its limit of {limit} events; --max-events sets that");
-            self.end_early(&why, span.start_ns, window);
-        } else if self.spans.len() >= self.capacity {
-            self.end_early(
-                "events came faster than the command could fetch them",
-                span.start_ns,
-                window,
-            );
-        } else {
-            self.spans_recorded += 1;
+        if is_wanted && self.take_room(span.start_ns, window) {
             self.spans.push(span);
         }
+    }
+
+    pub fn add_range(&mut self, range: RangeSpan, window: &mut Window) {
+        // A range is known only at its end, and all calls until then have been kept.
+        if self.take_room(range.end_ns(), window) {
+            self.ranges.push(range);
+        }
+    }
+
+    /// A profile that has no room for an event ends there, since a gap would pass for idleness.
+    fn take_room(&mut self, at_ns: u64, window: &mut Window) -> bool {
+        if self.cut_short.is_some() {
+            return false;
+        }
+        let limit = self.plan.max_events;
+        if self.events_recorded >= limit {
+            let why = format!("it reached its limit of {limit} events; --max-events sets that");
+            self.end_early(&why, at_ns, window);
+        } else if self.spans.len() + self.ranges.len() >= self.capacity {
+            self.end_early("events came faster than the command could fetch them", at_ns, window);
+        } else {
+            self.events_recorded += 1;
+        }
+        self.cut_short.is_none()
     }
 
     pub fn end_early(&mut self, why: &str, at_ns: u64, window: &mut Window) {
@@ -115,6 +126,7 @@ impl ProfileBuffer {
             info,
             names,
             spans: std::mem::take(&mut self.spans),
+            ranges: std::mem::take(&mut self.ranges),
             samples: std::mem::take(&mut self.samples),
             has_allocations: self.plan.memory,
             cut_short: self.cut_short.clone(),

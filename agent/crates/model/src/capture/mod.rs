@@ -7,6 +7,7 @@
 mod bursts;
 mod diagnosis;
 mod profile;
+mod range;
 mod request;
 mod selector;
 mod span;
@@ -16,6 +17,7 @@ mod trace;
 pub use bursts::{Burst, Bursts, CopyRoute, ThreadActivity};
 pub use diagnosis::RecordingDiagnosis;
 pub use profile::{Capture, RecordedProcess, RecordingInfo, Sample, SampleKind, SampleSubject};
+pub use range::{PartTrailer, RangeSpan};
 pub use request::{
     MAX_DESCENDANTS, ProfileEnding, ProfilePlan, RecordingError, RecordingPlan, RecordingRequest,
     RecordingScope, RootProcess, SETTLING_TIME,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::RecordingDiagnosis;
+use super::range::RangeSpan;
 use super::span::{GpuRef, Span};
 use super::strings::StringId;
 use crate::workload::Workload;
@@ -104,6 +105,9 @@ pub struct Capture {
     /// if the agent is older, or went away.
     #[serde(skip)]
     pub diagnosis: Option<RecordingDiagnosis>,
+    /// These travel in the same way, after each part.
+    #[serde(skip)]
+    pub ranges: Vec<RangeSpan>,
 }
 
 impl Capture {
@@ -111,6 +115,7 @@ impl Capture {
     pub fn append(&mut self, part: Self) {
         self.names.extend(part.names);
         self.spans.extend(part.spans);
+        self.ranges.extend(part.ranges);
         self.samples.extend(part.samples);
         self.has_allocations = part.has_allocations;
         self.info = part.info;

@@ -8,7 +8,9 @@ use agent_common::event::direction;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
-use warpwatch_model::capture::{GpuRef, Outcome, Span, SpanDetail, SpanKind, StringTable};
+use warpwatch_model::capture::{
+    GpuRef, Outcome, RangeSpan, Span, SpanDetail, SpanKind, StringTable,
+};
 use warpwatch_model::cuda::direction_name;
 use warpwatch_model::records::whole_number;
 use warpwatch_model::text;
@@ -75,6 +77,7 @@ pub(super) struct Converter {
     pub names: StringTable,
     pub calls: Vec<HostCall>,
     pub work: Vec<GpuWork>,
+    pub ranges: Vec<RangeSpan>,
     pub process_names: HashMap<u32, String>,
     /// The time that the profiler says it covered.
     pub declared_window_ns: Option<Range<u64>>,
@@ -125,6 +128,21 @@ impl Converter {
                 widen(&mut self.event_extent_ns, &timed);
                 return Ok(());
             }
+            "user_annotation" => {
+                ensure!(self.ranges.len() < MAX_EVENTS, "it has over {MAX_EVENTS} annotations");
+                // Each of the profiler's own steps has its number in its name.
+                let name = name.strip_prefix("ProfilerStep#").map_or(&*name, |_| "ProfilerStep");
+                self.ranges.push(RangeSpan {
+                    pid,
+                    tid: (numeric_id(&event.tid).unwrap_or(0) as u32).max(1),
+                    name: self.names.id(name),
+                    start_ns,
+                    duration_ns: timed.duration_ns,
+                    is_unfinished: false,
+                });
+                widen(&mut self.event_extent_ns, &timed);
+                return Ok(());
+            }
             "trace" => {
                 widen(&mut self.declared_window_ns, &timed);
                 return Ok(());
@@ -168,7 +186,7 @@ impl Converter {
     }
 
     /// Gives each call the kernel name, sizes and GPU of the work that it queued, and gives all
-    /// work the pid of the first call.
+    /// work the pid of the first call, or else of the first range.
     pub fn join_calls_and_work(&mut self) {
         let work_by_correlation: HashMap<_, _> =
             self.work.iter().filter_map(|work| Some((work.correlation?, work.span))).collect();
@@ -189,7 +207,8 @@ impl Converter {
                 _ => {}
             }
         }
-        let pid = self.calls.first().map_or(0, |call| call.span.pid);
+        let first_call = self.calls.first().map(|call| call.span.pid);
+        let pid = first_call.or(self.ranges.first().map(|range| range.pid)).unwrap_or(0);
         for work in &mut self.work {
             work.span.pid = pid;
         }

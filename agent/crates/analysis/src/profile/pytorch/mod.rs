@@ -47,10 +47,13 @@ impl Imported {
             "it has no GPU events; profile on a GPU, with ProfilerActivity.CUDA among the activities"
         );
         let window_ns = converter.window_ns();
-        let Converter { names, mut calls, mut work, mut process_names, .. } = converter;
+        let Converter { names, mut calls, mut work, mut ranges, mut process_names, .. } = converter;
         let call_spans = calls.iter_mut().map(|call| &mut call.span);
         for span in call_spans.chain(work.iter_mut().map(|work| &mut work.span)) {
             span.start_ns = span.start_ns.saturating_add(base_ns);
+        }
+        for range in &mut ranges {
+            range.start_ns = range.start_ns.saturating_add(base_ns);
         }
         sort_by_total_gpu_time(&mut work);
 
@@ -58,6 +61,7 @@ impl Imported {
         let mut capture = Capture {
             names: names.list,
             spans: call_spans.chain(work.iter().map(|work| work.span)).collect(),
+            ranges,
             is_over: true,
             has_all_gpu_work: true,
             ..Capture::default()

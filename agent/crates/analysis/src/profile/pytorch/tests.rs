@@ -188,3 +188,25 @@ fn endless_text_is_refused_at_a_limit_that_is_named() {
         assert!(refusal.contains(limit), "{refusal}");
     }
 }
+
+#[test]
+fn annotations_give_steps_and_tell_whether_the_loader_starves_the_gpu() {
+    let range = |name, start, length| event("user_annotation", name, 1, start, length);
+    let with_kernel = |offset: i64, length: i64| {
+        analyse_steps(5, 10_000, |at| {
+            vec![
+                range("ProfilerStep#7", at, 10_000),
+                range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", at, 6000),
+                call("cudaLaunchKernel", at + 6000, 5),
+                kernel(at + offset, length),
+                range("Optimizer.step#SGD.step", at + 9000, 500),
+            ]
+        })
+    };
+    let starved = with_kernel(6000, 4000);
+    expect(&starved, ProfileVerdict::StarvedOfInput, "data loader for 60% of each step");
+    let steps = starved.steps.unwrap();
+    assert_eq!((steps.count, steps.median_seconds), (4, 0.01));
+    assert_eq!((&*starved.ranges[0].name, starved.ranges[0].count), ("ProfilerStep", 5));
+    expect(&with_kernel(0, 9900), ProfileVerdict::WaitingOnGpu, "with 6 ms in its data loader");
+}

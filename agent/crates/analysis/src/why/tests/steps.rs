@@ -24,7 +24,8 @@ fn training(data_wait_seconds: f64, wait_ratio: f64) -> Fleet {
 #[test]
 fn a_rank_that_is_waited_for_is_said_to_be_in_its_loader_only_if_it_is() {
     let hung = || Fleet::hung(4, 1).with(2, OffGpu, 1);
-    let words = "rank 2 on node-3, which waits for its data loader and has issued 1 collective fewer";
+    let words =
+        "rank 2 on node-3, which waits for its data loader and has issued 1 collective fewer";
     let explanation = fetching(hung(), 2, 31.0).expect(WaitedFor, &[2], words);
     let text = explanation_text(&explanation);
     assert_eq!(text.matches("been in a data loader's fetch for 31 s").count(), 1, "{text}");
