@@ -11,6 +11,7 @@ mod clients;
 mod compilation;
 mod custom;
 mod devices;
+mod diff;
 mod discovery;
 mod doctor;
 mod exports;

@@ -92,6 +92,10 @@ impl ProfileDiff {
             _ => figure.weight,
         };
         changes.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        if changes.first().is_some_and(|first| first.name.as_deref() == Some("median")) {
+            changes
+                .retain(|one| one.section != Section::Steps || one.name.as_deref() != Some("mean"));
+        }
         let (outcome, summary) = match changes.first() {
             Some(first) => (DiffOutcome::Changed, text::change_sentence(first, per)),
             None if figures.iter().any(ComparedFigure::is_known) => {

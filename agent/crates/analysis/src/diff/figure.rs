@@ -16,6 +16,13 @@ pub enum Section {
     Ranges,
 }
 
+impl Section {
+    /// Whether it lists work whose time is the GPU's.
+    pub fn is_on_gpu(self) -> bool {
+        matches!(self, Self::GpuKernels | Self::GpuMemoryOperations)
+    }
+}
+
 /// What a figure's values are.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

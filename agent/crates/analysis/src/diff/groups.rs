@@ -68,9 +68,12 @@ impl<'a> Side<'a> {
                 seconds: group.gpu_seconds.or(group.host_seconds).map(|seconds| seconds / units),
             },
         };
+        let is_of_kernels = matches!(section, Section::Kernels | Section::GpuKernels);
         let mut by_name = BTreeMap::new();
         for group in groups {
-            let sum = by_name.entry(group.name.as_str()).or_insert(Amounts::NOTHING);
+            let sum = by_name
+                .entry(if is_of_kernels { without_parameters(&group.name) } else { &group.name })
+                .or_insert(Amounts::NOTHING);
             *sum = sum.plus(amounts(group));
         }
         let total = by_name.values().copied().fold(Amounts::NOTHING, Amounts::plus);
@@ -91,13 +94,29 @@ impl<'a> Side<'a> {
     }
 }
 
+/// A library's upgrade often changes its kernels' parameters, and they are still the same kernels.
+fn without_parameters(kernel: &str) -> &str {
+    let mut depth = 0;
+    let opening = kernel.bytes().rposition(|byte| {
+        depth += i64::from(byte == b')') - i64::from(byte == b'(');
+        depth == 0
+    });
+    opening.filter(|at| *at > 0 && kernel.ends_with(')')).map_or(kernel, |at| &kernel[..at])
+}
+
 /// Returns the figures of one of the sections that list names.
 pub fn compare(
     analyses: [&SavedAnalysis; 2],
     section: Section,
     basis: Basis,
 ) -> Vec<ComparedFigure> {
-    let sides = analyses.map(|analysis| Side::of(analysis, section, basis));
+    let mut sides = analyses.map(|analysis| Side::of(analysis, section, basis));
+    if section.is_on_gpu() && analyses.iter().any(|analysis| analysis.has_all_gpu_work()) {
+        // The total of some records says nothing beside that of all work.
+        for (side, analysis) in sides.iter_mut().zip(analyses) {
+            side.total.take_if(|_| !analysis.has_all_gpu_work());
+        }
+    }
     let names: BTreeSet<_> = sides.iter().flat_map(|side| side.by_name.keys().copied()).collect();
     // Ranges nest, so their total means nothing.
     let has_total = section != Section::Ranges
@@ -122,7 +141,7 @@ fn compare_name(sides: &[Side; 2], section: Section, name: Option<&str>) -> Vec<
     let counts = amounts.map(|side| side.map_or(0.0, |side| side.count));
     let count_noise = sides[0].count_noise.max(sides[1].count_noise);
     let unit_seconds = sides[0].unit_seconds.max(sides[1].unit_seconds);
-    let is_on_gpu = matches!(section, Section::GpuKernels | Section::GpuMemoryOperations);
+    let is_on_gpu = section.is_on_gpu();
     let time_threshold = if is_on_gpu { GPU_TIME } else { HOST_TIME };
     // The same edges that make a count uncertain make its bytes and its time so.
     let noise_of = |pick: fn(Amounts) -> Option<f64>| {

@@ -153,3 +153,12 @@ fn a_wrong_file_is_told_by_what_it_is() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_kernel_is_the_same_with_other_parameters_and_not_with_other_template_arguments() {
+    let with = |kernel| ranks(1, &step(1000, &[Kernel(kernel)]).repeat(50));
+    let before = with("void f<(E)1>(int, void (*)(int))");
+    assert_eq!(compare(&before, &with("void f<(E)1>(long)")).outcome, DiffOutcome::NoDifference);
+    let other = compare(&before, &with("void f<(E)2>(long)"));
+    assert_eq!(changed_names(&other), ["void f<(E)1>", "void f<(E)2>"]);
+}

@@ -23,7 +23,7 @@ pub fn diff_text(diff: &ProfileDiff) -> String {
     let changes = diff.changes.iter().take(MAX_CHANGES);
     lines.extend(changes.map(|change| format!("  {}", change_sentence(change, diff.per))));
     if let Some(more @ 1..) = diff.changes.len().checked_sub(MAX_CHANGES) {
-        lines.push(format!("  and {more} more, which the tables mark with *"));
+        lines.push(format!("  and {more} more; the tables mark changes with *"));
     }
     // A saved file may hold anything, so every line is made safe for a terminal.
     let head = lines.iter().map(|line| text::long_name(line.as_bytes()) + "\n");
@@ -75,7 +75,7 @@ fn name(figure: &ComparedFigure) -> String {
 }
 
 fn measure(figure: &ComparedFigure, per: Basis) -> String {
-    let is_on_gpu = matches!(figure.section, Section::GpuKernels | Section::GpuMemoryOperations);
+    let is_on_gpu = figure.section.is_on_gpu();
     let (time, per) = (if is_on_gpu { "GPU time" } else { "host time" }, <&str>::from(per));
     match figure.measure {
         Measure::SecondsEach if figure.section == Section::Steps => "host time".to_owned(),
