@@ -9,6 +9,7 @@ use warpwatch_host::{
 };
 use warpwatch_probes::{ProbeCollector, ProbeReader};
 use warpwatch_runtime::collector::Collector;
+use warpwatch_store::{HistoryCollector, HistoryHandle};
 
 use crate::config::Options;
 
@@ -17,6 +18,7 @@ pub struct HostCollectors {
     pub list: Vec<Box<dyn Collector>>,
     pub probe_reader: ProbeReader,
     pub tenants: Arc<Tenants>,
+    pub history: HistoryHandle,
 }
 
 impl HostCollectors {
@@ -40,6 +42,8 @@ impl HostCollectors {
             options.device_interval,
         )?));
         list.push(Box::new(LoadCollector));
-        Ok(Self { list, probe_reader, tenants })
+        let history = HistoryHandle::new(options.history_config());
+        list.push(Box::new(HistoryCollector::new(history.clone())));
+        Ok(Self { list, probe_reader, history, tenants })
     }
 }

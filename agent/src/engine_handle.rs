@@ -83,6 +83,14 @@ impl EngineHandle {
         into_snapshot(self.ask(Query::Snapshot).await?)
     }
 
+    /// Has the engine hand all jobs' records to the history, and returns that batch's number.
+    pub async fn save_jobs(&self) -> Option<u64> {
+        match self.ask(Query::SaveJobs).await? {
+            Answer::JobsSaved(sequence) => Some(sequence),
+            _ => None,
+        }
+    }
+
     /// Waits for as long as the engine takes. It is `None` only if the engine has panicked.
     pub fn blocking_snapshot(&self) -> Option<Snapshot> {
         let (reply, answer) = oneshot::channel();

@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use warpwatch_analysis::Diagnoser;
 use warpwatch_engine::{Engine, EngineConfig, ExpectedSource};
 use warpwatch_export::{TextfileExporter, otlp};
-use warpwatch_model::messages::{Answer, Query};
 use warpwatch_model::text;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::supervisor::Supervisor;
@@ -23,7 +22,7 @@ use crate::engine_handle::EngineHandle;
 use crate::engine_loop::EngineLoop;
 use crate::event_log::EventLog;
 use crate::hang_stacks::{StackCollector, StackKeeper};
-use crate::log_export::{LogQueue, LogSender};
+use crate::log_export::LogSender;
 use crate::notify;
 use crate::periodic_diagnosis::PeriodicDiagnosis;
 use crate::push::PushLoop;
@@ -34,6 +33,8 @@ use crate::trace_export::TraceSender;
 const DETACH_LIMIT: Duration = Duration::from_millis(1500);
 /// A receiver of logs that is slow or down delays the agent's exit by this much.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+/// A stuck engine or disk delays each step of the last save by this much.
+const SAVE_LIMIT: Duration = Duration::from_secs(1);
 
 pub fn run(options: Options) -> Result<()> {
     sys::keep_heap_small();
@@ -73,7 +74,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
 
     let (engine, queues) = EngineHandle::new()?;
     let stack_reader = StackReader::default();
-    let HostCollectors { list: mut collectors, probe_reader, tenants } =
+    let HostCollectors { list: mut collectors, probe_reader, tenants, history } =
         HostCollectors::new(&options)?;
     let keeper = Arc::new(StackKeeper::new(stack_reader.clone(), engine.sink.clone()));
     let (stack_collector, stack_trigger) =
@@ -143,6 +144,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
         stack_reader,
         stack_mode: options.stacks,
         reporter: reporter.clone(),
+        history: history.clone(),
         recordings_changed: Arc::default(),
     };
     runtime.block_on(async {
@@ -158,17 +160,15 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     });
     log::info!("stopping");
     notify::report_stopping();
+    // Running jobs are stored as they are now, and those that have only just ended are sent.
+    let job_batch = runtime.block_on(timeout(SAVE_LIMIT, engine.save_jobs()));
+    let job_batch = job_batch.ok().flatten().unwrap_or_default();
+    history.await_batch(job_batch, SAVE_LIMIT);
+    history.close(SAVE_LIMIT);
     if let Some(logs) = &logs {
-        flush_logs(runtime, &engine, logs);
+        logs.flush(job_batch, FLUSH_LIMIT);
     }
     Ok(supervisor)
-}
-
-/// The jobs that have only just ended would otherwise never be sent.
-fn flush_logs(runtime: &Runtime, engine: &EngineHandle, logs: &LogQueue) {
-    let answer = runtime.block_on(timeout(FLUSH_LIMIT, engine.ask(Query::SaveJobs)));
-    let job_batch = if let Ok(Some(Answer::JobsSaved(sequence))) = answer { sequence } else { 0 };
-    logs.flush(job_batch, FLUSH_LIMIT);
 }
 
 fn hostname(options: &Options) -> String {

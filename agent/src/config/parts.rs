@@ -4,6 +4,7 @@ use warpwatch_devices::DeviceConfig;
 use warpwatch_engine::Limits;
 use warpwatch_model::scope::TraceScope;
 use warpwatch_probes::{MapSizes, ProbeConfig};
+use warpwatch_store::HistoryConfig;
 
 use super::options::Options;
 
@@ -42,6 +43,14 @@ impl Options {
             nvml: self.nvml.clone(),
             rbln_smi: self.rbln_smi.clone(),
             kernel_log: self.kernel_log.clone(),
+        }
+    }
+
+    pub fn history_config(&self) -> HistoryConfig {
+        HistoryConfig {
+            folder: self.state_dir.clone(),
+            retention: self.history_retention,
+            max_bytes: self.history_size,
         }
     }
 

@@ -14,6 +14,7 @@ const HOST: &str = "warpwatch-host";
 const DEVICES: &str = "warpwatch-devices";
 const PROBES: &str = "warpwatch-probes";
 const STACKS: &str = "warpwatch-stacks";
+const STORE: &str = "warpwatch-store";
 const EXPORT: &str = "warpwatch-export";
 const TOOLS: &str = "warpwatch-tools";
 
@@ -21,13 +22,17 @@ const TOOLS: &str = "warpwatch-tools";
 const LAYERS: &[(&str, &[&str])] = &[
     (
         "warpwatch",
-        &[TOOLS, EXPORT, PROBES, STACKS, DEVICES, HOST, RUNTIME, ANALYSIS, ENGINE, MODEL, ABI],
+        &[
+            TOOLS, EXPORT, STORE, PROBES, STACKS, DEVICES, HOST, RUNTIME, ANALYSIS, ENGINE, MODEL,
+            ABI,
+        ],
     ),
     (TOOLS, &[ANALYSIS, EXPORT, RUNTIME, MODEL, ABI]),
     (EXPORT, &[ANALYSIS, RUNTIME, MODEL, ABI]),
     (PROBES, &[HOST, RUNTIME, MODEL, ABI]),
     (STACKS, &[HOST, RUNTIME, MODEL, ABI]),
     (DEVICES, &[HOST, RUNTIME, MODEL, ABI]),
+    (STORE, &[RUNTIME, MODEL, ABI]),
     (HOST, &[RUNTIME, MODEL, ABI]),
     (RUNTIME, &[MODEL, ABI]),
     (ANALYSIS, &[MODEL, ABI]),

@@ -10,6 +10,7 @@ const OWNERS: &[(&str, &[&str])] = &[
     ("warpwatch-probes", &["aya", "aya-log", "libbpf-rs", "libbpf-sys"]),
     ("warpwatch-devices", &["nvml-wrapper", "nvml-wrapper-sys"]),
     ("warpwatch-export", &["prometheus"]),
+    ("warpwatch-store", &["rusqlite"]),
     ("warpwatch-tools", &["ratatui"]),
 ];
 

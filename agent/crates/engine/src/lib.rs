@@ -344,6 +344,7 @@ impl Engine {
                 statistics.exports.add_dropped(exporter, records)
             }
             Input::EventLogDropped(events) => statistics.event_log_dropped = Some(events),
+            Input::History(history) => statistics.history = Some(history),
         }
     }
 

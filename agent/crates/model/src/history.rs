@@ -1,4 +1,5 @@
-//! The control socket's routes that read the history, and their bodies. Each takes a POST.
+//! What the history tells others: the bodies of the control socket's routes that read it, each of
+//! which takes a POST, and its statistics.
 
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,7 @@ pub struct IncidentsRequest {
 }
 
 impl IncidentsRequest {
+    /// A GPU's fault matches if a job that it hit does.
     pub fn matches(&self, incident: &Incident) -> bool {
         self.since_timestamp_seconds.is_none_or(|since| incident.last_timestamp_seconds >= since)
             && self.until_timestamp_seconds.is_none_or(|until| incident.timestamp_seconds < until)
@@ -93,4 +95,46 @@ pub struct IncidentPage {
     pub incidents: Vec<Incident>,
     pub next: Option<PageCursor>,
     pub caveats: Vec<String>,
+}
+
+/// Why the history lacks a job's record or an incident.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Omission {
+    /// It was older than the retention.
+    Expired,
+    /// It made room for newer entries.
+    Evicted,
+    /// It could not be written, and the backlog was full.
+    Dropped,
+}
+
+impl Omission {
+    pub const ALL: [Self; 3] = [Self::Expired, Self::Evicted, Self::Dropped];
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// What the history has done since the agent started. An entry is a job's record or an incident.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HistoryStatistics {
+    /// The size of its files. This is `None` while they are not open.
+    pub bytes: Option<u64>,
+    /// An entry counts each time that it is written.
+    pub written: u64,
+    /// How many entries wait because writes fail.
+    pub backlog: u64,
+    pub omitted: [u64; Omission::ALL.len()],
+}
+
+impl HistoryStatistics {
+    pub fn omit(&mut self, reason: Omission, entries: u64) {
+        self.omitted[reason as usize] += entries;
+    }
+
+    pub fn omitted(&self, reason: Omission) -> u64 {
+        self.omitted[reason as usize]
+    }
 }

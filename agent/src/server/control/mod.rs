@@ -1,5 +1,6 @@
 //! Serves the control socket, which only root may use. docs/configuration.md lists its routes.
 
+mod history;
 mod pausing;
 mod profiles;
 mod ranks;
@@ -23,6 +24,7 @@ use warpwatch_model::control::SETTLE_LIMIT;
 use warpwatch_model::stack::StackMode;
 use warpwatch_runtime::pause::Pause;
 use warpwatch_stacks::StackReader;
+use warpwatch_store::HistoryHandle;
 
 use self::request::{ControlError, ControlResult, ok_json, read_body, read_json};
 use super::connection::{ConnectionLimits, serve_connection};
@@ -47,6 +49,7 @@ pub struct ControlServer {
     pub stack_reader: StackReader,
     pub stack_mode: StackMode,
     pub reporter: HostReporter,
+    pub history: HistoryHandle,
     /// This is notified when a request has opened or closed a profile or a trace.
     pub recordings_changed: Arc<Notify>,
 }
@@ -89,6 +92,9 @@ impl ControlServer {
             ("GET", ["api", "v1", "snapshot"]) => self.page(Format::Json).await,
             ("GET", ["v1", "otlp.json"]) => self.page(Format::OtlpJson).await,
             ("GET", ["v1", "otlp.pb"]) => self.page(Format::OtlpProtobuf).await,
+            ("POST", ["v1", "incidents"]) => self.incidents(read_json(request).await?).await,
+            ("POST", ["v1", "jobs"]) => self.jobs(read_json(request).await?).await,
+            ("POST", ["v1", "jobs", "sums"]) => self.job_sums(read_json(request).await?).await,
             ("POST", ["v1", "pause"]) => self.pause(read_json(request).await?).await,
             ("POST", ["v1", "resume"]) => self.resume().await,
             ("POST", ["v1", "profiles"]) => {

@@ -7,6 +7,7 @@ use warpwatch_model::capture::ProfileEnding;
 use warpwatch_model::device::{Figure, Figures, MigInstance, Xid, XidSource};
 use warpwatch_model::exports::ExportAttempt;
 use warpwatch_model::finding::{Finding, FindingKind, Severity, Subject};
+use warpwatch_model::history::HistoryStatistics;
 use warpwatch_model::jobs::JobOwner;
 use warpwatch_model::messages::Output;
 use warpwatch_model::records::{self, RecordSender};
@@ -189,6 +190,7 @@ fn replayed_page() -> String {
     snapshot.owners.last_mut().unwrap().1 = JobOwner { uid: Some(1000), user, account, partition };
     snapshot.agent.diagnosis_time = Some(Duration::from_millis(1));
     snapshot.agent.event_log_dropped = Some(0);
+    snapshot.agent.history = Some(HistoryStatistics { bytes: Some(4096), ..Default::default() });
     snapshot.agent.map_entries = vec![("processes".into(), 1)];
     warpwatch_export::prometheus_text(&snapshot)
         .unwrap()

@@ -7,6 +7,7 @@ mod devices;
 mod exporters;
 mod faults;
 mod findings;
+mod history;
 mod processes;
 mod ranks;
 mod recordings;
@@ -45,6 +46,7 @@ pub fn for_each_family(
     workloads::add(writer, snapshot);
     usage::add(writer, snapshot);
     agent::add(writer, snapshot);
+    history::add(writer, snapshot);
     exporters::add(writer, snapshot);
     recordings::add(writer, snapshot);
     result.map(|()| size)

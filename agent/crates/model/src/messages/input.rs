@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::device::{Device, LogEntry, PciGpus, ProcessPlacement, Xid};
 use crate::exports::ExportAttempt;
 use crate::handle_names::HandleAnswer;
+use crate::history::HistoryStatistics;
 use crate::host::HostLoad;
 use crate::incident::Incident;
 use crate::jobs::{HostJobs, JobRecord};
@@ -123,4 +124,5 @@ pub enum Input {
     },
     /// How many events the event log has dropped since the agent started.
     EventLogDropped(u64),
+    History(HistoryStatistics),
 }

@@ -12,6 +12,7 @@ use crate::custom_metric::{CustomMetric, RecordMetric};
 use crate::device::{Device, DeviceClass};
 use crate::exports::ExporterTable;
 use crate::finding::Finding;
+use crate::history::HistoryStatistics;
 use crate::host::HostLoad;
 use crate::jobs::{JobOwner, WorkloadUsage};
 use crate::ledger::{Ledger, ProcessLabels};
@@ -99,6 +100,7 @@ pub struct AgentStatistics {
     pub probes: Option<ProbeState>,
     /// How many events the event log has dropped.
     pub event_log_dropped: Option<u64>,
+    pub history: Option<HistoryStatistics>,
     /// The name of each BPF map, with its number of entries.
     pub map_entries: Vec<(String, usize)>,
     /// How long the last poll of NVML took.
