@@ -28,6 +28,7 @@ pub fn record(job: &str, hostname: &str) -> JobRecord {
 
 pub fn gpu(uuid: &str) -> JobGpu {
     JobGpu {
+        gpu_instance: None,
         uuid: Some(uuid.into()),
         model: Some("H100".into()),
         is_assigned: true,
