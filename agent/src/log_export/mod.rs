@@ -4,5 +4,4 @@
 mod queue;
 mod sender;
 
-pub use queue::LogQueue;
 pub use sender::LogSender;
