@@ -112,8 +112,10 @@ spec:
           volumeMounts:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: sockets, mountPath: /run/warpwatch}
+            - {name: history, mountPath: /var/lib/warpwatch}
             - {name: config, mountPath: /etc/warpwatch, readOnly: true}
       volumes:
         - {name: host, hostPath: {path: /}}
         - {name: sockets, emptyDir: {}}
+        - {name: history, hostPath: {path: "/var/lib/warpwatch", type: DirectoryOrCreate}}
         - {name: config, configMap: {name: warpwatch}}

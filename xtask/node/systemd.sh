@@ -30,10 +30,14 @@ chmod -R go= /test/own
 systemd-run --quiet --unit training --uid nobody --setenv LD_LIBRARY_PATH=/test/own /test/jobs leak 0
 await_line "$launches"
 await_line '^gpu_temperature_celsius{.*} 61'
-for source in probes discovery kernel_log tenants npu; do
+for source in probes discovery kernel_log tenants npu history; do
   await_line "source=\"$source\",state=\"healthy\""
 done
 warpwatch status
+test "$(stat -c %a /var/lib/warpwatch /var/lib/warpwatch/history.db | xargs)" = "700 600"
+record_ids() { warpwatch jobs --unit training --json | grep -o '"record_ids":\[[^]]\+\]'; }
+for _ in $(seq 60); do first_record=$(record_ids) && break; sleep 1; done
+test -n "$first_record"
 setpriv --reuid nobody warpwatch top --json | grep '"comm": "sim-leak"'
 # The unit's limits have to let a child read another user's memory and files.
 warpwatch stack --unit training | grep 'main (jobs)'
@@ -69,9 +73,14 @@ dpkg --install /test/warpwatch_1.1_*.deb </dev/null
 await_line '^gpu_up{hostname="edited"'
 systemctl is-active training
 report /run/warpwatch-records
+# The job has kept its one record through the kills and the upgrade.
+test "$(record_ids)" = "$first_record"
 
 dpkg --remove warpwatch
 test "$(systemctl is-active warpwatch)" = inactive -a -e /etc/warpwatch/config.toml
+dpkg --install /test/warpwatch_1.1_*.deb </dev/null
+await_line 'source="history",state="healthy"'
+test "$(record_ids)" = "$first_record"
 dpkg --purge warpwatch
 test ! -e /etc/warpwatch/config.toml -a ! -e /usr/bin/warpwatch -a ! -e /var/lib/warpwatch
 systemctl stop training

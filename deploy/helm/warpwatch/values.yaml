@@ -21,6 +21,11 @@ records:
   enabled: false
   hostPath: /run/warpwatch-records
 
+# The history of jobs and incidents. Set history-retention and history-size in `config`.
+history:
+  # A folder on each node, which only root can read. If this is empty, the history ends with the pod.
+  hostPath: /var/lib/warpwatch
+
 resources:
   requests: {cpu: 20m, memory: 96Mi}
   limits: {memory: 512Mi}

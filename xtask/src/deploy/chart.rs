@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 pub const CHART: &str = "deploy/helm/warpwatch";
@@ -16,6 +16,8 @@ pub fn check(sh: &Shell, helm: &Path) -> Result<()> {
         "deploy/kubernetes/warpwatch.yaml",
         &format!("{NOTICE}{}\n", template().read()?),
     );
+    let without_folder = template().arg("--set=history.hostPath=").read()?;
+    ensure!(without_folder.contains("{name: history, emptyDir: {}}"), "{without_folder}");
     let monitor =
         ["--set=serviceMonitor.enabled=true", "--show-only=templates/servicemonitor.yaml"];
     let notice = "# Generated from the chart in deploy/helm. Add the labels that your Prometheus selects by.\n";

@@ -143,8 +143,8 @@ pub fn check(sh: &Shell, files: &Files, folder: &Path, node: &Node) -> Result<()
         ("avg by (hostname, pod) (gpu_temperature_celsius)", r#"{hostname="node-1"} => 61"#),
         ("avg by (hostname) (npu_temperature_celsius)", r#"{hostname="node-1"} => 31"#),
         (
-            r#"count(warpwatch_source_status{source=~"probes|discovery|kernel_log|tenants|pod_resources", state="healthy"})"#,
-            "{} => 5",
+            r#"count(warpwatch_source_status{source=~"probes|discovery|kernel_log|tenants|pod_resources|history", state="healthy"})"#,
+            "{} => 6",
         ),
     ] {
         let answered = node.wait_for(|| {
@@ -155,6 +155,8 @@ pub fn check(sh: &Shell, files: &Files, folder: &Path, node: &Node) -> Result<()
         answered.with_context(|| kubectl("logs daemonset/warpwatch").read().unwrap_or_default())?;
     }
     kubectl("exec daemonset/warpwatch -- warpwatch doctor").read()?;
+    let jobs = kubectl("exec daemonset/warpwatch -- warpwatch jobs --pod team-a/trainer").read()?;
+    ensure!(jobs.contains("team-a/trainer"), "the history lacks the tenant's pod: {jobs}");
     kubectl("exec daemonset/warpwatch -- warpwatch pause").ignore_stdout().run()?;
     kubectl("label node node-1 warpwatch/step-aside=true").ignore_stdout().run()?;
     succeeds("wait --for=delete pod --selector app.kubernetes.io/name=warpwatch --timeout=20s")?;

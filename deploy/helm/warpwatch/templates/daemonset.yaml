@@ -76,6 +76,7 @@ spec:
           volumeMounts:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: sockets, mountPath: /run/warpwatch}
+            - {name: history, mountPath: /var/lib/warpwatch}
             - {name: config, mountPath: /etc/warpwatch, readOnly: true}
             {{- if .Values.webConfigSecret }}
             - {name: web-config, mountPath: /etc/warpwatch-web, readOnly: true}
@@ -89,6 +90,12 @@ spec:
         {{- end }}
         - {name: host, hostPath: {path: /}}
         - {name: sockets, emptyDir: {}}
+        {{- /* An upgrade with --reuse-values has no such value. */}}
+        {{- with dig "hostPath" "/var/lib/warpwatch" (.Values.history | default dict) }}
+        - {name: history, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- else }}
+        - {name: history, emptyDir: {}}
+        {{- end }}
         - {name: config, configMap: {name: {{ include "warpwatch.name" . }}}}
         {{- with .Values.webConfigSecret }}
         - {name: web-config, secret: {secretName: {{ . }}}}
