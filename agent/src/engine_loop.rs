@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use agent_common::event::Event;
 use warpwatch_engine::Engine;
+use warpwatch_model::incident::Incident;
 use warpwatch_model::messages::{Answer, Input, Output};
 use warpwatch_probes::{DrainEnd, EventConsumer, ProbeReader};
 use warpwatch_runtime::heartbeat::HeartbeatMonitor;
@@ -195,6 +196,10 @@ fn log_output(output: &Output) {
                 mismatch.looked_up,
                 mismatch.read,
             );
+        }
+        Output::Incident(update) if update.is_announcement => {
+            let Incident { kind, summary, evidence, .. } = &update.incident;
+            log::warn!("incident {}: {summary}: {}", kind.name(), evidence.join("; "));
         }
         Output::Lookup(_)
         | Output::FindJobs(_)

@@ -1,11 +1,11 @@
-//! The thread that takes stacks unasked. It sleeps until a diagnosis finds a process that may hang,
-//! so that it costs a healthy host nothing.
+//! The thread that takes stacks unasked, and describes hangs for their incidents. It sleeps until a
+//! diagnosis finds a process that may hang, so that it costs a healthy host nothing.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
-use warpwatch_analysis::stack_subjects;
+use warpwatch_analysis::{hang_reports, stack_subjects};
 use warpwatch_model::messages::Input;
 use warpwatch_model::snapshot::Snapshot;
 use warpwatch_model::source::{Source, SourceStatus};
@@ -26,15 +26,23 @@ pub struct StackTrigger {
     wake_ups: SyncSender<()>,
     keeper: Arc<StackKeeper>,
     mode: StackMode,
+    /// Whether the last diagnosis found a hang, whose end the engine then has to hear of.
+    had_hang: bool,
 }
 
 impl StackTrigger {
-    pub fn note_diagnosis(&self, snapshot: &Snapshot) {
+    pub fn note_diagnosis(&mut self, snapshot: &Snapshot) {
+        let has_hang = snapshot.findings.iter().any(|finding| finding.kind.is_hang());
+        let had_hang = std::mem::replace(&mut self.had_hang, has_hang);
         let may_hang = || {
             snapshot.judgements.values().any(|judgement| judgement.needs_stack)
                 || !stack_subjects(snapshot).is_empty()
         };
-        if self.keeper.may_have_saved_stacks() || (self.mode == StackMode::Auto && may_hang()) {
+        if has_hang
+            || had_hang
+            || self.keeper.may_have_saved_stacks()
+            || (self.mode == StackMode::Auto && may_hang())
+        {
             // A full queue means that a wake-up is waiting already.
             let _ = self.wake_ups.try_send(());
         }
@@ -55,7 +63,8 @@ impl StackCollector {
         mode: StackMode,
     ) -> (Self, StackTrigger) {
         let (sender, wake_ups) = sync_channel(1);
-        let trigger = StackTrigger { wake_ups: sender, keeper: keeper.clone(), mode };
+        let trigger =
+            StackTrigger { wake_ups: sender, keeper: keeper.clone(), mode, had_hang: false };
         (Self { keeper, engine, mode, wake_ups }, trigger)
     }
 }
@@ -90,6 +99,11 @@ impl Collector for StackCollector {
                     }
                     self.keeper.take_due(&snapshot, subjects);
                 }
+                // Stacks that were taken on request were not asked to be kept in the history.
+                let stack_of =
+                    |id| self.keeper.saved_stack(id).filter(|_| self.mode == StackMode::Auto);
+                let hangs = hang_reports(&snapshot, stack_of);
+                context.send(Input::Hangs { seen_at: snapshot.monotonic_time, hangs });
             }
             context.sleep(PASS_INTERVAL);
         }

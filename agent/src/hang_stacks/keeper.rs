@@ -8,7 +8,9 @@ use warpwatch_analysis::{StackSubject, host_report, stack_subjects};
 use warpwatch_model::host_report::HostReport;
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Input;
+use warpwatch_model::process::ProcfsId;
 use warpwatch_model::snapshot::Snapshot;
+use warpwatch_model::stack::ProcessStack;
 use warpwatch_runtime::sink::Sink;
 use warpwatch_runtime::sys::{self, lock};
 use warpwatch_stacks::{StackReader, StackTarget};
@@ -57,6 +59,10 @@ impl StackKeeper {
         self.take(snapshot, subjects, TIMER_LIMIT, |subject, age| {
             subject.hang_age >= TAKEN_AFTER && age.is_none()
         });
+    }
+
+    pub(super) fn saved_stack(&self, id: ProcfsId) -> Option<ProcessStack> {
+        lock(&self.saved).stack(id)
     }
 
     /// This never waits, since the engine's thread calls it.

@@ -46,6 +46,11 @@ impl SavedStacks {
         Some(now.saturating_sub(saved.taken_at))
     }
 
+    /// The process's stack, unless that is outdated.
+    pub fn stack(&self, id: ProcfsId) -> Option<ProcessStack> {
+        self.0.get(&id).filter(|saved| saved.outdated_at.is_none())?.report.stack.clone()
+    }
+
     /// Returns how many stacks had to make room.
     pub fn insert(&mut self, mut report: ProcessReport, stack: ProcessStack, now: Duration) -> u64 {
         let id = id_of(&report);

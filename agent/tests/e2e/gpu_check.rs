@@ -102,6 +102,12 @@ fn its_rows_on_jobs_run_on_the_simulator() -> Result<()> {
 
 #[test]
 #[ignore = "needs root, Python, the GPU check"]
+fn its_rows_on_incidents_run_on_the_simulator() -> Result<()> {
+    pass("incidents_on_simulator")
+}
+
+#[test]
+#[ignore = "needs root, Python, the GPU check"]
 fn its_rows_on_devices_run_on_the_simulator() -> Result<()> {
     pass("on_simulator.Devices")
 }
@@ -145,9 +151,14 @@ patch = subprocess, fork, _exit\nsigterm = true\ndisable_warnings = no-data-coll
             let mut command = python(rig, Outside::Frameworks.path());
             run(command.env("COVERAGE_RCFILE", settings).args(["-m", "coverage"]).args(words))
         };
-        for tests in
-            ["with_frameworks", "of_harness", "on_simulator", "on_nvidia_files", "on_real_traces"]
-        {
+        for tests in [
+            "with_frameworks",
+            "of_harness",
+            "on_simulator",
+            "incidents_on_simulator",
+            "on_nvidia_files",
+            "on_real_traces",
+        ] {
             coverage(&["run", "-m", "unittest", tests])?;
         }
         coverage(&["combine"])?;

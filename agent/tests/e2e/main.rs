@@ -27,6 +27,7 @@ mod hardware;
 mod health;
 mod host_jobs;
 mod import;
+mod incidents;
 mod ioctls;
 mod kernels;
 #[cfg(target_arch = "x86_64")]

@@ -7,6 +7,7 @@ from . import (
     driver,
     failures,
     host,
+    incidents,
     jobs,
     memory,
     profiles,
@@ -37,6 +38,8 @@ ROWS = [
     unwinding.UNWINDING,
     scope.SCOPE,
     budget.BUDGET,
+    # A failure in an earlier row of the same agent would have these folded into it.
+    *incidents.ROWS,
     *waits.ROWS,
     *failures.ROWS,
     *jobs.RECORDED,

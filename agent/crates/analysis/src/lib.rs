@@ -5,6 +5,7 @@
 mod diagnosis;
 pub mod diff;
 mod finding_list;
+mod hang_reports;
 mod health;
 mod host_report;
 pub mod incident_text;
@@ -21,6 +22,7 @@ pub mod trace;
 pub mod why;
 
 pub use diagnosis::{Diagnoser, FindingChanges};
+pub use hang_reports::hang_reports;
 pub use health::health;
 pub use host_report::host_report;
 pub use overview::overview;

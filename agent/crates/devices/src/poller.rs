@@ -156,7 +156,9 @@ impl<R: DeviceReader> DevicePoller<R> {
                 listed.info = info.clone().filter(is_same_process);
                 if let Some(info) = &listed.info {
                     let uuid = device.identity.uuid.clone();
-                    placements.push(ProcessPlacement { process: info.id, uuid });
+                    let instance = listed.instance.and_then(|index| device.instances.get(index));
+                    let gpu_instance = instance.and_then(|instance| instance.gpu_instance);
+                    placements.push(ProcessPlacement { process: info.id, uuid, gpu_instance });
                 }
             }
         }

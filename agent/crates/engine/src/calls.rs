@@ -13,6 +13,7 @@ use warpwatch_model::sampling::OverheadBudget;
 
 use crate::classified_call::{CallKind, ClassifiedCall};
 use crate::error_rate::ErrorRate;
+use crate::incidents::failed_calls::is_grave;
 use crate::launch_batches::LaunchBatches;
 use crate::processes::pending::ProcessUpdate;
 use crate::processes::process::TracedProcess;
@@ -103,7 +104,7 @@ impl CallHandler {
         CallSinks { tracker, shared, recorder }: &mut CallSinks,
     ) {
         let mut id = ProcessId::from(call.origin);
-        let process = match tracker.table.get_mut(id) {
+        let mut process = match tracker.table.get_mut(id) {
             Some(process) if process.has_made_a_call() => process,
             _ => {
                 id = tracker.admit(id, None, call.time_ns, shared);
@@ -128,6 +129,11 @@ impl CallHandler {
         }
         let made_at = Duration::from_nanos(call.time_ns);
         self.update_unlabelled_state(process, call, &classified, made_at, shared);
+        if process.awaits_retry || is_grave(classified.result) {
+            shared.failed_calls.note(id, (call, &classified), &mut tracker.table, shared.clock.now);
+            let Some(same) = tracker.table.get_mut(id) else { return };
+            process = same;
+        }
 
         if let Some(api) = Api::get(call.api).filter(|api| api.is_nccl_call()) {
             process.take_nccl_call(api, call, shared);
@@ -205,6 +211,14 @@ impl CallHandler {
             shared.losses.add(Loss::OperandsSpilled, totals.calls);
         }
         self.update_unlabelled_state(process, &call, &classified, shared.clock.now, shared);
+        if process.awaits_retry || is_grave(classified.result) {
+            shared.failed_calls.note(
+                id,
+                (&call, &classified),
+                &mut tracker.table,
+                shared.clock.now,
+            );
+        }
         tracker.submit(id, ProcessUpdate::Count(classified, comm), shared);
     }
 

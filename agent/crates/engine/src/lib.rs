@@ -21,6 +21,7 @@ mod error_rate;
 mod fairness;
 mod gauges;
 mod in_flight;
+mod incidents;
 mod jobs;
 mod launch_batches;
 mod observations;
@@ -55,6 +56,7 @@ use self::clock::Clock;
 use self::devices::faults::FaultTracker;
 use self::devices::table::DeviceTable;
 use self::in_flight::{CallsInFlight, NO_CALLS};
+use self::incidents::{EngineParts, Handout, Incidents};
 use self::jobs::{JobAccountant, RoundInputs};
 use self::observations::ProcessObserver;
 use self::processes::tracker::ProcessTracker;
@@ -79,6 +81,7 @@ pub struct Engine {
     in_flight: Option<CallsInFlight>,
     devices: DeviceTable,
     faults: FaultTracker,
+    incidents: Incidents,
     assignments: Vec<DeviceAssignment>,
     jobs: JobAccountant,
     sources: SourceTable,
@@ -93,6 +96,7 @@ impl Engine {
         let EngineConfig { hostname, sources, limits, scope, overhead_budget } = config;
         let hostname = Arc::<str>::from(hostname);
         Self {
+            incidents: Incidents::new(hostname.clone(), now),
             jobs: JobAccountant::new(hostname.clone(), now),
             hostname,
             shared: SharedState::new(limits, scope, now),
@@ -178,8 +182,9 @@ impl Engine {
         }
     }
 
-    pub fn apply(&mut self, input: Input) {
+    pub fn apply(&mut self, mut input: Input) {
         self.flush_batches();
+        self.incidents.note_input(&mut input, self.shared.clock);
         if matches!(input, Input::ProbesUnloaded) {
             self.count_jobs();
             self.jobs.lose_sight();
@@ -294,7 +299,7 @@ impl Engine {
             Input::UserName(uid, name) => self.jobs.user_names.take_answer(uid, name),
             Input::OpenJobs(records) => self.jobs.continue_stored(records, clock),
 
-            Input::RecentIncidents(_) => {}
+            Input::RecentIncidents(_) | Input::Hangs { .. } => {}
 
             Input::Devices { source, mut devices, poll_time } => {
                 for device in &mut devices {
@@ -308,6 +313,7 @@ impl Engine {
                         &mut shared.outputs,
                     );
                     self.faults.note_poll(&devices, poll_time, shared);
+                    self.incidents.note_poll(&devices, clock);
                     recorder
                         .recordings()
                         .for_each(|recording| recording.add_readings(&devices, clock.now));
@@ -357,6 +363,7 @@ impl Engine {
         shared.gpus.expire(clock.now);
         tracker.apply_due_updates(shared);
         ranks::upkeep::tend_communicators(&mut tracker.table, shared);
+        self.advance_incidents(Handout::AtTheirRate);
         let is_sweep_due = clock.since(self.swept_at) >= SWEEP_INTERVAL;
         // A sweep removes the processes that have exited, so their jobs count them first.
         if is_sweep_due || self.jobs.is_round_due(clock) {
@@ -374,6 +381,14 @@ impl Engine {
         }
         self.calls.error_rate.tick(clock.now);
         self.recorder.tick(&tracker.table, shared);
+    }
+
+    fn advance_incidents(&mut self, handout: Handout) {
+        let has_tried_sources = self.is_ready();
+        let Self { tracker, shared, assignments, incidents, .. } = self;
+        let processes = &tracker.table;
+        incidents
+            .advance(handout, EngineParts { processes, shared, assignments, has_tried_sources });
     }
 
     fn count_jobs(&mut self) {
@@ -407,6 +422,9 @@ impl Engine {
     }
 
     pub fn answer(&mut self, query: Query) -> Answer {
+        if matches!(query, Query::SaveJobs) {
+            self.advance_incidents(Handout::All);
+        }
         self.try_answer(query).unwrap_or_else(Answer::Refused)
     }
 
@@ -496,6 +514,9 @@ impl Engine {
 
     /// Whether nothing can become due soon, so that turns may be far apart.
     pub fn is_idle(&mut self) -> bool {
-        self.tracker.table.is_empty() && !self.recorder.is_active() && self.is_ready()
+        self.tracker.table.is_empty()
+            && !self.recorder.is_active()
+            && !self.incidents.has_pending(&self.shared)
+            && self.is_ready()
     }
 }

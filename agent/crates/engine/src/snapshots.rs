@@ -57,6 +57,7 @@ impl Engine {
             gauges: gpu_gauges.into_rows(),
             npu_gauges: gauges_of(DeviceClass::Npu).into_rows(),
             out_of_memory_exits: self.tracker.out_of_memory_exits.iter().cloned().collect(),
+            incidents: self.incidents.counts(),
             ranks,
             rank_series,
             devices,

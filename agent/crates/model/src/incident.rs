@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host_report::Activity;
 use crate::jobs::JobKey;
+use crate::process::ProcfsId;
 use crate::stack::ProcessStack;
 use crate::workload::Workload;
 
@@ -45,7 +46,8 @@ impl IncidentKind {
 }
 
 /// One incident with its repeats, as the history stores it and `warpwatch incidents` prints it. The
-/// details are those of the first time. A field is `None` or empty if it does not apply to the kind,
+/// details are those of the first time, and for a hang those of its gravest time.
+/// A field is `None` or empty if it does not apply to the kind,
 /// or is not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -74,6 +76,8 @@ pub struct Incident {
     pub uid: Option<u32>,
     /// The first few processes that it happened to, over all repeats.
     pub pids: Vec<u32>,
+    /// The GPUs that it happened on, over all repeats.
+    pub uuids: Vec<String>,
     /// An incident with the same text here is a repeat, if it comes soon enough.
     pub fold_key: String,
 
@@ -102,7 +106,7 @@ pub struct Incident {
     pub waited_for: Vec<HungRank>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<HungRank>,
-    /// How long it has lasted so far, over all repeats.
+    /// How long it has lasted so far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_seconds: Option<f64>,
     /// This is `None` while it lasts.
@@ -163,6 +167,61 @@ pub struct Neighbour {
     pub memory_used_age_seconds: Option<f64>,
 }
 
+impl Neighbour {
+    /// The best figure for what it held. NVML's is older, so it counts only where the probes' is
+    /// not whole.
+    pub fn held_bytes(&self) -> Option<u64> {
+        match self.allocated_bytes {
+            Some(bytes) if !self.is_partial => Some(bytes),
+            seen => seen.max(self.memory_used_bytes),
+        }
+    }
+}
+
+/// A job that one diagnosis has found stuck. The fields are as in [`Incident`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HangReport {
+    /// This is empty if only the GPU is known, as under MPS.
+    pub stuck: Vec<ProcfsId>,
+    pub since_timestamp_seconds: f64,
+    /// Whether the probes saw the job work before it stopped. If not, it may have hung for longer.
+    pub has_seen_progress: bool,
+    /// Whether the others wait for a rank that works or writes a checkpoint, which is not named.
+    pub may_be_healthy: bool,
+    pub workload: Workload,
+    pub uuids: Vec<String>,
+    pub verdict: Option<String>,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub waited_for: Vec<HungRank>,
+    pub waiting: Vec<HungRank>,
+}
+
+impl HangReport {
+    /// The stacks of one hang take this much at most.
+    pub const MAX_STACK_BYTES: usize = 256 << 10;
+
+    /// Gives a stack to each rank that lacks one, as far as there is room. The ranks that are waited
+    /// for come first.
+    pub fn fill_stacks(&mut self, stack_of: impl Fn(u32) -> Option<ProcessStack>) {
+        let stacks = self.ranks().filter_map(|rank| rank.stack.as_ref());
+        let mut room = Self::MAX_STACK_BYTES.saturating_sub(stacks.map(ProcessStack::bytes).sum());
+        let ranks = self.waited_for.iter_mut().chain(&mut self.waiting);
+        for rank in ranks.filter(|rank| rank.stack.is_none()) {
+            rank.stack = stack_of(rank.pid).filter(|stack| stack.bytes() <= room);
+            room -= rank.stack.as_ref().map_or(0, ProcessStack::bytes);
+        }
+    }
+
+    pub fn fill_stacks_from(&mut self, other: &Self) {
+        self.fill_stacks(|pid| other.ranks().find(|rank| rank.pid == pid)?.stack.clone());
+    }
+
+    pub fn ranks(&self) -> impl Iterator<Item = &HungRank> {
+        self.waited_for.iter().chain(&self.waiting)
+    }
+}
+
 /// One process of a job that hangs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -204,6 +263,15 @@ pub struct HitJob {
     pub is_assigned: bool,
     /// Whether its processes had left the GPU just before the fault was reported.
     pub had_exited: bool,
+}
+
+impl HitJob {
+    /// Returns the name that a person knows the job by.
+    pub fn title(&self) -> String {
+        let process = self.pids.first().zip(self.comm.as_ref());
+        let process = process.map(|(pid, comm)| format!("process {pid} ({comm})"));
+        self.workload.title().or(process).unwrap_or_else(|| self.job.name.clone())
+    }
 }
 
 /// The engine's word that an incident has to be stored.

@@ -45,6 +45,8 @@ pub enum Loss {
     RankTableFull,
     /// The stacks that were saved from hangs took too much memory, so one was dropped.
     StackTableFull,
+    /// An incident was over its tenant's rate, or a table that incidents are made from was full.
+    IncidentDropped,
 }
 
 impl Loss {
@@ -73,6 +75,7 @@ impl Loss {
                 | Self::HandleNameMismatch
                 | Self::RankTableFull
                 | Self::StackTableFull
+                | Self::IncidentDropped
         )
     }
 }

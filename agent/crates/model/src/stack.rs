@@ -46,6 +46,23 @@ pub struct ProcessStack {
     pub caveats: Vec<String>,
 }
 
+impl ProcessStack {
+    /// About how much its frames take, in memory or as JSON.
+    pub fn bytes(&self) -> usize {
+        const FRAME_BYTES: usize = 48;
+        let python = self.threads.iter().flat_map(|thread| &thread.python);
+        let native = self.threads.iter().flat_map(|thread| &thread.native);
+        (python.map(|frame| frame.function.len() + frame.file.len()))
+            .chain(
+                native.map(|frame| {
+                    frame.function.as_ref().map_or(0, String::len) + frame.module.len()
+                }),
+            )
+            .map(|text| FRAME_BYTES + text)
+            .sum()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ThreadStack {

@@ -9,6 +9,8 @@ use super::{sentences, stack_groups, steps};
 
 /// Evidence describes this many ranks, or other things of one kind, and counts the rest.
 const MAX_DESCRIBED: usize = 4;
+/// The evidence on a named rank without a stack begins with this.
+pub const NO_STACK: &str = "no stack came with it";
 
 /// Whether counts show that the others wait for a rank, or its state only suggests that.
 #[derive(Clone, Copy)]
@@ -77,9 +79,8 @@ impl Conclusion {
         let Member { host, process, .. } = facts.members[members[0]];
         if process.stack.is_none() && process.activity != Activity::Exited {
             let (pid, hostname) = (process.pid, &host.hostname);
-            conclusion = conclusion.because(format!(
-                "no stack came with it: run `warpwatch stack --pid {pid}` on {hostname}"
-            ));
+            conclusion = conclusion
+                .because(format!("{NO_STACK}: run `warpwatch stack --pid {pid}` on {hostname}"));
         }
         conclusion.waited_for = members;
         conclusion

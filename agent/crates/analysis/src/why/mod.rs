@@ -22,6 +22,7 @@ mod text;
 mod waits;
 mod wording;
 
+pub(crate) use conclusion::NO_STACK;
 pub use explain::explain;
 pub use text::explanation_text;
 pub(crate) use wording::counted;

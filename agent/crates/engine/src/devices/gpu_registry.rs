@@ -91,7 +91,7 @@ impl GpuRegistry {
         self.listed_at = polled_at;
         let unlisted: Vec<_> = unlisted.iter().map(|uuid| self.intern(uuid, MAX_UUIDS)).collect();
         let before = std::mem::take(&mut self.listings);
-        for ProcessPlacement { process, uuid } in placements {
+        for ProcessPlacement { process, uuid, .. } in placements {
             let gpu = uuid.and_then(|uuid| self.intern(&uuid, MAX_UUIDS));
             let still_there =
                 before.get(&process).into_iter().flatten().filter(|gpu| unlisted.contains(gpu));

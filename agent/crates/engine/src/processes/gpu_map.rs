@@ -34,7 +34,7 @@ impl GpuMap {
     }
 
     #[inline]
-    fn resolved(&self, device: u8) -> GpuId {
+    pub fn resolved(&self, device: u8) -> GpuId {
         self.resolved.iter().find(|(known, _)| *known == device)?.1
     }
 

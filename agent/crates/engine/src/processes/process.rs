@@ -51,6 +51,8 @@ pub struct TracedProcess {
     pub coverage: Coverage,
     /// This is there only if the agent has a reason to sample.
     pub sampling: Option<Box<ProcessSampling>>,
+    /// Whether a call of its has just found no memory, so that its next calls may be the retry.
+    pub awaits_retry: bool,
     /// The time of the turn that took its first call.
     pub first_call_at: Duration,
     /// The time of that call by the probes' own stamp, which can be a turn earlier.
@@ -77,6 +79,7 @@ impl TracedProcess {
             pending: None,
             coverage: Coverage::Whole,
             sampling: None,
+            awaits_retry: false,
             first_call_at: Duration::ZERO,
             first_event_at: Duration::ZERO,
             probes_changed_at: Duration::ZERO,

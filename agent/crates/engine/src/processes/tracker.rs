@@ -357,6 +357,7 @@ impl ProcessTracker {
             }
             process.series.close_all(exited_at, &mut shared.store);
             if process.id != OVERFLOW_PROCESS {
+                shared.recent_exits.add(&process, &mut shared.losses);
                 if let Some(exit) = process.out_of_memory_exit(shared) {
                     self.out_of_memory_exits.add(process.owner(), exit);
                 }

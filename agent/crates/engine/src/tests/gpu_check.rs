@@ -143,8 +143,11 @@ impl Row {
         let uuid = reading["uuid"]["values"][0].as_str().unwrap_or_default();
         let listed: Vec<_> = entries("processes").filter_map(listed_process).collect();
         let identified = listed.iter().filter_map(|process| process.info.as_ref());
-        let placements =
-            identified.map(|info| ProcessPlacement { process: info.id, uuid: Some(uuid.into()) });
+        let placements = identified.map(|info| ProcessPlacement {
+            process: info.id,
+            uuid: Some(uuid.into()),
+            gpu_instance: None,
+        });
         replay.engine.apply(Input::Placements {
             polled_at: replay.now,
             placements: placements.collect(),

@@ -45,8 +45,11 @@ fn page_after_environment_delay(
             replay.succeed(JOB, "cuLaunchKernel", context, &[]);
         }
     }
-    let placement =
-        |uuid: &&str| ProcessPlacement { process: JOB.procfs_id(), uuid: Some((*uuid).to_owned()) };
+    let placement = |uuid: &&str| ProcessPlacement {
+        process: JOB.procfs_id(),
+        uuid: Some((*uuid).to_owned()),
+        gpu_instance: None,
+    };
     let placements = listed_on.iter().map(placement).collect();
     replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted: vec![] });
     if !delay.is_zero() {
@@ -96,8 +99,11 @@ fn a_gpu_that_gives_no_list_does_not_move_its_processes_to_another() -> Result<(
     let mut replay = Replay::new();
     replay.start(JOB, "train", None);
     replay.poll(&[(JOB, "GPU-a"), (JOB, "GPU-b")]);
-    let placements =
-        vec![ProcessPlacement { process: JOB.procfs_id(), uuid: Some("GPU-a".to_owned()) }];
+    let placements = vec![ProcessPlacement {
+        process: JOB.procfs_id(),
+        uuid: Some("GPU-a".to_owned()),
+        gpu_instance: None,
+    }];
     let unlisted = vec!["GPU-b".to_owned()];
     replay.engine.apply(Input::Placements { polled_at: replay.now, placements, unlisted });
     replay.launch(JOB, 1);

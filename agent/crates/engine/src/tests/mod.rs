@@ -12,6 +12,7 @@ mod faults;
 mod gpu_check;
 mod gpus;
 mod handle_names;
+mod incidents;
 mod jobs;
 mod kernels;
 mod losses;
@@ -254,9 +255,11 @@ impl Replay {
     /// A poll that finds each process alone on the GPU beside it, holding 1000 bytes.
     fn poll(&mut self, listed: &[(ProcessId, &str)]) {
         let uuid = |uuid: &str| Some(uuid.to_owned());
-        let placements = listed
-            .iter()
-            .map(|(id, on)| ProcessPlacement { process: id.procfs_id(), uuid: uuid(on) });
+        let placements = listed.iter().map(|(id, on)| ProcessPlacement {
+            process: id.procfs_id(),
+            uuid: uuid(on),
+            gpu_instance: None,
+        });
         self.engine.apply(Input::Placements {
             polled_at: self.now,
             placements: placements.collect(),

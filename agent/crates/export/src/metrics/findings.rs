@@ -1,4 +1,4 @@
-//! The series of the open findings, on which the alerts rest.
+//! The series of the open findings, on which the alerts rest, and the counts of incidents.
 
 use warpwatch_model::finding::Finding;
 use warpwatch_model::snapshot::Snapshot;
@@ -12,6 +12,12 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         "gpu_finding_since_timestamp_seconds",
         "When an open finding began; its other labels are those of its subject.",
         samples.map(|finding| (labels(finding, snapshot), finding.since_timestamp_seconds)),
+    );
+    let counts = snapshot.incidents.iter();
+    writer.counter(
+        "gpu_incidents_total",
+        "Incidents that the agent has recorded. A repeat of one does not count.",
+        counts.map(|(kind, count)| (Labels::default().with("kind", kind.name()), *count as f64)),
     );
     writer.gauge(
         "warpwatch_diagnosis_seconds",

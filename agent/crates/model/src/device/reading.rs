@@ -68,6 +68,11 @@ impl Device {
         self.processes.iter().flatten().filter_map(|process| process.info.as_ref())
     }
 
+    /// The number of the GPU instance that one of its processes is in, under MIG.
+    pub fn gpu_instance_of(&self, process: &DeviceProcess) -> Option<u32> {
+        self.instances.get(process.instance?)?.gpu_instance
+    }
+
     pub fn without_readings(identity: DeviceIdentity, condition: DeviceCondition) -> Self {
         Self { identity, condition, ..Self::default() }
     }
@@ -114,6 +119,9 @@ pub struct DeviceProcess {
 pub struct ProcessPlacement {
     pub process: ProcfsId,
     pub uuid: Option<String>,
+    /// The number of its GPU instance, under MIG.
+    #[serde(default)]
+    pub gpu_instance: Option<u32>,
 }
 
 /// How much a poll of the devices reads.

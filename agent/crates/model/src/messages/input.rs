@@ -13,7 +13,7 @@ use crate::exports::ExportAttempt;
 use crate::handle_names::HandleAnswer;
 use crate::history::HistoryStatistics;
 use crate::host::HostLoad;
-use crate::incident::Incident;
+use crate::incident::{HangReport, Incident};
 use crate::jobs::{HostJobs, JobRecord};
 use crate::losses::Loss;
 use crate::probes::{MapScan, ProbeChange, ProbeState, ReturnProbes};
@@ -90,6 +90,11 @@ pub enum Input {
     OpenJobs(Vec<JobRecord>),
     /// The history's latest incidents, into which repeats are folded.
     RecentIncidents(Vec<Incident>),
+    /// All the jobs that the diagnosis found stuck in a snapshot of this monotonic time.
+    Hangs {
+        seen_at: Duration,
+        hangs: Vec<HangReport>,
+    },
 
     /// All the devices that one reader has now. A reader that has failed has none.
     Devices {

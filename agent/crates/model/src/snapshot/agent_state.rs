@@ -14,6 +14,7 @@ use crate::exports::ExporterTable;
 use crate::finding::Finding;
 use crate::history::HistoryStatistics;
 use crate::host::HostLoad;
+use crate::incident::IncidentKind;
 use crate::jobs::{JobOwner, WorkloadUsage};
 use crate::ledger::{Ledger, ProcessLabels};
 use crate::losses::Losses;
@@ -60,6 +61,8 @@ pub struct Snapshot {
     /// The live processes on GPUs. Those that the probes know come first, in the order of their pids.
     pub observations: Vec<ProcessObservation>,
     pub out_of_memory_exits: Vec<OutOfMemoryExit>,
+    /// How many incidents of each kind the agent has made since it started.
+    pub incidents: BTreeMap<IncidentKind, u64>,
     /// The ranks of jobs, with those that have exited lately.
     pub ranks: Vec<RankObservation>,
     /// What the metrics show of those ranks, sorted by the labels.

@@ -4,7 +4,7 @@
 mod gpu;
 mod gpu_table;
 mod jobs;
-mod report_time;
+pub mod report_time;
 mod switches;
 mod table_full;
 

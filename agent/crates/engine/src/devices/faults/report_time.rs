@@ -22,6 +22,11 @@ pub struct ReportTime {
 }
 
 impl ReportTime {
+    /// A report that was read as it was made, at this time on the monotonic clock.
+    pub fn live(at: Duration, clock: Clock) -> Self {
+        Self::new(LogTime::Live(at), clock)
+    }
+
     pub fn new(time: LogTime, clock: Clock) -> Self {
         let (read_at, unix) = match time {
             LogTime::Live(at) => (Some(at), Some(clock.to_unix(at))),

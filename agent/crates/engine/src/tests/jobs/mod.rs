@@ -173,6 +173,7 @@ impl Host {
 
     fn place(&mut self) {
         let placement = |worker: &Worker| ProcessPlacement {
+            gpu_instance: None,
             process: worker.id.procfs_id(),
             uuid: Some(GPUS[worker.gpu].to_owned()),
         };

@@ -3,8 +3,12 @@
 use sim::Scrape;
 use warpwatch_model::device::Figure;
 use warpwatch_model::finding::{Finding, FindingKind};
+use warpwatch_model::incident::{Incident, IncidentUpdate};
+use warpwatch_model::messages::Output;
 use warpwatch_model::overview::ProcessState;
+use warpwatch_model::process::ProcfsId;
 use warpwatch_model::source::SourceStatus;
+use warpwatch_model::stack::ProcessStack;
 
 use crate::tests::*;
 
@@ -45,7 +49,7 @@ impl Work {
 }
 
 pub struct JobProcess {
-    info: ProcessInfo,
+    pub info: ProcessInfo,
     pub gpu: usize,
     pub work: Work,
     /// What NVML lists for it, apart from its utilization.
@@ -67,6 +71,9 @@ pub struct Node {
     pub findings_ever: Vec<Finding>,
     /// The snapshots that Prometheus would have scraped.
     pub scraped: Vec<Snapshot>,
+    pub incident_updates: Vec<IncidentUpdate>,
+    /// The stacks that the agent has saved.
+    pub stacks: Vec<ProcessStack>,
 }
 
 fn new_agent(now: Duration) -> Replay {
@@ -96,6 +103,8 @@ impl Node {
             last_address: 0,
             findings_ever: Vec::new(),
             scraped: Vec::new(),
+            incident_updates: Vec::new(),
+            stacks: Vec::new(),
         };
         node.run(1);
         node
@@ -149,6 +158,10 @@ impl Node {
     /// The new agent knows no process, and none of the calls in flight.
     pub fn restart_agent(&mut self) {
         self.replay = new_agent(self.replay.now);
+        let mut recent = self.incidents();
+        let an_hour_ago = (self.replay.now + UNIX_OFFSET).as_secs_f64() - 3600.0;
+        recent.retain(|incident| incident.last_timestamp_seconds >= an_hour_ago);
+        self.replay.engine.apply(Input::RecentIncidents(recent));
         self.processes.iter_mut().flatten().for_each(|process| process.in_flight.clear());
         self.poll();
     }
@@ -264,7 +277,7 @@ impl Node {
     }
 
     /// As NVML does, this gives no utilization for a process under MIG or MPS.
-    fn poll(&mut self) {
+    pub fn poll(&mut self) {
         let mut gpus = self.gpus.clone();
         let answering = gpus.iter_mut().enumerate().filter(|(_, gpu)| gpu.processes.is_some());
         for (index, gpu) in answering {
@@ -298,7 +311,27 @@ impl Node {
         if self.seconds.is_multiple_of(Scrape::INTERVAL.as_secs()) {
             self.scraped.push(self.replay.diagnosed());
         }
-        self.replay.engine.end_turn();
+        let stack_of = |id: ProcfsId| self.stacks.iter().find(|stack| stack.pid == id.pid).cloned();
+        let hangs = warpwatch_analysis::hang_reports(&self.latest, stack_of);
+        self.replay.engine.apply(Input::Hangs { seen_at: self.replay.now, hangs });
+        self.replay.engine.tick();
+        for output in self.replay.engine.end_turn() {
+            if let Output::Incident(update) = output {
+                self.incident_updates.push(*update);
+            }
+        }
+    }
+
+    /// What the history would have, in the order that the incidents were made.
+    pub fn incidents(&self) -> Vec<Incident> {
+        let mut stored = Vec::<Incident>::new();
+        for IncidentUpdate { incident, .. } in &self.incident_updates {
+            match stored.iter_mut().find(|known| known.id == incident.id) {
+                Some(known) => known.clone_from(incident),
+                None => stored.push(incident.clone()),
+            }
+        }
+        stored
     }
 
     #[track_caller]

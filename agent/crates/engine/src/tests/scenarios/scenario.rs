@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sim::{AlertCase, Page, Scrape};
 use warpwatch_model::finding::FindingKind;
+use warpwatch_model::incident::IncidentKind;
 use warpwatch_model::snapshot::Snapshot;
 
 use super::node::Node;
@@ -42,6 +43,29 @@ impl Scenario {
             .map(|(kind, pids)| (*kind, pids.iter().copied().collect()))
             .collect();
         assert_eq!(found, expected, "{}: {:#?}", self.name, node.findings_ever.last());
+        self.check_incidents(&node);
+    }
+
+    /// It has to leave the incidents that its findings call for, and no others.
+    fn check_incidents(&self, node: &Node) {
+        let (name, incidents) = (self.name, node.incidents());
+        let pids_of =
+            |wanted| self.findings.iter().find(|(kind, _)| *kind == wanted).map(|(_, pids)| *pids);
+        let has = |kind| incidents.iter().any(|incident| incident.kind == kind);
+        assert_eq!(has(IncidentKind::Hang), pids_of(FindingKind::JobStuck).is_some(), "{name}");
+        // A job that is refused memory and goes on has an incident, and no finding.
+        let is_refused =
+            pids_of(FindingKind::OutOfMemory).is_some() || name.contains("does without");
+        assert_eq!(has(IncidentKind::OutOfMemory), is_refused, "{name}");
+        assert!(
+            !self.findings.is_empty() || is_refused || incidents.is_empty(),
+            "{name}: {incidents:#?}"
+        );
+        let mut culprits = [FindingKind::RankWaitedFor, FindingKind::ProcessFailing].into_iter();
+        let culprits = culprits.find_map(pids_of).unwrap_or_default();
+        for rank in incidents.iter().flat_map(|incident| &incident.waited_for) {
+            assert!(culprits.contains(&rank.pid), "{name}: {incidents:#?}");
+        }
     }
 
     pub fn alert_case(&self) -> AlertCase {

@@ -1,0 +1,314 @@
+//! Follows the calls that found no memory or lost their context, from the ring's event until it is
+//! known whose they were, and whether a retry has made up for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_common::event::Call;
+use rustc_hash::FxHashMap;
+use warpwatch_model::cuda::{self, Api, Effect, MemoryKind};
+use warpwatch_model::losses::{Loss, Losses};
+use warpwatch_model::process::ProcessId;
+
+use super::gpu_user::GpuUser;
+use super::holders::{Holder, holders};
+use super::polls::{Poll, RecentPolls};
+use super::retries::FailedTries;
+use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
+use crate::devices::gpu_registry::GpuId;
+use crate::driver::contexts::ordinal;
+use crate::fairness::{self, Holding, Owner};
+use crate::processes::process::TracedProcess;
+use crate::processes::table::ProcessTable;
+
+/// An allocator that frees its cache has tried again within this time. The finding waits as long.
+const RETRY_TIME: Duration = Duration::from_secs(5);
+/// The labels and GPUs of new processes are known within this time, if they ever are.
+const LONGEST_WAIT_FOR_LABELS: Duration = Duration::from_secs(3);
+/// In one turn, one process and all processes together cause at most this many walks of the table.
+/// A failure beyond that gets the figures from the end of the turn.
+const MAX_WALKS_OF_A_PROCESS: u32 = 4;
+const MAX_WALKS: u32 = 256;
+const MAX_OPEN: usize = 1024;
+
+/// Whether a call with this result may be an incident.
+#[inline(always)]
+pub fn is_grave(result: Option<i32>) -> bool {
+    result.is_some_and(|code| {
+        code != 0 && (code == cuda::OUT_OF_MEMORY || cuda::fatal_error_cause(code).is_some())
+    })
+}
+
+/// One process's failed calls of one meaning. The call and the times are those of the first.
+pub struct OpenFailure {
+    pub process: ProcessId,
+    pub api: &'static Api,
+    pub code: i32,
+    pub at: Duration,
+    pub last_at: Duration,
+    pub count: u64,
+    noted_at: Duration,
+    device: Ordinal,
+    owner: Owner,
+    pub user: GpuUser,
+    pub gpu: GpuId,
+    /// Whether anything says that it is one of several ranks.
+    pub is_rank: bool,
+    pub is_excluded: bool,
+    pub exited_at: Option<Duration>,
+    pub has_launched_since: bool,
+    /// This is `None` for a fatal error.
+    pub shortage: Option<Shortage>,
+}
+
+pub struct Shortage {
+    pub requested_bytes: Option<u64>,
+    pub is_host_memory: bool,
+    is_allocation: bool,
+    tries: FailedTries,
+    /// This is `None` until the table has been walked.
+    pub holders: Option<Vec<Holder>>,
+    /// Whether that walk was made at the end of the turn, and not at the call's place in the ring.
+    pub is_late: bool,
+    /// Each GPU's last poll before the call, by its UUID.
+    pub polls: Option<Vec<(String, Arc<Poll>)>>,
+}
+
+impl OpenFailure {
+    fn new(process: &TracedProcess, api: &'static Api, failed: Outcome, now: Duration) -> Self {
+        let mut failure = Self {
+            process: process.id,
+            api,
+            code: failed.code,
+            at: failed.at,
+            last_at: failed.at,
+            count: 1,
+            noted_at: now,
+            device: failed.device,
+            owner: process.owner(),
+            user: GpuUser::of_traced(process),
+            gpu: None,
+            is_rank: false,
+            is_excluded: false,
+            exited_at: None,
+            has_launched_since: false,
+            shortage: None,
+        };
+        failure.refresh(process);
+        failure
+    }
+
+    fn refresh(&mut self, process: &TracedProcess) {
+        self.owner = process.owner();
+        self.user = GpuUser::of_traced(process);
+        // NVML lists a process only where it has a context, which says nothing about a new one.
+        self.gpu = self.gpu.or_else(|| match self.device {
+            Some(device) if makes_a_context(self.api) => process.gpus.resolved(device),
+            device => process.gpu(device),
+        });
+        self.is_rank = !self.user.workload.can_recur()
+            || process.rank.launcher.rank.is_some()
+            || process.rank.communicators.is_some();
+        self.is_excluded = process.is_excluded();
+        self.exited_at = process.exited_at;
+        self.has_launched_since =
+            process.activity.progress.history.last_launch > Some(self.last_at);
+    }
+
+    fn holders(&self) -> impl Iterator<Item = &Holder> {
+        self.shortage.iter().flat_map(|shortage| shortage.holders.iter().flatten())
+    }
+
+    /// Whether nothing that the process does can make up for it any more.
+    fn is_certain(&self) -> bool {
+        self.exited_at.is_some()
+            || self.shortage.as_ref().is_none_or(|shortage| shortage.tries.has_given_up)
+    }
+
+    fn is_due(&self, processes: &ProcessTable, now: Duration) -> bool {
+        let age = now.saturating_sub(self.noted_at);
+        let awaits_labels =
+            |id| processes.get(id).is_some_and(|one| !one.is_identified() || one.pending.is_some());
+        // A poll that was too slow for the process's counters may still tell its GPU.
+        let awaits_gpu = self.gpu.is_none() && self.exited_at.is_none();
+        let is_labelled = age >= LONGEST_WAIT_FOR_LABELS
+            || !(awaits_gpu
+                || awaits_labels(self.process)
+                || self.holders().any(|holder| awaits_labels(holder.process)));
+        is_labelled && (self.is_certain() || age >= RETRY_TIME)
+    }
+}
+
+fn makes_a_context(api: &Api) -> bool {
+    matches!(api.effect, Effect::CreateContext | Effect::RetainPrimary)
+}
+
+/// A call that has returned.
+#[derive(Clone, Copy)]
+struct Outcome {
+    code: i32,
+    at: Duration,
+    device: Ordinal,
+}
+
+#[derive(Default)]
+pub struct FailedCalls {
+    out_of_memory: FxHashMap<ProcessId, OpenFailure>,
+    fatal: FxHashMap<ProcessId, OpenFailure>,
+    /// How many walks each process has caused in this turn, and their sum.
+    walks: FxHashMap<ProcessId, u32>,
+    all_walks: u32,
+}
+
+impl FailedCalls {
+    pub fn is_empty(&self) -> bool {
+        self.out_of_memory.is_empty() && self.fatal.is_empty()
+    }
+
+    /// Takes a grave error, or any call of a process that awaits a retry. The process's activity
+    /// has had the call already, and its driver state has not.
+    #[cold]
+    pub fn note(
+        &mut self,
+        id: ProcessId,
+        (event, call): (&Call, &ClassifiedCall),
+        processes: &mut ProcessTable,
+        now: Duration,
+    ) {
+        let (Some(api), Some(code)) = (call.api, call.result) else { return };
+        let Some(process) = processes.get(id).filter(|_| id.pid != 0) else { return };
+        let returned_at = Duration::from_nanos(event.time_ns.saturating_add(event.duration_ns));
+        let has_operands = !call.was_spilled && event.flags & Call::INCOMPLETE == 0;
+        let outcome = Outcome {
+            code,
+            at: if call.was_spilled { now } else { returned_at },
+            device: match makes_a_context(api) {
+                true => ordinal(event.args[1]).filter(|_| has_operands),
+                false => call.device,
+            },
+        };
+        let is_allocation = matches!(call.kind, CallKind::Allocate(_));
+        let has_size = is_allocation && !call.was_spilled && api.effect != Effect::AllocatePitched;
+        let bytes = has_size.then_some(event.args[1]);
+
+        if code == 0 {
+            self.note_success(id, api, call, bytes, outcome.at);
+        } else if code != cuda::OUT_OF_MEMORY {
+            // Every call fails after the first, and those are no further incidents.
+            let errors = process.activity.failures.fatal.as_ref();
+            if is_grave(call.result) && errors.is_some_and(|errors| errors.count == call.count) {
+                let new =
+                    || OpenFailure { count: 0, ..OpenFailure::new(process, api, outcome, now) };
+                let failure = self.fatal.entry(id).or_insert_with(new);
+                failure.count += 1;
+                failure.last_at = outcome.at;
+            }
+        } else if let Some(OpenFailure { shortage: Some(shortage), count, last_at, .. }) =
+            self.out_of_memory.get_mut(&id)
+        {
+            shortage.tries.note_failure(bytes, call.count, outcome.at);
+            *count += call.count;
+            *last_at = outcome.at.max(*last_at);
+        } else {
+            let mut failure = OpenFailure::new(process, api, outcome, now);
+            let is_in_order = !call.was_spilled && self.may_walk(id);
+            failure.count = call.count;
+            failure.shortage = Some(Shortage {
+                requested_bytes: bytes,
+                is_host_memory: call.kind == CallKind::Allocate(MemoryKind::PinnedHost),
+                is_allocation,
+                tries: FailedTries::new(bytes, call.count, outcome.at),
+                holders: is_in_order.then(|| holders(processes, id, failure.gpu)),
+                is_late: !is_in_order,
+                polls: None,
+            });
+            self.out_of_memory.insert(id, failure);
+        }
+        if let Some(process) = processes.get_mut(id) {
+            process.awaits_retry = self.out_of_memory.contains_key(&id);
+        }
+    }
+
+    fn note_success(
+        &mut self,
+        id: ProcessId,
+        api: &Api,
+        call: &ClassifiedCall,
+        bytes: Option<u64>,
+        at: Duration,
+    ) {
+        let Some(OpenFailure { shortage: Some(shortage), api: failed, .. }) =
+            self.out_of_memory.get_mut(&id)
+        else {
+            return;
+        };
+        let is_retry = match call.kind {
+            CallKind::Allocate(kind) if shortage.is_allocation => {
+                (kind == MemoryKind::PinnedHost) == shortage.is_host_memory
+            }
+            _ => api.name() == failed.name(),
+        };
+        if call.kind == CallKind::Free || api.effect == Effect::Unmap {
+            shortage.tries.note_free();
+        } else if is_retry && shortage.tries.is_made_up_for_by(bytes, at) {
+            self.out_of_memory.remove(&id);
+        }
+    }
+
+    fn may_walk(&mut self, id: ProcessId) -> bool {
+        let own = self.walks.entry(id).or_default();
+        let may_walk = *own < MAX_WALKS_OF_A_PROCESS && self.all_walks < MAX_WALKS;
+        if may_walk {
+            *own += 1;
+            self.all_walks += 1;
+        }
+        may_walk
+    }
+
+    /// Takes in what the turn has brought. This has to come before exited processes are removed.
+    pub fn end_turn(&mut self, processes: &ProcessTable, polls: &RecentPolls, losses: &mut Losses) {
+        self.walks.clear();
+        self.all_walks = 0;
+        for open in [&mut self.out_of_memory, &mut self.fatal] {
+            if open.len() > MAX_OPEN {
+                let all = open.values();
+                let all = all.map(|one| Holding { owner: one.owner, amount: 1, item: one.process });
+                for id in fairness::excess(all, MAX_OPEN) {
+                    open.remove(&id);
+                    losses.add(Loss::IncidentDropped, 1);
+                }
+            }
+            for failure in open.values_mut() {
+                if let Some(process) = processes.get(failure.process) {
+                    failure.refresh(process);
+                }
+                let OpenFailure { shortage: Some(shortage), process, gpu, at, .. } = failure else {
+                    continue;
+                };
+                let all =
+                    shortage.holders.get_or_insert_with(|| holders(processes, *process, *gpu));
+                all.iter_mut().for_each(|holder| holder.refresh(processes));
+                shortage.polls.get_or_insert_with(|| {
+                    let last = polls.iter().filter_map(|gpu| {
+                        Some((gpu.identity.uuid.clone()?, gpu.polls_until(*at).next()?.clone()))
+                    });
+                    last.collect()
+                });
+            }
+        }
+    }
+
+    /// Removes the failures that are decided, and returns those that are incidents, in their order.
+    pub fn take_due(&mut self, processes: &ProcessTable, now: Duration) -> Vec<OpenFailure> {
+        let mut due = Vec::new();
+        for open in [&mut self.out_of_memory, &mut self.fatal] {
+            due.extend(open.extract_if(|_, one| one.is_due(processes, now)).map(|(_, one)| one));
+        }
+        // If the probes were unloaded meanwhile, a retry may have succeeded unseen.
+        due.retain(|one| {
+            !one.is_excluded && (one.is_certain() || processes.get(one.process).is_some())
+        });
+        due.sort_by_key(|failure| (failure.at, failure.process.pid));
+        due
+    }
+}
