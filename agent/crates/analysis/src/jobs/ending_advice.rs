@@ -42,8 +42,7 @@ fn out_of_memory(job: &MergedJob, incident: &Incident) -> Option<JobAdvice> {
     let (mut of_job, mut of_others) = (0u64, 0u64);
     for neighbour in &incident.neighbours {
         let sum = if is_own(neighbour) { &mut of_job } else { &mut of_others };
-        *sum =
-            sum.saturating_add(held_bytes(neighbour.allocated_bytes, neighbour.memory_used_bytes));
+        *sum = sum.saturating_add(neighbour.held_bytes().unwrap_or(0));
     }
     let alone = own.saturating_add(requested);
     let fits_beside = |rest: u64| {
