@@ -15,6 +15,8 @@ const NVML: &str = "c/nvml.c c/nvml_figures.c c/nvml_processes.c c/nvml_state.c"
 const NCCL: &str = "c/nccl_communicators.c c/nccl_operations.c c/nccl_ranks.c -l:libcuda.so.1 \
                     -pthread -Wl,-rpath,$ORIGIN -fno-omit-frame-pointer -fno-schedule-insns2 \
                     -fcf-protection=none";
+/// The options make each function that needs a frame start with a push.
+const TORCH: &str = "c/torch.c -fno-omit-frame-pointer -fno-schedule-insns2 -fcf-protection=none";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=c");
@@ -40,6 +42,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("libframework.so", format!("{LIBRARY} {NCCL} c/collective.c -s")),
         ("hidden/libframework.so", format!("{LIBRARY} {NCCL} -DHIDDEN_NCCL")),
         ("caller-with-nccl", format!("c/caller.c c/load.c {NCCL} -DHIDDEN_NCCL -rdynamic -ldl")),
+        ("libtorch_cpu.so", format!("{LIBRARY} {TORCH}")),
+        ("old/libtorch_cpu.so", format!("{LIBRARY} {TORCH} -DOLD_STRINGS")),
+        ("inlined/libtorch_cpu.so", format!("{LIBRARY} {TORCH} -DINLINED")),
+        ("stripped/libtorch_cpu.so", format!("{LIBRARY} {TORCH} -s")),
         ("shims/next.so", format!("{SHIM} -Wl,--no-as-needed -l:libcuda.so.1")),
         ("shims/opens.so", format!("{SHIM} -DOPENS")),
         ("shims/links.so", format!("{SHIM} -DLINKS -l:libcuda.so.1")),

@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::communicator::CommunicationArgs;
+pub use crate::origin::Origin;
+use crate::range::RangeMark;
 
 /// The first byte of every record.
 pub mod kind {
@@ -22,6 +24,8 @@ pub mod kind {
     pub const WATCHED_EXIT: u8 = 9;
     /// A copy of a [buffer of calls](crate::slots), which the ring's reader turns into their events.
     pub const BUFFER: u8 = 10;
+    /// One of PyTorch's [ranges](crate::range) begins or ends.
+    pub const RANGE: u8 = 11;
 }
 
 /// Where a memory copy goes from and to.
@@ -40,16 +44,6 @@ pub const STREAM_PER_THREAD: u64 = 2;
 
 /// A process name as the kernel holds it: any bytes, up to the first NUL.
 pub type Comm = [u8; 16];
-
-/// Who made a call. Ids are those of the agent's pid namespace, and 0 outside it.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Origin {
-    pub pid: u32,
-    pub tid: u32,
-    /// When the process started, in nanoseconds since boot.
-    pub start_ns: u64,
-}
 
 /// One call into the driver.
 #[repr(C)]
@@ -219,6 +213,8 @@ impl ExitDetails {
 pub enum Event<'a> {
     Call(&'a Call),
     Named(&'a Call, &'a [u8]),
+    /// The name is empty at a range's end.
+    Range(&'a RangeMark, &'a [u8]),
     Start(&'a Lifecycle),
     Fork(&'a Lifecycle),
     Exec(&'a Lifecycle),
@@ -243,6 +239,11 @@ impl<'a> Event<'a> {
                     bytemuck::try_from_bytes(call).ok()?,
                     name.split(|byte| *byte == 0).next()?,
                 ))
+            }
+            kind::RANGE => {
+                let (mark, name) = record.split_at_checked(size_of::<RangeMark>())?;
+                let name = name.split(|byte| *byte == 0).next()?;
+                Some(Self::Range(bytemuck::try_from_bytes(mark).ok()?, name))
             }
             kind::CGROUPS => {
                 let (about, names) = record.split_at_checked(size_of::<Lifecycle>())?;

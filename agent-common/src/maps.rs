@@ -143,6 +143,9 @@ pub struct ThreadEntry {
     /// counts as waiting in it.
     pub interrupted: Call,
     pub ioctl: Ioctl,
+    pub last_range_hit: LastHit,
+    /// Not 0 if the thread's last range record found no room in the ring.
+    pub has_lost_range: u64,
 }
 
 /// One thread's cached view of how full the ring is, which saves asking the kernel at each call.
@@ -215,6 +218,8 @@ pub struct ProbeCounters {
     pub thread_map_full: u64,
     /// Calls of a custom duration metric whose entry was not seen, or was evicted from its map.
     pub span_unmatched: u64,
+    /// Beginnings and ends of ranges that found no room in the ring or the thread map.
+    pub ranges_lost: u64,
     /// One bit for each kind of loss that has been logged, so that each is logged once.
     pub logged: u64,
     /// One bit for each [slot](crate::slots) that may have calls in its buffer.

@@ -136,15 +136,13 @@ fn write_named<const CAPACITY: usize>(call: &Call, wake: Wake) -> bool {
     is_done
 }
 
-/// Writes an optional record. It is dropped if the ring is so full that calls are spilling.
-#[cfg(not(feature = "multi"))]
+/// Writes an optional record, and returns true, unless the ring is so full that calls are spilling.
 #[inline(always)]
-pub fn record_if_room(record: &[u8]) {
+pub fn record_if_room(record: &[u8]) -> bool {
     let (fill, size) = (sys::ring_fill(&EVENTS), setting!(ring_bytes));
-    if fill < ring::spill_fill(size, false) {
-        let wake = if fill < ring::wake_fill(size) { Wake::Later } else { Wake::Now };
-        let _ = EVENTS.output_untyped::<[u8]>(record, wake.flags());
-    }
+    let wake = if fill < ring::wake_fill(size) { Wake::Later } else { Wake::Now };
+    fill < ring::spill_fill(size, false)
+        && EVENTS.output_untyped::<[u8]>(record, wake.flags()).is_ok()
 }
 
 /// Stamps a lifecycle event with the time and writes it. Returns false if the ring is full.

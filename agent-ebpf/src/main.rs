@@ -37,6 +37,7 @@ mod ioctl;
 mod lifecycle;
 mod outputs;
 mod policies;
+mod ranges;
 #[cfg(feature = "multi")]
 mod session;
 mod spans;

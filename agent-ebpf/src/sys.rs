@@ -206,6 +206,15 @@ pub fn read_user_into(address: u64, buffer: &mut [u8]) -> Option<()> {
     unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, buffer) }.ok()
 }
 
+/// Copies as much of a string as fits, with a NUL after it.
+#[inline(always)]
+pub fn read_user_string(address: u64, buffer: &mut [u8]) -> Option<()> {
+    let (start, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+    // SAFETY: the helper checks the address and writes only within the buffer.
+    (unsafe { generated::bpf_probe_read_user_str(start, size, address as *const c_void) } > 0)
+        .then_some(())
+}
+
 /// Costs half as much as [`read_user_into`], but only a sleepable program may call it. It would
 /// wait for a page that is not resident, so call it only on one that is.
 #[inline(always)]

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use agent_common::event::{Call, Event, kind};
+use agent_common::range::RangeMark;
 use warpwatch_devices::KernelLogParser;
 use warpwatch_engine::{Engine, EngineConfig, Limits};
 use warpwatch_host::Cgroup;
@@ -39,6 +40,7 @@ pub fn events(data: &[u8]) {
             limits,
             scope: Default::default(),
             overhead_budget: "1%".parse().ok(),
+            range_budget: warpwatch_model::steps::DEFAULT_RANGE_BUDGET,
         },
         Duration::ZERO,
     );
@@ -54,8 +56,12 @@ pub fn events(data: &[u8]) {
             comm: bytemuck::cast([call.stream, call.context]),
             ..Default::default()
         };
+        let Call { flags, origin, time_ns, .. } = call;
+        let mark = RangeMark { flags, origin, time_ns, id: call.stream % 4, ..Default::default() };
+        let range_names = ["Optimizer.step#", "Optimizer.zero_grad#", "enumerate(DataLoader)#", ""];
         engine.observe(match call.kind {
             kind::NAMED => Event::Named(&call, &record[size_of::<Call>() - 24..]),
+            kind::RANGE => Event::Range(&mark, range_names[usize::from(call.api % 4)].as_bytes()),
             kind::START => Event::Start(&about),
             kind::FORK => Event::Fork(&about),
             kind::EXEC => Event::Exec(&about),

@@ -79,6 +79,34 @@ pub fn caller_with_nccl() -> PathBuf {
     built("caller-with-nccl")
 }
 
+/// The stand-in for PyTorch's `libtorch_cpu.so`. sim/README.md lists its calls.
+pub fn libtorch() -> PathBuf {
+    Libtorch::Current.path()
+}
+
+/// The builds of that stand-in.
+#[derive(Clone, Copy, Debug)]
+pub enum Libtorch {
+    Current,
+    /// Its symbols have the `std::string` from before C++11, and `c10::optional`.
+    OldStrings,
+    /// The function that shows a range's id is inlined, so ranges are paired by their order.
+    Inlined,
+    /// It has no `.symtab`, so only the beginnings of ranges can be seen.
+    Stripped,
+}
+
+impl Libtorch {
+    pub fn path(self) -> PathBuf {
+        built(match self {
+            Self::Current => "libtorch_cpu.so",
+            Self::OldStrings => "old/libtorch_cpu.so",
+            Self::Inlined => "inlined/libtorch_cpu.so",
+            Self::Stripped => "stripped/libtorch_cpu.so",
+        })
+    }
+}
+
 /// One rank of a Python job on the simulated NCCL.
 pub fn training_script() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("train.py")

@@ -24,11 +24,11 @@ pub use alert_case::{AlertCase, Scrape};
 pub use caller::Caller;
 pub use cgroups::Cgroups;
 pub use files::{
-    Shim, c_source, caller, caller_with_nccl, collective_library, empty_probe,
+    Libtorch, Shim, c_source, caller, caller_with_nccl, collective_library, empty_probe,
     framework_with_exported_nccl, framework_with_hidden_nccl, jobs, libcuda,
     libcuda_with_push_prologue, libcuda_with_shared_address, libcuda_with_tail_jumps, libnccl,
-    libnccl_with_unknown_layout, libnccl_without_magic, nvml, old_nvml, parked, repository,
-    small_libcuda, small_libcuda_with_push_prologue, small_libcuda_with_tail_jumps,
+    libnccl_with_unknown_layout, libnccl_without_magic, libtorch, nvml, old_nvml, parked,
+    repository, small_libcuda, small_libcuda_with_push_prologue, small_libcuda_with_tail_jumps,
     stalled_backward, stepper, training_script,
 };
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};

@@ -32,6 +32,10 @@ pub enum Outside {
     PythonPackage,
     /// A Python that has conda-forge's PyTorch for the CPU.
     PyTorch,
+    /// A Python that has conda-forge's PyTorch 1.13.
+    OlderCondaPyTorch,
+    /// A Python that has PyPI's PyTorch 2.4, with stubs for NVIDIA's libraries.
+    OlderPypiPyTorch,
     /// A Python that has the wheels of a GPU host: PyTorch for CUDA, Triton, JAX and CuPy.
     Frameworks,
     /// The folder with the real traces, which are named torch-NAME.json.gz.

@@ -12,6 +12,7 @@ mod gpu_check;
 mod guest;
 mod image;
 mod install_check;
+mod older_pytorch;
 mod package;
 mod rust_version;
 mod soak;

@@ -146,10 +146,14 @@ pub fn pytorch(sh: &Shell) -> Result<PathBuf> {
     Ok(conda_environment(sh, "pytorch", &["pytorch=2.14.1=cpu_*"], &[])?.join("bin/python"))
 }
 
+pub fn python_3_12(sh: &Shell) -> Result<PathBuf> {
+    Ok(conda_environment(sh, "python-3.12", &["python=3.12"], &[])?.join("bin/python"))
+}
+
 /// A Python with the wheels that the GPU check's jobs use, as a GPU host has them.
 pub fn frameworks(sh: &Shell) -> Result<PathBuf> {
     // JAX needs a newer Python than Debian 12 has.
-    let python = conda_environment(sh, "python-3.12", &["python=3.12"], &[])?.join("bin/python");
+    let python = python_3_12(sh)?;
     let folder = cached(sh, "frameworks", &FRAMEWORKS.join(" "), |folder| {
         cmd!(sh, "{python} -m venv {folder}").run()?;
         Ok(cmd!(sh, "{folder}/bin/pip install --quiet {FRAMEWORKS...}").run()?)
@@ -171,7 +175,7 @@ fn conda_packages(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> 
     conda_environment(sh, name, packages, &["--no-deps"])
 }
 
-fn conda_environment(
+pub fn conda_environment(
     sh: &Shell,
     name: &str,
     packages: &[&str],

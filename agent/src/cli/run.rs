@@ -187,5 +187,6 @@ fn engine_config(options: &Options, collectors: &[Box<dyn Collector>]) -> Engine
         limits: options.engine_limits(),
         scope: options.scope(),
         overhead_budget: options.overhead_budget,
+        range_budget: options.range_budget,
     }
 }

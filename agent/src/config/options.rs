@@ -80,6 +80,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub libnccl: Vec<PathBuf>,
 
+    /// With --libcuda, also follow PyTorch's steps in this libtorch_cpu.so; repeatable. Without it,
+    /// this file is traced beside those that are discovered
+    #[arg(long, value_name = "FILE")]
+    pub libtorch: Vec<PathBuf>,
+
     /// The NVML library to load [default: found on the host]
     #[arg(long, value_name = "FILE")]
     pub nvml: Option<PathBuf>,
@@ -140,6 +145,11 @@ pub struct Options {
     /// calls are sampled and their counts are estimates [default: no limit]
     #[arg(long, value_name = "PERCENT")]
     pub overhead_budget: Option<OverheadBudget>,
+
+    /// The most that the probes on PyTorch's ranges may take from a process. Above it, they are off
+    /// that process for most of the time, and it has step times but no counters of steps
+    #[arg(long, value_name = "PERCENT", default_value = "0.1%")]
+    pub range_budget: OverheadBudget,
 
     /// When launches, async copies, memsets and context switches have their ends probed, which
     /// doubles their cost. With none no call does, so there are no kernel names, allocations or waits

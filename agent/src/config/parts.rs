@@ -29,6 +29,7 @@ impl Options {
             exact_times: self.event_log.is_some(),
             named_libraries: self.libcuda.clone(),
             named_nccl: self.libnccl.clone(),
+            named_torch: self.libtorch.clone(),
             host_root: self.host_root.clone(),
             scope: self.scope(),
             has_overhead_budget: self.overhead_budget.is_some(),

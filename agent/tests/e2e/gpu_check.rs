@@ -21,6 +21,7 @@ fn python(rig: &Rig, program: impl AsRef<OsStr>) -> Command {
     python.env("WARPWATCH_NVML", sim::nvml()).env("WARPWATCH_HOST_ROOT", rig.path("host"));
     python.env("WARPWATCH_KERNEL_LOG", rig.path("kernel.log"));
     python.env("TEST_SIMULATED_NCCL", rig.path("nccl/libnccl.so.2"));
+    python.env("TEST_SIMULATED_TORCH", rig.path("torch/libtorch_cpu.so"));
     python
 }
 
@@ -30,6 +31,7 @@ fn set_up(rig: &Rig) -> Result<()> {
     rig.libcuda("driver/libcuda.so.1")?;
     rig.install(&sim::libcuda_with_tail_jumps(), "driver-with-tail-jumps/libcuda.so.1")?;
     rig.install(&sim::libnccl(), "nccl/libnccl.so.2")?;
+    rig.install(&sim::libtorch(), "torch/libtorch_cpu.so")?;
     rig.write("kernel.log", "")?;
     let figures =
         Gpus::EVERY_FIGURE.replace("fan=45", "").replace(" utilization=80", " utilization=0");
@@ -74,6 +76,12 @@ fn its_rows_on_stacks_run_on_the_simulator() -> Result<()> {
 #[ignore = "needs root, Python, the GPU check"]
 fn its_row_on_ranks_runs_on_the_simulator() -> Result<()> {
     pass("on_simulator.Ranks")
+}
+
+#[test]
+#[ignore = "needs root, Python, the GPU check, a machine that is not emulated"]
+fn its_rows_on_steps_run_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Steps")
 }
 
 #[test]

@@ -58,6 +58,7 @@ mod serving;
 mod shims;
 mod sick_driver;
 mod stacks;
+mod steps;
 mod stuck_proc;
 mod tenants;
 mod top;

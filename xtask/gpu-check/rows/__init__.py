@@ -14,6 +14,7 @@ from . import (
     ranks,
     scope,
     stacks,
+    training,
     unwinding,
     waits,
     why,
@@ -28,6 +29,7 @@ ROWS = [
     driver.ENTRY_POINTS,
     driver.HANDLES,
     ranks.RANKS,
+    *training.ROWS,
     *jobs.WITH_DEFAULTS,
     *stacks.ROWS,
     # An agent remembers ranks that have exited, and in one container all workers are one job.

@@ -11,7 +11,7 @@ pub struct Bench<'a> {
     pub libcuda: &'a Path,
     pub older_libcuda: &'a Path,
     pub libnccl: &'a Path,
-    /// This is set up only for the part that needs it, since it is a large download.
+    /// This is set up only for the parts that need it, since it is a large download.
     pub pytorch: Option<&'a Path>,
     pub folder: tempfile::TempDir,
 }

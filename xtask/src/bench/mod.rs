@@ -18,6 +18,7 @@ mod results;
 mod scale;
 mod scope;
 mod stacks;
+mod steps;
 mod system_calls;
 mod trace_calls;
 
@@ -63,6 +64,7 @@ enum Part {
     Diagnosis,
     Peers,
     Stacks,
+    Steps,
     SystemCalls,
 }
 
@@ -80,6 +82,7 @@ impl Part {
             Self::Diagnosis => diagnosis::run(bench),
             Self::Peers => peers::run(bench),
             Self::Stacks => stacks::run(bench),
+            Self::Steps => steps::run(bench, rounds),
             Self::SystemCalls => system_calls::run(bench, rounds),
         }
     }
@@ -95,7 +98,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let libcuda = tools::libcuda(sh, tools::LIBCUDA_595)?;
         let older = tools::libcuda(sh, tools::LIBCUDA_575)?;
         let libnccl = tools::nvidia_python(sh)?.1.join("nccl/lib/libnccl.so.2");
-        let needs_pytorch = options.only.is_empty() || options.only.contains(&Part::Stacks);
+        let needs_pytorch = options.only.is_empty()
+            || options.only.iter().any(|part| [Part::Stacks, Part::Steps].contains(part));
         let pytorch = needs_pytorch.then(|| tools::pytorch(sh)).transpose()?;
         let mut more = vec![
             "--files".as_ref(),

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use sim::Outside;
 use xshell::Shell;
 
-use crate::{build, gpu_check, guest, system, tools};
+use crate::{build, gpu_check, guest, older_pytorch, system, tools};
 
 /// Names the folder with the real PyTorch traces, which are not ours to keep.
 pub const TRACES_VARIABLE: &str = "TORCH_TRACES";
@@ -36,6 +36,7 @@ pub enum Need {
     PythonPackage,
     Traces,
     PyTorch,
+    OlderPyTorch,
     Frameworks,
     ReleaseAgent,
     GpuCheck,
@@ -46,7 +47,7 @@ pub enum Need {
 }
 
 /// Each need with its phrase in an `#[ignore]`, in the order in which they are set up.
-const PHRASES: [(Need, &str); 27] = [
+const PHRASES: [(Need, &str); 28] = [
     (Need::Root, "root"),
     (Need::Curl, "curl"),
     (Need::Openssl, "openssl"),
@@ -67,6 +68,7 @@ const PHRASES: [(Need, &str); 27] = [
     (Need::PythonPackage, "the Python package"),
     (Need::Traces, "real PyTorch traces"),
     (Need::PyTorch, "PyTorch"),
+    (Need::OlderPyTorch, "older versions of PyTorch"),
     (Need::Frameworks, "a GPU host's wheels"),
     (Need::ReleaseAgent, "the release agent"),
     (Need::GpuCheck, "the GPU check"),
@@ -154,6 +156,10 @@ impl Provided {
             }
             Need::Traces => self.set_path(Outside::TorchTraces, sh.var(TRACES_VARIABLE)?.into()),
             Need::PyTorch => self.set_path(Outside::PyTorch, tools::pytorch(sh)?),
+            Need::OlderPyTorch => {
+                self.set_path(Outside::OlderCondaPyTorch, older_pytorch::from_conda_forge(sh)?);
+                self.set_path(Outside::OlderPypiPyTorch, older_pytorch::from_pypi(sh)?);
+            }
             Need::Frameworks => self.set_path(Outside::Frameworks, tools::frameworks(sh)?),
             Need::ReleaseAgent => {
                 let agent = build::release_agent(sh)?;

@@ -16,7 +16,7 @@ pub struct Options {
     /// Also test the package under systemd and the chart on Kubernetes, in QEMU
     #[arg(long)]
     pub deploy: bool,
-    /// Also run the tests with the real PyTorch, which is a large download
+    /// Also run the tests with PyPI's and older builds of PyTorch, which are large downloads
     #[arg(long)]
     pub pytorch: bool,
 }
@@ -30,7 +30,7 @@ impl Options {
     pub fn leaves_out(&self, need: Need) -> Option<&'static str> {
         match need {
             _ if self.full => None,
-            Need::PyTorch | Need::Frameworks if !self.pytorch => Some("--full or --pytorch"),
+            Need::OlderPyTorch | Need::Frameworks if !self.pytorch => Some("--full or --pytorch"),
             Need::Linux5_10 if !self.guests => Some("--full or --guests"),
             Need::OlderNccl if self.words.is_empty() => Some("--full"),
             Need::ReleaseAgent if self.words.is_empty() && !self.pytorch => Some("--full"),

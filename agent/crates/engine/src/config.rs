@@ -15,6 +15,7 @@ pub struct EngineConfig {
     pub limits: Limits,
     pub scope: TraceScope,
     pub overhead_budget: Option<OverheadBudget>,
+    pub range_budget: OverheadBudget,
 }
 
 #[derive(Clone, Debug)]

@@ -33,6 +33,7 @@ mod sampling;
 mod shared;
 mod snapshots;
 mod sources;
+mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -64,6 +65,7 @@ use self::ranks::listed::ListedLaunchers;
 use self::recorder::{Closing, Recorder};
 use self::shared::SharedState;
 use self::sources::SourceTable;
+use self::steps::handler::RangeHandler;
 
 pub use config::{EngineConfig, ExpectedSource, Limits};
 
@@ -73,6 +75,7 @@ pub struct Engine {
     hostname: Arc<str>,
     shared: SharedState,
     calls: CallHandler,
+    ranges: RangeHandler,
     tracker: ProcessTracker,
     observer: ProcessObserver,
     listed_launchers: ListedLaunchers,
@@ -93,7 +96,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(config: EngineConfig, now: Duration) -> Self {
-        let EngineConfig { hostname, sources, limits, scope, overhead_budget } = config;
+        let EngineConfig { hostname, sources, limits, scope, range_budget, overhead_budget } =
+            config;
         let hostname = Arc::<str>::from(hostname);
         Self {
             incidents: Incidents::new(hostname.clone(), now),
@@ -101,6 +105,7 @@ impl Engine {
             hostname,
             shared: SharedState::new(limits, scope, now),
             calls: CallHandler::new(overhead_budget, now),
+            ranges: RangeHandler::new(range_budget, overhead_budget),
             tracker: ProcessTracker::new(limits.live_processes),
             observer: ProcessObserver::default(),
             listed_launchers: ListedLaunchers::default(),
@@ -157,15 +162,19 @@ impl Engine {
 
     #[inline(never)]
     fn observe_rare(&mut self, event: Event) {
-        let (calls, mut targets) = self.call_path();
+        let Self { calls, ranges, tracker, shared, recorder, .. } = self;
+        let mut targets = CallSinks { tracker, shared, recorder };
         calls.flush_batches(&mut targets);
-        if let Event::Named(call, name) = event {
-            calls.add_named_call(call, name, &mut targets);
+        match event {
+            Event::Named(call, name) => calls.add_named_call(call, name, &mut targets),
+            Event::Range(mark, name) => ranges.add_mark(mark, name, calls.costs, &mut targets),
+            Event::Fork(fork) => ranges.note_fork(fork.parent, &targets.tracker.table),
+            _ => {}
         }
         let CallSinks { tracker, shared, recorder } = targets;
         let procfs_id = |origin: Origin| ProcessId::from(origin).procfs_id();
         match event {
-            Event::Call(_) | Event::Named(..) => {}
+            Event::Call(_) | Event::Named(..) | Event::Range(..) => {}
             Event::Start(start) => {
                 tracker.admit(start.origin.into(), Some(start.comm), start.time_ns, shared);
             }
@@ -216,6 +225,7 @@ impl Engine {
                     .for_each(|recording| recording.note_probes_unloaded(clock.now));
                 tracker.forget_all(shared);
                 self.observer.forget_watched();
+                self.ranges.coverage = Default::default();
             }
             Input::ProbeState(probes) => {
                 let known = statistics
@@ -243,6 +253,7 @@ impl Engine {
                 self.calls.linked_processes = report.linked_processes;
                 coverage::take_coverage(report, &mut tracker.table, shared);
             }
+            Input::RangeCoverage(coverage) => self.ranges.coverage = coverage,
             Input::Sample(report) => {
                 coverage::take_sample(&report, self.calls.sampling, tracker, shared)
             }
@@ -497,6 +508,7 @@ impl Engine {
         let silent_processes = self.observer.silent.clone();
         let mut plan = ProbePlan { has_gpu_work, silent_processes, ..ProbePlan::default() };
         recorder.add_to_plan(&mut plan);
+        self.ranges.add_to_plan(&mut plan, tracker, shared);
         coverage::add_to_plan(&mut plan, self.calls.sampling, &mut tracker.table, shared);
         coverage::add_caveats(recorder, &plan, shared);
         if plan != self.plan {

@@ -4,6 +4,7 @@
 use agent_common::communicator::{CommunicationArgs, Identity};
 use agent_common::event::{Call, Event, Lifecycle, Origin};
 use agent_common::ioctl::{self, IoctlCommand};
+use agent_common::range::flag;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use warpwatch_model::cuda::{self, Api, Operation, direction_name};
@@ -15,7 +16,7 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct EventLogLine {
     pub version: u32,
-    /// The kind of event: `call`, `fork`, `start`, `exec` or `exit`.
+    /// The kind of event: `call`, `range_begin`, `range_end`, `fork`, `start`, `exec` or `exit`.
     pub event: String,
     /// When the event happened, on the monotonic clock.
     pub time_ns: u64,
@@ -41,6 +42,13 @@ impl EventLogLine {
         match event {
             Event::Call(call) => call_line(call, None),
             Event::Named(call, name) => call_line(call, Some(name)),
+            Event::Range(mark, _) if mark.flags & flag::END != 0 => {
+                Self::new("range_end", mark.origin, mark.time_ns, json!({ "id": mark.id }))
+            }
+            Event::Range(mark, name) => {
+                let details = json!({ "id": mark.id, "name": String::from_utf8_lossy(name) });
+                Self::new("range_begin", mark.origin, mark.time_ns, details)
+            }
             Event::Fork(fork) => {
                 Self::new("fork", fork.origin, fork.time_ns, json!({ "parent": fork.parent.pid }))
             }

@@ -12,6 +12,21 @@ pub const COMPILATION_NS: &[u64] = &[10_000_000, 100_000_000, 1_000_000_000, 10_
 pub const EXECUTION_NS: &[u64] =
     &[10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 pub const COPY_BYTES: &[u64] = &[1 << 10, 64 << 10, 4 << 20, 256 << 20];
+/// The bounds for training steps, from 10 ms to a minute.
+pub const STEP_NS: &[u64] = &[
+    10_000_000,
+    25_000_000,
+    50_000_000,
+    100_000_000,
+    250_000_000,
+    500_000_000,
+    1_000_000_000,
+    2_500_000_000,
+    5_000_000_000,
+    10_000_000_000,
+    25_000_000_000,
+    60_000_000_000,
+];
 
 /// Returns the index of the bucket that the value falls in.
 #[inline(always)]

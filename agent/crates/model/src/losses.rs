@@ -47,6 +47,10 @@ pub enum Loss {
     StackTableFull,
     /// An incident was over its tenant's rate, or a table that incidents are made from was full.
     IncidentDropped,
+    /// The beginning or end of one of PyTorch's ranges found no room, or no process to count in.
+    RangeLost,
+    /// A process had too many ranges open at once, so the oldest was forgotten.
+    RangeTableFull,
 }
 
 impl Loss {
@@ -76,6 +80,7 @@ impl Loss {
                 | Self::RankTableFull
                 | Self::StackTableFull
                 | Self::IncidentDropped
+                | Self::RangeTableFull
         )
     }
 }

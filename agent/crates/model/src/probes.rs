@@ -9,6 +9,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::process::ProcfsId;
 use crate::sampling::SamplingPlan;
+use crate::steps::RangePlan;
 
 /// The values of `--results`, which decides whether the ends of the frequent calls, such as
 /// launches, are probed. Only that shows a call's result and duration.
@@ -149,6 +150,7 @@ pub struct ProbePlan {
     pub gpu_processes: BTreeSet<ProcfsId>,
     /// Those of them that are sampled, in the same order.
     pub sampled: Vec<(ProcfsId, SamplingPlan)>,
+    pub ranges: RangePlan,
 }
 
 /// How closely the probes follow a process that is being recorded.

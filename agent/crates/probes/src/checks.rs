@@ -10,6 +10,7 @@ use warpwatch_runtime::check::{Check, CheckReport, CheckResult};
 
 use crate::config::{IoctlMode, ProbeConfig};
 use crate::library_file::open_regular;
+use crate::ranges::sites::RangeSites;
 use crate::targets::describe_library;
 use crate::{elf, startup};
 
@@ -34,6 +35,7 @@ pub fn run(config: &ProbeConfig) -> CheckReport {
     if has_something_to_watch {
         checks.extend(unwinding(&files, config.results));
     }
+    checks.extend(config.named_torch.iter().map(|file| libtorch(file)));
     checks.push(Check::of_status("probes", &probes, CheckResult::Fail, "set --probes on"));
     CheckReport { has_something_to_watch, checks }
 }
@@ -110,6 +112,26 @@ fn libcuda(config: &ProbeConfig, files: &[PathBuf]) -> Check {
             CheckResult::Warn,
             "the host has no libcuda.so.1, so a job's first calls will be missed",
             "install the NVIDIA driver, or set --host-root",
+        ),
+    }
+}
+
+fn libtorch(file: &Path) -> Check {
+    const NAME: &str = "steps";
+    let name = file.display();
+    match open_regular(file).map(|file| RangeSites::of(&file).limitation) {
+        Ok(None) => Check::ok(NAME, format!("{name} shows steps and data wait")),
+        Ok(Some(limitation)) => Check::problem(
+            NAME,
+            CheckResult::Warn,
+            format!("{name} {limitation}"),
+            "name the libtorch_cpu.so of a build that has its symbols, as PyPI's and conda-forge's do",
+        ),
+        Err(error) => Check::problem(
+            NAME,
+            CheckResult::Fail,
+            format!("cannot open {name}: {error:#}"),
+            "correct --libtorch",
         ),
     }
 }

@@ -10,6 +10,7 @@ use warpwatch_host::Tenants;
 use warpwatch_model::messages::Input;
 use warpwatch_model::probes::{LinkKind, ProbeState, ResultsMode, ReturnProbes};
 use warpwatch_model::source::{Source, SourceState, SourceStatus};
+use warpwatch_model::steps::RangeCoverage;
 use warpwatch_runtime::check::CheckReport;
 use warpwatch_runtime::collector::{Collector, CollectorSpec};
 use warpwatch_runtime::context::CollectorContext;
@@ -23,6 +24,7 @@ use crate::ioctls::IoctlProbes;
 use crate::left_calls::LeftCalls;
 use crate::libraries::{Libraries, LibraryProbeChange};
 use crate::plan::SharedPlan;
+use crate::ranges::links::RangeLinks;
 use crate::reader::ProbeReader;
 use crate::ring::RingReader;
 use crate::silent_users::SilentUsers;
@@ -31,6 +33,7 @@ use crate::switching::{LinkManager, ManagerParts, SwitchRules};
 use crate::targets::Targets;
 
 const DISCOVERY: Source = Source::new("discovery");
+const STEPS: Source = Source::new("steps");
 /// The host's files and kernel modules are checked this often.
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// This bounds the wake-ups on a host that starts thousands of programs a second.
@@ -113,14 +116,17 @@ impl ProbeCollector {
         });
         let map_bytes = warpwatch_host::own_bpf_map_bytes();
         let targets = Targets::new(results, self.config.custom_metrics)
-            .with_named_nccl(self.config.named_nccl.clone());
-        let libraries = Libraries::new(targets, linker.clone(), rules, manager);
+            .with_named(self.config.named_nccl.clone(), self.config.named_torch.clone());
+        let ranges =
+            RangeLinks::new(self.config.scope.clone(), self.tenants.clone(), linker.clone());
+        let libraries = Libraries::new(targets, linker.clone(), rules, manager, ranges);
         let mut discovery = Discovery::new(&self.config, libraries);
         discovery.libraries.skipped.extend(self.last_state.iter().flat_map(|last| &last.skipped));
         discovery.libraries.detaching = std::mem::take(&mut self.deferred_detachments);
         let mut ioctls = IoctlProbes::new(self.config.ioctls);
         let mut silent_users = SilentUsers::default();
         let mut link_trouble = None;
+        let mut range_coverage = RangeCoverage::default();
         let mut attached_since_boot = None;
         let mut next_pass = Instant::now();
         while context.should_run() {
@@ -143,7 +149,16 @@ impl ProbeCollector {
                     context.send(Input::NcclProbesChanged(warpwatch_host::users_of(inode), change));
                 }
             }
-            if self.plan.changed.was_woken() || is_pass_due {
+            let is_plan_due = self.plan.changed.was_woken() || is_pass_due;
+            let ranges = &mut discovery.libraries.ranges;
+            if is_plan_due || ranges.has_new_mappers {
+                ranges.update(self.plan.ranges());
+                let coverage = ranges.coverage();
+                if std::mem::replace(&mut range_coverage, coverage) != range_coverage {
+                    context.send(Input::RangeCoverage(range_coverage.clone()));
+                }
+            }
+            if is_plan_due {
                 if self.plan.has_gpu_work() {
                     ioctls.note_gpu_work();
                 }
@@ -189,6 +204,7 @@ impl ProbeCollector {
             context.report(&Source::PROBES, status);
             context.report(&DISCOVERY, discovery.status());
             context.report(&Source::IOCTLS, ioctls.status.clone());
+            context.report(&STEPS, discovery.libraries.ranges.status());
 
             let sleep_began = Instant::now();
             let descriptors = discovery.descriptors().chain([self.plan.changed.as_fd()]);
@@ -207,7 +223,7 @@ impl Collector for ProbeCollector {
         CollectorSpec {
             holds_driver: true,
             heartbeat_limit: HEARTBEAT_LIMIT,
-            ..CollectorSpec::new("probes", [Source::PROBES, DISCOVERY, Source::IOCTLS])
+            ..CollectorSpec::new("probes", [Source::PROBES, DISCOVERY, Source::IOCTLS, STEPS])
         }
     }
 
@@ -228,6 +244,7 @@ impl Collector for ProbeCollector {
                 let off = SourceStatus::disabled("probes_off", "there are no probes to attach");
                 context.report(&Source::PROBES, status);
                 context.report(&DISCOVERY, off.clone());
+                context.report(&STEPS, off.clone());
                 context.report(&Source::IOCTLS, off);
                 while context.should_run() {
                     context.sleep(Duration::from_secs(3600));

@@ -21,6 +21,8 @@ pub struct ProbeConfig {
     pub named_libraries: Vec<PathBuf>,
     /// The libraries that `--libnccl` names, which are traced beside the others.
     pub named_nccl: Vec<PathBuf>,
+    /// The libraries that `--libtorch` names, likewise.
+    pub named_torch: Vec<PathBuf>,
     pub host_root: PathBuf,
     pub scope: TraceScope,
     pub has_overhead_budget: bool,

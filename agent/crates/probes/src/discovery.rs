@@ -68,7 +68,11 @@ impl Discovery {
             .iter()
             .filter(|metric| metric.path().is_none() && !config.named_libraries.is_empty())
             .filter(|metric| {
-                let mut names = config.named_nccl.iter().filter_map(|path| path.file_name());
+                let mut names = config
+                    .named_nccl
+                    .iter()
+                    .chain(&config.named_torch)
+                    .filter_map(|path| path.file_name());
                 !names.any(|name| metric.matches_file_name(name.as_bytes()))
             })
         {
@@ -83,7 +87,9 @@ impl Discovery {
             host_copies: Vec::new(),
             searched_at: Instant::now(),
             libraries,
-            follows_mappings: config.named_libraries.is_empty() || config.switches_entries(),
+            follows_mappings: config.named_libraries.is_empty()
+                || config.switches_entries()
+                || !config.named_torch.is_empty(),
             attached_stamps: Vec::new(),
             events: None,
             nccl_search: None,
@@ -296,10 +302,14 @@ impl Discovery {
         match self.libraries.trace(file, &mapping.path, KeepAttached::WhileUsed, uid) {
             Ok(library) => {
                 library.add_user(LibraryUser { mapping, inode });
+                let has_ranges = library.ranges.is_some();
                 if library.switched.is_some()
                     && let Some(manager) = &self.libraries.manager
                 {
                     manager.note_mapper(pid.cast_unsigned());
+                }
+                if has_ranges {
+                    self.libraries.ranges.note_mapper(pid.cast_unsigned());
                 }
             }
             // Anyone can map a file with that name, which is no fault of the agent's.

@@ -101,7 +101,7 @@ pub fn find<'a>(data: impl ReadRef<'a>, wanted: &HashSet<&str>) -> Result<Export
 }
 
 /// The wanted functions that a file defines, whether it exports them or only `.symtab` has them.
-/// Each name has to start with `prefix`. Up to `max_bytes` of each function are read.
+/// Each name has to start with `prefix`, and may have one `*`. Up to `max_bytes` of each function are read.
 pub(crate) fn search<'w>(
     mut file: impl Read + Seek + Clone,
     prefix: &str,
@@ -137,7 +137,7 @@ pub(crate) fn search<'w>(
 
 /// The start of a function.
 pub(crate) struct FunctionCode {
-    file_offset: u64,
+    pub file_offset: u64,
     size: u64,
     bytes: Vec<u8>,
 }
@@ -170,6 +170,11 @@ impl FunctionCode {
 
     pub fn sites(&self) -> FunctionSites {
         probe_sites::find(&self.bytes, self.file_offset, self.size)
+    }
+
+    /// As much of its code as was read.
+    pub fn start(&self) -> &[u8] {
+        self.whole().unwrap_or(&self.bytes)
     }
 
     /// All its code, if that much was read.

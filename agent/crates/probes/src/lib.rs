@@ -32,6 +32,7 @@ pub mod probe_sites;
 #[cfg(test)]
 #[cfg(target_arch = "x86_64")]
 mod probe_sites_tests;
+mod ranges;
 mod raw;
 mod reader;
 mod ring;

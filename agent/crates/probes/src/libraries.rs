@@ -22,6 +22,7 @@ use crate::function::TracedFunction;
 use crate::library::{AttachedLibrary, KeepAttached};
 use crate::library_file::LeasedFile;
 use crate::links::{Linker, Links};
+use crate::ranges::links::RangeLinks;
 use crate::raw;
 use crate::same_file::{FileVersion, is_same_file};
 use crate::shim;
@@ -71,6 +72,7 @@ pub struct Libraries {
     rules: SwitchRules,
     /// This is there only if some links are switched.
     pub manager: Option<LinkManager>,
+    pub ranges: RangeLinks,
 }
 
 impl Libraries {
@@ -79,6 +81,7 @@ impl Libraries {
         linker: Arc<Mutex<Linker>>,
         rules: SwitchRules,
         manager: Option<LinkManager>,
+        ranges: RangeLinks,
     ) -> Self {
         Self {
             targets,
@@ -91,6 +94,7 @@ impl Libraries {
             linker,
             rules,
             manager,
+            ranges,
         }
     }
 
@@ -173,8 +177,15 @@ impl Libraries {
             )
         })?;
         let began = sys::monotonic_now();
-        let attached = self.attach(&leased.file, version.inode, &functions);
-        let (links, switched) = attached.map_err(|error| {
+        let attached = self.attach(&leased.file, version.inode, &functions).and_then(|attached| {
+            let sites = self.targets.range_sites(&leased.file, path);
+            let ranges = sites.map(|sites| {
+                let id = self.ranges.add_library(&leased.file, version.inode, path, sites.clone());
+                id.map(|id| (id, sites))
+            });
+            Ok((attached, ranges.transpose()?))
+        });
+        let ((links, switched), ranges) = attached.map_err(|error| {
             let why = explain(
                 &error.context(format!("cannot trace {name}")),
                 warpwatch_host::perf_event_paranoid(),
@@ -197,7 +208,8 @@ impl Libraries {
             let change = ProbeChange { at: sys::monotonic_now(), has_probes_now: true };
             self.nccl_changes.push(LibraryProbeChange { inode: version.inode, change });
         }
-        log::info!("tracing {} functions in {name}", functions.len());
+        let range_functions = ranges.as_ref().map_or(0, |(_, sites)| sites.points.len());
+        log::info!("tracing {} functions in {name}", functions.len() + range_functions);
         Ok(self.attached.push_mut(AttachedLibrary {
             leased,
             version,
@@ -205,6 +217,7 @@ impl Libraries {
             functions,
             links,
             switched,
+            ranges,
             keep_attached,
             first_mapper_uid: mapper_uid,
             is_driver,
@@ -285,7 +298,8 @@ impl Libraries {
         for library in due {
             log::info!("releasing {}: {why}", text::label(&library.path));
             let stuck_users = stuck.possible_users_of(&library);
-            let AttachedLibrary { leased, links, switched, first_mapper_uid, .. } = library;
+            let AttachedLibrary { leased, links, switched, ranges, first_mapper_uid, .. } = library;
+            let remove_ranges = ranges.map(|(id, _)| self.ranges.remove_library(id));
             let switched = self.manager.as_ref().zip(switched);
             let remove_switched = switched.map(|(manager, id)| manager.remove_library(id));
             let file = Arc::new(leased.file);
@@ -293,6 +307,9 @@ impl Libraries {
                 drop(links);
                 if let Some(remove_switched) = remove_switched {
                     remove_switched();
+                }
+                if let Some(remove_ranges) = remove_ranges {
+                    remove_ranges();
                 }
                 raw::give_up_lease(&file);
             });

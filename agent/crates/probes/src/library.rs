@@ -7,6 +7,7 @@ use warpwatch_host::{Mapping, ReadBlocked};
 use crate::function::TracedFunction;
 use crate::library_file::LeasedFile;
 use crate::links::Links;
+use crate::ranges::sites::RangeSites;
 use crate::same_file::FileVersion;
 use crate::switching::LibraryId;
 use crate::targets::Targets;
@@ -50,6 +51,8 @@ pub struct AttachedLibrary {
     pub links: Links,
     /// This is set if it has links that not every process may have.
     pub switched: Option<LibraryId>,
+    /// This is set if it is a copy of libtorch.
+    pub ranges: Option<(LibraryId, RangeSites)>,
     pub keep_attached: KeepAttached,
     /// The user of the process that it was first found in. It counts against that user's share.
     pub first_mapper_uid: Option<u32>,
@@ -103,8 +106,10 @@ impl AttachedLibrary {
             return false;
         };
         self.version = version;
-        !targets
-            .functions(&self.leased.file, &self.path)
-            .is_ok_and(|functions| functions == self.functions)
+        let sites = targets.range_sites(&self.leased.file, &self.path);
+        sites.as_ref() != self.ranges.as_ref().map(|(_, sites)| sites)
+            || !targets
+                .functions(&self.leased.file, &self.path)
+                .is_ok_and(|functions| functions == self.functions)
     }
 }

@@ -23,6 +23,8 @@ pub enum Program {
     Return,
     #[strum(serialize = "cuda_entry")]
     Entry,
+    #[strum(serialize = "torch_range")]
+    Range,
 }
 
 impl Program {
@@ -106,7 +108,7 @@ impl Linker {
     /// so it cannot be loaded once an unused map has been closed.
     pub fn finish_loading(&mut self) -> Result<()> {
         if self.kind_for_one_process() == LinkKind::Classic {
-            for program in [Program::Entry, Program::Exit, Program::Return] {
+            for program in [Program::Entry, Program::Exit, Program::Return, Program::Range] {
                 loaded_classic(&mut self.classic, program)?;
             }
         }

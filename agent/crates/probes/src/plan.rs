@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use warpwatch_model::probes::{ProbePlan, ReturnProbes};
 use warpwatch_model::process::ProcfsId;
 use warpwatch_model::sampling::SamplingPlan;
+use warpwatch_model::steps::RangePlan;
 use warpwatch_runtime::sys::{self, Waker};
 
 /// The part of the plan that decides the switched links.
@@ -23,6 +24,7 @@ struct PlanState {
     has_gpu_work: bool,
     silent_processes: BTreeSet<ProcfsId>,
     links: LinkPlan,
+    ranges: RangePlan,
     /// Whether the links are what `links` asks for. It is `None` if no link is ever switched.
     is_applied: Option<bool>,
     /// The state of the probes on the frequent calls' ends, if that does not depend on the plan.
@@ -41,7 +43,7 @@ pub struct PlanProgress {
 /// could find them ready just as they are being removed.
 pub struct SharedPlan {
     state: Mutex<PlanState>,
-    /// This is woken for discovery and the ioctl probes.
+    /// This is woken for discovery, and the probes on ioctls and ranges.
     pub changed: Waker,
     /// This is woken for the thread that switches links.
     pub links_changed: Waker,
@@ -61,6 +63,10 @@ impl SharedPlan {
         state.has_gpu_work = plan.has_gpu_work;
         if plan.silent_processes != state.silent_processes {
             state.silent_processes.clone_from(&plan.silent_processes);
+            self.changed.wake();
+        }
+        if plan.ranges != state.ranges {
+            state.ranges.clone_from(&plan.ranges);
             self.changed.wake();
         }
         let ProbePlan { gpu_processes, sampled, .. } = plan;
@@ -83,6 +89,10 @@ impl SharedPlan {
 
     pub fn silent_processes(&self) -> BTreeSet<ProcfsId> {
         sys::lock(&self.state).silent_processes.clone()
+    }
+
+    pub fn ranges(&self) -> RangePlan {
+        sys::lock(&self.state).ranges.clone()
     }
 
     /// `None` says that the state of the probes on calls' ends follows the switched links.

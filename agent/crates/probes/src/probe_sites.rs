@@ -100,6 +100,16 @@ pub(crate) fn find(code: &[u8], file_offset: u64, size: u64) -> FunctionSites {
     }
 }
 
+/// Every kernel emulates pushes, relative jumps and calls, and nop, if they have no prefix.
+pub(crate) fn is_emulated(instruction: &[u8]) -> bool {
+    matches!(
+        instruction,
+        [0x50..=0x57 | 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, ..]
+            | [0x41, 0x50..=0x57, ..]
+            | [0x0f, 0x80..=0x8f, ..]
+    )
+}
+
 /// A function's bytes. Offsets, and the addresses of decoded instructions, count from its start.
 #[derive(Clone, Copy)]
 struct FunctionCode<'a> {
@@ -117,14 +127,8 @@ impl FunctionCode<'_> {
         Decoder::with_ip(64, self.bytes_from(offset), offset, DecoderOptions::NONE).decode()
     }
 
-    /// Every kernel emulates pushes, relative jumps and calls, and nop, if they have no prefix.
     fn is_emulated(&self, offset: u64) -> bool {
-        matches!(
-            self.bytes_from(offset),
-            [0x50..=0x57 | 0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, ..]
-                | [0x41, 0x50..=0x57, ..]
-                | [0x0f, 0x80..=0x8f, ..]
-        )
+        is_emulated(self.bytes_from(offset))
     }
 
     fn site(&self, offset: u64, frame_bytes: u64) -> ProbeSite {

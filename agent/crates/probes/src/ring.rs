@@ -146,6 +146,7 @@ impl RingReader {
             (Loss::ProcessMapFull, now.process_map_full - before.process_map_full),
             (Loss::ThreadMapFull, now.thread_map_full - before.thread_map_full),
             (Loss::EntryNotSeen, now.span_unmatched - before.span_unmatched),
+            (Loss::RangeLost, now.ranges_lost - before.ranges_lost),
         ] {
             consumer.take_input(Input::Lost(loss, count));
         }

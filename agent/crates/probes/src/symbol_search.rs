@@ -21,6 +21,7 @@ const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_PREFIX_MATCHES: usize = 1 << 20;
 /// A name is in a real table once, or a few times as the end of longer ones.
 const MAX_NAME_OFFSETS: usize = 4096;
+const MAX_WILDCARD_BYTES: usize = 256;
 
 /// Where a symbol table and its names are in the file.
 pub struct SymbolSections {
@@ -29,7 +30,8 @@ pub struct SymbolSections {
 }
 
 impl SymbolSections {
-    /// The wanted functions that it defines. Each wanted name has to start with `prefix`.
+    /// The wanted functions that it defines. Each wanted name has to start with `prefix`. One `*` in
+    /// it stands for a part of a mangled name, such as the arguments' types.
     pub fn functions<'w>(
         &self,
         file: &mut (impl Read + Seek),
@@ -68,14 +70,26 @@ impl SymbolSections {
         prefix: &str,
         wanted: &HashSet<&'w str>,
     ) -> Result<HashMap<u64, &'w str>> {
-        let longest = wanted.iter().map(|name| name.len() + 1).max().unwrap_or(0);
+        let patterns: Vec<_> =
+            wanted.iter().filter_map(|name| Some((name, name.split_once('*')?))).collect();
+        let longest = wanted.iter().map(|name| name.len() + 1).max().unwrap_or(0)
+            + if patterns.is_empty() { 0 } else { MAX_WILDCARD_BYTES };
+        // A dot marks a part or a clone of a function, such as its `.cold` paths.
+        let pattern_for = |name: &str| {
+            let mut fitting = patterns.iter().filter(|(_, (start, end))| {
+                name.starts_with(start) && name.ends_with(end) && !name.contains('.')
+            });
+            fitting.next().map(|(pattern, _)| *pattern)
+        };
         let (finder, mut offsets, mut matches) = (Finder::new(prefix), HashMap::new(), 0);
         for_each_chunk(file, &self.names, longest as u64, |chunk_offset, chunk| {
             for start in finder.find_iter(chunk) {
                 let text = &chunk[start..chunk.len().min(start + longest)];
                 let name =
                     CStr::from_bytes_until_nul(text).ok().and_then(|name| name.to_str().ok());
-                if let Some(name) = name.and_then(|name| wanted.get(name)) {
+                if let Some(name) =
+                    name.and_then(|name| wanted.get(name).or_else(|| pattern_for(name)))
+                {
                     offsets.insert(chunk_offset + start as u64, *name);
                 }
                 matches += 1;

@@ -21,6 +21,7 @@ use crate::elf::{self, Exports};
 use crate::function::TracedFunction;
 use crate::library_file::open_regular;
 use crate::probe_sites::MAX_CODE_BYTES;
+use crate::ranges::sites::{self, RangeSites};
 
 pub fn is_driver(path: &[u8]) -> bool {
     DRIVER.has_path(path)
@@ -33,15 +34,33 @@ pub struct Targets {
     custom: &'static [CustomMetric],
     /// The files that `--libnccl` names.
     named_nccl: Vec<PathBuf>,
+    /// The files that `--libtorch` names.
+    named_torch: Vec<PathBuf>,
 }
 
 impl Targets {
     pub fn new(results: ResultsMode, custom: &'static [CustomMetric]) -> Self {
-        Self { table: Api::exports(results).collect(), results, custom, named_nccl: Vec::new() }
+        Self {
+            table: Api::exports(results).collect(),
+            results,
+            custom,
+            named_nccl: Vec::new(),
+            named_torch: Vec::new(),
+        }
     }
 
-    pub fn with_named_nccl(self, named_nccl: Vec<PathBuf>) -> Self {
-        Self { named_nccl, ..self }
+    pub fn with_named(self, named_nccl: Vec<PathBuf>, named_torch: Vec<PathBuf>) -> Self {
+        Self { named_nccl, named_torch, ..self }
+    }
+
+    fn is_libtorch(&self, path: &[u8]) -> bool {
+        sites::is_libtorch(path)
+            || self.named_torch.iter().any(|named| named.as_os_str().as_bytes() == path)
+    }
+
+    /// This is `None` unless the file is a copy of libtorch.
+    pub fn range_sites(&self, file: &File, path: &[u8]) -> Option<RangeSites> {
+        self.is_libtorch(path).then(|| RangeSites::of(file))
     }
 
     /// Returns a test of whether a mapped file has the name of a library that is traced. It borrows
@@ -54,13 +73,14 @@ impl Targets {
                 |library: &&TracedLibrary| !library.needs_results || results != ResultsMode::None;
             TRACED_LIBRARIES.iter().filter(is_traced).any(|library| library.has_file_name(name))
                 || custom.iter().any(|metric| metric.matches_file_name(name))
+                || sites::is_libtorch(path)
         }
     }
 
-    /// The libraries that `--libnccl` and custom metrics name by a path. None is a libcuda for that.
+    /// The libraries that `--libnccl`, `--libtorch` and custom metrics name by a path. None is a libcuda for that.
     pub fn other_named_paths(&self) -> impl Iterator<Item = &Path> {
         let custom = self.custom.iter().filter_map(CustomMetric::path);
-        custom.chain(self.named_nccl.iter().map(PathBuf::as_path))
+        custom.chain(self.named_nccl.iter().chain(&self.named_torch).map(PathBuf::as_path))
     }
 
     /// A function in the table is listed once, even if several of its symbols share an address.
@@ -80,8 +100,9 @@ impl Targets {
             .filter(|(metric, _)| is_for_this_file(metric))
             .collect();
         // A framework that has NCCL in it may export the driver's names too, as stubs that call it.
-        let is_nccl = !is_driver(path) && communicator_layout::has_nccl(file);
-        let names = self.table.iter().map(|(name, _)| name).filter(|_| !is_nccl);
+        let is_libtorch = self.is_libtorch(path);
+        let is_nccl = !is_driver(path) && !is_libtorch && communicator_layout::has_nccl(file);
+        let names = self.table.iter().map(|(name, _)| name).filter(|_| !is_nccl && !is_libtorch);
         let names = names.chain(custom.iter().map(|(metric, _)| &metric.symbol));
         let exports = elf::exports(file, &names.map(String::as_str).collect())?;
 
@@ -112,7 +133,10 @@ impl Targets {
                 None => functions.extend(function(&metric.symbol, custom_cookie(metric, api))),
             }
         }
-        ensure!(!functions.is_empty(), "it exports none of the calls that are traced");
+        ensure!(
+            is_libtorch || !functions.is_empty(),
+            "it exports none of the calls that are traced"
+        );
         Ok(functions)
     }
 

@@ -224,6 +224,22 @@ class Why(SimulatedRun):
             why.join(mock.Mock(scratch=tempfile.mkdtemp()), [silent], shares_a_gpu=True)
 
 
+class Steps(SimulatedRun):
+    def test_a_loader_and_two_optimizers(self):
+        run = self.run_rows("steps:")
+        self.assertEqual(len(run.having("pass")), 6, run.report)
+        self.assert_blind_agent_fails(run)
+        row = "steps: loader"
+        worker = run.evidence(row).pid
+        for result, edits in [
+            ("count", {"metrics.prom": ("GPU-a0", "unknown")}),
+            ("time", {"job.json": ('"seconds": ', '"seconds": 9, "were": ')}),
+            ("data wait", {"job.json": ('"data_wait": ', '"data_wait": 9, "was": ')}),
+            ("the loader is no GPU user", {"job.json": ('"workers": [', f'"workers": [{worker}, ')}),
+        ]:
+            self.assert_fails(run, row, [f"{row}: {result}"], edits)
+
+
 class Scope(SimulatedRun):
     def test_a_new_job_beside_an_excluded_one(self):
         run = self.run_rows("scope", INIT_SECONDS="3")

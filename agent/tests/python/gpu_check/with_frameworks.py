@@ -13,9 +13,9 @@ import torch
 from common import Run, only
 from harness import worker
 from harness.agent import DEFAULTS, Agent
-from harness.row import Gpu
+from harness.row import Gpu, Status
 from on_nvidia_files import assert_ran_to_its_end_without_a_gpu, with_driver
-from rows import ROWS, stacks
+from rows import ROWS, stacks, training
 from workers import steps, torch_jobs, torch_memory, torch_ranks, torch_waits
 
 
@@ -57,6 +57,17 @@ class Ranks(unittest.TestCase):
         )
         places = run.evidence("why: two ranks").json("wait.json")["places"]
         self.assertIn("next_batch", [place["frames"][0]["function"] for place in places])
+
+
+class Steps(unittest.TestCase):
+    def test_on_the_cpu_only_the_gpu_is_missing(self):
+        run = Run("--device", "cpu", *only("steps:"), env=with_driver("TEST_LIBCUDA595"))
+        for row in training.ROWS:
+            for result in row.judge(run.evidence(row.name)):
+                if result.name.endswith("count"):
+                    self.assertIn(f"[('unknown', {training.STEPS}.0)]", result.detail)
+                else:
+                    self.assertEqual(result.status, Status.PASS, result)
 
 
 class Compilers(unittest.TestCase):

@@ -100,11 +100,14 @@ impl StepReading {
         let timed_steps = self.totals.timed_steps - start.totals.timed_steps;
         let steps = timed_steps.max(self.totals.steps - start.totals.steps) as f64;
         let waited = self.data_wait().map(|wait| wait - start.data_wait().unwrap_or_default());
+        // Launches are counted while steps go unseen, too.
+        let unseen = self.totals.unseen_time.saturating_sub(start.totals.unseen_time);
+        let unseen_steps = unseen.div_duration_f64(time) * timed_steps as f64;
         (time >= SAMPLE_TIME && timed_steps > 0).then(|| TypicalStep {
             since: start.at,
             seconds: time.as_secs_f64() / timed_steps as f64,
             data_wait_seconds: waited.map(|waited| waited.as_secs_f64() / steps),
-            launches: (self.launches - start.launches) as f64 / steps,
+            launches: (self.launches - start.launches) as f64 / (steps + unseen_steps),
         })
     }
 }

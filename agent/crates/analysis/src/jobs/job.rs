@@ -114,7 +114,7 @@ impl<'a> MergedJob<'a> {
     pub fn sums(&self) -> JobSums {
         let mut sums = JobSums::default();
         self.records.iter().for_each(|record| sums.add(&JobSums::of(record)));
-        let steps = self.steps().map(|steps| steps.count);
+        let steps = self.steps().and_then(|steps| steps.known_count());
         JobSums { jobs: 1, running_jobs: self.is_running().into(), steps, ..sums }
     }
 
@@ -187,6 +187,7 @@ fn add_steps(one: JobSteps, other: JobSteps) -> JobSteps {
         timed_count: one.timed_count.saturating_add(other.timed_count),
         timed_seconds: one.timed_seconds + other.timed_seconds,
         data_wait_seconds: one.data_wait_seconds + other.data_wait_seconds,
+        unseen_seconds: one.unseen_seconds + other.unseen_seconds,
     }
 }
 

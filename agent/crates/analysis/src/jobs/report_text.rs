@@ -100,7 +100,14 @@ fn summary(job: &MergedJob, row: &JobRow, at: ShowTime) -> Vec<String> {
 
 fn steps(job: &MergedJob) -> Option<String> {
     let steps = job.steps()?;
-    let mut parts = vec![steps.count.to_string()];
+    let mut parts = vec![match steps.known_count() {
+        Some(count) => count.to_string(),
+        None => format!(
+            "{} seen, not counting those of {} without probes",
+            steps.count,
+            duration(steps.unseen_seconds)
+        ),
+    }];
     if steps.timed_count > 0 {
         let mean = steps.timed_seconds / steps.timed_count as f64;
         parts.push(format!("{} each", duration(mean)));

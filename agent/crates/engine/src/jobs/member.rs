@@ -192,6 +192,7 @@ impl Member {
                 count: steps.steps,
                 timed_count: steps.timed_steps,
                 timed_seconds: steps.step_time.as_secs_f64(),
+                unseen_seconds: steps.unseen_time.as_secs_f64(),
                 data_wait_seconds: (steps.data_wait + fetching.unwrap_or_default()).as_secs_f64(),
             }
         });
@@ -333,6 +334,8 @@ impl Member {
                 + (own.timed_seconds - forgotten.timed_seconds).max(0.0),
             data_wait_seconds: earlier.data_wait_seconds
                 + (own.data_wait_seconds - forgotten.data_wait_seconds).max(0.0),
+            unseen_seconds: earlier.unseen_seconds
+                + (own.unseen_seconds - forgotten.unseen_seconds).max(0.0),
         })
     }
 }

@@ -4,7 +4,7 @@ pub mod activity;
 mod failures;
 mod gpu_map;
 pub mod identity;
-mod open_series;
+pub mod open_series;
 mod out_of_memory_exits;
 pub mod pending;
 pub mod process;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use agent_common::event::Comm;
 
 use crate::classified_call::ClassifiedCall;
+use crate::steps::process_ranges::StepChange;
 
 /// This is short enough that a call which returned 250 ms ago is in every scrape.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(150);
@@ -26,6 +27,7 @@ pub enum ProcessUpdate {
     Rename(Comm),
     /// The counts of its hot calls are estimates for this much more time.
     Sampled(Duration),
+    Steps(StepChange),
 }
 
 #[derive(Default)]

@@ -26,6 +26,7 @@ use crate::fairness::Owner;
 use crate::ranks::state::{RankState, StreamMode};
 use crate::sampling::{ProcessSampling, ReportedWindows};
 use crate::shared::SharedState;
+use crate::steps::process_ranges::ProcessRanges;
 use crate::store::counting;
 use crate::store::process_series::SeriesId;
 use crate::store::workload::Caller;
@@ -53,6 +54,8 @@ pub struct TracedProcess {
     pub sampling: Option<Box<ProcessSampling>>,
     /// Whether a call of its has just found no memory, so that its next calls may be the retry.
     pub awaits_retry: bool,
+    /// This is there once it has marked one of PyTorch's ranges.
+    pub ranges: Option<Box<ProcessRanges>>,
     /// The time of the turn that took its first call.
     pub first_call_at: Duration,
     /// The time of that call by the probes' own stamp, which can be a turn earlier.
@@ -80,6 +83,7 @@ impl TracedProcess {
             coverage: Coverage::Whole,
             sampling: None,
             awaits_retry: false,
+            ranges: None,
             first_call_at: Duration::ZERO,
             first_event_at: Duration::ZERO,
             probes_changed_at: Duration::ZERO,
@@ -176,6 +180,7 @@ impl TracedProcess {
         self.gpus = GpuMap::default();
         self.earlier_launches += self.activity.progress.history.totals.launches;
         self.activity = ProcessActivity::default();
+        self.ranges = None;
         self.rank = RankState::new(self.rank.completeness.for_new_program());
     }
 
@@ -290,8 +295,11 @@ impl TracedProcess {
 
     pub fn apply(&mut self, update: &ProcessUpdate, shared: &mut SharedState) {
         match update {
-            ProcessUpdate::Count(..) | ProcessUpdate::CountOnceNamed { .. }
+            ProcessUpdate::Count(..)
+            | ProcessUpdate::CountOnceNamed { .. }
+            | ProcessUpdate::Steps(_)
                 if self.is_excluded() => {}
+            ProcessUpdate::Steps(change) => self.count_steps(*change, shared),
             ProcessUpdate::Sampled(time) => self.add_sampled_time(*time, shared),
             ProcessUpdate::Count(call, comm) => self.count(call, *comm, shared),
             ProcessUpdate::CountOnceNamed { call, handle, .. } => {
@@ -355,7 +363,7 @@ impl TracedProcess {
     /// `None` while the table is full. The process tries again with each call, so a busy one is
     /// the first to get a series that comes free.
     #[inline(never)]
-    fn open_series(&mut self, key: SeriesKey, shared: &mut SharedState) -> Option<SeriesId> {
+    pub fn open_series(&mut self, key: SeriesKey, shared: &mut SharedState) -> Option<SeriesId> {
         if self.id.pid == 0 || !self.make_room_for_series(shared) {
             return None;
         }

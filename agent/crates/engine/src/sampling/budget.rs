@@ -48,6 +48,10 @@ impl BudgetState {
         }
     }
 
+    pub fn note_range(&mut self, tid: u32, cost: Duration) {
+        self.overheads.add(tid, agent_common::range::API, cost.as_nanos() as u64);
+    }
+
     /// Whether a stream may join a capture unseen, which it does by waiting for an event.
     pub fn samples_events(&self) -> bool {
         let is_event = |api: &Api| matches!(api.effect, Effect::RecordEvent | Effect::WaitForEvent);

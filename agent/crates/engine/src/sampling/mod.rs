@@ -58,6 +58,11 @@ impl ProcessSampling {
         }
     }
 
+    /// What the probes on PyTorch's ranges take is not left for the calls.
+    pub fn note_range(&mut self, tid: u32, cost: Duration) {
+        self.budget.note_range(tid, cost);
+    }
+
     pub fn samples_events(&self) -> bool {
         self.budget.samples_events()
     }

@@ -73,6 +73,17 @@ impl WorkloadEntry {
         }
     }
 
+    /// Where the GPU is in `totals.by_gpu`. It is added if it is not there yet.
+    #[inline(always)]
+    pub fn index_of_gpu(&mut self, gpu: GpuId, gpus: &GpuRegistry, clock: Clock) -> usize {
+        self.gpus.iter().position(|known| *known == gpu).unwrap_or_else(|| {
+            let (uuid, created_at) = (gpus.uuid(gpu), clock.unix_now());
+            self.totals.by_gpu.push(GpuTotals { uuid, created_at, ..GpuTotals::default() });
+            self.gpus.push(gpu);
+            self.gpus.len() - 1
+        })
+    }
+
     /// Adds to the counters that processes have too, and to the kernel's.
     #[inline(always)]
     pub fn add_to_counters(
@@ -83,13 +94,8 @@ impl WorkloadEntry {
         gpus: &GpuRegistry,
         clock: Clock,
     ) -> &mut GpuTotals {
+        let index = self.index_of_gpu(caller.gpu, gpus, clock);
         let by_gpu = &mut self.totals.by_gpu;
-        let index = self.gpus.iter().position(|gpu| *gpu == caller.gpu).unwrap_or_else(|| {
-            let uuid = gpus.uuid(caller.gpu);
-            by_gpu.push(GpuTotals { uuid, created_at: clock.unix_now(), ..GpuTotals::default() });
-            self.gpus.push(caller.gpu);
-            self.gpus.len() - 1
-        });
         if let CallKind::Launch(name) = &call.kind {
             let launches = Launches { name: name.as_ref(), count: call.count, by: caller.process };
             let series = self.kernels.series(&launches, by_gpu, index, clock);

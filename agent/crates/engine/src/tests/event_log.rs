@@ -3,6 +3,7 @@
 use agent_common::communicator::{CommunicationArgs, Identity};
 use agent_common::event::{ExitDetails, direction};
 use agent_common::ioctl::{self, IoctlCommand};
+use agent_common::range::{RangeMark, flag};
 use warpwatch_model::cuda::{self, direction_name};
 
 use super::*;
@@ -26,6 +27,12 @@ pub fn replay_line(replay: &mut Replay, line: &EventLogLine) {
             // The log has only the parent's pid, and a replay needs nothing that a child inherits.
         }
         "exit" => replay.engine.observe(Event::Exit(&lifecycle)),
+        "range_begin" | "range_end" => {
+            let flags = if line.event == "range_end" { flag::END } else { 0 };
+            let id = line.details["id"].as_u64().unwrap();
+            let mark = RangeMark { flags, origin, time_ns, id, ..RangeMark::default() };
+            replay.engine.observe(Event::Range(&mark, text("name").as_bytes()));
+        }
         _ if text("name").is_empty() => replay.engine.observe(Event::Call(&call(line))),
         _ => replay.engine.observe(Event::Named(&call(line), text("name").as_bytes())),
     }

@@ -20,6 +20,8 @@ mod messages;
 mod nccl;
 mod profiles;
 mod properties;
+mod range_budget;
+mod ranges;
 mod rank_completeness;
 mod rank_limits;
 mod ranks;
@@ -27,6 +29,7 @@ mod recorded;
 mod sampling;
 mod scenarios;
 mod scope;
+mod steps;
 mod workloads;
 
 use std::sync::Arc;
@@ -64,10 +67,11 @@ const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 const RBLN_SMI: Source = Source::npu_reader("rbln-smi");
 const ACCEL: Source = Source::npu_reader("accel");
-const SOURCES: [Source; 9] = [
+const SOURCES: [Source; 10] = [
     Source::PROBES,
     Source::new("discovery"),
     Source::IOCTLS,
+    Source::new("steps"),
     Source::NVML,
     Source::KERNEL_LOG,
     RBLN_SMI,
@@ -148,6 +152,7 @@ fn config(limits: Limits) -> EngineConfig {
         limits,
         scope: Default::default(),
         overhead_budget: None,
+        range_budget: warpwatch_model::steps::DEFAULT_RANGE_BUDGET,
     }
 }
 

@@ -12,6 +12,7 @@ use warpwatch_model::jobs::JobOwner;
 use warpwatch_model::messages::Output;
 use warpwatch_model::records::{self, RecordSender};
 use warpwatch_model::source::SourceStatus;
+use warpwatch_model::steps::StepCounters;
 use warpwatch_model::workload::DeviceAssignment;
 
 use super::*;
@@ -188,6 +189,13 @@ fn replayed_page() -> String {
     (usage.busy_seconds, usage.energy_joules) = (Some(0.25), Some(100.0));
     let [user, account, partition] = ["user-a", "physics", "gpu"].map(|name| Some(name.to_owned()));
     snapshot.owners.last_mut().unwrap().1 = JobOwner { uid: Some(1000), user, account, partition };
+    snapshot.ledger.processes[0].counters.steps = StepCounters {
+        steps: 3,
+        data_wait_ns: Some(250_000_000),
+        unseen_ns: 1_000_000_000,
+        is_withdrawn: false,
+    };
+    snapshot.ledger.workloads[0].step_durations.record(2, 400_000_000);
     snapshot.agent.diagnosis_time = Some(Duration::from_millis(1));
     snapshot.agent.event_log_dropped = Some(0);
     snapshot.agent.history = Some(HistoryStatistics { bytes: Some(4096), ..Default::default() });

@@ -12,6 +12,7 @@ mod processes;
 mod ranks;
 mod recordings;
 mod records;
+mod steps;
 mod usage;
 mod workloads;
 mod writer;

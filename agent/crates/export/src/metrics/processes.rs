@@ -6,7 +6,7 @@ use warpwatch_model::snapshot::{AllocatedBytes, ProcessGauges, Snapshot};
 use warpwatch_model::units;
 
 use super::writer::{FamilyWriter, Labels, UNKNOWN};
-use super::{counters, workloads};
+use super::{counters, steps, workloads};
 
 pub fn labels(process: &ProcessLabels) -> Labels {
     let pid = process.pid.map_or_else(|| "other".to_owned(), |pid| pid.to_string());
@@ -37,6 +37,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         "Time in which --overhead-budget made the counts of the process's hot calls estimates.",
         sampled.map(|(labels, counters)| (labels.clone(), units::seconds(counters.sampled_ns))),
     );
+    steps::add_processes(writer, &rows);
     let ioctls: Vec<_> =
         rows.into_iter().map(|(labels, counters)| (labels, &counters.ioctls)).collect();
     counters::add_ioctls(writer, "gpu_process", &ioctls);

@@ -10,7 +10,7 @@ use warpwatch_model::snapshot::Snapshot;
 use warpwatch_model::workload::Workload;
 
 use super::writer::{FamilyWriter, Labels, NANOS_PER_SECOND, UNKNOWN};
-use super::{counters, records};
+use super::{counters, records, steps};
 
 /// Each workload's totals, with the labels that identify the workload.
 type Rows<'a> = [(Labels, &'a WorkloadTotals)];
@@ -66,6 +66,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
 
     add_histograms(writer, &rows);
+    steps::add_workloads(writer, &rows);
     records::add(writer, &rows, snapshot);
     for (index, metric) in snapshot.custom_metrics.iter().enumerate() {
         add_custom(

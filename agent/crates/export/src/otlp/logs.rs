@@ -71,7 +71,7 @@ fn job_record(job: &JobRecord) -> LogRecord {
         "busy_gpu_seconds": job.busy_gpu_seconds(),
         "energy_joules": job.energy_joules(),
         "is_estimate": job.is_estimate(),
-        "steps": job.steps.map(|steps| steps.count),
+        "steps": job.steps.and_then(|steps| steps.known_count()),
         "observed_ratio": job.observed_ratio(),
     });
     let title = job.workload.title().unwrap_or_else(|| format!("process group {}", job.key.name));

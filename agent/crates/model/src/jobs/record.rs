@@ -99,6 +99,15 @@ pub struct JobSteps {
     pub timed_count: u64,
     pub timed_seconds: f64,
     pub data_wait_seconds: f64,
+    /// The time in which its steps were not seen. The count and the data wait lack what happened then.
+    pub unseen_seconds: f64,
+}
+
+impl JobSteps {
+    /// This is `None` if the count may lack more than a hundredth of the steps.
+    pub fn known_count(&self) -> Option<u64> {
+        (self.unseen_seconds <= self.timed_seconds / 100.0).then_some(self.count)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -47,7 +47,7 @@ impl JobSums {
             busy_gpu_seconds: record.busy_gpu_seconds(),
             energy_joules: record.energy_joules(),
             launches: record.launches,
-            steps: record.steps.map(|steps| steps.count),
+            steps: record.steps.and_then(|steps| steps.known_count()),
             duration_seconds: record.duration_seconds(),
             unobserved_seconds: record.unobserved_seconds.min(record.duration_seconds()),
             time_use_seconds,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cuda::{DRIVER, MemoryKind};
 use crate::probes::ProbeCosts;
+use crate::steps::StepCounters;
 
 /// The totals of the driver calls of one process, or of one workload, on one GPU.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Counters {
     /// The time in which the counts of a process's hot calls are estimates.
     #[serde(default)]
     pub sampled_ns: u64,
+    /// Only a process has these, and in only one of its series.
+    #[serde(default)]
+    pub steps: StepCounters,
 }
 
 /// The totals of the copies in one direction.

@@ -34,6 +34,9 @@ pub struct WorkloadTotals {
     /// The durations of module loads: first of those that succeeded, and then of those that failed.
     pub loads: [Histogram; 2],
     pub compilations: BTreeMap<CompilationLabels, Histogram>,
+    /// The times from the end of one training step to the end of the next, in each process.
+    #[serde(default = "no_steps")]
+    pub step_durations: Histogram,
     /// The key is the ioctl's command.
     pub ioctls: BTreeMap<Cow<'static, str>, CallCounters>,
     /// The custom metrics, in the order of the configuration.
@@ -56,6 +59,7 @@ impl WorkloadTotals {
             copy_sizes: std::array::from_fn(|_| Histogram::new(histogram::COPY_BYTES)),
             loads: std::array::from_fn(|_| Histogram::new(histogram::COMPILATION_NS)),
             compilations: BTreeMap::new(),
+            step_durations: no_steps(),
             ioctls: BTreeMap::new(),
             custom: custom.iter().map(|metric| Histogram::new(&metric.bounds)).collect(),
             records: RecordTotals::default(),
@@ -66,6 +70,10 @@ impl WorkloadTotals {
         let empty = || Histogram::new(histogram::COMPILATION_NS);
         self.compilations.entry(labels).or_insert_with(empty).record(count, duration_ns);
     }
+}
+
+fn no_steps() -> Histogram {
+    Histogram::new(histogram::STEP_NS)
 }
 
 /// A workload's counters on one GPU.

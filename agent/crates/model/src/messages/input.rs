@@ -23,6 +23,7 @@ use crate::sampling::SampleReport;
 use crate::scope::CoverageReport;
 use crate::snapshot::DriverStay;
 use crate::source::{Source, SourceStatus};
+use crate::steps::RangeCoverage;
 use crate::workload::{DeviceAssignment, Workload, WorkloadInstance};
 
 /// A report to the engine, which gets no answer.
@@ -46,6 +47,7 @@ pub enum Input {
     /// All the silent processes whose stacks show a thread inside libcuda.
     DriverStays(Vec<(ProcfsId, DriverStay)>),
     Coverage(CoverageReport),
+    RangeCoverage(RangeCoverage),
     Sample(SampleReport),
     /// The probes follow the latest plan. The value is `None` if there are no probes.
     PlanApplied(Option<ReturnProbes>),

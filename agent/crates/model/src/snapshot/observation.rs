@@ -52,7 +52,7 @@ pub struct WorkHistory {
     /// The last launch or large copy, if its return was not probed. The process may still be in it.
     pub untimed_call: Option<&'static str>,
     pub download: Download,
-    /// This is `None` unless PyTorch's ranges of the process have been seen.
+    /// This is `None` until PyTorch has marked a step, or a fetch in a process that gives a GPU work.
     pub steps: Option<StepTotals>,
 }
 

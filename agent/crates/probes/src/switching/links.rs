@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use agent_common::policy::{ApiSet, DEFAULT_POLICY};
-use warpwatch_host::{ReadBlocked, STUCK_AFTER, Tenants};
+use warpwatch_host::{STUCK_AFTER, Tenants};
 use warpwatch_model::cuda::{Api, NCCL};
 use warpwatch_model::messages::Input;
 use warpwatch_model::probes::{LinkKind, ProbeChange, ProbeCosts, ResultsMode};
@@ -24,14 +24,12 @@ use super::library::{AttachedSwitches, ChangeRefused, SwitchedLibrary, UserNeeds
 use super::remover::Remover;
 use super::sampler::Sampler;
 use super::shared_file::{LibraryId, SharedFile};
-use super::users::{MAX_LINKED, ProcessList, READ_INTERVAL, SwitchedProcess};
+use super::users::{MAX_LINKED, ProcessList, READ_INTERVAL, SwitchedProcess, libraries_of};
 use super::windows::{WindowLibrary, Windows};
 use crate::function::TracedFunction;
-use crate::library_file::open_regular;
 use crate::links::{Link, Linker};
 use crate::plan::LinkPlan;
 use crate::policy_maps::PolicyMaps;
-use crate::same_file::is_same_file;
 use crate::targets::is_driver;
 
 /// With this many links waiting to be removed, no further process gets any. That takes some 70
@@ -179,7 +177,10 @@ impl SwitchedLinks {
         self.users.set_gpu_processes(&plan.gpu_processes);
         self.users.read(&self.tenants, &self.scope);
         let all: Vec<_> = self.libraries.iter().map(|library| library.id).collect();
-        self.users.find_libraries(&all, |pid| libraries_of(pid, &self.libraries));
+        let files: Vec<_> =
+            self.libraries.iter().map(|one| (one.id, one.inode, &one.file.file)).collect();
+        let has_name = |path: &[u8]| is_driver(path) || NCCL.has_path(path);
+        self.users.find_libraries(&all, |pid| libraries_of(pid, &files, has_name));
         for (id, user) in &mut self.users.0 {
             user.exemption.sampling =
                 sampled.get(id).copied().filter(|_| !user.exemption.is_excluded);
@@ -429,20 +430,4 @@ fn coverage(
         None if is_all_shared => Coverage::Whole,
         _ => Coverage::Since(sys::monotonic_now()),
     }
-}
-
-/// An overlay can show a file under another inode number, so a library is also known by its name.
-fn libraries_of(pid: u32, libraries: &[SwitchedLibrary]) -> Result<Vec<LibraryId>, ReadBlocked> {
-    let inodes: Vec<_> = libraries.iter().map(|library| library.inode).collect();
-    let is_wanted =
-        move |inode, path: &[u8]| inodes.contains(&inode) || is_driver(path) || NCCL.has_path(path);
-    let mut found = Vec::new();
-    for mapping in
-        warpwatch_host::executable_mappings(pid.cast_signed(), is_wanted)?.unwrap_or_default()
-    {
-        let Ok(file) = mapping.with_link(open_regular)? else { continue };
-        let library = libraries.iter().find(|library| is_same_file(&library.file.file, &file));
-        found.extend(library.map(|library| library.id).filter(|id| !found.contains(id)));
-    }
-    Ok(found)
 }

@@ -8,7 +8,6 @@ use std::os::fd::AsFd as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use anyhow::Result;
 use warpwatch_host::Tenants;
@@ -20,16 +19,15 @@ use warpwatch_runtime::sys;
 
 use super::layout::SwitchRules;
 use super::links::{LinkTools, SwitchedLinks};
-use super::remover::Remover;
+use super::remover::{Remover, removal_of};
 use super::shared_file::LibraryId;
 use crate::function::TracedFunction;
-use crate::links::{Linker, Links};
+use crate::links::Linker;
 use crate::plan::SharedPlan;
 use crate::policy_maps::PolicyMaps;
 
 /// More new processes than this in one pass are found at their first calls.
 const MAX_NEW_MAPPERS: usize = 1024;
-const REMOVAL_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct ManagerParts {
     pub rules: SwitchRules,
@@ -113,14 +111,7 @@ impl LinkManager {
 
     /// Returns the slow part of the work, which ends when the last of the library's links is gone.
     pub fn remove_library(&self, id: LibraryId) -> impl FnOnce() + Send + use<> {
-        let removed = sys::lock(&self.state.links).remove_library(id);
-        move || {
-            let Some((links, file)) = removed else { return };
-            drop(Links(links));
-            while Arc::strong_count(&file) > 1 {
-                std::thread::sleep(REMOVAL_CHECK_INTERVAL);
-            }
-        }
+        removal_of(sys::lock(&self.state.links).remove_library(id))
     }
 
     /// A process that has mapped a library gets its links at once, ahead of its first call.

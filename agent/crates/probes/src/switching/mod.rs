@@ -18,4 +18,6 @@ mod windows;
 
 pub use layout::{SwitchRules, fixed_points};
 pub use manager::{LinkManager, ManagerParts};
-pub use shared_file::LibraryId;
+pub use remover::{Remover, Urgency, removal_of};
+pub use shared_file::{LibraryId, SharedFile};
+pub use users::{MAX_LINKED, ProcessList, libraries_of};

@@ -10,11 +10,12 @@ use std::time::Duration;
 use warpwatch_runtime::sys;
 
 use super::shared_file::SharedFile;
-use crate::links::{Link, Linker};
+use crate::links::{Link, Linker, Links};
 
 /// A call that was told to await its end just before its link was retired has this long to get there.
 const LINGER: Duration = Duration::from_millis(2);
 const STUCK_USER_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const REMOVAL_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// The thread empties its queue after each removal.
 const QUEUE_CAPACITY: usize = 1024;
 
@@ -64,6 +65,17 @@ impl Remover {
 
     pub fn backlog(&self) -> usize {
         self.backlog.load(Ordering::Relaxed)
+    }
+}
+
+/// Returns a function that drops a released library's links, and waits until its queued ones are gone too.
+pub fn removal_of(library: Option<(Vec<Link>, Arc<SharedFile>)>) -> impl FnOnce() + Send + use<> {
+    move || {
+        let Some((links, file)) = library else { return };
+        drop(Links(links));
+        while Arc::strong_count(&file) > 1 {
+            std::thread::sleep(REMOVAL_CHECK_INTERVAL);
+        }
     }
 }
 

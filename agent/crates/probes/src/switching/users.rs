@@ -1,6 +1,7 @@
 //! The processes that use the libraries with switched links, and whether the scope leaves them out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use warpwatch_host::{ProcessLineage, ReadBlocked, Tenants};
@@ -9,6 +10,8 @@ use warpwatch_model::scope::{Coverage, TraceScope};
 
 use super::layout::Exemption;
 use super::shared_file::LibraryId;
+use crate::library_file::open_regular;
+use crate::same_file::is_same_file;
 
 /// This many processes can have links of their own. Each one slows every other's traps.
 pub const MAX_LINKED: usize = 128;
@@ -175,6 +178,10 @@ impl ProcessList {
     /// Those that use a GPU come first. Among them each user's oldest process comes before anyone's
     /// second, so that no user can crowd out another.
     pub fn share_out_room(&mut self) -> usize {
+        self.share_out_room_with_idle(MAX_IDLE_LINKED)
+    }
+
+    pub fn share_out_room_with_idle(&mut self, max_idle: usize) -> usize {
         self.0.values_mut().for_each(|user| user.has_room = false);
         let mut candidates: Vec<_> =
             self.0.iter_mut().filter(|(_, user)| user.can_take_links()).collect();
@@ -188,11 +195,31 @@ impl ProcessList {
         let mut idle = 0;
         candidates.retain(|(_, user)| {
             idle += usize::from(user.is_idle());
-            idle <= MAX_IDLE_LINKED || !user.is_idle()
+            idle <= max_idle || !user.is_idle()
         });
         candidates.iter_mut().take(MAX_LINKED).for_each(|(_, user)| user.has_room = true);
         candidates.iter().skip(MAX_LINKED).filter(|(_, user)| user.uses_gpu).count()
     }
+}
+
+/// Those of the libraries, each given with its inode number, that a process has mapped. An overlay
+/// can show a file under another number, so a library is also known by its name.
+pub fn libraries_of(
+    pid: u32,
+    libraries: &[(LibraryId, u64, &File)],
+    has_name: fn(&[u8]) -> bool,
+) -> Result<Vec<LibraryId>, ReadBlocked> {
+    let inodes: Vec<_> = libraries.iter().map(|(_, inode, _)| *inode).collect();
+    let is_wanted = move |inode, path: &[u8]| inodes.contains(&inode) || has_name(path);
+    let mut found = Vec::new();
+    for mapping in
+        warpwatch_host::executable_mappings(pid.cast_signed(), is_wanted)?.unwrap_or_default()
+    {
+        let Ok(file) = mapping.with_link(open_regular)? else { continue };
+        let library = libraries.iter().find(|(.., known)| is_same_file(known, &file));
+        found.extend(library.map(|(id, ..)| *id).filter(|id| !found.contains(id)));
+    }
+    Ok(found)
 }
 
 #[cfg(test)]

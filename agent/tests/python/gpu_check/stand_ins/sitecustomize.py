@@ -6,6 +6,7 @@ import types
 from importlib.machinery import ModuleSpec
 
 import simulated_ranks
+import simulated_training
 import simulated_workers
 
 for package in ("torch", "triton", "jax", "cupy"):
@@ -14,6 +15,7 @@ for package in ("torch", "triton", "jax", "cupy"):
 for module in simulated_workers.REPLACED:
     sys.modules[f"workers.{module}"] = simulated_workers
 sys.modules["workers.torch_ranks"] = simulated_ranks
+sys.modules["workers.torch_training"] = simulated_training
 simulated_ranks.load_nccl_in_the_fork_server()
 simulated_workers.fault_on_unmapped_address()
 simulated_workers.sleep_in_host_functions()

@@ -1,0 +1,9 @@
+//! Turns the beginnings and ends of PyTorch's ranges into steps, step times and time spent waiting
+//! for data. docs/steps.md has the rules.
+
+mod allowance;
+mod counting;
+mod grouping;
+pub mod handler;
+pub mod open_ranges;
+pub mod process_ranges;
