@@ -33,6 +33,7 @@ pub mod scope;
 pub mod snapshot;
 pub mod source;
 pub mod stack;
+pub mod step_grouping;
 pub mod steps;
 pub mod text;
 pub mod units;

@@ -1,5 +1,6 @@
 //! Training steps, from the probes on PyTorch's ranges.
 
+mod profiles;
 mod real;
 mod simulated;
 

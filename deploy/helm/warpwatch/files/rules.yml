@@ -129,6 +129,14 @@ groups:
           summary: The other ranks wait for process {{ $labels.pid }}
           description: Process {{ $labels.pid }} ({{ $labels.comm }}) on {{ $labels.instance }} runs like the other ranks of its job, and is the only one that does not wait. Dump its stack.
           runbook_url: docs/alerts.md#gpustragglerrank
+      - alert: GpuJobStepsSlower
+        expr: group by (instance, namespace, pod, container, slurm_job, unit) (gpu_finding_since_timestamp_seconds{kind="steps_slower", severity="warning"})
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A job's training steps have become slower ({{ or $labels.pod $labels.slurm_job $labels.container $labels.unit "outside any pod or job" }})
+          description: They take over 20% longer than before. Run warpwatch status on {{ $labels.instance }}, which says whether its data loader is the cause.
+          runbook_url: docs/alerts.md#gpujobstepsslower
       - alert: GpuHeldButIdle
         expr: group without (severity) (gpu_finding_since_timestamp_seconds{kind="held_but_idle"})
         labels: {severity: info}

@@ -82,7 +82,7 @@ pub struct StepReading {
 
 impl StepReading {
     fn data_wait(&self) -> Option<Duration> {
-        Some(self.totals.data_wait).filter(|wait| !wait.is_zero())
+        self.totals.sees_fetches.then_some(self.totals.data_wait)
     }
 
     /// The totals start again after an exec or a pause.

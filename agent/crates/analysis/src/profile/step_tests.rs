@@ -56,6 +56,9 @@ fn several_optimizers_and_several_fetches_make_one_step() {
         let wait_us = |seconds: f64| (seconds * 1e6).round();
         assert_eq!(steps.data_wait_seconds.map(wait_us), data_wait_seconds.map(wait_us));
     }
+    let gan = [fetch, Gap(4000), adam, Gap(4000), adam].repeat(11);
+    let begun_midway = summary(&gan[3..]).unwrap();
+    assert_eq!((begun_midway.count, begun_midway.standard_deviation_seconds < 1e-9), (9, true));
     assert!(summary(&[fetch, adam]).is_none() && summary(&[fetch; 9]).is_none());
 }
 

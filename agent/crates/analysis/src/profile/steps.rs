@@ -2,13 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use warpwatch_model::capture::{Capture, RangeSpan};
+use warpwatch_model::step_grouping::StepGrouping;
+use warpwatch_model::steps::RangeKind;
 use warpwatch_model::units::{self, percent, seconds};
 
-const OPTIMIZER_STEP: &str = "Optimizer.step#";
-const DATA_FETCH: &str = "enumerate(DataLoader)#";
+/// More steps than this before the first fetch are whole ones.
+const MAX_OPTIMIZERS: usize = 8;
 
 /// The figures of whole steps. A step lasts from the end of one optimizer step to the end of the
 /// next, on the host.
@@ -86,14 +89,18 @@ pub(super) struct ProcessSteps {
 impl ProcessSteps {
     /// `ranges` are one process's, in order of their starts, and each before those inside it.
     pub fn of(capture: &Capture, ranges: &[&RangeSpan]) -> Self {
-        let named = |prefix: &'static str| {
-            ranges.iter().copied().filter(move |range| capture.name(range.name).starts_with(prefix))
+        let of_kind = |kind| {
+            ranges
+                .iter()
+                .copied()
+                .filter(move |range| RangeKind::of(capture.name(range.name).as_bytes()) == kind)
         };
-        let optimizers = outermost(named(OPTIMIZER_STEP).filter(|range| !range.is_unfinished));
+        let optimizers = outermost(of_kind(RangeKind::OptimizerStep));
         // A thread that fetches ahead in the background holds no step up.
         let stepping: HashSet<_> = optimizers.iter().map(|range| range.tid).collect();
         let fetches = outermost(
-            named(DATA_FETCH).filter(|range| stepping.is_empty() || stepping.contains(&range.tid)),
+            of_kind(RangeKind::Fetch)
+                .filter(|range| stepping.is_empty() || stepping.contains(&range.tid)),
         );
         let fetches_ns: Vec<_> = fetches.iter().map(|one| one.start_ns..one.end_ns()).collect();
         let step = |ends_ns: &[u64]| {
@@ -102,7 +109,8 @@ impl ProcessSteps {
             let waited = waited.map(|fetch| fetch.end.min(time_ns.end) - fetch.start).sum();
             Step { time_ns, data_wait_ns: (!fetches.is_empty()).then_some(waited) }
         };
-        let mut ends_ns = step_ends_ns(&optimizers, &fetches_ns);
+        let zeroings = outermost(of_kind(RangeKind::ZeroGrad));
+        let mut ends_ns = step_ends_ns(capture, [&fetches[..], &zeroings, &optimizers].concat());
         ends_ns.dedup();
         Self {
             steps: ends_ns.windows(2).map(step).collect(),
@@ -169,27 +177,30 @@ fn starting_in<'a>(sorted_ns: &'a [Range<u64>], time_ns: &Range<u64>) -> &'a [Ra
     &sorted_ns[before(time_ns.start)..before(time_ns.end)]
 }
 
-/// Several optimizers in one step count as one step.
-fn step_ends_ns(optimizers: &[&RangeSpan], fetches_ns: &[Range<u64>]) -> Vec<u64> {
-    let mut ends_ns = Vec::new();
-    let mut seen = HashSet::new();
-    let mut last_end_ns = None;
-    for optimizer in optimizers {
-        let is_new_step = last_end_ns.is_none_or(|last| {
-            if fetches_ns.is_empty() {
-                seen.contains(&optimizer.name)
-            } else {
-                !starting_in(fetches_ns, &(last..optimizer.start_ns)).is_empty()
+/// `ranges` are the outermost of their kinds. Several optimizers in one step count as one step.
+fn step_ends_ns(capture: &Capture, mut ranges: Vec<&RangeSpan>) -> Vec<u64> {
+    ranges.retain(|range| !range.is_unfinished);
+    ranges.sort_by_key(|range| range.end_ns());
+    let mut grouping = StepGrouping::default();
+    let mut ends = Vec::new();
+    let mut has_fetched = false;
+    for range in ranges {
+        let name = capture.name(range.name).as_bytes();
+        let time = Duration::from_nanos(range.start_ns)..Duration::from_nanos(range.end_ns());
+        match RangeKind::of(name) {
+            RangeKind::OptimizerStep => ends.extend(grouping.note_call(name, &time)),
+            RangeKind::ZeroGrad => grouping.note_zero_grad(&time),
+            RangeKind::Fetch => {
+                // The profile may have begun within a step, whose second optimizer then passed for a first.
+                if !std::mem::replace(&mut has_fetched, true) && ends.len() <= MAX_OPTIMIZERS {
+                    ends.clear();
+                }
+                grouping.note_fetch();
             }
-        });
-        if is_new_step {
-            seen.clear();
-            ends_ns.push(optimizer.end_ns());
+            RangeKind::Other => {}
         }
-        seen.insert(optimizer.name);
-        last_end_ns = Some(optimizer.end_ns());
     }
-    ends_ns
+    ends.iter().map(|end| end.as_nanos() as u64).collect()
 }
 
 /// The whole steps of all processes, by which totals are turned into figures for each step.

@@ -127,7 +127,10 @@ impl<'a> TimelineWriter<'a> {
     }
 
     fn write_range(&mut self, range: &RangeSpan) -> Result<()> {
-        let span = range.as_span();
+        // A range such as an epoch may have begun hours before the profile.
+        let start_ns = range.start_ns.max(self.origin_ns);
+        let duration_ns = range.end_ns().saturating_sub(start_ns);
+        let span = Span { start_ns, duration_ns, ..range.as_span() };
         let tid =
             self.assign_row(TrackKey { is_of_ranges: true, ..self.track_of(&span) }, &span)?;
         self.write_event(&json!({
@@ -136,8 +139,8 @@ impl<'a> TimelineWriter<'a> {
             "name": self.capture.name(range.name),
             "pid": range.pid,
             "tid": tid,
-            "ts": microseconds(range.start_ns - self.origin_ns),
-            "dur": microseconds(range.duration_ns),
+            "ts": microseconds(start_ns - self.origin_ns),
+            "dur": microseconds(duration_ns),
             "args": if range.is_unfinished { json!({ "result": "unfinished" }) } else { json!({}) },
         }))
     }
@@ -220,11 +223,8 @@ fn arguments(capture: &Capture, span: &Span) -> Map<String, Value> {
 /// The capture has to have been through [`prepare`](super::prepare()).
 pub fn write_timeline(capture: &Capture, out: &mut dyn Write) -> Result<()> {
     let info = &capture.info;
-    let first_starts_ns = [
-        capture.spans.first().map(|span| span.start_ns),
-        capture.ranges.first().map(|range| range.start_ns),
-    ];
-    let origin_ns = first_starts_ns.into_iter().flatten().fold(info.start_ns, u64::min);
+    let origin_ns =
+        capture.spans.first().map_or(info.start_ns, |first| first.start_ns.min(info.start_ns));
     let other_data = json!({
         "version": FORMAT_VERSION,
         "correlation_id": info.correlation_id,

@@ -29,6 +29,7 @@ use crate::in_flight::CallsInFlight;
 use crate::processes::process::TracedProcess;
 use crate::processes::table::ProcessTable;
 use crate::shared::SharedState;
+use crate::steps::open_ranges::FinishedRange;
 
 const MAX_PROFILES: u64 = 8;
 const MAX_TRACES: u64 = 32;
@@ -77,6 +78,10 @@ impl Recorder {
     #[inline(never)]
     pub fn add_call(&mut self, call: &Call, classified: &ClassifiedCall, process: &TracedProcess) {
         self.recordings().for_each(|recording| recording.add_call(call, classified, process));
+    }
+
+    pub fn add_range(&mut self, range: &FinishedRange, process: &TracedProcess) {
+        self.recordings().for_each(|recording| recording.add_range(range, process));
     }
 
     pub fn note_spill(&mut self, process: &TracedProcess, calls: u64) {
@@ -175,6 +180,9 @@ impl Recorder {
             if let Some(process) = closing.processes.get(call.origin.into()) {
                 recording.add_unfinished_call(call, process, closing.now);
             }
+        }
+        for process in closing.processes.iter().filter(|process| process.exited_at.is_none()) {
+            recording.add_unfinished_ranges(process, closing.now);
         }
         let length_ns = recording.close(closing.now);
         let statistics = self.statistics(recording.kind());

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use agent_common::event::Call;
 use warpwatch_model::capture::{
-    Bursts, Capture, FinishedTrace, Outcome, RecordingInfo, RecordingPlan, RecordingRequest,
-    SETTLING_TIME, Span, StringTable, TraceHeader,
+    Bursts, Capture, FinishedTrace, Outcome, RangeSpan, RecordingInfo, RecordingPlan,
+    RecordingRequest, SETTLING_TIME, Span, StringTable, TraceHeader,
 };
 use warpwatch_model::device::Device;
 use warpwatch_model::probes::ReturnProbes;
 use warpwatch_model::process::ProcfsId;
 use warpwatch_model::records::{Record, RecordSender};
+use warpwatch_model::text;
 
 use super::describe::{self, NameForm};
 use super::members::Members;
@@ -24,6 +25,7 @@ use crate::clock::Clock;
 use crate::processes::process::TracedProcess;
 use crate::processes::table::ProcessTable;
 use crate::shared::SharedState;
+use crate::steps::open_ranges::FinishedRange;
 
 /// How long a profile waits for return probes. With classic links they take a second or so for
 /// each library.
@@ -213,6 +215,50 @@ impl Recording {
             Contents::Profile(profile) => profile.add_span(span, &mut self.window),
             Contents::Trace(_, bursts) => bursts.add(&span),
         }
+    }
+
+    pub fn add_range(&mut self, range: &FinishedRange, process: &TracedProcess) {
+        if let Some(span) = self.describe_range(range, process)
+            && let Contents::Profile(profile) = &mut self.contents
+        {
+            profile.add_range(span, &mut self.window);
+        }
+    }
+
+    /// Takes the ranges that are still open when the recording closes.
+    pub fn add_unfinished_ranges(&mut self, process: &TracedProcess, now: Duration) {
+        for range in process.ranges.iter().flat_map(|ranges| ranges.open_until(now)) {
+            if let Some(span) = self.describe_range(&range, process)
+                && let Contents::Profile(profile) = &mut self.contents
+            {
+                profile.add_range(RangeSpan { is_unfinished: true, ..span }, &mut self.window);
+            }
+        }
+    }
+
+    /// `None` for a range that is not this profile's. Ranges do not wait for a new process's labels,
+    /// since without its first few it only has a whole step less.
+    fn describe_range(
+        &mut self,
+        range: &FinishedRange,
+        process: &TracedProcess,
+    ) -> Option<RangeSpan> {
+        let span = RangeSpan {
+            pid: process.id.pid,
+            tid: range.tid,
+            start_ns: self.window.time_ns(range.began),
+            duration_ns: range.duration.as_nanos() as u64,
+            ..RangeSpan::default()
+        };
+        let is_wanted = self.kind() == RecordingKind::Profile
+            && self.has_begun()
+            && self.window.overlaps(&span.as_span())
+            && self.members.membership(process) == Membership::Yes
+            && self.members.admit(process.id);
+        is_wanted.then(|| RangeSpan {
+            name: self.strings.id(&text::label(range.name.as_bytes())),
+            ..span
+        })
     }
 
     /// A profile ends here, because the missing calls would make the job look idle.

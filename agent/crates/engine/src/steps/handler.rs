@@ -10,14 +10,12 @@ use warpwatch_model::process::ProcessId;
 use warpwatch_model::sampling::OverheadBudget;
 use warpwatch_model::steps::RangeCoverage;
 
-use super::open_ranges::FinishedRange;
 use super::process_ranges::ProcessRanges;
 use crate::calls::CallSinks;
 use crate::processes::pending::ProcessUpdate;
 use crate::processes::process::TracedProcess;
 use crate::processes::table::ProcessTable;
 use crate::processes::tracker::ProcessTracker;
-use crate::recorder::Recorder;
 use crate::shared::SharedState;
 
 /// Ranges may take this share of `--overhead-budget`, which is what is left to calls that stay exact.
@@ -66,7 +64,7 @@ impl RangeHandler {
         let finished = ranges.add_mark(mark, name, cost, &mut shared.losses);
         let update = publish(process);
         if let Some(finished) = &finished {
-            note_finished_range(process, finished, recorder);
+            recorder.add_range(finished, process);
         }
         for update in update {
             tracker.submit(id, update, shared);
@@ -102,10 +100,6 @@ impl RangeHandler {
         plan.ranges.forks = self.forks;
         updates.into_iter().for_each(|(id, update)| tracker.submit(id, update, shared));
     }
-}
-
-/// Every range whose beginning and end were both seen passes through here.
-fn note_finished_range(_process: &TracedProcess, _range: &FinishedRange, _recorder: &mut Recorder) {
 }
 
 /// Brings the process's history up to date, and returns what its series have to gain.

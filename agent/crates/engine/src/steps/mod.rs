@@ -3,7 +3,6 @@
 
 mod allowance;
 mod counting;
-mod grouping;
 pub mod handler;
 pub mod open_ranges;
 pub mod process_ranges;

@@ -90,6 +90,13 @@ impl OpenRanges {
         Some(FinishedRange { tid, name, kind, began, duration, is_nested })
     }
 
+    pub fn until(&self, now: Duration) -> impl Iterator<Item = FinishedRange> {
+        self.0.iter().map(move |&OpenRange { tid, name, kind, began, .. }| {
+            let duration = now.saturating_sub(began);
+            FinishedRange { tid, name, kind, began, duration, is_nested: false }
+        })
+    }
+
     pub fn fetching_since(&self, tid: u32) -> Option<Duration> {
         let mut fetches = self.0.iter().filter(|open| open.kind == RangeKind::Fetch);
         fetches.find(|open| open.tid == tid).map(|open| open.began)

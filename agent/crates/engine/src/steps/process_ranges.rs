@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use agent_common::range::{RangeMark, flag};
 use warpwatch_model::losses::{Loss, Losses};
+use warpwatch_model::step_grouping::StepGrouping;
 use warpwatch_model::steps::{RangeKind, StepTotals};
 
 use super::allowance::Allowance;
-use super::grouping::StepGrouping;
 use super::open_ranges::{FinishedRange, OpenRanges, RangeName};
 use crate::devices::gpu_registry::GpuId;
 
@@ -67,6 +67,11 @@ impl ProcessRanges {
         }
     }
 
+    /// The ranges that are open, each as if it ended now.
+    pub fn open_until(&self, now: Duration) -> impl Iterator<Item = FinishedRange> {
+        self.open.until(now)
+    }
+
     pub fn is_over_budget(&self) -> bool {
         self.allowance.is_exhausted
     }
@@ -123,10 +128,12 @@ impl ProcessRanges {
                 self.totals.data_wait += range.duration;
                 self.totals.sees_fetches |= !range.duration.is_zero();
             }
-            RangeKind::ZeroGrad => self.grouping.note_zero_grad(range),
+            RangeKind::ZeroGrad => self.grouping.note_zero_grad(&(range.began..range.ended())),
             RangeKind::OptimizerStep => {
                 self.stepping_thread = Some(range.tid);
-                for ended in self.grouping.note_call(range) {
+                for ended in
+                    self.grouping.note_call(range.name.as_bytes(), &(range.began..range.ended()))
+                {
                     self.add_step(ended);
                 }
             }

@@ -145,3 +145,31 @@ fn a_recording_gets_the_findings_about_its_processes_and_their_gpus_only() {
     assert_eq!(summaries, ["its process", "its GPU", "its job"]);
     assert!(diagnosis.shared_gpus.is_empty());
 }
+
+#[test]
+fn a_profile_has_its_own_processes_ranges_and_those_still_open() {
+    let (mut replay, job, neighbour) = (Replay::new(), process(1, 900), process(2, 900));
+    replay.start(job, "python", Some("trainer"));
+    replay.start(neighbour, "python", Some("other"));
+    replay.train_step(job, 30, 70);
+    let selector = Selector { container: Some("trainer".into()), ..Selector::default() };
+    replay.record_selected(selector, profile_of(100));
+    replay.engine.apply(Input::PlanApplied(Some(ReturnProbes::Ready)));
+    replay.pass_seconds(1);
+
+    (0..4).for_each(|_| replay.train_step(job, 30, 70));
+    let mut capture = replay.read_profile(ProfileEnding::IfDue);
+    replay.train_step(neighbour, 30, 70);
+    replay.mark(origin(job), 0, 5, "load\x1b");
+    replay.pass_seconds(2);
+    capture.append(replay.read_profile(ProfileEnding::Now));
+    warpwatch_analysis::profile::prepare(&mut capture);
+
+    assert!(capture.ranges.len() == 13 && capture.ranges.iter().all(|range| range.pid == 1));
+    let open = capture.ranges[12];
+    assert_eq!((capture.name(open.name), open.is_unfinished), (r"load\x1b", true));
+    assert_eq!(open.duration_ns, 2_000_000_000);
+    let steps = warpwatch_analysis::profile::ProfileAnalysis::of(&capture).steps.unwrap();
+    assert_eq!((steps.count, steps.median_seconds), (3, 0.1));
+    assert!((steps.data_wait_ratio.unwrap() - 0.3).abs() < 1e-9);
+}

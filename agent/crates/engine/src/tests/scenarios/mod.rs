@@ -11,6 +11,7 @@ pub mod jobs;
 pub mod node;
 mod scenario;
 mod stacks;
+mod steps;
 mod trends;
 mod unobserved;
 mod waits;
@@ -25,6 +26,7 @@ fn all() -> impl Iterator<Item = &'static Scenario> {
         waits::SCENARIOS,
         stacks::SCENARIOS,
         errors::SCENARIOS,
+        steps::SCENARIOS,
         trends::SCENARIOS,
         hardware::SCENARIOS,
         driver_reports::SCENARIOS,

@@ -1,12 +1,12 @@
 //! Decides which calls of `Optimizer.step` begin a new training step, and which belong to the last
 //! one. A range names its optimizer's class and not the object, so the evidence is what lies between.
+//! The engine and the analysis of profiles both use this, so that they count the same steps.
 
 use std::hash::BuildHasher as _;
+use std::ops::Range;
 use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
-
-use super::open_ranges::FinishedRange;
 
 /// A forward and a backward pass take longer than this, even for the smallest model.
 const SHORTEST_PASS: Duration = Duration::from_micros(100);
@@ -37,21 +37,21 @@ impl StepGrouping {
         self.has_fetched = true;
     }
 
-    pub fn note_zero_grad(&mut self, range: &FinishedRange) {
+    pub fn note_zero_grad(&mut self, range: &Range<Duration>) {
         self.note_pause_before(range);
         self.zeroed_since = self.zeroed_since.saturating_add(1);
     }
 
-    fn note_pause_before(&mut self, range: &FinishedRange) {
-        let pause = range.began.saturating_sub(self.last_range_ended);
+    fn note_pause_before(&mut self, range: &Range<Duration>) {
+        let pause = range.start.saturating_sub(self.last_range_ended);
         self.longest_pause = self.longest_pause.max(pause);
-        self.last_range_ended = range.ended();
+        self.last_range_ended = range.end;
     }
 
     /// Takes an optimizer's step, and returns the ends of the training steps that are now certain.
-    pub fn note_call(&mut self, range: &FinishedRange) -> Vec<Duration> {
+    pub fn note_call(&mut self, name: &[u8], range: &Range<Duration>) -> Vec<Duration> {
         self.note_pause_before(range);
-        let class = FxBuildHasher.hash_one(range.name.as_bytes());
+        let class = FxBuildHasher.hash_one(name);
         let has_fetched = std::mem::take(&mut self.has_fetched);
         let zeroed = std::mem::take(&mut self.zeroed_since);
         let pause = std::mem::take(&mut self.longest_pause);
@@ -73,7 +73,7 @@ impl StepGrouping {
             self.has_own_batch = has_fetched;
             self.doubtful.clear();
         }
-        self.doubtful.push(range.ended());
+        self.doubtful.push(range.end);
         if !is_first && self.has_own_batch && self.doubtful.len() < MAX_UPDATES_PER_BATCH {
             return Vec::new();
         }
