@@ -103,6 +103,12 @@ fn its_row_on_the_budget_runs_on_the_simulator() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root, Python, the GPU check, a machine that is not emulated"]
+fn its_rows_on_reports_run_on_the_simulator() -> Result<()> {
+    pass("on_simulator.Reports")
+}
+
+#[test]
 #[ignore = "needs root, Python, NVIDIA's files, the GPU check"]
 fn its_rows_on_jobs_run_on_the_simulator() -> Result<()> {
     pass("on_simulator.Jobs")

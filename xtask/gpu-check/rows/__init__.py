@@ -12,6 +12,7 @@ from . import (
     memory,
     profiles,
     ranks,
+    reports,
     scope,
     stacks,
     training,
@@ -42,6 +43,7 @@ ROWS = [
     budget.BUDGET,
     # A failure in an earlier row of the same agent would have these folded into it.
     *incidents.ROWS,
+    *reports.ROWS,
     *waits.ROWS,
     *failures.ROWS,
     *jobs.RECORDED,

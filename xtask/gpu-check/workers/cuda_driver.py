@@ -78,6 +78,14 @@ def launch(function: c_void_p, address: int) -> int:
     return int(driver().cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, None, parameters, None))
 
 
+def launch_many(times: int) -> None:
+    function = load_kernel()
+    buffer = get("cuMemAlloc_v2", c_size_t(4))
+    for _ in range(times):
+        launch(function, buffer.value or 0)
+    succeed("cuCtxSynchronize")
+
+
 def serve_after_illegal_access(requests: int, seconds_between: float) -> list[tuple[str, int]]:
     """Like a server that catches every error and goes on. Returns each call with its result."""
     function, cuda = load_kernel(), driver()

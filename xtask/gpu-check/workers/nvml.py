@@ -210,6 +210,7 @@ def record(path: str) -> None:
                     "utilization": call("nvmlDeviceGetUtilizationRates", device, Output("II")),
                     "memory": call("nvmlDeviceGetMemoryInfo_v2", device, MEMORY),
                     "milliwatts": call("nvmlDeviceGetPowerUsage", device, U32),
+                    "millijoules": call("nvmlDeviceGetTotalEnergyConsumption", device, U64),
                     "processes": entries("nvmlDeviceGetComputeRunningProcesses_v3", device),
                     "samples": entries("nvmlDeviceGetProcessUtilization", device, after_us),
                 }

@@ -230,6 +230,9 @@ fn read_views(rig: &Rig, agent: &Agent, documents: &mut Documents) -> Result<()>
         ("top", &["top", "--json", "--interval", "100ms"]),
         ("why", &["why", "--json"]),
         ("stack", &["stack", "--json"]),
+        ("jobs", &["jobs", "--json"]),
+        ("jobs-by", &["jobs", "--json", "--by", "unit"]),
+        ("incidents", &["incidents", "--json"]),
         ("trace-list", &["trace", "list", "--json"]),
         ("import", &["import", "--no-send", "--json", old_trace.to_str().unwrap()]),
     ] {

@@ -338,6 +338,70 @@ class Jobs(SimulatedRun):
         self.assertNotIn("cuLaunchKernel", run.results["illegal access: errors"]["detail"])
 
 
+class Reports(SimulatedRun):
+    def run_without_energy_counter(self, row):
+        """The simulator's counter stands still, so its power has to give the energy."""
+        folder = Path(tempfile.mkdtemp())
+        state = Path(os.environ["SIM_GPU_DIR"], "state").read_text()
+        (folder / "state").write_text(re.sub(r"\senergy=\d+", "", state))
+        return self.run_rows(row, SIM_GPU_DIR=str(folder))
+
+    def judge_edited(self, run, row, edit):
+        """Judges the row again once `edit` has had each record and its GPU."""
+        evidence = run.evidence(row)
+        records = evidence.json("records.json")
+        for record in records:
+            edit(record, record["gpus"][0])
+        evidence.save_json("records.json", records)
+        return self.judge(row, evidence)
+
+    def assert_wrong_figures_fail(self, run, row, prefix):
+        for figure in ("held_seconds", "busy_seconds", "energy_joules"):
+            for factor in (0, 0.3, 1.5):
+
+                def edit(_record, gpu, figure=figure, factor=factor):
+                    gpu[figure] *= factor
+
+                result = prefix + figure.split("_")[0]
+                self.assertEqual(self.judge_edited(run, row, edit)[result], Status.FAIL, result)
+
+    def test_one_job(self):
+        row = "report: one job"
+        run = self.run_without_energy_counter(row)
+        self.assertEqual(len(run.having("pass")), 6, run.report)
+        self.assertIn("GPU report for", run.evidence(row).text("report.txt"))
+        self.assert_wrong_figures_fail(run, row, "report: ")
+        for result, edit in [
+            ("launches", ('"launches": ', '"launches": 1')),
+            ("where the time went", ('"idle": ', '"idle": 0, "was": ')),
+            ("ending", ('"completed"', '"unknown"')),
+        ]:
+            self.assert_fails(run, row, [f"report: {result}"], {"records.json": edit})
+
+        evidence = run.evidence(row)
+        [gpu] = evidence.json("records.json")[0]["gpus"]
+        readings, watts = (
+            evidence.json_lines("nvml.jsonl"),
+            gpu["energy_joules"] / gpu["held_seconds"],
+        )
+        for factor, status in ((1, Status.PASS), (2, Status.FAIL)):
+            for one in readings:
+                one["millijoules"] = {"code": 0, "values": [factor * watts * one["time_ns"] / 1e6]}
+            evidence.save("nvml.jsonl", "\n".join(map(json.dumps, readings)))
+            self.assertEqual(self.judge(row, evidence)["report: energy"], status)
+
+    def test_two_jobs_on_one_gpu(self):
+        row = "report: two jobs"
+        run = self.run_without_energy_counter(row)
+        self.assertEqual(len(run.having("pass")), 4, run.report)
+        self.assert_wrong_figures_fail(run, row, "report: shared ")
+        edits = {"records.json": ('"is_estimate": true', '"is_estimate": false')}
+        self.assert_fails(run, row, ["report: shares"], edits)
+        evidence = run.evidence(row)
+        evidence.save_json("records.json", evidence.json("records.json")[:1])
+        self.assertEqual(self.judge(row, evidence)["report: shares"], Status.INFO)
+
+
 class Devices(SimulatedRun):
     def test_host_devices_and_driver(self):
         # The simulator makes no ioctls.

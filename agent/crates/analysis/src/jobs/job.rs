@@ -16,6 +16,14 @@ const REUSED_ID_SECONDS: f64 = 24.0 * 3600.0;
 /// Ranks that run together can differ by this much in their clocks and in when they start.
 const SAME_RUN_SECONDS: f64 = 60.0;
 
+/// A GPU, or one of its MIG instances.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GpuOnHost<'a> {
+    pub hostname: &'a str,
+    pub uuid: Option<&'a str>,
+    pub instance: Option<u32>,
+}
+
 pub struct MergedJob<'a> {
     /// There is at least one, and they are in the order of their starts.
     pub records: Vec<&'a JobRecord>,
@@ -100,12 +108,14 @@ impl<'a> MergedJob<'a> {
         self.records.iter().flat_map(|record| &record.gpus)
     }
 
-    /// Returns each GPU once, with its entries from all records, by its host and UUID.
-    pub fn distinct_gpus(&self) -> BTreeMap<(&'a str, Option<&'a str>), Vec<&'a JobGpu>> {
+    /// Returns each GPU once, with its entries from all records.
+    pub fn distinct_gpus(&self) -> BTreeMap<GpuOnHost<'a>, Vec<&'a JobGpu>> {
         let mut gpus = BTreeMap::<_, Vec<_>>::new();
         for record in &self.records {
             for gpu in &record.gpus {
-                gpus.entry((record.hostname.as_str(), gpu.uuid.as_deref())).or_default().push(gpu);
+                let (uuid, instance) = (gpu.uuid.as_deref(), gpu.gpu_instance);
+                let place = GpuOnHost { hostname: &record.hostname, uuid, instance };
+                gpus.entry(place).or_default().push(gpu);
             }
         }
         gpus

@@ -7,7 +7,9 @@ use warpwatch_model::units::{self, or_dash, percent};
 
 use super::advice::advise;
 use super::gathered::GatheredJobs;
-use super::job::{MergedJob, busy_ratio, ending_of, merge_jobs, sm_activity, tensor_activity};
+use super::job::{
+    GpuOnHost, MergedJob, busy_ratio, ending_of, merge_jobs, sm_activity, tensor_activity,
+};
 use super::row::JobRow;
 use super::wording::{ESTIMATE_NOTE, ending_words, energy, figure, hosts, observed};
 use crate::incident_text::incident_lines;
@@ -75,7 +77,7 @@ fn summary(job: &MergedJob, row: &JobRow, at: ShowTime) -> Vec<String> {
         value.map_or("not known".into(), |value| figure(Some(value), row.is_estimate, show))
     };
     let gpus = job.distinct_gpus();
-    let on_gpus = match gpus.keys().all(|(_, uuid)| uuid.is_some()) {
+    let on_gpus = match gpus.keys().all(|gpu| gpu.uuid.is_some()) {
         true => format!(" on {}", counted(gpus.len() as u64, "GPU")),
         false => String::new(),
     };
@@ -162,7 +164,9 @@ fn time_use(row: &JobRow) -> Vec<String> {
         let line = format!("{name:<24}{:>9}{:>6}  {bar}", duration(seconds), percent(share));
         line.trim_end().to_owned()
     };
-    section("Where the GPU time went", uses.into_iter().filter(|one| one.1 > 0.0).map(line))
+    let is_notable =
+        |(_, seconds): &(&str, f64)| *seconds > (row.held_gpu_seconds / 1000.0).min(1.0);
+    section("Where the GPU time went", uses.into_iter().filter(is_notable).map(line))
 }
 
 /// In a long table, the least busy GPUs are the ones worth a look.
@@ -177,7 +181,7 @@ fn gpus(job: &MergedJob, row: &JobRow) -> Vec<String> {
         let busy = |entries: &[&JobGpu]| busy_ratio(entries.iter().copied()).unwrap_or(f64::MAX);
         gpus.sort_by(|a, b| busy(&a.1).total_cmp(&busy(&b.1)));
     }
-    let cells = |((hostname, uuid), entries): &((&str, Option<&str>), Vec<&JobGpu>)| {
+    let cells = |(place, entries): &(GpuOnHost, Vec<&JobGpu>)| {
         let all = || entries.iter().copied();
         let is_estimate = all().any(|gpu| gpu.is_estimate);
         let sum = |of: fn(&JobGpu) -> Option<f64>| all().filter_map(of).reduce(|a, b| a + b);
@@ -185,11 +189,8 @@ fn gpus(job: &MergedJob, row: &JobRow) -> Vec<String> {
         let total = all().find_map(|gpu| gpu.total_memory_bytes);
         let of_total = total.map(|total| format!(" of {}", bytes(total))).unwrap_or_default();
         [
-            if row.hostnames.len() > 1 { (*hostname).to_owned() } else { String::new() },
-            // The first group of digits tells a host's GPUs apart.
-            uuid.map_or("not known".into(), |uuid| {
-                uuid.chars().take("GPU-12345678".len()).collect()
-            }),
+            if row.hostnames.len() > 1 { place.hostname.to_owned() } else { String::new() },
+            gpu_name(place),
             all().find_map(|gpu| gpu.model.clone()).unwrap_or_default(),
             figure(sum(|gpu| Some(gpu.held_seconds)), is_estimate, duration),
             figure(busy_ratio(all()), is_estimate, percent),
@@ -212,6 +213,13 @@ fn gpus(job: &MergedJob, row: &JobRow) -> Vec<String> {
         right("ENERGY"),
     ];
     table_lines(Table::new(title, columns, gpus.iter().take(MAX_GPUS).map(cells)))
+}
+
+/// The first group of a UUID's digits tells a host's GPUs apart.
+fn gpu_name(GpuOnHost { uuid, instance, .. }: &GpuOnHost) -> String {
+    let Some(uuid) = uuid else { return "not known".into() };
+    let start: String = uuid.chars().take("GPU-12345678".len()).collect();
+    instance.map_or(start.clone(), |instance| format!("{start} MIG {instance}"))
 }
 
 fn kernels(job: &MergedJob, row: &JobRow) -> Vec<String> {

@@ -11,7 +11,9 @@ use super::document::JOBS_DOCUMENT_VERSION;
 use super::gathered::GatheredJobs;
 
 const NOT_JOBS: &str = "it is not what `warpwatch jobs --json` prints";
-/// No real time or figure is near this, and sums of such figures stay finite.
+/// A later time is in milliseconds.
+const MAX_TIMESTAMP: f64 = 1e11;
+/// No real figure is near this, and sums of such figures stay finite.
 const MAX_FIGURE: f64 = 1e18;
 
 /// This is read first, since the rest of a later version may not parse.
@@ -88,8 +90,9 @@ fn check_record(record: &JobRecord) -> Result<()> {
     for (name, time) in [
         ("start_timestamp_seconds", record.start_timestamp_seconds),
         ("updated_timestamp_seconds", record.updated_timestamp_seconds),
+        ("end_timestamp_seconds", record.last_timestamp_seconds()),
     ] {
-        ensure!(time > 0.0 && time < MAX_FIGURE, "the record {id} has no valid {name}");
+        ensure!(time > 0.0 && time < MAX_TIMESTAMP, "the record {id} has no valid {name}");
     }
     for gpu in &record.gpus {
         for (name, figure) in [

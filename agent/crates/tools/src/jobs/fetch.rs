@@ -57,3 +57,71 @@ pub fn newest_of_many(
         seconds *= WINDOW_GROWTH;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead as _, BufReader, Read as _, Write as _};
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::client::AgentClient;
+
+    const PAGE_RECORDS: usize = 30;
+
+    /// Answers one request as an agent with these records would.
+    fn answer(stream: &UnixStream, records: &[JobRecord]) -> Result<()> {
+        let mut reader = BufReader::new(stream);
+        let head =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let head: Vec<_> = head.collect();
+        let request: Value =
+            serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(reader))?;
+        let filter: JobsRequest = serde_json::from_value(request["filter"].clone())?;
+        let matching: Vec<_> = records.iter().filter(|record| filter.matches(record)).collect();
+        let mut sums = JobSums::default();
+        matching.iter().for_each(|record| sums.add(&JobSums::of(record)));
+        let start: usize = request["after"].as_str().unwrap_or("0").parse()?;
+        let end = matching.len().min(start + PAGE_RECORDS);
+        let mut body = match head[0].split(' ').nth(1) {
+            Some("/v1/jobs/sums") => json!({ "groups": [{ "value": "n", "sums": sums }] }),
+            Some("/v1/jobs") => {
+                json!({ "records": matching[start..end], "next": (end < matching.len()).then(|| end.to_string()) })
+            }
+            _ => json!({ "incidents": [] }),
+        };
+        (body["version"], body["caveats"]) = (json!(1), json!(["The disk was full."]));
+        let body = body.to_string();
+        Ok(write!(&*stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len())?)
+    }
+
+    #[test]
+    fn a_long_list_fetches_only_the_newest_and_a_short_one_every_page() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let socket = folder.path().join("control.sock");
+        let listener = UnixListener::bind(&socket)?;
+        let record = |number: u32| JobRecord {
+            id: number.to_string(),
+            end_timestamp_seconds: Some(f64::from(number) * 10.0),
+            ..JobRecord::default()
+        };
+        let records: Vec<_> = (1..=5000).map(record).collect();
+        std::thread::spawn(move || {
+            listener.incoming().try_for_each(|stream| answer(&stream?, &records))
+        });
+        let client = || HistoryClient::new(AgentClient::Socket(socket.clone()));
+        let until =
+            |time| JobsRequest { until_timestamp_seconds: Some(time), ..Default::default() };
+
+        let (newest, total) = newest_of_many(&mut client(), &until(40_005.0))?.unwrap();
+        let ids: Vec<u32> = newest.records().map(|record| record.id.parse().unwrap()).collect();
+        assert_eq!((total.jobs, ids), (4000, Vec::from_iter(3898..=4000)));
+        assert_eq!(newest.caveats.len(), 1);
+
+        assert!(newest_of_many(&mut client(), &until(1005.0))?.is_none());
+        let few = all(client(), &until(1005.0))?;
+        assert_eq!((few.records().len(), few.caveats.len()), (100, 1));
+        Ok(())
+    }
+}

@@ -157,6 +157,7 @@ fn a_file_that_cannot_be_merged_says_why() {
         (serde_json::to_string(&grouped).unwrap(), "saved with --by"),
         (r#"{"version":1,"records":[{}]}"#.into(), "has no id"),
         (r#"{"version":1,"records":[{"id":"x"}]}"#.into(), "x has no valid start"),
+        (good.replace("1003600.0", "1796083200000"), "no valid updated_timestamp_seconds"),
         (
             good.replace(r#""held_seconds":3600.0"#, r#""held_seconds":-1"#),
             "impossible held_seconds",

@@ -120,6 +120,13 @@ fn what_is_unknown_or_estimated_says_so() {
 }
 
 #[test]
+fn each_mig_instance_has_a_row() {
+    let gpus = [1, 2].map(|id| JobGpu { gpu_instance: Some(id), ..gpu("GPU-a") }).into();
+    let report = report_text(&gather([JobRecord { gpus, ..record("7", "a") }]), &at).unwrap();
+    assert!(report.contains("GPU-a MIG 1") && report.contains("GPU-a MIG 2"), "{report}");
+}
+
+#[test]
 fn a_long_list_has_the_newest_and_the_total_of_all() {
     let gathered = gather((0..150).map(|job| later(record(&job.to_string(), "a"), f64::from(job))));
     let list = list_text(&JobsDocument::of_jobs(&gathered), &at);
