@@ -11,6 +11,7 @@ use crate::faults::log;
 use crate::rig::{FAST, Rig, await_states, expect_fields, having, isolated, run_json, uuid};
 
 const GIB: u64 = 1 << 30;
+const QUICK: &[&str] = &["--stuck-after", "2s", "--device-interval", "500ms"];
 
 /// A host with Slurm and four GPUs whose figures follow the simulated jobs.
 struct Host<'a> {
@@ -171,12 +172,37 @@ fn a_fault_is_one_incident_with_the_jobs_that_it_hit_and_a_restart_adds_none() -
 
 #[test]
 #[ignore = "needs root, a machine that is not emulated"]
+fn stacks_that_why_has_read_are_kept_with_a_hang_only_in_the_automatic_mode() -> Result<()> {
+    isolated(|rig| {
+        let host = Host::new(rig)?;
+        for (mode, is_kept) in [("on-request", false), ("auto", true)] {
+            let state = rig.path(mode);
+            let options = ["--stacks", mode, "--state-dir", state.to_str().unwrap()];
+            let agent = rig.agent(&[QUICK, &options].concat())?;
+            let job = rig.job("hang", 0)?;
+            await_states(&agent, &[(job.pid(), "stuck")])?;
+            let answer = run_json(&mut rig.client(&["why", "--json"]))?;
+            assert!(answer["waiting"][0]["stack"].is_object(), "{answer:#}");
+            // The incident of a later hang shows that the first has been reported again since.
+            let next = rig.job("hang-launch", 1)?;
+            host.await_incident(json!({ "pid": next.pid() }))?;
+            let pid = job.pid();
+            drop(job);
+            let (hang, _) = host.await_incident(json!({ "pid": pid, "ending": "exited" }))?;
+            assert_eq!(hang["waiting"][0]["stack"].is_object(), is_kept, "{hang:#}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root, a machine that is not emulated"]
 fn a_hang_is_kept_with_the_rank_waited_for_its_stacks_and_its_end() -> Result<()> {
     isolated(|rig| {
         let host = Host::new(rig)?;
         let job = host.cgroups.0.join("slurm/uid_1000/job_77/step_0");
         std::fs::create_dir_all(&job)?;
-        let agent = rig.agent(&["--stuck-after", "2s", "--device-interval", "500ms"])?;
+        let agent = rig.agent(QUICK)?;
         let start_rank = |(kind, gpu): (&str, u8)| {
             let mut command = Command::new("sh");
             command.args(["-c", r#"echo $$ > "$0/cgroup.procs" && exec "$@""#]).arg(&job);

@@ -105,6 +105,8 @@ fn hung_rank(NamedRank { pid, rank, comm, workload, activity, .. }: &NamedRank) 
 fn of_gpu(finding: &Finding) -> HangReport {
     HangReport {
         since_timestamp_seconds: finding.since_timestamp_seconds,
+        // Nothing can show that this is an earlier hang which goes on.
+        has_seen_progress: true,
         workload: finding.subject.workload.clone(),
         uuids: finding.subject.uuid.iter().cloned().collect(),
         verdict: Some(<&str>::from(JobOutcome::CannotTell).to_owned()),

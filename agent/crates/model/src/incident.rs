@@ -80,6 +80,9 @@ pub struct Incident {
     pub uuids: Vec<String>,
     /// An incident with the same text here is a repeat, if it comes soon enough.
     pub fold_key: String,
+    /// Whether it is stored and not yet logged, as a hang is in its first seconds.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_provisional: bool,
 
     /// The failed call, for out of memory and a fatal error.
     #[serde(skip_serializing_if = "Option::is_none")]

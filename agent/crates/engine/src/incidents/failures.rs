@@ -7,9 +7,9 @@ use warpwatch_model::cuda::{self, DRIVER};
 use warpwatch_model::incident::{FailedCall, Incident, IncidentKind, Neighbour};
 use warpwatch_model::units;
 
-use super::failed_calls::{OpenFailure, Shortage};
 use super::gpu_user::process_title;
 use super::neighbours::{Neighbourhood, neighbourhood};
+use super::open_failure::{OpenFailure, Shortage};
 use super::table::{Announcement, IncidentTable, add_pid};
 use super::{GpuFault, Surroundings};
 

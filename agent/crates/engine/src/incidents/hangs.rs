@@ -248,7 +248,9 @@ impl OpenHang {
         } else if self.resumed_at.is_some() && cleared_for >= Some(TIME_TO_EXIT) {
             Some(HangEnding::WentOn)
         } else {
-            (now >= self.reported_at + LOST_AFTER).then_some(HangEnding::Unknown)
+            // Without a process to watch, the end of a hang cannot be told from a gap in NVML's figures.
+            let is_untold = self.stuck.is_empty() && cleared_for.is_some();
+            (is_untold || now >= self.reported_at + LOST_AFTER).then_some(HangEnding::Unknown)
         }
     }
 

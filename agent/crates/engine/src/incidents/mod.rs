@@ -11,6 +11,7 @@ mod holders;
 mod jobs_hit;
 mod limits;
 mod neighbours;
+mod open_failure;
 mod polls;
 mod retries;
 mod surroundings;

@@ -8,8 +8,8 @@ use warpwatch_model::incident::Neighbour;
 use warpwatch_model::process::ProcfsId;
 
 use super::Surroundings;
-use super::failed_calls::{OpenFailure, Shortage};
 use super::gpu_user::GpuUser;
+use super::open_failure::{OpenFailure, Shortage};
 use super::polls::MemoryReading;
 
 /// A reading that is older than this, as from before a pause, says nothing about the instant.

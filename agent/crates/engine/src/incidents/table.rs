@@ -77,6 +77,7 @@ impl Entry {
             self.announcement = Announcement::Made;
         }
         (self.is_changed, self.sent_at) = (false, Some(now));
+        self.incident.is_provisional = self.announcement == Announcement::NotYet;
         let incident = self.incident.clone();
         Output::Incident(Box::new(IncidentUpdate { incident, is_announcement }))
     }
@@ -143,7 +144,9 @@ impl IncidentTable {
     /// Takes an incident from the history, unless this run has it or it is another host's.
     pub fn adopt(&mut self, incident: Incident) -> Option<&mut Entry> {
         let is_new = *incident.hostname == *self.hostname && self.get_mut(&incident.id).is_none();
-        is_new.then(|| self.push(incident, Announcement::Made))
+        let announcement =
+            if incident.is_provisional { Announcement::Due } else { Announcement::Made };
+        is_new.then(|| self.push(incident, announcement))
     }
 
     pub fn get_mut(&mut self, id: &str) -> Option<&mut Entry> {
@@ -178,9 +181,6 @@ impl IncidentTable {
 
     pub fn hand_out(&mut self, which: Handout, now: Duration, outputs: &mut Vec<Output>) {
         let mut updates = Vec::new();
-        if which == Handout::All {
-            self.entries.iter_mut().for_each(Entry::announce);
-        }
         for entry in self.entries.iter_mut().filter(|entry| entry.is_pending()) {
             match entry.sent_at {
                 Some(at) if which != Handout::All && entry.announcement != Announcement::Due => {

@@ -4,7 +4,7 @@ use warpwatch_model::incident::{HangEnding, HangReport, HungRank};
 use warpwatch_model::stack::{ProcessStack, PythonFrame, ThreadStack};
 
 use super::*;
-use crate::tests::scenarios::jobs::{SYNCHRONIZE, warm_ranks};
+use crate::tests::scenarios::jobs::{SYNCHRONIZE, start_mps, warm_ranks};
 
 /// Rank 3 of four stops on the host, and the others wait for it.
 fn stall(node: &mut Node) {
@@ -104,6 +104,53 @@ fn a_hang_goes_on_across_a_restart_as_the_same_one() {
     (1..=4).for_each(|pid| node.exit(pid));
     node.run(10);
     assert_eq!(node.only_incident().ending, Some(HangEnding::Exited));
+}
+
+#[test]
+fn a_hang_goes_on_across_a_pause_as_the_same_one() {
+    let mut node = stalled_node();
+    node.run(30);
+    node.replay.engine.apply(Input::ProbesUnloaded);
+    node.replay.read(Source::NVML, Vec::new());
+    for _ in 0..60 {
+        node.replay.pass_seconds(5);
+        node.diagnose();
+    }
+    assert_eq!(node.only_incident().ending, Some(HangEnding::Unknown));
+    node.run(60);
+    let hang = node.only_incident();
+    assert_eq!((hang.count, hang.ending, pids(&hang.waited_for)), (1, None, vec![3]));
+    assert!(hang.duration_seconds > Some(330.0), "{hang:#?}");
+}
+
+#[test]
+fn a_hang_that_was_stored_and_not_yet_logged_is_logged_by_the_next_agent() {
+    let mut node = new_node();
+    let pid = node.start("train", Some("77"), 0, Work::TRAINING);
+    node.run(30);
+    node.block(pid, SYNCHRONIZE, Work::SPINNING);
+    node.run(11);
+    node.replay.engine.answer(Query::SaveJobs);
+    node.diagnose();
+    assert!(node.incidents()[0].is_provisional && !node.incident_updates[0].is_announcement);
+    node.restart_agent();
+    node.run(60);
+    assert!(!node.only_incident().is_provisional);
+}
+
+#[test]
+fn a_hang_under_mps_names_the_gpu_and_no_process() {
+    let mut node = new_node();
+    start_mps(&mut node);
+    for count in 1..=2 {
+        (1..=2).for_each(|pid| node.process(pid).work = Work::SPINNING);
+        node.run(60);
+        (1..=2).for_each(|pid| node.process(pid).work = Work::TRAINING);
+        node.run(10);
+        let hang = node.only_incident();
+        assert_eq!((hang.pid, hang.uuid.as_deref()), (None, Some("GPU-0")));
+        assert_eq!((hang.count, hang.ending), (count, Some(HangEnding::Unknown)));
+    }
 }
 
 #[test]
