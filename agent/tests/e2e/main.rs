@@ -4,6 +4,7 @@
 
 mod access;
 mod adaptive;
+mod billing;
 mod browser;
 mod budget;
 mod calls;
@@ -41,6 +42,7 @@ mod nvidia;
 mod nvml;
 mod old_kernel;
 mod otlp;
+mod otlp_logs;
 mod overload;
 mod pause;
 mod processes;

@@ -77,16 +77,29 @@ fn rotel_takes_every_protocol_from_the_agent_and_from_the_command() -> Result<()
     await_words(&["on-demand"])
 }
 
-/// Answers one request, and returns its head and when it came.
-fn answer(receiver: &TcpListener, status: &str) -> Result<(String, Instant)> {
+pub struct Request {
+    pub head: String,
+    pub body: Vec<u8>,
+    pub came: Instant,
+}
+
+impl Request {
+    pub fn has(&self, text: &str) -> bool {
+        String::from_utf8_lossy(&self.body).contains(text)
+    }
+}
+
+/// Answers one request, and returns it.
+pub fn answer(receiver: &TcpListener, status: &str) -> Result<Request> {
     let mut stream = BufReader::new(receiver.accept()?.0);
     let (mut head, came) = (String::new(), Instant::now());
     while stream.read_line(&mut head)? > 2 {}
     let length =
         head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse()?;
-    stream.read_exact(&mut vec![0; length])?;
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body)?;
     write!(stream.get_mut(), "HTTP/1.1 {status}\r\ncontent-length: 0\r\n\r\n")?;
-    Ok((head, came))
+    Ok(Request { head, body, came })
 }
 
 fn agent_for(rig: &Rig, receiver: &TcpListener) -> Result<sim::Agent> {
@@ -100,10 +113,10 @@ fn a_passing_failure_is_retried_no_sooner_than_asked() -> Result<()> {
     let (rig, receiver) = (Rig::new()?, TcpListener::bind("127.0.0.1:0")?);
     let agent = agent_for(&rig, &receiver)?;
     answer(&receiver, "503 Busy")?;
-    let (head, refused) = answer(&receiver, "429 Slow down\r\nretry-after: 3")?;
+    let Request { head, came: refused, .. } = answer(&receiver, "429 Slow down\r\nretry-after: 3")?;
     assert!(head.starts_with("POST /v1/metrics ") && head.contains("authorization: Bearer secret"));
     await_reason(&agent, "otlp", "export_failed")?;
-    assert!(answer(&receiver, "200 OK")?.1 - refused >= Duration::from_secs(3));
+    assert!(answer(&receiver, "200 OK")?.came - refused >= Duration::from_secs(3));
     let page = await_reason(&agent, "otlp", "")?;
     assert!(!page.text.contains("secret") && !agent.log().contains("secret"));
     page.expect("warpwatch_exports_total exporter=otlp result=failure", 0.0)

@@ -11,14 +11,15 @@ use crate::npus::{REPORT, install_tool, printing};
 use crate::processes::awkwardly_named;
 use crate::rig::{FAST, Rig, isolated, run};
 
-fn promtool() -> Command {
+pub fn promtool() -> Command {
     Command::new(Outside::Prometheus.path().join("promtool"))
 }
 
 /// With the shipped configuration, and a target label that clashes with a tenant's.
-fn scraping(rig: &Rig, addresses: &[std::net::SocketAddr]) -> Result<Prometheus> {
+pub fn scraping(rig: &Rig, addresses: &[std::net::SocketAddr]) -> Result<Prometheus> {
     let shipped = sim::repository().join("deploy/prometheus");
-    std::fs::copy(shipped.join("rules.yml"), rig.path("rules.yml"))?;
+    let rules = std::fs::read_to_string(shipped.join("rules.yml"))?;
+    rig.write("rules.yml", &rules.replace("interval: 15s", "interval: 1s"))?;
     let targets = format!(
         "{:?}\n        labels: {{pod: agent}}",
         addresses.iter().map(ToString::to_string).collect::<Vec<_>>()

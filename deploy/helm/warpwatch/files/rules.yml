@@ -26,6 +26,35 @@ groups:
       - record: hostname:gpu_utilization_ratio:avg
         expr: avg by (hostname) (gpu_utilization_ratio)
 
+  # docs/billing.md has the query. The label "since" starts another series whenever the agent's counter
+  # starts at 0 again, so that each recorded series only rises. The interval has to stay well under
+  # --process-retention.
+  - name: warpwatch-billing
+    interval: 15s
+    rules:
+      - record: usage:gpu_held_seconds:total
+        expr: |
+          max by (instance, namespace, pod, container, slurm_job, unit, uuid, since) (
+            gpu_workload_held_seconds_total * ignoring (since) group_right count_values without () ("since", gpu_workload_usage_start_timestamp_seconds)
+          )
+      - record: usage:gpu_busy_seconds:total
+        expr: |
+          max by (instance, namespace, pod, container, slurm_job, unit, uuid, since) (
+            gpu_workload_busy_seconds_total * ignoring (since) group_right count_values without () ("since", gpu_workload_usage_start_timestamp_seconds)
+          )
+      - record: usage:gpu_energy_joules:total
+        expr: |
+          max by (instance, namespace, pod, container, slurm_job, unit, uuid, since) (
+            gpu_workload_energy_joules_total * ignoring (since) group_right count_values without () ("since", gpu_workload_usage_start_timestamp_seconds)
+          )
+      # When each series last had each owner. As a label of the counters, a late name would bill them twice.
+      - record: usage:gpu_owner:timestamp
+        expr: |
+          (0 * usage:gpu_held_seconds:total + time())
+            * on (instance, namespace, pod, container, slurm_job, unit) group_left (user, account, partition)
+              topk by (instance, namespace, pod, container, slurm_job, unit) (1, gpu_workload_info)
+            or ignoring (user, account, partition) 0 * usage:gpu_held_seconds:total
+
   - name: warpwatch-devices
     rules:
       - alert: NpuDown

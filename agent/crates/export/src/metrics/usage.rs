@@ -29,6 +29,11 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         "The GPU's energy while the workload held it. Jobs on one GPU share it by their use.",
         samples(|usage| usage.energy_joules),
     );
+    writer.gauge(
+        "gpu_workload_usage_start_timestamp_seconds",
+        "When the counters of held time, busy time and energy began to count from 0.",
+        samples(|usage| Some(usage.created_at.as_secs_f64())),
+    );
 
     let known = snapshot.owners.iter().filter(|(_, owner)| *owner != JobOwner::default());
     let owners = known.map(|(workload, owner)| {
