@@ -1,5 +1,5 @@
 """Training loops for the real PyTorch on the CPU. Each line of input names one, which is then run
-for TURNS turns in a new child. The answer is the child's pid, its workers' pids and its own timings."""
+for TURNS turns in a new child. The answer is its pid, its workers' pids and its own data wait."""
 
 import json
 import multiprocessing
@@ -90,7 +90,9 @@ def sharded():
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     model = torch.nn.Linear(4, 1)
-    in_turn(without_loader(), [(model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam))])
+    in_turn(
+        without_loader(), [(model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam))]
+    )
 
 
 def exceptions():

@@ -29,7 +29,9 @@ def judge(name: str, has_loader: bool, evidence: Evidence) -> Iterator[Result]:
     page, job = evidence.page(), evidence.json("job.json")
     series = page.select("gpu_process_steps_total", pid=evidence.pid)
     found = [(labels["uuid"], steps) for labels, steps in series]
-    is_right = [(uuid.startswith(("GPU-", "MIG-")), steps) for uuid, steps in found] == [(True, STEPS)]
+    is_right = [(uuid.startswith(("GPU-", "MIG-")), steps) for uuid, steps in found] == [
+        (True, STEPS)
+    ]
     yield check(f"{name}: count", is_right, f"{found} for {STEPS} steps")
 
     total = "gpu_workload_step_duration_seconds_sum"

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
-/// A forward and a backward pass take longer than this, even for the smallest model.
-const SHORTEST_PASS: Duration = Duration::from_micros(100);
+/// Python takes some 20 µs from one optimizer to the next, and a scalar's backward pass 50 µs or more.
+const SHORTEST_PASS: Duration = Duration::from_micros(40);
+/// A pause may be this long where the last step had a further optimizer too.
+const LONGEST_JITTER: Duration = Duration::from_micros(100);
 /// A loop that makes more updates than this after one fetch does not get its batches from that loader.
 const MAX_UPDATES_PER_BATCH: usize = 8;
 const MAX_CLASSES: usize = 8;
@@ -19,6 +21,7 @@ pub struct StepGrouping {
     /// The hashed names of the optimizers in the current step. This is empty before the first step.
     classes: Vec<u64>,
     calls: u32,
+    calls_in_last_step: u32,
     /// How many times `zero_grad` was called just before the current step, and since its last call.
     zeroed_before: u32,
     zeroed_since: u32,
@@ -59,7 +62,9 @@ impl StepGrouping {
         let is_first = has_fetched || self.classes.is_empty();
         let is_other_class = !self.classes.contains(&class) && self.classes.len() < MAX_CLASSES;
         let was_zeroed_together = zeroed == 0 && self.calls < self.zeroed_before;
-        if !is_first && (is_other_class || was_zeroed_together || pause < SHORTEST_PASS) {
+        let expects_more = self.calls < self.calls_in_last_step;
+        let follows_at_once = pause < if expects_more { LONGEST_JITTER } else { SHORTEST_PASS };
+        if !is_first && (is_other_class || was_zeroed_together || follows_at_once) {
             self.calls = self.calls.saturating_add(1);
             if is_other_class {
                 self.classes.push(class);
@@ -68,7 +73,7 @@ impl StepGrouping {
         }
         self.classes.clear();
         self.classes.push(class);
-        (self.calls, self.zeroed_before) = (1, zeroed);
+        (self.calls_in_last_step, self.calls, self.zeroed_before) = (self.calls, 1, zeroed);
         if is_first {
             self.has_own_batch = has_fetched;
             self.doubtful.clear();

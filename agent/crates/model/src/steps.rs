@@ -78,7 +78,7 @@ impl RangeKind {
 /// What the engine asks of the probes on ranges.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RangePlan {
-    /// The live processes that have marked a range.
+    /// The live processes that have marked a range, and while links are not shared those that use CUDA.
     pub users: BTreeSet<ProcfsId>,
     /// Those of them that have to go without the probes for now.
     pub over_budget: BTreeSet<ProcfsId>,

@@ -9,7 +9,7 @@ use sim::{Agent, Caller, Libtorch};
 
 use super::{DATA_WAIT, STEPS, TIMED_STEPS, UNSEEN};
 use crate::rig::{
-    Rig, await_at_least, await_log, await_reason, has_breakpoints, having, isolated, of,
+    Rig, WARPWATCH, await_at_least, await_log, await_reason, has_breakpoints, having, isolated, of,
 };
 
 const TRAIN: &str = "simTrainStep 1000 1000 0";
@@ -103,8 +103,9 @@ fn a_build_without_symbols_gives_absent_figures_and_says_why() -> Result<()> {
         caller.call(4, TRAIN)?;
         agent.await_sums(&[(STEPS, Some(4.0)), (TIMED_STEPS, Some(3.0)), (DATA_WAIT, None)])?;
 
-        let mut doctor = rig.client(&["doctor", "--probes", "off", "--libtorch"]);
-        let report = doctor.arg(&stripped).arg("--host-root").arg(rig.path("host")).output()?;
+        let mut doctor = Command::new(WARPWATCH);
+        doctor.arg("doctor").args(rig.command(&["--probes", "off"]).get_args().skip(1));
+        let report = doctor.arg("--libtorch").arg(&stripped).output()?;
         let report = String::from_utf8(report.stdout)?;
         assert!(report.contains("shows steps and no data wait"), "{report}");
         Ok(())
@@ -121,6 +122,7 @@ fn a_process_over_the_budget_loses_its_probes_and_its_neighbour_stays_exact() ->
             (Caller::with_library(&library)?, Caller::with_library(&library)?);
         // These go on while the shared link is replaced by one for this process.
         calm.tell("call 40 simTrainStep 1000 60000 0")?;
+        busy.call(1, TRAIN)?;
         busy.call(5, "simTrainStep 0 1000 20000")?;
         await_probes(&busy, &library, false)?;
         calm.answer()?;

@@ -235,7 +235,10 @@ class Steps(SimulatedRun):
             ("count", {"metrics.prom": ("GPU-a0", "unknown")}),
             ("time", {"job.json": ('"seconds": ', '"seconds": 9, "were": ')}),
             ("data wait", {"job.json": ('"data_wait": ', '"data_wait": 9, "was": ')}),
-            ("the loader is no GPU user", {"job.json": ('"workers": [', f'"workers": [{worker}, ')}),
+            (
+                "the loader is no GPU user",
+                {"job.json": ('"workers": [', f'"workers": [{worker}, ')},
+            ),
         ]:
             self.assert_fails(run, row, [f"{row}: {result}"], edits)
 

@@ -86,6 +86,10 @@ impl RangeHandler {
         let mut updates: Vec<(ProcessId, ProcessUpdate)> = Vec::new();
         for process in tracker.table.iter_mut().filter(|process| process.exited_at.is_none()) {
             let (id, is_excluded) = (process.id, process.is_excluded());
+            // A forked child gets a link of its own only if it is listed, which spares a loader's workers one.
+            if process.activity.uses_cuda && self.coverage.linked_processes > 0 {
+                plan.ranges.users.insert(id.procfs_id());
+            }
             let Some(ranges) = &mut process.ranges else { continue };
             // A profile lifts the budget.
             let is_profiled = plan.watched.get(&id.pid) == Some(&WatchLevel::Results);

@@ -16,7 +16,7 @@ fn started() -> Replay {
 }
 
 /// Each letter is a range: `f` a fetch, `z` zero_grad, `A` and `S` the steps of two classes of
-/// optimizer. A dot is a forward and a backward pass.
+/// optimizer. A dot is a forward and a backward pass, and a comma is as short as a scalar's.
 fn steps_in(script: &str) -> u64 {
     let mut replay = started();
     for letter in script.chars() {
@@ -26,6 +26,7 @@ fn steps_in(script: &str) -> u64 {
             'z' => replay.range(JOB, ZERO_GRAD, 200),
             'A' => replay.range(JOB, ADAM, 1000),
             'S' => replay.range(JOB, "Optimizer.step#SGD.step", 1000),
+            ',' => replay.work(30),
             _ => replay.work(5000),
         }
     }
@@ -37,6 +38,7 @@ fn each_turn_of_these_loops_is_one_step() {
     for (turn, what) in [
         ("fz.A", "one optimizer"),
         ("z.A", "no loader"),
+        ("z,A", "a toy model"),
         (".A", "no loader, and the model's zero_grad"),
         (".Az", "zero_grad after the step"),
         ("f.f.f.f.Az", "gradient accumulation"),
@@ -51,6 +53,11 @@ fn each_turn_of_these_loops_is_one_step() {
     ] {
         assert_eq!(steps_in(&turn.repeat(20)), 20, "{what}");
     }
+}
+
+#[test]
+fn jitter_between_two_optimizers_does_not_split_their_step() {
+    assert_eq!(steps_in(&".AzAz.Az,Az".repeat(10)), 20);
 }
 
 #[test]

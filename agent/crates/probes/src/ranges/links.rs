@@ -108,7 +108,9 @@ impl RangeLinks {
                 if user.has_new_program {
                     library.remove_links_of(id.pid, &remover);
                 }
-                if !user.libraries.contains(&library.id) {
+                // A process whose mappings cannot be read may be using any copy.
+                let may_use_any = user.libraries.is_empty() && self.plan.over_budget.contains(id);
+                if !user.libraries.contains(&library.id) && !may_use_any {
                     continue;
                 }
                 needs.all.insert(id.pid);
@@ -153,7 +155,8 @@ impl RangeLinks {
             let Some(user) = self.users.0.get(id).filter(|user| user.is_readable()) else {
                 return false;
             };
-            let mut used = self.libraries.iter().filter(|one| user.libraries.contains(&one.id));
+            let may_use = |id| user.libraries.is_empty() || user.libraries.contains(&id);
+            let mut used = self.libraries.iter().filter(|one| may_use(one.id));
             !self.plan.over_budget.contains(id) && !used.any(|one| one.has_link_for(id.pid))
         };
         let linked = self.libraries.iter().map(RangeLibrary::linked_processes);

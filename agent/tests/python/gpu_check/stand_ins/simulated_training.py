@@ -1,4 +1,4 @@
-"""The function of workers/torch_training.py, on the stand-in for libtorch and the simulated driver."""
+"""The function of workers/torch_training.py, on the simulated libtorch and driver."""
 
 import ctypes
 import os

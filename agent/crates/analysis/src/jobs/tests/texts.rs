@@ -171,3 +171,12 @@ fn no_text_from_a_file_reaches_the_terminal_as_a_control_character() {
         assert!(!text.contains(|one: char| one.is_control() && one != '\n'), "{text}");
     }
 }
+
+#[test]
+fn a_job_whose_steps_went_unseen_has_no_count_of_them() {
+    for (unseen_seconds, count) in [(1.0, Some(100)), (600.0, None)] {
+        let mut job = record("7", "node-1");
+        job.steps.as_mut().unwrap().unseen_seconds = unseen_seconds;
+        assert_eq!(warpwatch_model::jobs::JobSums::of(&job).steps, count);
+    }
+}
