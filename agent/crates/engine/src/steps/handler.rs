@@ -54,7 +54,10 @@ impl RangeHandler {
             return;
         };
         let costs = costs.among(self.coverage.linked_processes);
-        let cost = if mark.flags & flag::STEPPED != 0 { costs.stepped_entry } else { costs.entry };
+        let trap = if mark.flags & flag::STEPPED != 0 { costs.stepped_entry } else { costs.entry };
+        // Between Python's instructions, and with the clock and a name to read, a mark costs about
+        // one plain trap more than the agent's own test finds.
+        let cost = trap + costs.entry;
         if self.has_overhead_budget {
             process.sampling.get_or_insert_default().note_range(mark.origin.tid, cost);
         }

@@ -18,7 +18,7 @@ fn started(overhead_budget: Option<&str>) -> Replay {
 }
 
 /// Runs steps of 200 ms with this many ranges each, under probes that follow the plan. Returns the
-/// share of the time that their traps took, at the replay's microsecond each.
+/// share of the time that their traps took, at two microseconds each.
 fn train(replay: &mut Replay, seconds: u64, ranges: u64) -> f64 {
     let mut traps = 0;
     for _ in 0..seconds * 5 {
@@ -32,13 +32,13 @@ fn train(replay: &mut Replay, seconds: u64, ranges: u64) -> f64 {
         replay.engine.tick();
         replay.engine.end_turn();
     }
-    traps as f64 / 1e6 / seconds as f64
+    traps as f64 * 2e-6 / seconds as f64
 }
 
 #[test]
 fn a_job_within_the_budget_is_exact() {
     let mut replay = started(None);
-    assert!(train(&mut replay, 600, 70) > 0.0006);
+    assert!(train(&mut replay, 600, 35) > 0.0006);
     let page = replay.page();
     page.expect(STEPS, 3000.0).unwrap();
     page.expect(UNSEEN, None).unwrap();
@@ -47,7 +47,7 @@ fn a_job_within_the_budget_is_exact() {
 #[test]
 fn a_job_over_the_budget_keeps_its_step_time_and_has_no_counters_until_it_calms_down() {
     let mut replay = started(None);
-    let share = train(&mut replay, 600, 1000);
+    let share = train(&mut replay, 600, 500);
     assert!((0.0005..0.001).contains(&share), "{share}");
     let page = replay.page();
     page.expect(STEPS, None).unwrap();
@@ -65,17 +65,17 @@ fn a_job_over_the_budget_keeps_its_step_time_and_has_no_counters_until_it_calms_
 
 #[test]
 fn ranges_get_a_fifth_of_a_small_overhead_budget() {
-    let share = train(&mut started(Some("0.1%")), 600, 70);
+    let share = train(&mut started(Some("0.1%")), 600, 35);
     assert!((0.0001..0.0002).contains(&share), "{share}");
 }
 
 #[test]
 fn a_profile_lifts_the_budget() {
     let mut replay = started(None);
-    train(&mut replay, 10, 1000);
+    train(&mut replay, 10, 500);
     assert!(replay.step_totals(JOB).unwrap().is_unseen);
     replay.record(profile_of(1000));
-    assert!(train(&mut replay, 10, 1000) > 0.009);
+    assert!(train(&mut replay, 10, 500) > 0.009);
     assert!(!replay.step_totals(JOB).unwrap().is_unseen);
 }
 
