@@ -103,6 +103,7 @@ fn record(number: u64, end: f64) -> JobRecord {
             timed_count: steps,
             timed_seconds: seconds * fraction(number, 9),
             data_wait_seconds: seconds * fraction(number, 2) / 8.0,
+            unseen_seconds: 0.0,
         }),
         top_kernels: KERNELS.into_iter().zip(1..).map(kernel).collect(),
         ending: Some(JobEnding {

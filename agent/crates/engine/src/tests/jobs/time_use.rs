@@ -58,7 +58,7 @@ fn ranks_share_their_steps_and_a_later_run_adds_to_them() {
             for pid in ranks {
                 let process =
                     host.replay.engine.tracker.table.get_mut(host.workers[&pid].id).unwrap();
-                let data_wait = Duration::from_millis(40 * steps).into();
+                let data_wait = Duration::from_millis(40 * steps);
                 let totals = StepTotals { steps, data_wait, ..StepTotals::default() };
                 process.activity.progress.history.steps = Some(totals);
             }
