@@ -53,7 +53,7 @@ fn count_every_loop(rig: &Rig, python: &Path) -> Result<()> {
         (STEPS, Some(loops * TURNS)),
         (TIMED_STEPS, Some(loops * (TURNS - 1.0))),
         (UNSEEN, None),
-        ("warpwatch_events_lost_total", Some(0.0)),
+        ("warpwatch_events_incomplete_total reason=range_table_full", Some(0.0)),
     ])?;
     assert_eq!(page.select(STEPS).len(), LOOPS.len());
     Ok(())
