@@ -31,6 +31,7 @@ mod import;
 mod incidents;
 mod ioctls;
 mod job_reports;
+mod job_accounting;
 mod kernels;
 #[cfg(target_arch = "x86_64")]
 mod linked_nccl;

@@ -58,6 +58,8 @@ pub struct HeldGpu {
     pub counted_until: f64,
     pub unpriced: UnpricedTime,
     pub has_had_process: bool,
+    /// Whether a poll has found one of its processes there.
+    has_been_polled: bool,
     /// The share of the part's time that the job's processes kept busy at the latest poll.
     busy_ratio: Option<f64>,
     /// The held time of processes that no poll has seen yet. The next poll speaks for it.
@@ -86,6 +88,7 @@ impl HeldGpu {
             counted_until: 0.0,
             unpriced: UnpricedTime::default(),
             has_had_process: false,
+            has_been_polled: false,
             busy_ratio: None,
             unpolled_seconds: 0.0,
             shared_seconds: 0.0,
@@ -100,6 +103,12 @@ impl HeldGpu {
         let earliest = earliest.max(self.counted_until);
         span::merge(&mut self.claim.held, earliest);
         span::merge(&mut self.claim.used, earliest);
+    }
+
+    /// Whether a poll would give a new job its first busy time, or one that has ended its last energy.
+    pub fn needs_poll(&self, has_ended: bool) -> bool {
+        let is_new = self.has_had_process && !self.has_been_polled;
+        self.unpriced.held_seconds > 0.0 && (is_new || has_ended)
     }
 
     pub fn busy_ratio(&self) -> Option<f64> {
@@ -140,6 +149,7 @@ impl HeldGpu {
 
     pub fn end_round(&mut self) {
         let claim = std::mem::take(&mut self.claim);
+        self.has_been_polled |= claim.was_polled;
         let peak = &mut self.figures.peak_memory_bytes;
         *peak = (*peak).max(claim.listed_bytes).max(claim.allocated_bytes).max(claim.peak_bytes);
         if !claim.has_process {

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use warpwatch_model::device::Device;
+use warpwatch_model::device::{Device, PollScope};
 use warpwatch_model::jobs::{HostJobs, JobBatch, JobRecord};
 use warpwatch_model::messages::Output;
 use warpwatch_model::overview::{ProcessJudgement, ProcessState};
@@ -43,6 +43,8 @@ use crate::shared::SharedState;
 const SAVE_INTERVAL: Duration = Duration::from_secs(4);
 /// A poll brings a round forward, but rounds are at least this far apart.
 const SHORTEST_ROUND: Duration = Duration::from_millis(100);
+/// A job's start or end asks for a poll of its own if the last one is this old.
+const EXTRA_POLL_AFTER: Duration = Duration::from_secs(1);
 /// A process waits this long at most for its labels, and holds back the rounds meanwhile.
 const LABEL_WAIT: Duration = Duration::from_millis(2500);
 /// The name of a pod is looked for until this long after a process's first call.
@@ -145,6 +147,13 @@ impl JobAccountant {
             self.counted_until = now;
         }
 
+        let has_old_reading =
+            inputs.gpus.iter().all(|gpu| clock.since(gpu.read_at) >= EXTRA_POLL_AFTER);
+        let needs_poll =
+            |job: &mut Job| job.gpus.0.iter().any(|gpu| gpu.needs_poll(!job.is_active));
+        if has_old_reading && self.table.iter_mut().any(needs_poll) {
+            shared.outputs.push(Output::PollDevices(PollScope::Everything));
+        }
         let questions = self.table.take_questions(now, inputs.assignments.is_none());
         if !questions.is_empty() {
             shared.outputs.push(Output::FindJobs(questions));

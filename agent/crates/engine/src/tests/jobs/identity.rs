@@ -63,6 +63,22 @@ fn a_job_between_two_polls_has_its_time_and_an_estimate_of_energy_and_no_busy_ti
 }
 
 #[test]
+fn a_job_gets_a_poll_at_its_start_and_one_at_its_end_and_no_more() {
+    let mut host = Host::new();
+    host.run(0.5);
+    let polls = host.polls;
+    let pid = host.start(Workload::default(), 0);
+    host.work(pid, 1.0);
+    host.run(3.0);
+    host.exit(pid, 0);
+    host.run(1.4);
+    let record = host.only_record();
+    assert_eq!(host.polls - polls, 2);
+    assert_near(record.busy_gpu_seconds(), 3.0, 1e-3);
+    assert_near(record.energy_joules(), 3.0 * BUSY_WATTS, 10.0);
+}
+
+#[test]
 fn a_script_is_one_job_across_its_programs_and_a_reused_group_number_is_another() {
     let mut host = Host::new();
     let in_group = |worker: &mut Worker| worker.info.process_group = Some(500);

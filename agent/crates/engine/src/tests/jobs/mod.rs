@@ -9,7 +9,7 @@ mod time_use;
 use std::collections::BTreeMap;
 
 use agent_common::event::ExitDetails;
-use warpwatch_model::device::{Figure, MigInstance};
+use warpwatch_model::device::{Figure, MigInstance, PollScope};
 use warpwatch_model::jobs::{EndingKind, HostJob, HostJobs, JobKey, JobOwner, JobRecord};
 use warpwatch_model::messages::Output;
 use warpwatch_model::process::Lookup;
@@ -40,6 +40,7 @@ struct Host {
     workers: BTreeMap<u32, Worker>,
     next_pid: u32,
     steps: u64,
+    polls: u64,
     joules: [f64; 2],
     has_nvml: bool,
     has_process_utilization: bool,
@@ -74,6 +75,7 @@ impl Host {
             workers: BTreeMap::new(),
             next_pid: 100,
             steps: 0,
+            polls: 0,
             joules: [5e6; 2],
             has_nvml: true,
             has_process_utilization: true,
@@ -182,6 +184,14 @@ impl Host {
         self.replay.engine.apply(Input::Placements { polled_at, placements, unlisted: Vec::new() });
     }
 
+    fn poll(&mut self) {
+        if self.has_nvml {
+            self.polls += 1;
+            self.place();
+            self.replay.read(Source::NVML, vec![self.reading(0), self.reading(1)]);
+        }
+    }
+
     fn reading(&self, index: usize) -> Device {
         let listed = self.workers.values().filter(|worker| worker.gpu == index).map(|worker| {
             DeviceProcess {
@@ -236,7 +246,8 @@ impl Host {
                 Output::Lookup(Lookup::UserName(1000)) => {
                     self.replay.engine.apply(Input::UserName(1000, "user-a".into()))
                 }
-                Output::PollDevices(_) if self.has_nvml => self.place(),
+                Output::PollDevices(PollScope::Processes) if self.has_nvml => self.place(),
+                Output::PollDevices(PollScope::Everything) => self.poll(),
                 Output::FindJobs(keys) => self.scan(keys),
                 Output::Jobs(batch) => {
                     for record in batch.records {
@@ -269,10 +280,7 @@ impl Host {
             self.replay.end_turn_after(STEP);
             self.steps += 1;
             if self.steps % 50 == 1 {
-                if self.has_nvml {
-                    self.place();
-                    self.replay.read(Source::NVML, vec![self.reading(0), self.reading(1)]);
-                }
+                self.poll();
                 self.scan(Vec::new());
                 self.replay.diagnosed();
             }
