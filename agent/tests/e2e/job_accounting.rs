@@ -115,6 +115,7 @@ fn a_slurm_job_pays_for_the_gpu_that_it_never_used() -> Result<()> {
     isolated(|rig| {
         let _gpus = rig.gpus(&[gpu(0, 0), gpu(1, 0)].concat())?;
         rig.host_libcuda()?;
+        rig.write("host/etc/passwd", "root:x:0:0::/root:/bin/sh\n")?;
         let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
         let agent = rig.agent(FAST)?;
         let variables = [

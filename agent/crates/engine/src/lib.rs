@@ -408,6 +408,7 @@ impl Engine {
         let inputs = RoundInputs {
             processes: &self.tracker.table,
             gpus: &self.devices.gpus(),
+            incidents: &self.incidents,
             assignments: has_kubelet.then_some(&self.assignments),
         };
         self.jobs.round(&inputs, &mut self.shared);

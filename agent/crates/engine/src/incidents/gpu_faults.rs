@@ -26,6 +26,7 @@ pub const MAX_SYMPTOMS: usize = 8;
 const MAX_GPUS: usize = 256;
 
 /// The latest fault of one GPU.
+#[derive(Clone)]
 pub struct GpuFault {
     /// When it was reported, on the monotonic clock.
     pub at: Duration,

@@ -134,8 +134,10 @@ fn add_process(
     }
     claim.peak_bytes = claim.peak_bytes.max(gpu.peak_bytes);
 
-    let life = member.identity.seen_at..=member.ended_at().unwrap_or(f64::MAX);
-    if polled_at.is_some_and(|at| life.contains(&at)) {
+    // A poll takes a while, so only its list can show that it came before an exit.
+    let outlived_poll = member.ending.is_none() || gpu.listing.is_some();
+    let life = member.identity.seen_at..member.ended_at().unwrap_or(f64::MAX);
+    if outlived_poll && polled_at.is_some_and(|at| life.contains(&at)) {
         let (bytes, utilization) = gpu.listing.unwrap_or_default();
         claim.listed_bytes = add(claim.listed_bytes, bytes);
         let so_far = if claim.was_polled { claim.utilization } else { Some(0.0) };

@@ -5,6 +5,7 @@ use warpwatch_model::jobs::{EndingKind, JobEnding};
 use warpwatch_model::process::ExitStatus;
 use warpwatch_model::units;
 
+use crate::incidents::GpuFault;
 use crate::processes::process::TracedProcess;
 use crate::shared::SharedState;
 
@@ -36,6 +37,21 @@ pub struct ProcessEnding {
 }
 
 impl ProcessEnding {
+    /// Takes the latest fault of the job's GPUs for the cause, if the process failed soon after it.
+    pub fn with_fault(self, fault: Option<&GpuFault>) -> JobEnding {
+        let mut ending = self.ending;
+        let limit = match ending.kind {
+            EndingKind::FatalError | EndingKind::Hang => FAILURE_SPREAD_SECONDS,
+            EndingKind::Failed | EndingKind::Killed => RECOVERY_SECONDS,
+            _ => return ending,
+        };
+        if let Some(fault) = fault.filter(|fault| self.ended_at - fault.at.as_secs_f64() <= limit) {
+            ending.kind = EndingKind::GpuFault;
+            ending.evidence.push(fault.summary.clone());
+        }
+        ending
+    }
+
     /// Whether this is the job's ending, and not that of a process which ended earlier.
     pub fn outranks(&self, earlier: &Self) -> bool {
         // Among plain failures the first is the cause, and the rest follow from it.

@@ -11,6 +11,8 @@ use super::time_use::{RoundActivity, TimeUseTracker};
 
 /// Jobs that only follow each other overlap a little, since polls and scans see an end late.
 const SHARED_FROM_RATIO: f64 = 0.01;
+/// A fault can end a process this long before it is reported.
+const FAULT_REPORT_SECONDS: f64 = 2.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GpuPart {
@@ -54,7 +56,8 @@ pub struct HeldGpu {
     pub workload: Arc<Workload>,
     pub figures: JobGpu,
     pub claim: RoundClaim,
-    /// The time up to which it has been counted.
+    /// The first time that this agent has counted, and the time up to which it has.
+    counted_from: Option<f64>,
     pub counted_until: f64,
     pub unpriced: UnpricedTime,
     pub has_had_process: bool,
@@ -85,6 +88,7 @@ impl HeldGpu {
             },
             workload,
             claim: RoundClaim::default(),
+            counted_from: None,
             counted_until: 0.0,
             unpriced: UnpricedTime::default(),
             has_had_process: false,
@@ -111,6 +115,11 @@ impl HeldGpu {
         self.unpriced.held_seconds > 0.0 && (is_new || has_ended)
     }
 
+    pub fn may_have_met_fault_at(&self, reported_at: f64) -> bool {
+        self.counted_from.is_some_and(|from| from <= reported_at)
+            && reported_at <= self.counted_until + FAULT_REPORT_SECONDS
+    }
+
     pub fn busy_ratio(&self) -> Option<f64> {
         self.busy_ratio
     }
@@ -132,6 +141,7 @@ impl HeldGpu {
         let (Some(first), Some(last)) = (held.first(), held.last()) else { return };
         let span = TimeSpan { start: first.start, end: last.end };
         let (held_seconds, busy_seconds) = (share.held_seconds * size, share.busy_seconds * size);
+        self.counted_from.get_or_insert(span.start);
         self.counted_until = span.end;
         self.figures.held_seconds += held_seconds;
         self.shared_seconds += share.shared_seconds * size;

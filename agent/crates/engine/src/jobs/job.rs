@@ -1,29 +1,24 @@
 //! One job that has not ended for good: its processes, its GPUs and its record so far.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use warpwatch_model::device::Device;
-use warpwatch_model::jobs::{
-    EndingKind, JobEnding, JobKind, JobRecord, JobSteps, KernelCount, ObservationGap,
-};
+use warpwatch_model::jobs::{JobKind, JobRecord, JobSteps, ObservationGap};
 use warpwatch_model::process::ProcfsId;
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
 use super::claims::{GpuAssignment, HeldGpus};
-use super::ending::{self, ProcessEnding};
+use super::ending::ProcessEnding;
 use super::held_gpu::HeldGpu;
-use super::member::{Member, MemberIdentity};
+use super::member::Member;
+use super::member_identity::MemberIdentity;
 use super::span::TimeSpan;
-use crate::clock::Clock;
+use crate::incidents::{GpuFault, Incidents};
 use crate::shared::SharedState;
 
 const MAX_PIDS: usize = 16;
 const MAX_GAPS: usize = 8;
-const TOP_KERNELS: usize = 10;
-/// More are kept than are shown, so that a kernel of many short processes can still rise to the top.
-const KEPT_KERNELS: usize = 64;
 /// A process that starts this long after a job was last known to live begins a new one.
 pub const LONGEST_PAUSE_SECONDS: f64 = 600.0;
 
@@ -47,7 +42,10 @@ pub struct Job {
     pub is_gone: bool,
     /// Whether it has changed since its record was last handed out.
     pub is_unsaved: bool,
-    ending: Option<ProcessEnding>,
+    /// The ending of the processes that have left `members`.
+    pub ending: Option<ProcessEnding>,
+    /// The latest fault of a GPU on which it has had a process.
+    pub fault: Option<GpuFault>,
 }
 
 impl Job {
@@ -66,6 +64,7 @@ impl Job {
             is_gone: false,
             is_unsaved: false,
             ending: None,
+            fault: None,
         }
     }
 
@@ -222,13 +221,18 @@ impl Job {
         }
     }
 
-    /// Moves the counts of the processes that `is_over` accepts into the record, and returns their ids.
-    pub fn remove_members(&mut self, is_over: impl Fn(&Member) -> bool) -> Vec<ProcfsId> {
-        let mut over: Vec<_> = self.members.extract_if(|_, member| is_over(member)).collect();
-        over.sort_by(|a, b| a.1.claimed_until.total_cmp(&b.1.claimed_until));
-        add_members(&mut self.record, over.iter().map(|(_, member)| member), KEPT_KERNELS);
-        self.ending = last_word(self.ending.take(), over.iter().map(|(_, member)| member));
-        over.into_iter().map(|(id, _)| id).collect()
+    pub fn note_faults(&mut self, incidents: &Incidents) {
+        let used = self.gpus.0.iter().filter(|gpu| gpu.has_had_process);
+        let faults = used.filter_map(|gpu| {
+            let fault = incidents.latest_gpu_fault(gpu.part.uuid.as_deref()?)?;
+            gpu.may_have_met_fault_at(fault.at.as_secs_f64()).then_some(fault)
+        });
+        let is_new =
+            |fault: &&GpuFault| self.fault.as_ref().is_none_or(|known| known.at < fault.at);
+        if let Some(fault) = faults.max_by_key(|fault| fault.at).filter(is_new) {
+            self.fault = Some(fault.clone());
+            self.is_unsaved = true;
+        }
     }
 
     /// Notes that the job may go on where the agent cannot see it.
@@ -239,93 +243,10 @@ impl Job {
             self.counted_before = at;
         }
     }
-
-    fn ending(&self) -> JobEnding {
-        if self.is_active {
-            return ending::of_kind(
-                EndingKind::Unknown,
-                "it ended while the agent was not watching",
-            );
-        }
-        let mut members: Vec<_> = self.members.values().collect();
-        members.sort_by(|a, b| a.claimed_until.total_cmp(&b.claimed_until));
-        match last_word(self.ending.clone(), members.into_iter()) {
-            Some(last) => last.ending,
-            None if self.record.processes == 0 => {
-                ending::of_kind(EndingKind::Released, "none of its processes was seen on a GPU")
-            }
-            None => {
-                ending::of_kind(EndingKind::Unknown, "the exits of its processes were not seen")
-            }
-        }
-    }
-
-    /// The record as it stands. It is `None` for a job that has only been heard of.
-    pub fn current_record(&mut self, clock: Clock) -> Option<JobRecord> {
-        self.is_unsaved = false;
-        let last_at = self.active_until? + clock.unix_offset.as_secs_f64();
-        let has_ended = self.record.is_final || !self.is_active;
-        let updated_at = if has_ended { clock.unix_now().as_secs_f64() } else { last_at };
-        let record = &mut self.record;
-        record.updated_timestamp_seconds = record.updated_timestamp_seconds.max(updated_at);
-
-        let mut record = self.record.clone();
-        add_members(&mut record, self.members.values(), TOP_KERNELS);
-        let held = self.gpus.0.iter().filter(|gpu| gpu.figures.held_seconds > 0.0);
-        record.gpus = held.map(|gpu| gpu.record(!self.is_active)).collect();
-        record.gpus.sort_by_cached_key(|gpu| (gpu.uuid.clone(), gpu.gpu_instance));
-        record.end_timestamp_seconds =
-            has_ended.then_some(last_at.max(record.start_timestamp_seconds));
-        record.ending = has_ended.then(|| self.ending());
-        Some(record)
-    }
-
-    pub fn final_record(mut self, clock: Clock) -> Option<JobRecord> {
-        self.record.is_final = true;
-        self.current_record(clock)
-    }
 }
 
-fn most_steps(steps: impl Iterator<Item = JobSteps>) -> Option<JobSteps> {
+pub fn most_steps(steps: impl Iterator<Item = JobSteps>) -> Option<JobSteps> {
     steps.max_by(|a, b| {
         a.count.cmp(&b.count).then(a.data_wait_seconds.total_cmp(&b.data_wait_seconds))
     })
-}
-
-/// The members are in the order of their ends.
-fn last_word<'a>(
-    so_far: Option<ProcessEnding>,
-    members: impl Iterator<Item = &'a Member>,
-) -> Option<ProcessEnding> {
-    let endings = members.filter_map(|member| member.ending.clone());
-    so_far
-        .into_iter()
-        .chain(endings)
-        .reduce(|earlier, later| if later.outranks(&earlier) { later } else { earlier })
-}
-
-fn add_members<'a>(
-    record: &mut JobRecord,
-    members: impl Iterator<Item = &'a Member>,
-    kernel_limit: usize,
-) {
-    let mut members = members.peekable();
-    if members.peek().is_some() {
-        let kernels = record.top_kernels.drain(..).map(|kernel| (kernel.name, kernel.launches));
-        let mut kernels: BTreeMap<_, _> = kernels.collect();
-        for member in members {
-            if let Some(launches) = member.launches() {
-                *record.launches.get_or_insert(0) += launches;
-            }
-            record.steps = most_steps(record.steps.into_iter().chain(member.job_steps()));
-            for (name, launches) in member.kernels(KEPT_KERNELS) {
-                *kernels.entry(name.to_owned()).or_default() += launches;
-            }
-        }
-        record
-            .top_kernels
-            .extend(kernels.into_iter().map(|(name, launches)| KernelCount { name, launches }));
-        record.top_kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.launches));
-    }
-    record.top_kernels.truncate(kernel_limit);
 }

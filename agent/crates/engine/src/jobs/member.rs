@@ -1,79 +1,22 @@
 //! What the accounting knows of one of a job's processes, from the probes and from NVML's lists.
+//! Times are in seconds on the monotonic clock.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use warpwatch_model::cuda::MemoryKind;
 use warpwatch_model::device::{Device, DeviceProcess};
-use warpwatch_model::jobs::{EndingKind, JobEnding, JobKey, JobSteps};
-use warpwatch_model::process::{ProcessInfo, ProcfsId};
+use warpwatch_model::jobs::{EndingKind, JobEnding, JobSteps};
 use warpwatch_model::snapshot::KernelLaunches;
-use warpwatch_model::text;
-use warpwatch_model::workload::{Workload, WorkloadInstance};
 
 use super::ending::{self, ProcessEnding};
 use super::held_gpu::GpuPart;
+use super::member_identity::MemberIdentity;
 use super::span::TimeSpan;
 use super::time_use::RoundActivity;
 use crate::classified_call::Ordinal;
 use crate::processes::process::TracedProcess;
 use crate::shared::SharedState;
-
-const TICKS_PER_SECOND: f64 = 100.0;
-
-/// Who a process is. Times here and below are on the monotonic clock.
-pub struct MemberIdentity {
-    pub id: ProcfsId,
-    pub comm: String,
-    pub uid: Option<u32>,
-    pub process_group: u32,
-    pub workload: Arc<Workload>,
-    pub instance: Arc<WorkloadInstance>,
-    pub started_at: f64,
-    /// When it was first seen to use a GPU.
-    pub seen_at: f64,
-}
-
-impl MemberIdentity {
-    pub fn of_traced(process: &TracedProcess) -> Self {
-        let (id, identity) = (process.id.procfs_id(), &process.identity);
-        let seen_at = process.first_event_at.as_secs_f64();
-        Self {
-            id,
-            comm: identity.comm_label(),
-            uid: identity.uid,
-            process_group: identity.process_group.unwrap_or(id.pid),
-            workload: identity.workload.clone(),
-            instance: identity.instance.clone(),
-            // A start time includes the time that the host was suspended, and an event's does not.
-            started_at: Duration::from_nanos(process.id.start_ns).as_secs_f64().min(seen_at),
-            seen_at,
-        }
-    }
-
-    pub fn of_listed(info: &ProcessInfo, gpu: &Device) -> Self {
-        let seen_at = gpu.read_at.as_secs_f64();
-        Self {
-            id: info.id,
-            comm: text::label_until_nul(&info.comm),
-            uid: info.uid,
-            process_group: info.process_group.unwrap_or(info.id.pid),
-            workload: info.workload.clone(),
-            instance: info.instance.clone(),
-            started_at: (info.id.start_ticks as f64 / TICKS_PER_SECOND).min(seen_at),
-            seen_at,
-        }
-    }
-
-    pub fn key(&self) -> JobKey {
-        JobKey::of(&self.workload, &self.instance, self.process_group)
-    }
-
-    /// The kubelet writes a pod's name only after it has started the pod, and the key needs it.
-    pub fn lacks_pod_name(&self) -> bool {
-        self.instance.pod_uid.is_some() && self.workload.pod.is_none()
-    }
-}
 
 /// The process on one GPU, in this round.
 #[derive(Default)]

@@ -5,10 +5,13 @@
 mod claims;
 mod ending;
 mod energy;
+mod gather;
 mod gpu_meter;
 mod held_gpu;
 mod job;
 mod member;
+mod member_identity;
+mod record;
 mod sharing;
 mod span;
 mod table;
@@ -23,21 +26,17 @@ use warpwatch_model::device::{Device, PollScope};
 use warpwatch_model::jobs::{HostJobs, JobBatch, JobRecord};
 use warpwatch_model::messages::Output;
 use warpwatch_model::overview::{ProcessJudgement, ProcessState};
-use warpwatch_model::workload::DeviceAssignment;
 
 use self::gpu_meter::GpuMeter;
-use self::held_gpu::{GpuPart, HeldGpu};
+use self::held_gpu::HeldGpu;
 use self::job::Job;
-use self::member::{MemberIdentity, has_used_gpu};
 use self::span::TimeSpan;
 use self::table::JobTable;
 use self::user_names::UserNameCache;
 use crate::clock::Clock;
-use crate::devices::assignments::assigned_devices;
-use crate::processes::process::TracedProcess;
-use crate::processes::table::ProcessTable;
-use crate::processes::tracker::LATE_EVENT_TIME;
 use crate::shared::SharedState;
+
+pub use self::gather::RoundInputs;
 
 /// A crash loses this much of a running job's record, and the time until the engine's next turn.
 const SAVE_INTERVAL: Duration = Duration::from_secs(4);
@@ -45,19 +44,6 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(4);
 const SHORTEST_ROUND: Duration = Duration::from_millis(100);
 /// A job's start or end asks for a poll of its own if the last one is this old.
 const EXTRA_POLL_AFTER: Duration = Duration::from_secs(1);
-/// A process waits this long at most for its labels, and holds back the rounds meanwhile.
-const LABEL_WAIT: Duration = Duration::from_millis(2500);
-/// The name of a pod is looked for until this long after a process's first call.
-const POD_NAME_WAIT_SECONDS: f64 = 12.0;
-
-/// What a round reads of the rest of the engine.
-pub struct RoundInputs<'a> {
-    pub processes: &'a ProcessTable,
-    pub gpus: &'a [&'a Device],
-    /// This is `None` while the kubelet does not answer.
-    pub assignments: Option<&'a [DeviceAssignment]>,
-}
-
 pub struct JobAccountant {
     table: JobTable,
     meters: BTreeMap<Arc<str>, GpuMeter>,
@@ -111,8 +97,7 @@ impl JobAccountant {
     }
 
     pub fn note_judgements(&mut self, judgements: &BTreeMap<u32, ProcessJudgement>, clock: Clock) {
-        let members = self.table.iter_mut().flat_map(|job| job.members.values_mut());
-        for member in members.filter(|member| member.ending.is_none()) {
+        for member in self.table.members().filter(|member| member.ending.is_none()) {
             // A process that has just exited has no judgement, and keeps its last.
             if let Some(judgement) = judgements.get(&member.identity.id.pid) {
                 let since = clock.now.saturating_sub(judgement.silent_for.unwrap_or_default());
@@ -139,7 +124,8 @@ impl JobAccountant {
             || inputs.gpus.iter().any(|gpu| gpu.processes.is_some());
         if is_watching {
             let start = *self.table.watching_since.get_or_insert(self.counted_until);
-            self.counted_until = self.gather(inputs, shared).max(self.counted_until);
+            self.counted_until =
+                gather::gather(&mut self.table, inputs, shared).max(self.counted_until);
             self.count(TimeSpan { start, end: self.counted_until }, inputs.gpus, shared);
         } else {
             self.lose_sight();
@@ -165,95 +151,6 @@ impl JobAccountant {
         if clock.since(self.saved_at) >= SAVE_INTERVAL {
             self.save(shared);
         }
-    }
-
-    /// Brings the jobs' processes and assignments up to date. Returns the time up to which all that
-    /// have held a GPU are known.
-    fn gather(&mut self, inputs: &RoundInputs, shared: &SharedState) -> f64 {
-        let (table, clock) = (&mut self.table, shared.clock);
-        let now = clock.now.as_secs_f64();
-        let mut known_until = now;
-        let has_unseen_past = |start_ns| start_ns < inputs.processes.tracing_since_ns;
-        let lacks_pod_name = |identity: &MemberIdentity| {
-            identity.lacks_pod_name() && now - identity.started_at < POD_NAME_WAIT_SECONDS
-        };
-        table
-            .iter_mut()
-            .flat_map(|job| job.members.values_mut())
-            .for_each(member::Member::begin_round);
-
-        let mut newcomers = Vec::new();
-        let mut not_joined = rustc_hash::FxHashSet::default();
-        for process in inputs
-            .processes
-            .iter()
-            .filter(|process| process.id.pid != 0 && process.has_made_a_call())
-        {
-            let id = process.id.procfs_id();
-            if let Some(member) = table.member(id) {
-                member.take_traced(process, has_unseen_past(process.id.start_ns), shared);
-            } else if awaits_labels(process, clock) {
-                known_until = known_until.min(process.first_event_at.as_secs_f64());
-                not_joined.insert(id);
-            } else if has_used_gpu(process) || process.activity.progress.history.steps.is_some() {
-                let identity = MemberIdentity::of_traced(process);
-                if process.is_excluded()
-                    || (process.exited_at.is_none() && lacks_pod_name(&identity))
-                {
-                    continue;
-                }
-                newcomers.push((identity, process));
-            } else if process.exited_at.is_some() {
-                not_joined.insert(id);
-            }
-        }
-        newcomers.sort_by_key(|(_, process)| (process.id.start_ns, process.id.pid));
-        for (identity, process) in newcomers {
-            let has_unseen_past = has_unseen_past(process.id.start_ns);
-            table.join(identity, has_unseen_past, clock).take_traced(
-                process,
-                has_unseen_past,
-                shared,
-            );
-        }
-
-        for gpu in inputs.gpus {
-            for listed in gpu.processes.iter().flatten() {
-                let Some(info) = listed.info.as_ref().filter(|info| !not_joined.contains(&info.id))
-                else {
-                    continue;
-                };
-                if let Some(member) = table.member(info.id) {
-                    member.take_listed(listed, gpu);
-                    continue;
-                }
-                let identity = MemberIdentity::of_listed(info, gpu);
-                if !lacks_pod_name(&identity) {
-                    table.join(identity, false, clock).take_listed(listed, gpu);
-                }
-            }
-        }
-        for member in table.iter_mut().flat_map(|job| job.members.values_mut()) {
-            member.end_if_unlisted(inputs.gpus);
-        }
-        table.remove_members(|member| !member.is_present && member.ending.is_none());
-
-        if let Some(assignments) = inputs.assignments {
-            let devices = assigned_devices(assignments, &shared.gpus).into_iter();
-            let parts = devices.flat_map(|(device, count)| {
-                let mut instances = inputs.gpus.iter().flat_map(|gpu| &gpu.instances);
-                let mig = instances.find(|mig| mig.uuid.is_some() && mig.uuid == device.mig_uuid);
-                let part = GpuPart {
-                    uuid: device.uuid.map(Arc::from),
-                    instance: mig.and_then(|mig| mig.gpu_instance),
-                };
-                // Several shares of one GPU are still one GPU.
-                let gpus = if part.uuid.is_some() { 1 } else { count as usize };
-                std::iter::repeat_n((part, device.workload), gpus)
-            });
-            table.assign_pods(parts, clock);
-        }
-        known_until
     }
 
     fn count(&mut self, watched: TimeSpan, gpus: &[&Device], shared: &mut SharedState) {
@@ -324,13 +221,4 @@ impl JobAccountant {
             records: std::mem::take(&mut self.outgoing),
         }))
     }
-}
-
-/// Whether a lookup or the process's exit may still say which job it is in.
-fn awaits_labels(process: &TracedProcess, clock: Clock) -> bool {
-    let has_group = process.identity.process_group.is_some() || process.exited_at.is_some();
-    let is_known = process.is_identified() && has_group && process.pending.is_none();
-    let is_about_to_go = process.pending.is_none()
-        && process.exited_at.is_some_and(|at| clock.since(at) >= LATE_EVENT_TIME);
-    !is_known && !is_about_to_go && clock.since(process.first_call_at) < LABEL_WAIT
 }

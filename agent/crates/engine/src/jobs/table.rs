@@ -12,7 +12,8 @@ use warpwatch_model::workload::Workload;
 use super::claims::{AssignedBy, GpuAssignment};
 use super::held_gpu::GpuPart;
 use super::job::{Job, LONGEST_PAUSE_SECONDS};
-use super::member::{Member, MemberIdentity};
+use super::member::Member;
+use super::member_identity::MemberIdentity;
 use super::span::TimeSpan;
 use crate::clock::Clock;
 use crate::fairness::{self, Holding, Owner};
@@ -56,6 +57,10 @@ impl JobTable {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Job> {
         self.jobs.values_mut()
+    }
+
+    pub fn members(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.iter_mut().flat_map(|job| job.members.values_mut())
     }
 
     pub fn member(&mut self, id: ProcfsId) -> Option<&mut Member> {

@@ -1,5 +1,6 @@
 //! Why a job ended.
 
+use warpwatch_model::device::{Xid, XidSource};
 use warpwatch_model::jobs::JobEnding;
 
 use super::*;
@@ -38,6 +39,25 @@ fn a_job_that_got_over_a_failed_allocation_has_completed() {
         host.run(1.0);
     };
     assert_eq!(ending_after(recover, 0).kind, EndingKind::Completed);
+}
+
+#[test]
+fn a_fault_is_the_cause_only_of_a_failure_soon_after_it_on_the_jobs_own_gpu() {
+    let ending = |gpu: usize, seconds_before, wait_status| {
+        let fault = |host: &mut Host, _| {
+            let (uuid, at) = (Some(GPUS[gpu].to_owned()), host.replay.now);
+            let xid = Xid { code: 79, uuid, pci_address: None, at, source: XidSource::Nvml };
+            host.replay.engine.apply(Input::Xids(vec![xid]));
+            host.run(seconds_before);
+        };
+        ending_after(fault, wait_status)
+    };
+    let hit = ending(0, 0.0, 6);
+    assert_eq!(hit.kind, EndingKind::GpuFault);
+    assert!(hit.evidence[1].contains("Xid 79"), "{hit:?}");
+    let kinds =
+        [ending(1, 0.0, 6), ending(0, 300.0, 6), ending(0, 0.0, 0)].map(|ending| ending.kind);
+    assert_eq!(kinds, [EndingKind::Killed, EndingKind::Killed, EndingKind::Completed]);
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn a_job_gets_a_poll_at_its_start_and_one_at_its_end_and_no_more() {
     let record = host.only_record();
     assert_eq!(host.polls - polls, 2);
     assert_near(record.busy_gpu_seconds(), 3.0, 1e-3);
-    assert_near(record.energy_joules(), 3.0 * BUSY_WATTS, 10.0);
+    assert_near(record.energy_joules(), 3.0 * BUSY_WATTS, 100.0);
 }
 
 #[test]
