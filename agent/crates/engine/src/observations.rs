@@ -107,6 +107,28 @@ impl ProcessObserver {
         observations
     }
 
+    /// The processes that make steps, and are not among those `on_gpus`.
+    pub fn cpu_trainers(
+        &self,
+        processes: &ProcessTable,
+        on_gpus: &[ProcessObservation],
+        shared: &SharedState,
+    ) -> Vec<ProcessObservation> {
+        let trainers = processes.iter().filter(|process| {
+            process.activity.progress.history.steps.is_some()
+                && !process.activity.uses_cuda
+                && process.exited_at.is_none()
+                && process.has_settled_labels()
+        });
+        let mut trainers: Vec<_> =
+            trainers.map(|process| self.traced(process, Vec::new(), false, shared)).collect();
+        if !trainers.is_empty() {
+            let on_gpus: FxHashSet<_> = on_gpus.iter().map(|seen| seen.id).collect();
+            trainers.retain(|trainer| !on_gpus.contains(&trainer.id));
+        }
+        trainers
+    }
+
     fn traced(
         &self,
         process: &TracedProcess,

@@ -22,6 +22,8 @@ impl Engine {
         let in_flight = self.calls_in_flight();
         snapshot.observations =
             self.observer.observe(&self.tracker.table, &snapshot.devices, in_flight, &self.shared);
+        snapshot.cpu_trainers =
+            self.observer.cpu_trainers(&self.tracker.table, &snapshot.observations, &self.shared);
     }
 
     /// The calls in flight are those of this turn's scan, and none if there was no scan.
@@ -79,6 +81,7 @@ impl Engine {
             agent: statistics.clone(),
             losses: shared.losses.clone(),
             observations: Vec::new(),
+            cpu_trainers: Vec::new(),
             findings: Vec::new(),
             unknowns: Vec::new(),
             judgements: Default::default(),

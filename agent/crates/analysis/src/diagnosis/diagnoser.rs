@@ -73,10 +73,15 @@ impl Diagnoser {
         findings.extend(errors::out_of_memory_exits(&snapshot.out_of_memory_exits, clock));
         let mut views = ProcessView::all(snapshot, self.blind_at);
         views.sort_by_key(|process| &process.seen.labels.workload);
-        self.update_histories(&views, clock.now);
+        let on_cpus: Vec<_> = snapshot.cpu_trainers.iter().map(ProcessView::without_gpu).collect();
+        self.update_histories(views.iter().chain(&on_cpus), clock.now);
         let mut processes: Vec<_> =
             views.into_iter().map(|view| JudgedProcess::new(view, clock)).collect();
         self.judge_jobs(&mut processes, clock, &mut findings);
+        let usable = processes.iter().filter(|one| one.judgement.state != ProcessState::Failing);
+        let trainers = usable.map(|process| &process.view).chain(&on_cpus);
+        let trainers = trainers.map(|process| (process, &self.histories[&process.seen.id]));
+        findings.extend(slower_steps::findings(trainers, clock));
 
         let mut unknowns = agent::unknowns(snapshot);
         if snapshot.is_up(&Source::NVML) {
@@ -100,7 +105,11 @@ impl Diagnoser {
         changes
     }
 
-    fn update_histories(&mut self, processes: &[ProcessView], now: Duration) {
+    fn update_histories<'p, 'a: 'p>(
+        &mut self,
+        processes: impl Iterator<Item = &'p ProcessView<'a>>,
+        now: Duration,
+    ) {
         for process in processes {
             let new = || ProcessHistory::new(process, now);
             self.histories.entry(process.seen.id).or_insert_with(new).update(process, now);
@@ -143,10 +152,6 @@ impl Diagnoser {
             let ranks =
                 running.map(|process| (&process.view, &self.histories[&process.view.seen.id]));
             findings.extend(slow_rank::finding(ranks, clock));
-            let usable = job.iter().filter(|one| one.judgement.state != ProcessState::Failing);
-            let ranks =
-                usable.map(|process| (&process.view, &self.histories[&process.view.seen.id]));
-            findings.extend(slower_steps::finding(ranks, clock));
         }
     }
 

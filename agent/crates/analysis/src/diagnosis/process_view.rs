@@ -69,6 +69,10 @@ impl<'a> ProcessView<'a> {
         snapshot.observations.iter().map(view).collect()
     }
 
+    pub fn without_gpu(seen: &'a ProcessObservation) -> Self {
+        Self { seen, listings: Vec::new(), silent_since: None }
+    }
+
     pub fn pid(&self) -> u32 {
         self.seen.id.pid
     }

@@ -18,15 +18,21 @@ const STOPPED_AFTER_STEPS: f64 = 5.0;
 
 type SlowProcess<'p, 'a> = (&'p ProcessView<'a>, Slowdown);
 
-/// `job` is all processes with the same workload labels, which may be none at all.
-pub fn finding<'p, 'a: 'p>(
-    job: impl Iterator<Item = (&'p ProcessView<'a>, &'p ProcessHistory)>,
+/// A job is all processes with the same workload labels, which may be none at all.
+pub fn findings<'p, 'a: 'p>(
+    processes: impl Iterator<Item = (&'p ProcessView<'a>, &'p ProcessHistory)>,
     clock: DiagnosisClock,
-) -> Option<Finding> {
-    let slow: Vec<SlowProcess> = job
+) -> Vec<Finding> {
+    let mut slow: Vec<SlowProcess> = processes
         .filter_map(|(process, history)| Some((process, history.steps.as_ref()?.slowdown?)))
         .filter(|process| still_steps(process, clock))
         .collect();
+    slow.sort_by_key(|(process, _)| (&process.seen.labels.workload, process.pid()));
+    let jobs = slow.chunk_by(|(a, _), (b, _)| a.seen.labels.workload == b.seen.labels.workload);
+    jobs.filter_map(|job| finding(job, clock)).collect()
+}
+
+fn finding(slow: &[SlowProcess], clock: DiagnosisClock) -> Option<Finding> {
     // One rank's loader slows all ranks, so the rank whose wait has grown most leads.
     let loader_share = |(_, slowdown): &SlowProcess| loader_share(slowdown).unwrap_or(f64::MIN);
     let (lead, slowdown) =
@@ -50,7 +56,7 @@ pub fn finding<'p, 'a: 'p>(
     };
     let summary = format!(
         "the steps of {} take {} longer than before{cause}",
-        title(&slow),
+        title(slow),
         percent(ratio - 1.0)
     );
     let since = clock.to_unix(slow.iter().map(|(_, slowdown)| slowdown.since).min()?);

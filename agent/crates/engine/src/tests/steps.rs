@@ -213,3 +213,23 @@ fn a_process_that_the_scope_leaves_out_has_no_figures() {
     replay.engine.end_turn();
     assert_eq!(replay.step_totals(JOB), None);
 }
+
+#[test]
+fn a_job_on_the_cpu_is_found_when_its_steps_become_slower() {
+    let mut replay = started();
+    let mut train = |steps, fetch_ms| {
+        for _ in 0..steps {
+            replay.train_step(JOB, fetch_ms, 500);
+            replay.diagnosed();
+            replay.engine.end_turn();
+        }
+        replay.diagnosed()
+    };
+    assert!(train(200, 10).findings.iter().all(|finding| finding.pids.is_empty()));
+    let slowed = train(100, 500);
+    let [finding] = Vec::from_iter(slowed.findings.iter().filter(|one| one.pids == [7]))[..] else {
+        panic!("{:?}", slowed.findings)
+    };
+    assert!(finding.summary.ends_with("96% longer than before, and its data loader is the cause"));
+    assert!(slowed.observations.is_empty() && slowed.judgements.is_empty());
+}

@@ -60,6 +60,8 @@ pub struct Snapshot {
     pub losses: Losses,
     /// The live processes on GPUs. Those that the probes know come first, in the order of their pids.
     pub observations: Vec<ProcessObservation>,
+    /// The live processes that make training steps without a GPU. Only their steps are judged.
+    pub cpu_trainers: Vec<ProcessObservation>,
     pub out_of_memory_exits: Vec<OutOfMemoryExit>,
     /// How many incidents of each kind the agent has made since it started.
     pub incidents: BTreeMap<IncidentKind, u64>,
