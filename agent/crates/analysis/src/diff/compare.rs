@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::figure::{ComparedFigure, Measure, Section, Threshold};
+use super::figure::{Basis, ComparedFigure, Measure, Section, Threshold};
 use super::groups;
 use super::saved::{SavedAnalysis, SavedProcess};
-use super::text;
+use super::wording;
 use crate::profile::StepSummary;
 
 const DIFF_VERSION: u32 = 1;
@@ -18,17 +18,6 @@ const STANDARD_ERRORS: f64 = 3.0;
 const HOST_SHARES: [&str; 7] =
     ["launching", "copying", "waiting", "compiling", "before_input", "elsewhere", "other_calls"];
 const GPU_SHARES: [&str; 4] = ["computing", "collectives", "copying", "idle"];
-
-/// What counts, bytes and times are divided by, so that profiles of any length and size compare.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Basis {
-    /// One step of one rank.
-    Step,
-    /// One second of one rank.
-    Second,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,7 +86,7 @@ impl ProfileDiff {
                 .retain(|one| one.section != Section::Steps || one.name.as_deref() != Some("mean"));
         }
         let (outcome, summary) = match changes.first() {
-            Some(first) => (DiffOutcome::Changed, text::change_sentence(first, per)),
+            Some(first) => (DiffOutcome::Changed, wording::change_sentence(first, per)),
             None if figures.iter().any(ComparedFigure::is_known) => {
                 (DiffOutcome::NoDifference, "no difference".to_owned())
             }
@@ -184,7 +173,8 @@ fn caveats(analyses: [&SavedAnalysis; 2], figures: &[ComparedFigure]) -> Vec<Str
     for ((side, analysis), value) in sides.into_iter().zip(analyses).zip(values) {
         let sections = figures.chunk_by(|a, b| a.section == b.section);
         let lacking = sections.filter(|section| section.iter().all(|one| value(one).is_none()));
-        let lacking: Vec<_> = lacking.map(|section| text::contents(section[0].section)).collect();
+        let lacking: Vec<_> =
+            lacking.map(|section| wording::contents(section[0].section)).collect();
         if !lacking.is_empty() {
             caveats.push(format!("not compared, since {side} has none: {}", lacking.join(", ")));
         }

@@ -3,6 +3,17 @@
 use serde::Serialize;
 use warpwatch_model::units::{self, or_dash, percent};
 
+/// What counts, bytes and times are divided by, so that profiles of any length and size compare.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Basis {
+    /// One step of one rank.
+    Step,
+    /// One second of one rank.
+    Second,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Section {

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::compare::Basis;
-use super::figure::{ComparedFigure, Measure, Section, Threshold};
+use super::figure::{Basis, ComparedFigure, Measure, Section, Threshold};
 use super::saved::{SavedAnalysis, SavedGroup};
 
 const AMOUNT: Threshold = Threshold { least_ratio: 0.1, least_weight: 0.01 };

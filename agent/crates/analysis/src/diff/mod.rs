@@ -7,6 +7,7 @@ mod saved;
 #[cfg(test)]
 mod tests;
 mod text;
+mod wording;
 
 pub use compare::ProfileDiff;
 pub use saved::SavedAnalysis;

@@ -3,8 +3,8 @@
 use agent_common::event::direction::HOST_TO_DEVICE;
 use serde_json::{Value, json};
 
-use super::compare::{Basis, DiffOutcome};
-use super::figure::Section;
+use super::compare::DiffOutcome;
+use super::figure::{Basis, Section};
 use super::{ProfileDiff, SavedAnalysis, diff_text};
 use crate::profile::ProfileAnalysis;
 use crate::profile::made_up::Step::{self, *};
