@@ -30,8 +30,8 @@ mod host_jobs;
 mod import;
 mod incidents;
 mod ioctls;
-mod job_reports;
 mod job_accounting;
+mod job_reports;
 mod kernels;
 #[cfg(target_arch = "x86_64")]
 mod linked_nccl;
