@@ -12,7 +12,7 @@ use warpwatch_model::process::GpuVisibility;
 use warpwatch_model::ranks::LauncherVariables;
 
 use crate::abandonable::{self, ReadBlocked};
-use crate::jobs::BatchVariables;
+use crate::jobs::variables::BatchVariables;
 use crate::launcher::launcher_variables;
 use crate::root::RootDir;
 

@@ -12,6 +12,7 @@ use warpwatch_runtime::sys;
 use super::gres::SlurmGpus;
 use super::member::JobMember;
 use super::variables::{Allocation, BatchVariables};
+use crate::abandonable::stuck_pids;
 use crate::environment::read_environment;
 use crate::tenants::Tenants;
 
@@ -114,7 +115,7 @@ impl BatchJobs {
 }
 
 pub(super) fn read_allocation(process: &JobMember) -> Option<Allocation> {
-    if crate::stuck_pids().contains(&process.pid.cast_signed()) {
+    if stuck_pids().contains(&process.pid.cast_signed()) {
         return None;
     }
     read_environment(process.pid, drop).ok()?.batch.allocation(&process.workload, process.step)

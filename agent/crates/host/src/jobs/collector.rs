@@ -14,7 +14,7 @@ use warpwatch_runtime::context::CollectorContext;
 use warpwatch_runtime::sys;
 
 use super::batch_jobs::{BatchJobs, read_allocation};
-use super::process_list::{ProcessList, VariablesRead};
+use super::scanned_processes::{ScannedProcesses, VariablesRead};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_WAITING_REQUESTS: usize = 16;
@@ -24,7 +24,7 @@ const MAX_ENVIRONMENTS_PER_JOB: usize = 32;
 pub struct JobCollector {
     batch_jobs: Arc<BatchJobs>,
     interval: Duration,
-    processes: ProcessList,
+    processes: ScannedProcesses,
     sender: SyncSender<Vec<JobKey>>,
     requests: Receiver<Vec<JobKey>>,
 }
@@ -33,7 +33,7 @@ impl JobCollector {
     pub fn new(batch_jobs: Arc<BatchJobs>, interval: Duration) -> Self {
         let (sender, requests) = sync_channel(MAX_WAITING_REQUESTS);
         let interval = interval.max(SHORTEST_INTERVAL);
-        Self { batch_jobs, interval, processes: ProcessList::default(), sender, requests }
+        Self { batch_jobs, interval, processes: ScannedProcesses::default(), sender, requests }
     }
 
     pub fn scan(&mut self, asked: &HashSet<JobKey>) -> HostJobs {

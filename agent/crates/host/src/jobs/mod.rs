@@ -5,10 +5,9 @@ mod collector;
 mod gres;
 mod hostlist;
 mod member;
-mod process_list;
-mod variables;
+mod scanned_processes;
+pub mod variables;
 
 pub use batch_jobs::BatchJobs;
 pub use collector::JobCollector;
 pub use member::JobMember;
-pub use variables::BatchVariables;

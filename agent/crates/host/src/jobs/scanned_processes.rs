@@ -15,7 +15,7 @@ use crate::tenants::Tenants;
 const MAX_PROCESSES: usize = 65_536;
 const LONGEST_READ_INTERVAL: Duration = Duration::from_secs(600);
 
-pub struct ListedProcess {
+pub struct ScannedProcess {
     /// This is `None` for a zombie, and for a process of no job.
     pub member: Option<JobMember>,
     pub variables: VariablesRead,
@@ -35,7 +35,7 @@ pub enum VariablesRead {
     Found(Box<Allocation>),
 }
 
-impl ListedProcess {
+impl ScannedProcess {
     fn read(&mut self, pid: u32, tenants: &Tenants) {
         let (member, now) = (JobMember::read(pid, tenants), sys::since_boot());
         let is_same = member
@@ -53,12 +53,12 @@ impl ListedProcess {
 }
 
 #[derive(Default)]
-pub struct ProcessList {
-    processes: HashMap<u32, ListedProcess>,
+pub struct ScannedProcesses {
+    processes: HashMap<u32, ScannedProcess>,
     listings: u64,
 }
 
-impl ProcessList {
+impl ScannedProcesses {
     /// Lists /proc, and reads what is new or due. Returns whether the list has every process.
     pub fn update(&mut self, tenants: &Tenants) -> bool {
         let Ok(entries) = std::fs::read_dir("/proc") else { return false };
@@ -73,7 +73,7 @@ impl ProcessList {
                 is_whole = false;
                 continue;
             }
-            let process = self.processes.entry(pid).or_insert_with(|| ListedProcess {
+            let process = self.processes.entry(pid).or_insert_with(|| ScannedProcess {
                 member: None,
                 variables: VariablesRead::NotYet,
                 inode: 0,
@@ -111,7 +111,7 @@ impl ProcessList {
         self.processes.values().filter_map(|process| process.member.as_ref())
     }
 
-    pub fn get_mut(&mut self, pid: u32) -> Option<&mut ListedProcess> {
+    pub fn get_mut(&mut self, pid: u32) -> Option<&mut ScannedProcess> {
         self.processes.get_mut(&pid)
     }
 }
