@@ -130,7 +130,12 @@ impl CallHandler {
         let made_at = Duration::from_nanos(call.time_ns);
         self.update_unlabelled_state(process, call, &classified, made_at, shared);
         if process.awaits_retry || is_grave(classified.result) {
-            shared.failed_calls.note(id, (call, &classified), &mut tracker.table, shared.clock.now);
+            tracker.failed_calls.note(
+                id,
+                (call, &classified),
+                &mut tracker.table,
+                shared.clock.now,
+            );
             let Some(same) = tracker.table.get_mut(id) else { return };
             process = same;
         }
@@ -212,7 +217,7 @@ impl CallHandler {
         }
         self.update_unlabelled_state(process, &call, &classified, shared.clock.now, shared);
         if process.awaits_retry || is_grave(classified.result) {
-            shared.failed_calls.note(
+            tracker.failed_calls.note(
                 id,
                 (&call, &classified),
                 &mut tracker.table,

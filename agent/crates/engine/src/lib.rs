@@ -397,9 +397,7 @@ impl Engine {
     fn advance_incidents(&mut self, handout: Handout) {
         let has_tried_sources = self.is_ready();
         let Self { tracker, shared, assignments, incidents, .. } = self;
-        let processes = &tracker.table;
-        incidents
-            .advance(handout, EngineParts { processes, shared, assignments, has_tried_sources });
+        incidents.advance(handout, EngineParts { tracker, shared, assignments, has_tried_sources });
     }
 
     fn count_jobs(&mut self) {
@@ -529,7 +527,7 @@ impl Engine {
     pub fn is_idle(&mut self) -> bool {
         self.tracker.table.is_empty()
             && !self.recorder.is_active()
-            && !self.incidents.has_pending(&self.shared)
+            && !self.incidents.has_pending(&self.tracker)
             && self.is_ready()
     }
 }

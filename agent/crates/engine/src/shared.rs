@@ -12,8 +12,6 @@ use crate::clock::Clock;
 use crate::config::Limits;
 use crate::devices::gpu_registry::GpuRegistry;
 use crate::driver::tables::DriverTables;
-use crate::incidents::failed_calls::FailedCalls;
-use crate::incidents::gpu_user::RecentExits;
 use crate::store::MetricStore;
 
 pub struct SharedState {
@@ -25,8 +23,6 @@ pub struct SharedState {
     pub scope: TraceScope,
     /// What the probes have last reported about the processes in their plan.
     pub coverage: FxHashMap<ProcfsId, Coverage>,
-    pub failed_calls: FailedCalls,
-    pub recent_exits: RecentExits,
     /// These are handed out at the end of the turn.
     pub outputs: Vec<Output>,
 }
@@ -41,8 +37,6 @@ impl SharedState {
             losses: Losses::default(),
             scope,
             coverage: FxHashMap::default(),
-            failed_calls: FailedCalls::default(),
-            recent_exits: RecentExits::default(),
             outputs: Vec::new(),
         }
     }

@@ -10,7 +10,7 @@ use warpwatch_model::losses::{Loss, Losses};
 use warpwatch_model::process::ProcessId;
 
 use super::holders::holders;
-use super::open_failure::{OpenFailure, Outcome, Shortage, makes_a_context};
+use super::open_failure::{OpenFailure, ReturnedCall, Shortage, makes_a_context};
 use super::polls::RecentPolls;
 use super::retries::FailedTries;
 use crate::classified_call::{CallKind, ClassifiedCall};
@@ -60,7 +60,7 @@ impl FailedCalls {
         let Some(process) = processes.get(id).filter(|_| id.pid != 0) else { return };
         let returned_at = Duration::from_nanos(event.time_ns.saturating_add(event.duration_ns));
         let has_operands = !call.was_spilled && event.flags & Call::INCOMPLETE == 0;
-        let outcome = Outcome {
+        let outcome = ReturnedCall {
             code,
             at: if call.was_spilled { now } else { returned_at },
             device: match makes_a_context(api) {

@@ -7,11 +7,12 @@ use warpwatch_model::cuda::{self, DRIVER};
 use warpwatch_model::incident::{FailedCall, Incident, IncidentKind, Neighbour};
 use warpwatch_model::units;
 
+use super::gpu_faults::GpuFault;
 use super::gpu_user::process_title;
 use super::neighbours::{Neighbourhood, neighbourhood};
 use super::open_failure::{OpenFailure, Shortage};
+use super::surroundings::Surroundings;
 use super::table::{Announcement, IncidentTable, add_pid};
-use super::{GpuFault, Surroundings};
 
 const MAX_NEIGHBOURS: usize = 32;
 const MAX_NEIGHBOURS_DESCRIBED: usize = 4;

@@ -6,9 +6,9 @@ use warpwatch_model::device::FALLEN_OFF_THE_BUS;
 use warpwatch_model::incident::{Incident, IncidentKind};
 use warpwatch_model::jobs::JobKey;
 
-use super::Surroundings;
-use super::gpu_faults::{GatheredFault, MAX_SYMPTOMS, SAME_FAULT};
+use super::gathered_fault::{GatheredFault, MAX_SYMPTOMS, SAME_FAULT};
 use super::jobs_hit::jobs_hit;
+use super::surroundings::Surroundings;
 use super::symptoms::Symptom;
 use super::table::{Announcement, IncidentTable};
 

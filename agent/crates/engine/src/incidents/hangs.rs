@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use warpwatch_model::incident::{HangEnding, HangReport, Incident, IncidentKind};
 use warpwatch_model::process::{ProcessId, ProcfsId};
 
-use super::Surroundings;
 use super::gpu_user::GpuUser;
+use super::surroundings::Surroundings;
 use super::table::{Announcement, Entry, IncidentTable, add_pid};
 
 /// The rank that the others wait for can be told one poll of NVML after they are found stuck.

@@ -9,8 +9,8 @@ use warpwatch_model::jobs::JobKey;
 use warpwatch_model::process::{ExitStatus, ProcfsId};
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
-use super::Surroundings;
 use super::gpu_user::{EXIT_KEPT_FOR, ExitedUser, GpuUser, gpus_in_use};
+use super::surroundings::Surroundings;
 use super::table::add_pid;
 use crate::devices::assignments::assigned_devices;
 use crate::devices::gpu_registry::GpuId;

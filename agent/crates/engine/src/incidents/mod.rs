@@ -4,6 +4,7 @@
 pub mod failed_calls;
 mod failures;
 mod fault_incidents;
+mod gathered_fault;
 mod gpu_faults;
 pub mod gpu_user;
 mod hangs;
@@ -28,24 +29,24 @@ use warpwatch_model::jobs::HostJob;
 use warpwatch_model::messages::Input;
 use warpwatch_model::workload::DeviceAssignment;
 
+use self::gpu_faults::FaultGatherer;
 pub use self::gpu_faults::GpuFault;
-use self::gpu_faults::GpuFaults;
 use self::hangs::Hangs;
 use self::polls::RecentPolls;
 use self::surroundings::Surroundings;
 pub use self::table::Handout;
 use self::table::IncidentTable;
-use crate::SWEEP_INTERVAL;
 use crate::clock::Clock;
-use crate::processes::table::ProcessTable;
+use crate::processes::tracker::ProcessTracker;
 use crate::shared::SharedState;
 
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// What happens right after the start waits this long for the history, since it may be a repeat.
 const LONGEST_WAIT_FOR_HISTORY: Duration = Duration::from_secs(3);
 
 /// The rest of the engine, as a turn ends.
 pub struct EngineParts<'a> {
-    pub processes: &'a ProcessTable,
+    pub tracker: &'a mut ProcessTracker,
     pub shared: &'a mut SharedState,
     pub assignments: &'a [DeviceAssignment],
     pub has_tried_sources: bool,
@@ -54,7 +55,7 @@ pub struct EngineParts<'a> {
 pub struct Incidents {
     table: IncidentTable,
     polls: RecentPolls,
-    faults: GpuFaults,
+    faults: FaultGatherer,
     hangs: Hangs,
     /// The latest reports with their snapshot's time, until the end of the turn.
     hang_reports: Option<(Vec<HangReport>, Duration)>,
@@ -70,7 +71,7 @@ impl Incidents {
         Self {
             table: IncidentTable::new(hostname),
             polls: RecentPolls::default(),
-            faults: GpuFaults::default(),
+            faults: FaultGatherer::default(),
             hangs: Hangs::default(),
             hang_reports: None,
             batch_jobs: Vec::new(),
@@ -90,8 +91,8 @@ impl Incidents {
     }
 
     /// Whether something will become due soon, although no process is traced.
-    pub fn has_pending(&self, shared: &SharedState) -> bool {
-        self.faults.has_pending() || self.table.has_pending() || !shared.failed_calls.is_empty()
+    pub fn has_pending(&self, tracker: &ProcessTracker) -> bool {
+        self.faults.has_pending() || self.table.has_pending() || !tracker.failed_calls.is_empty()
     }
 
     /// Looks at an input before the rest of the engine takes it.
@@ -132,8 +133,9 @@ impl Incidents {
 
     /// Makes the incidents that have become due. This has to come before exited processes are removed.
     pub fn advance(&mut self, handout: Handout, parts: EngineParts) {
-        let EngineParts { processes, shared, assignments, has_tried_sources } = parts;
-        let SharedState { failed_calls, recent_exits, gpus, losses, outputs, clock, .. } = shared;
+        let EngineParts { tracker, shared, assignments, has_tried_sources } = parts;
+        let ProcessTracker { table: processes, failed_calls, recent_exits, .. } = tracker;
+        let SharedState { gpus, losses, outputs, clock, .. } = shared;
         let Self { table, polls, faults, hangs, .. } = self;
         let clock = *clock;
         failed_calls.end_turn(processes, polls, losses);

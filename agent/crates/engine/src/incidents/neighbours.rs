@@ -7,10 +7,10 @@ use std::time::Duration;
 use warpwatch_model::incident::Neighbour;
 use warpwatch_model::process::ProcfsId;
 
-use super::Surroundings;
 use super::gpu_user::GpuUser;
 use super::open_failure::{OpenFailure, Shortage};
 use super::polls::MemoryReading;
+use super::surroundings::Surroundings;
 
 /// A reading that is older than this, as from before a pause, says nothing about the instant.
 const OLDEST_READING: Duration = Duration::from_secs(60);

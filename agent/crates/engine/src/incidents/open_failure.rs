@@ -57,7 +57,12 @@ pub struct Shortage {
 }
 
 impl OpenFailure {
-    pub fn new(process: &TracedProcess, api: &'static Api, failed: Outcome, now: Duration) -> Self {
+    pub fn new(
+        process: &TracedProcess,
+        api: &'static Api,
+        failed: ReturnedCall,
+        now: Duration,
+    ) -> Self {
         let mut failure = Self {
             process: process.id,
             api,
@@ -127,7 +132,7 @@ pub fn makes_a_context(api: &Api) -> bool {
 
 /// A call that has returned.
 #[derive(Clone, Copy)]
-pub struct Outcome {
+pub struct ReturnedCall {
     pub code: i32,
     pub at: Duration,
     pub device: Ordinal,

@@ -18,7 +18,7 @@ const MAX_POLLS: usize = 128;
 const MAX_GPUS: usize = 256;
 const MAX_PLACED_PROCESSES: usize = 4096;
 
-pub struct ListedProcess {
+pub struct PolledProcess {
     pub user: GpuUser,
     pub memory_bytes: Option<u64>,
 }
@@ -40,7 +40,7 @@ impl MemoryReading {
 /// A poll in which the GPU gave its list of processes.
 pub struct Poll {
     pub read_at: Duration,
-    pub processes: Vec<ListedProcess>,
+    pub processes: Vec<PolledProcess>,
     /// How many more it listed, which the agent cannot see in /proc.
     pub unidentified: usize,
     pub memory: MemoryReading,
@@ -88,7 +88,7 @@ impl PolledGpu {
                 self.place(info.id, instance, now);
             }
             let user = GpuUser::of_listed(info);
-            processes.push(ListedProcess { user, memory_bytes: entry.memory_bytes });
+            processes.push(PolledProcess { user, memory_bytes: entry.memory_bytes });
         }
         let instances = gpu.instances.iter();
         let instance_memory =

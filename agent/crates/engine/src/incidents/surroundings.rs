@@ -9,7 +9,7 @@ use warpwatch_model::process::ProcfsId;
 use warpwatch_model::workload::DeviceAssignment;
 
 use super::gpu_user::{GpuUser, RecentExits, exit_time};
-use super::polls::{ListedProcess, Poll, RecentPolls};
+use super::polls::{Poll, PolledProcess, RecentPolls};
 use crate::clock::Clock;
 use crate::devices::gpu_registry::{GpuId, GpuRegistry};
 use crate::processes::table::ProcessTable;
@@ -50,7 +50,7 @@ impl Surroundings<'_> {
         self.polls.iter().filter_map(|gpu| gpu.polls_until(Duration::MAX).next().map(Arc::as_ref))
     }
 
-    fn listing(&self, id: ProcfsId) -> Option<&ListedProcess> {
+    fn listing(&self, id: ProcfsId) -> Option<&PolledProcess> {
         self.latest_polls().flat_map(|poll| &poll.processes).find(|listed| listed.user.id == id)
     }
 

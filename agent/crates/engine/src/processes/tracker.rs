@@ -17,6 +17,8 @@ use super::process::TracedProcess;
 use super::reclaim::reclaim_if_full;
 use super::table::{OVERFLOW_PROCESS, ProcessTable};
 use crate::fairness::{self, Holding};
+use crate::incidents::failed_calls::FailedCalls;
+use crate::incidents::gpu_user::RecentExits;
 use crate::ranks::exits::ExitedRanks;
 use crate::ranks::observe;
 use crate::shared::SharedState;
@@ -31,6 +33,8 @@ pub struct ProcessTracker {
     pub table: ProcessTable,
     pub out_of_memory_exits: OutOfMemoryExits,
     pub exited_ranks: ExitedRanks,
+    pub failed_calls: FailedCalls,
+    pub recent_exits: RecentExits,
     /// The processes that have pending updates, in the order that they began to wait.
     waiting: Vec<ProcessId>,
     pending_updates: usize,
@@ -42,6 +46,8 @@ impl ProcessTracker {
             table: ProcessTable::new(max_live_processes),
             out_of_memory_exits: OutOfMemoryExits::default(),
             exited_ranks: ExitedRanks::default(),
+            failed_calls: FailedCalls::default(),
+            recent_exits: RecentExits::default(),
             waiting: Vec::new(),
             pending_updates: 0,
         }
@@ -357,7 +363,7 @@ impl ProcessTracker {
             }
             process.series.close_all(exited_at, &mut shared.store);
             if process.id != OVERFLOW_PROCESS {
-                shared.recent_exits.add(&process, &mut shared.losses);
+                self.recent_exits.add(&process, &mut shared.losses);
                 if let Some(exit) = process.out_of_memory_exit(shared) {
                     self.out_of_memory_exits.add(process.owner(), exit);
                 }
