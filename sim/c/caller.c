@@ -197,9 +197,10 @@ static void obey_load(void) {
     run_load(&load);
 }
 
-static pid_t in_child(struct calls *calls) {
+static pid_t in_child(struct calls *calls, int has_own_group) {
     pid_t child = fork();
     if (!child) {
+        if (has_own_group) setpgid(0, 0);
         make_calls(calls);
         _exit(0);
     }
@@ -306,8 +307,8 @@ static void obey_one(const char *command) {
     } else if (!strcmp(command, "threads")) {
         int count = atoi(next_word());
         in_threads(count < MAX_THREADS ? count : MAX_THREADS, parse_calls());
-    } else if (!strcmp(command, "fork")) {
-        printf("%d", in_child(parse_calls()));
+    } else if (!strcmp(command, "fork") || !strcmp(command, "fork-group")) {
+        printf("%d", in_child(parse_calls(), !strcmp(command, "fork-group")));
     } else if (!strcmp(command, "daemonize")) {
         if (fork()) _exit(0);
         printf("%d", getpid());

@@ -26,3 +26,10 @@ pub fn release_agent(sh: &Shell) -> Result<PathBuf> {
         .run()?;
     Ok(target_dir(sh).join("release/warpwatch"))
 }
+
+/// Builds the program that stores made-up records of jobs.
+pub fn history_filler(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --locked --release --package warpwatch-store --example fill_history")
+        .run()?;
+    Ok(target_dir(sh).join("release/examples/fill_history"))
+}

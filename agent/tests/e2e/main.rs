@@ -26,6 +26,7 @@ mod handle_names;
 mod hangs_in_driver;
 mod hardware;
 mod health;
+mod history;
 mod host_jobs;
 mod import;
 mod incidents;

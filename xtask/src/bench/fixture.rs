@@ -13,6 +13,8 @@ pub struct Bench<'a> {
     pub libnccl: &'a Path,
     /// This is set up only for the parts that need it, since it is a large download.
     pub pytorch: Option<&'a Path>,
+    /// The store's example, which is built only for the part that needs it.
+    pub fill_history: Option<&'a Path>,
     pub folder: tempfile::TempDir,
 }
 
@@ -30,6 +32,11 @@ impl Bench<'_> {
         self.copy(self.libcuda, folder)
     }
 
+    /// Each agent has its own, so that no part inherits another's jobs.
+    pub fn state_dir(&self, agent: &str) -> PathBuf {
+        self.folder.path().join(format!("{agent}-state"))
+    }
+
     /// An agent that polls eight simulated GPUs, and takes the folder `host` for the host's root.
     pub fn start_agent(&self, name: &str, libraries: &[&Path], options: &[&str]) -> Result<Agent> {
         let state: String = (0..8)
@@ -45,6 +52,7 @@ impl Bench<'_> {
         std::fs::create_dir_all(&host)?;
         let mut command = Agent::command(self.agent, self.folder.path());
         command.args(options).arg("--host-root").arg(host).arg("--nvml").arg(sim::nvml());
+        command.arg("--state-dir").arg(self.state_dir(name));
         for library in libraries {
             command.arg("--libcuda").arg(library);
         }

@@ -10,6 +10,7 @@ mod diagnosis;
 mod empty_probe;
 mod figure;
 mod fixture;
+mod history;
 mod launches;
 mod mix;
 mod peers;
@@ -43,6 +44,12 @@ pub struct Options {
     /// Measure this build of warpwatch, and build none
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
+    /// How many records the part `summary` stores
+    #[arg(long, default_value_t = 1_000_000)]
+    records: u64,
+    /// The program that stores them, once this task has become root
+    #[arg(long, hide = true)]
+    fill_history: Option<PathBuf>,
     /// The agent, the two drivers and NCCL, once this task has become root
     #[arg(long, hide = true, num_args = 4)]
     files: Vec<PathBuf>,
@@ -66,10 +73,14 @@ enum Part {
     Stacks,
     Steps,
     SystemCalls,
+    ShortJobs,
+    Summary,
+    Kills,
 }
 
 impl Part {
-    fn run(self, bench: &Bench, rounds: u32) -> Result<Vec<Figure>> {
+    fn run(self, bench: &Bench, options: &Options) -> Result<Vec<Figure>> {
+        let rounds = options.rounds;
         match self {
             Self::Launches => launches::run(bench, rounds),
             Self::Collectives => collectives::run(bench, rounds),
@@ -84,6 +95,9 @@ impl Part {
             Self::Stacks => stacks::run(bench),
             Self::Steps => steps::run(bench, rounds),
             Self::SystemCalls => system_calls::run(bench, rounds),
+            Self::ShortJobs => history::short_jobs(bench),
+            Self::Summary => history::summary(bench, options.records),
+            Self::Kills => history::kills(bench),
         }
     }
 }
@@ -101,6 +115,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let needs_pytorch = options.only.is_empty()
             || options.only.iter().any(|part| [Part::Stacks, Part::Steps].contains(part));
         let pytorch = needs_pytorch.then(|| tools::pytorch(sh)).transpose()?;
+        let needs_filler = options.only.is_empty() || options.only.contains(&Part::Summary);
+        let filler = needs_filler.then(|| build::history_filler(sh)).transpose()?;
         let mut more = vec![
             "--files".as_ref(),
             agent.as_ref(),
@@ -109,11 +125,20 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             libnccl.as_ref(),
         ];
         more.extend(pytorch.iter().flat_map(|python| ["--pytorch".as_ref(), python.as_os_str()]));
+        more.extend(filler.iter().flat_map(|path| ["--fill-history".as_ref(), path.as_os_str()]));
         return system::rerun_as_root(sh, system::ISOLATED, &more);
     };
     let pytorch = options.pytorch.as_deref();
-    let bench =
-        Bench { agent, libcuda, older_libcuda, libnccl, pytorch, folder: tempfile::tempdir()? };
+    let fill_history = options.fill_history.as_deref();
+    let bench = Bench {
+        agent,
+        libcuda,
+        older_libcuda,
+        libnccl,
+        pytorch,
+        fill_history,
+        folder: tempfile::tempdir()?,
+    };
     sim::allow_many_files();
     let kernel = rustix::system::uname();
     println!(
@@ -126,7 +151,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let is_wanted = |part: &&Part| options.only.is_empty() || options.only.contains(part);
     for part in Part::value_variants().iter().filter(is_wanted) {
         // A whole run is long, so a part that fails does not take the others' figures with it.
-        match part.run(&bench, options.rounds) {
+        match part.run(&bench, options) {
             Ok(measured) => figures.extend(measured),
             Err(error) => {
                 eprintln!("error in {part:?}: {error:#}");
