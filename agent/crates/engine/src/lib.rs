@@ -308,7 +308,11 @@ impl Engine {
             Input::Assignments(assignments) => self.assignments = assignments,
             Input::HostJobs(found) => self.jobs.take_host_jobs(found, clock),
             Input::UserName(uid, name) => self.jobs.user_names.take_answer(uid, name),
-            Input::OpenJobs(records) => self.jobs.continue_stored(records, clock),
+            Input::OpenJobs(records) => {
+                // A process that had not joined its job yet would bring counts that are stored.
+                self.count_jobs();
+                self.jobs.continue_stored(records, clock);
+            }
 
             Input::RecentIncidents(_) | Input::Hangs { .. } => {}
 
