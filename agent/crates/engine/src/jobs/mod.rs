@@ -93,6 +93,8 @@ impl JobAccountant {
 
     pub fn continue_stored(&mut self, records: Vec<JobRecord>, clock: Clock) {
         self.continues_history = true;
+        // A record from before this moment may be about to give way to a stored one.
+        self.outgoing.retain(|record| record.is_final);
         self.table.continue_stored(records, self.started_at, clock);
     }
 
