@@ -8,7 +8,7 @@ use serde_json::json;
 use sim::{Cgroups, Gpus};
 
 use super::*;
-use crate::rig::{FAST, await_reason, having, isolated, read_json, uuid};
+use crate::rig::{FAST, await_reason, having, isolated, kernel, read_json, uuid};
 
 /// With this set to the current schema version, the test first writes that version's folder.
 const RECORD_VARIABLE: &str = "RECORD_HISTORY";
@@ -22,7 +22,9 @@ fn versions() -> PathBuf {
 
 /// A pod with the same UID is the same job, however long the agent was away.
 fn start_in_pod(rig: &Rig, cgroups: &Cgroups) -> Result<Caller> {
-    let path = format!("kubepods/pod{POD}/{}", "a".repeat(64));
+    let container = "a".repeat(64);
+    rig.write(&format!("host/var/log/containers/trainer_team-a_main-{container}.log"), "")?;
+    let path = format!("kubepods/pod{POD}/{container}");
     cgroups.put(&path, Caller::with_library(&rig.path("host/usr/lib64/libcuda.so.1"))?)
 }
 
@@ -45,19 +47,19 @@ fn record(rig: &Rig, folder: &Path) -> Result<()> {
         caller.call(1, "cuDeviceGetUuid_v2 [0,0] 0")?;
         caller.use_device(0)?;
         caller.call(1, "cuMemAlloc_v2 out 4096")?;
-        let kernel = crate::rig::kernel(caller, "gemm")?;
+        let kernel = kernel(caller, "gemm")?;
         caller.launch_on(launches, kernel, 0)?;
     }
     job.call_failing(2, "cuMemAlloc_v2 out 1048576")?;
     job.tell("exit 1")?;
     job.process.wait()?;
-    let mut contents = sim::eventually(|| {
-        let ended = what_has_ended(rig)?;
+    let contents = sim::eventually(|| {
+        let (ended, page) = (what_has_ended(rig)?, ask(rig, "/v1/jobs", "")?);
         ensure!(ended["records"][0]["is_final"] == true && ended["incidents"][0].is_object());
-        Ok(json!({ "ended": ended }))
+        let running = having(&page["records"], json!({ "launches": 10 }));
+        ensure!(running.len() == 1, "{page:#}");
+        Ok(json!({ "ended": ended, "running": running[0] }))
     })?;
-    let page = ask(rig, "/v1/jobs", "")?;
-    contents["running"] = having(&page["records"], json!({ "launches": 10 }))[0].clone();
     stop(agent)?;
     fs::create_dir_all(folder)?;
     fs::write(folder.join("history.db"), fs::read(rig.path("state/history.db"))?)?;
