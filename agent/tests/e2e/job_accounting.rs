@@ -126,6 +126,7 @@ fn a_slurm_job_pays_for_the_gpu_that_it_never_used() -> Result<()> {
         ];
         let caller = job_of_its_own(rig, |command| command.envs(variables))?;
         let mut caller = cgroups.put("slurm/uid_0/job_4712/step_batch", caller)?;
+        caller.call(1, "cuDeviceGetUuid_v2 [0,0] 0")?;
         caller.use_device(0)?;
         caller.launch(5)?;
         let unused = format!("{HELD} slurm_job=4712 uuid={}", uuid(1));

@@ -22,10 +22,12 @@ mod fairness;
 mod gauges;
 mod in_flight;
 mod incidents;
+mod inputs;
 mod jobs;
 mod launch_batches;
 mod observations;
 mod processes;
+mod queries;
 mod ranks;
 mod record_gpus;
 mod recorder;
@@ -43,10 +45,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::{Event, Origin};
-use warpwatch_model::capture::{ProfileEnding, RecordingError};
 use warpwatch_model::host::HostLoad;
-use warpwatch_model::messages::{Answer, Input, Output, Query};
-use warpwatch_model::probes::{ProbePlan, ResultsMode};
+use warpwatch_model::messages::Output;
+use warpwatch_model::probes::ProbePlan;
 use warpwatch_model::process::ProcessId;
 use warpwatch_model::snapshot::{AgentStatistics, Snapshot};
 use warpwatch_model::source::Source;
@@ -56,7 +57,7 @@ use self::calls::{CallHandler, CallSinks};
 use self::clock::Clock;
 use self::devices::faults::FaultTracker;
 use self::devices::table::DeviceTable;
-use self::in_flight::{CallsInFlight, NO_CALLS};
+use self::in_flight::CallsInFlight;
 use self::incidents::{EngineParts, Handout, Incidents};
 use self::jobs::{JobAccountant, RoundInputs};
 use self::observations::ProcessObserver;
@@ -191,184 +192,6 @@ impl Engine {
         }
     }
 
-    pub fn apply(&mut self, mut input: Input) {
-        self.flush_batches();
-        self.incidents.note_input(&mut input, self.shared.clock);
-        if matches!(input, Input::ProbesUnloaded) {
-            self.count_jobs();
-            self.jobs.lose_sight();
-        }
-        let Self { tracker, shared, recorder, statistics, .. } = self;
-        let clock = shared.clock;
-        match input {
-            Input::SourceStatus(source, status) => {
-                if source == Source::NVML {
-                    shared.gpus.set_nvml_state(status.state);
-                }
-                self.sources.set(&source, status, clock.now);
-            }
-            Input::Lost(loss, count) => {
-                shared.losses.add(loss, count);
-                if count > 0 {
-                    tracker.table.note_loss(loss, clock.now);
-                }
-                if count > 0 && loss.may_affect_recordings() {
-                    let caveat = format!("the agent lost events meanwhile: {}", loss.name());
-                    recorder.recordings().for_each(|recording| recording.add_caveat(&caveat));
-                }
-            }
-
-            Input::ProbesLoaded => {}
-            Input::ProbesUnloaded => {
-                recorder
-                    .recordings()
-                    .for_each(|recording| recording.note_probes_unloaded(clock.now));
-                tracker.forget_all(shared);
-                self.observer.forget_watched();
-                self.ranges.coverage = Default::default();
-            }
-            Input::ProbeState(probes) => {
-                let known = statistics
-                    .probes
-                    .as_ref()
-                    .map_or(Duration::ZERO, |known| known.attached_since_boot);
-                if probes.attached_since_boot > known {
-                    tracker.table.tracing_since_ns = probes.attached_since_boot.as_nanos() as u64;
-                }
-                self.calls.costs = probes.costs;
-                self.calls.sampling.samples_results =
-                    probes.results == ResultsMode::Adaptive && !probes.uses_sessions;
-                statistics.probes = Some(probes);
-            }
-            Input::ProbesChanged(users, change) => {
-                self.observer.note_probe_change(&users);
-                tracker.table.note_probe_change(users, change);
-            }
-            Input::NcclProbesChanged(users, change) => {
-                tracker.table.note_nccl_probe_change(users, change)
-            }
-            Input::SilentUsers(users) => self.observer.note_watched(users, clock.now),
-            Input::DriverStays(stays) => self.observer.driver_stays = stays.into_iter().collect(),
-            Input::Coverage(report) => {
-                self.calls.linked_processes = report.linked_processes;
-                coverage::take_coverage(report, &mut tracker.table, shared);
-            }
-            Input::RangeCoverage(coverage) => self.ranges.coverage = coverage,
-            Input::Sample(report) => {
-                coverage::take_sample(&report, self.calls.sampling, tracker, shared)
-            }
-            Input::PlanApplied(returns) => {
-                recorder
-                    .recordings()
-                    .for_each(|recording| recording.begin_if_ready(returns, clock.now));
-            }
-            Input::Spill(key, totals) => {
-                statistics.spilled += totals.calls;
-                self.calls.add_spill(&key, &totals, &mut CallSinks { tracker, shared, recorder });
-            }
-            Input::LiveProcesses(live) => tracker.reconcile(live, shared),
-            Input::FellBehind => {
-                let caveat = "the agent fell behind with events, so the last calls may be missing";
-                recorder.recordings().for_each(|recording| recording.add_caveat(caveat));
-            }
-            Input::MapScan(scan) => {
-                self.in_flight = Some(CallsInFlight::new(scan.calls_in_flight.into_iter()));
-                statistics.map_entries = scan.map_entries;
-            }
-
-            Input::Identified(process, found) => {
-                // The name is then there for the job's first record.
-                if let Some(uid) = found.as_ref().and_then(|(info, _)| info.uid) {
-                    self.jobs.user_names.ask(uid, shared);
-                }
-                tracker.identify(process, found, shared);
-            }
-            Input::VisibilityDelayed(process) => tracker.expect_visibility(process),
-            Input::LateVisibility(process, visibility) => {
-                tracker.set_late_visibility(process, visibility, shared)
-            }
-            Input::Launcher(process, launcher) => {
-                if let Some(process) = tracker.table.get_mut(process) {
-                    process.rank.launcher = launcher;
-                }
-            }
-            Input::ListedLauncher(process, launcher) => {
-                self.listed_launchers.take_answer(process, launcher)
-            }
-            Input::Workload(process, workload, instance) => {
-                tracker.identify_exited(process, workload, instance, shared);
-            }
-            Input::HandleNames(answer) => {
-                if let Some(process) = tracker.table.get_mut(answer.process) {
-                    process.driver.handle_reads.take_answer(answer);
-                }
-            }
-            Input::RootExited(process) => recorder.note_exit(process, clock.now),
-            Input::Host(load) => self.host = load,
-            Input::Assignments(assignments) => self.assignments = assignments,
-            Input::HostJobs(found) => self.jobs.take_host_jobs(found, clock),
-            Input::UserName(uid, name) => self.jobs.user_names.take_answer(uid, name),
-            Input::OpenJobs(records) => {
-                // A process that had not joined its job yet would bring counts that are stored.
-                self.count_jobs();
-                self.jobs.continue_stored(records, clock);
-            }
-
-            Input::RecentIncidents(_) | Input::Hangs { .. } => {}
-
-            Input::Devices { source, mut devices, poll_time } => {
-                for device in &mut devices {
-                    device.read_at = clock.now.saturating_sub(poll_time);
-                }
-                if source == Source::NVML {
-                    self.observer.note_poll(&devices, &tracker.table);
-                    self.listed_launchers.follow(
-                        &self.observer.silent,
-                        clock.now,
-                        &mut shared.outputs,
-                    );
-                    self.faults.note_poll(&devices, poll_time, shared);
-                    self.incidents.note_poll(&devices, clock);
-                    recorder
-                        .recordings()
-                        .for_each(|recording| recording.add_readings(&devices, clock.now));
-                    shared.gpus.set_installed(&devices);
-                    self.jobs.note_poll();
-                    statistics.nvml_poll_time = (!devices.is_empty()).then_some(poll_time);
-                }
-                self.devices.set(&source, devices, poll_time, clock.now);
-            }
-            Input::Placements { polled_at, placements, unlisted } => {
-                shared.gpus.set_placements(placements, &unlisted, polled_at);
-                tracker.table.iter_mut().for_each(|process| process.update_gpus(&mut shared.gpus));
-            }
-            Input::Xids(xids) => xids.into_iter().for_each(|xid| self.faults.add_xid(xid, shared)),
-            Input::KernelLog(entries) => {
-                entries.into_iter().for_each(|entry| self.faults.add_log_entry(entry, shared))
-            }
-            Input::PciGpus(gpus) => self.faults.set_pci_gpus(gpus),
-
-            Input::ExporterStarted { exporter, endpoint } => {
-                statistics.exports.register(exporter, endpoint);
-            }
-            Input::Export(attempt) => {
-                if let Some(taken_at) =
-                    attempt.snapshot_taken_at.filter(|_| attempt.delivered.is_some())
-                {
-                    // A step of the wall clock must not make later counts seem exported.
-                    let taken_at = taken_at.saturating_sub(clock.unix_offset).min(clock.now);
-                    shared.store.workloads.note_export(taken_at);
-                }
-                statistics.exports.record(attempt, clock.unix_now());
-            }
-            Input::ExportDropped { exporter, records } => {
-                statistics.exports.add_dropped(exporter, records)
-            }
-            Input::EventLogDropped(events) => statistics.event_log_dropped = Some(events),
-            Input::History(history) => statistics.history = Some(history),
-        }
-    }
-
     /// Does what has become due.
     pub fn tick(&mut self) {
         self.flush_batches();
@@ -419,76 +242,6 @@ impl Engine {
     /// Takes what the diagnosis has made of a snapshot of this turn.
     pub fn note_diagnosis(&mut self, snapshot: &Snapshot) {
         self.jobs.note_judgements(&snapshot.judgements, self.shared.clock);
-    }
-
-    /// Whether this turn has to know the calls in flight, for these queries or for a recording
-    /// that expires. A scan is costly, so most turns go without.
-    pub fn needs_map_scan<'a>(&self, mut queries: impl Iterator<Item = &'a Query>) -> bool {
-        let now = self.shared.clock.now;
-        self.recorder.has_abandoned(now)
-            || queries.any(|query| match query {
-                Query::Snapshot | Query::FinishTrace { .. } => true,
-                Query::ReadProfile { id, ending } => {
-                    *ending == ProfileEnding::Now || self.recorder.is_profile_over(id, now)
-                }
-                _ => false,
-            })
-    }
-
-    pub fn answer(&mut self, query: Query) -> Answer {
-        if matches!(query, Query::SaveJobs) {
-            self.advance_incidents(Handout::All);
-        }
-        self.try_answer(query).unwrap_or_else(Answer::Refused)
-    }
-
-    fn try_answer(&mut self, query: Query) -> Result<Answer, RecordingError> {
-        let Self { tracker, shared, recorder, statistics, .. } = self;
-        let (processes, clock) = (&tracker.table, shared.clock);
-        let closing = self.in_flight.as_ref().map(|in_flight| Closing {
-            processes,
-            in_flight,
-            now: clock.now,
-        });
-        Ok(match query {
-            Query::Snapshot => Answer::Snapshot(Box::new(self.snapshot())),
-            Query::AddRecords { sender, mut records } => {
-                record_gpus::resolve_gpus(&mut records, &sender, processes, &shared.gpus);
-                tracker.table.note_records(sender.id, &records);
-                recorder
-                    .recordings()
-                    .for_each(|recording| recording.add_records(&sender, &records, clock));
-                statistics.records.accepted += records.len() as u64;
-                statistics.records.values_left_out +=
-                    shared.store.workloads.add_records(&sender, &records, clock);
-                Answer::Done
-            }
-            Query::CountRefusedRecords(count) => {
-                statistics.records.refused += count;
-                Answer::Done
-            }
-            Query::OpenRecording(request) => {
-                recorder.open(*request, &self.hostname, clock)?;
-                recorder.tick(processes, shared);
-                let devices = self.devices.devices();
-                recorder.recordings().for_each(|recording| recording.members.add_listed(&devices));
-                Answer::Done
-            }
-            Query::RecordingStart { id } => Answer::RecordingStart(recorder.info_once_begun(&id)?),
-            Query::ReadProfile { id, ending } => {
-                recorder.read_profile(&id, ending, closing, clock.now)?
-            }
-            Query::FinishTrace { id } => {
-                let closing =
-                    closing.unwrap_or(Closing { processes, in_flight: &NO_CALLS, now: clock.now });
-                Answer::FinishedTrace(Box::new(recorder.finish_trace(&id, closing)?))
-            }
-            Query::ListTraces => Answer::OpenTraces(recorder.open_traces()),
-            Query::SaveJobs => {
-                self.count_jobs();
-                Answer::JobsSaved(self.jobs.save_for_query(&mut self.shared))
-            }
-        })
     }
 
     /// Returns what the turn has for the collectors.

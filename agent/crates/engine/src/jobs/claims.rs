@@ -7,7 +7,7 @@ use warpwatch_model::device::Device;
 use warpwatch_model::workload::Workload;
 
 use super::held_gpu::{GpuPart, HeldGpu, RoundClaim};
-use super::member::{Member, MemberGpu};
+use super::member::{MemberGpu, MemberProcess};
 use super::span::TimeSpan;
 use crate::devices::gpu_registry::GpuRegistry;
 
@@ -60,7 +60,7 @@ impl HeldGpus {
     /// Claims the time up to `until`, and none from before `watching_since`.
     pub fn claim<'a>(
         &mut self,
-        members: impl Iterator<Item = &'a mut Member>,
+        members: impl Iterator<Item = &'a mut MemberProcess>,
         assignment: Option<&GpuAssignment>,
         TimeSpan { start: watching_since, end: until }: TimeSpan,
         gpus: &[&Device],
@@ -79,20 +79,22 @@ impl HeldGpus {
                 let is_told = gpu.part.uuid.is_some() && gpu.listing.is_some();
                 let mut parts: Vec<_> =
                     known_assigned().filter(|part| !is_told && fits(part)).collect();
-                if parts.is_empty() {
-                    parts.push(&gpu.part);
-                }
-                for part in parts {
-                    let reading = gpus
-                        .iter()
-                        .find(|gpu| gpu.identity.uuid.as_deref() == part.uuid.as_deref());
-                    let polled_at = reading.map(|gpu| gpu.read_at.as_secs_f64());
-                    let entry = self.entry(part, &member.identity.workload);
-                    entry.has_had_process = true;
-                    add_process(&mut entry.claim, member, gpu, span, polled_at);
-                    if part.uuid.is_none() && span.seconds() > 0.0 {
-                        unknown_ordinals.insert(gpu.ordinal);
+                if parts.len() > 1 {
+                    for part in parts.into_iter().filter(|_| span.seconds() > 0.0) {
+                        let entry = self.entry(part, &member.identity.workload);
+                        entry.claim.activity.may_have_process = true;
                     }
+                    continue;
+                }
+                let part = parts.pop().unwrap_or(&gpu.part);
+                let reading =
+                    gpus.iter().find(|gpu| gpu.identity.uuid.as_deref() == part.uuid.as_deref());
+                let polled_at = reading.map(|gpu| gpu.read_at.as_secs_f64());
+                let entry = self.entry(part, &member.identity.workload);
+                entry.has_had_process = true;
+                add_process(&mut entry.claim, member, gpu, span, polled_at);
+                if part.uuid.is_none() && span.seconds() > 0.0 {
+                    unknown_ordinals.insert(gpu.ordinal);
                 }
             }
         }
@@ -117,7 +119,7 @@ impl HeldGpus {
 
 fn add_process(
     claim: &mut RoundClaim,
-    member: &Member,
+    member: &MemberProcess,
     gpu: &MemberGpu,
     span: TimeSpan,
     polled_at: Option<f64>,

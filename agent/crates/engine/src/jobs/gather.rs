@@ -9,7 +9,7 @@ use warpwatch_model::process::ProcfsId;
 use warpwatch_model::workload::DeviceAssignment;
 
 use super::held_gpu::GpuPart;
-use super::member::{Member, has_used_gpu};
+use super::member::{MemberProcess, has_used_gpu};
 use super::member_identity::MemberIdentity;
 use super::table::JobTable;
 use crate::clock::Clock;
@@ -34,7 +34,7 @@ pub struct RoundInputs<'a> {
 
 /// Returns the time up to which all that have held a GPU are known.
 pub fn gather(table: &mut JobTable, inputs: &RoundInputs, shared: &SharedState) -> f64 {
-    table.members().for_each(Member::begin_round);
+    table.members().for_each(MemberProcess::begin_round);
     let mut left_out = FxHashSet::default();
     let known_until = take_traced(table, inputs.processes, &mut left_out, shared);
     take_listed(table, inputs.gpus, &left_out, shared.clock);

@@ -119,6 +119,8 @@ fn apportion_utilization(gpu: &Device, part: &PartReading, holders: &mut [&mut H
     let utilization = utilization.or(by_nvml.map(|sum| sum.min(1.0)));
     for holder in holders {
         let claim = &holder.claim;
+        let is_unused =
+            !claim.held.is_empty() && !holder.has_had_process && !claim.activity.may_have_process;
         if claim.was_polled {
             let share = match (claim.utilization, by_nvml) {
                 (Some(own), Some(sum)) if sum > 0.0 => own / sum,
@@ -127,7 +129,7 @@ fn apportion_utilization(gpu: &Device, part: &PartReading, holders: &mut [&mut H
             };
             holder.figures.is_estimate |= of_strangers > 0.0;
             holder.note_poll(gpu.read_at.as_secs_f64(), utilization.map(|ratio| ratio * share));
-        } else if !claim.held.is_empty() && !holder.has_had_process && gpu.processes.is_some() {
+        } else if is_unused && gpu.processes.is_some() {
             holder.figures.busy_seconds.get_or_insert(0.0);
         }
     }

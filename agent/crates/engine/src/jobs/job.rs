@@ -11,7 +11,7 @@ use warpwatch_model::workload::{Workload, WorkloadInstance};
 use super::claims::{GpuAssignment, HeldGpus};
 use super::ending::ProcessEnding;
 use super::held_gpu::HeldGpu;
-use super::member::Member;
+use super::member::MemberProcess;
 use super::member_identity::MemberIdentity;
 use super::span::TimeSpan;
 use crate::incidents::{GpuFault, Incidents};
@@ -26,7 +26,7 @@ pub const LONGEST_PAUSE_SECONDS: f64 = 600.0;
 pub struct Job {
     /// This has the job's identity, and the counts of the processes that have left `members`.
     pub record: JobRecord,
-    pub members: FxHashMap<ProcfsId, Member>,
+    pub members: FxHashMap<ProcfsId, MemberProcess>,
     pub assignment: Option<GpuAssignment>,
     pub gpus: HeldGpus,
     /// When it last had a process or a GPU. This is `None` if it has only been heard of.
@@ -132,7 +132,7 @@ impl Job {
         }
     }
 
-    pub fn admit(&mut self, member: Member) -> &mut Member {
+    pub fn admit(&mut self, member: MemberProcess) -> &mut MemberProcess {
         let identity = &member.identity;
         self.take_labels(&identity.workload, &identity.instance);
         let record = &mut self.record;
@@ -151,8 +151,9 @@ impl Job {
 
     /// Ranks make the same steps side by side, and only a process that follows another adds to them.
     fn place_steps(&mut self) {
-        let is_new =
-            |member: &&Member| member.totals.steps.is_some() && member.earlier_steps.is_none();
+        let is_new = |member: &&MemberProcess| {
+            member.totals.steps.is_some() && member.earlier_steps.is_none()
+        };
         let mut new: Vec<_> =
             self.members.values().filter(is_new).map(|member| member.identity.id).collect();
         new.sort_by_key(|id| id.start_ticks);
@@ -162,7 +163,8 @@ impl Job {
                 .members
                 .values()
                 .filter(|other| other.ended_at().is_some_and(|at| at <= started_at));
-            let earlier = most_steps(ended.filter_map(Member::job_steps).chain(self.record.steps));
+            let earlier =
+                most_steps(ended.filter_map(MemberProcess::job_steps).chain(self.record.steps));
             self.members
                 .entry(id)
                 .and_modify(|member| member.earlier_steps = Some(earlier.unwrap_or_default()));

@@ -40,7 +40,7 @@ pub struct MemberTotals {
     gpu_wait_seconds: f64,
 }
 
-pub struct Member {
+pub struct MemberProcess {
     pub identity: MemberIdentity,
     pub totals: MemberTotals,
     /// The part of `totals` that another agent has put in the record.
@@ -67,7 +67,7 @@ pub fn has_used_gpu(process: &TracedProcess) -> bool {
         || activity.failures.fatal.is_some()
 }
 
-impl Member {
+impl MemberProcess {
     pub fn new(identity: MemberIdentity) -> Self {
         Self {
             claimed_until: identity.seen_at,

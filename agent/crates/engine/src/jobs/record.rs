@@ -7,7 +7,7 @@ use warpwatch_model::process::ProcfsId;
 
 use super::ending::{self, ProcessEnding};
 use super::job::{Job, most_steps};
-use super::member::Member;
+use super::member::MemberProcess;
 use crate::clock::Clock;
 
 const TOP_KERNELS: usize = 10;
@@ -16,7 +16,7 @@ const KEPT_KERNELS: usize = 64;
 
 impl Job {
     /// Moves the counts of the processes that `is_over` accepts into the record, and returns their ids.
-    pub fn remove_members(&mut self, is_over: impl Fn(&Member) -> bool) -> Vec<ProcfsId> {
+    pub fn remove_members(&mut self, is_over: impl Fn(&MemberProcess) -> bool) -> Vec<ProcfsId> {
         let mut over: Vec<_> = self.members.extract_if(|_, member| is_over(member)).collect();
         over.sort_by(|a, b| a.1.claimed_until.total_cmp(&b.1.claimed_until));
         add_members(&mut self.record, over.iter().map(|(_, member)| member), KEPT_KERNELS);
@@ -73,7 +73,7 @@ impl Job {
 /// The members are in the order of their ends.
 fn last_word<'a>(
     so_far: Option<ProcessEnding>,
-    members: impl Iterator<Item = &'a Member>,
+    members: impl Iterator<Item = &'a MemberProcess>,
 ) -> Option<ProcessEnding> {
     let endings = members.filter_map(|member| member.ending.clone());
     so_far
@@ -84,7 +84,7 @@ fn last_word<'a>(
 
 fn add_members<'a>(
     record: &mut JobRecord,
-    members: impl Iterator<Item = &'a Member>,
+    members: impl Iterator<Item = &'a MemberProcess>,
     kernel_limit: usize,
 ) {
     let mut members = members.peekable();

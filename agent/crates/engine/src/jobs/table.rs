@@ -12,7 +12,7 @@ use warpwatch_model::workload::Workload;
 use super::claims::{AssignedBy, GpuAssignment};
 use super::held_gpu::GpuPart;
 use super::job::{Job, LONGEST_PAUSE_SECONDS};
-use super::member::Member;
+use super::member::MemberProcess;
 use super::member_identity::MemberIdentity;
 use super::span::TimeSpan;
 use crate::clock::Clock;
@@ -59,11 +59,11 @@ impl JobTable {
         self.jobs.values_mut()
     }
 
-    pub fn members(&mut self) -> impl Iterator<Item = &mut Member> {
+    pub fn members(&mut self) -> impl Iterator<Item = &mut MemberProcess> {
         self.iter_mut().flat_map(|job| job.members.values_mut())
     }
 
-    pub fn member(&mut self, id: ProcfsId) -> Option<&mut Member> {
+    pub fn member(&mut self, id: ProcfsId) -> Option<&mut MemberProcess> {
         self.jobs.get_mut(self.by_process.get(&id)?)?.members.get_mut(&id)
     }
 
@@ -115,7 +115,7 @@ impl JobTable {
         process: MemberIdentity,
         has_unseen_past: bool,
         clock: Clock,
-    ) -> &mut Member {
+    ) -> &mut MemberProcess {
         let was_watched = !has_unseen_past && self.watching_since <= Some(process.started_at);
         let is_succeeded = |job: &Job| {
             job.is_succeeded_by(&process.instance, process.started_at)
@@ -125,7 +125,7 @@ impl JobTable {
         self.by_process.insert(process.id, number);
         let (_, job) = self.open(process.key(), |_| false, clock);
         job.note_start(process.started_at, was_watched, clock.unix_offset.as_secs_f64());
-        job.admit(Member::new(process))
+        job.admit(MemberProcess::new(process))
     }
 
     /// Takes the kubelet's whole list, in which each GPU or share is once.
@@ -244,7 +244,7 @@ impl JobTable {
     }
 
     /// Moves the processes that `is_over` accepts out of their jobs.
-    pub fn remove_members(&mut self, is_over: impl Fn(&Member) -> bool) {
+    pub fn remove_members(&mut self, is_over: impl Fn(&MemberProcess) -> bool) {
         for job in self.jobs.values_mut() {
             let had_live_member = job.has_live_member();
             for id in job.remove_members(&is_over) {

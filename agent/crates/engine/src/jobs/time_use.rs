@@ -14,6 +14,8 @@ pub struct RoundActivity {
     /// Whether it has a process there that the probes see, and one that they do not.
     pub has_traced_process: bool,
     pub has_untraced_process: bool,
+    /// Whether the job has a process that may be on this GPU or on another of its own.
+    pub may_have_process: bool,
     /// Whether a process is older than the probes, so that its first kernel may have been missed.
     pub has_unseen_past: bool,
     pub has_submitted: bool,
@@ -57,7 +59,7 @@ impl TimeUseTracker {
         Self {
             settled,
             quiet: QuietTime { gpu_idle: stored.after_last_kernel, ..QuietTime::default() },
-            has_started: stored.working + stored.idle + stored.stuck + stored.unknown > 0.0,
+            has_started: stored.working + stored.idle + stored.stuck > 0.0,
             has_submitted: stored.never_used == 0.0,
             last_launch: 0.0,
         }
@@ -75,6 +77,10 @@ impl TimeUseTracker {
         self.has_started |= activity.has_unseen_past || activity.has_untraced_process;
         if activity.has_untraced_process && !activity.has_traced_process && !activity.is_stuck {
             return self.add_untraced(held_seconds, busy_ratio);
+        }
+        if activity.may_have_process && !activity.has_traced_process {
+            self.settled.unknown += held_seconds;
+            return;
         }
         let scale = held_seconds / span.seconds();
         let run = activity.launch_run.filter(|run| run.end >= span.start && run.start < span.end);

@@ -88,3 +88,19 @@ fn a_job_that_uses_one_of_its_two_gpus_has_never_used_the_other() {
     assert_near(used.time_use_seconds.before_first_kernel, 7.0, 0.1);
     assert_near(used.time_use_seconds.working, 30.0, 0.2);
 }
+
+#[test]
+fn a_process_on_one_of_two_gpus_that_cannot_be_told_makes_neither_used_nor_unused() {
+    let mut host = Host::new();
+    host.has_nvml = false;
+    host.allocate("1", &[0, 1]);
+    let pid = host.start(slurm("1"), 1);
+    host.work(pid, 1.0);
+    host.run(30.0);
+    host.exit(pid, 0);
+    host.other_jobs.clear();
+    for gpu in <[_; 2]>::try_from(host.final_record().gpus).unwrap() {
+        assert_near(gpu.time_use_seconds.unknown, 30.0, 1e-3);
+        assert_eq!(gpu.busy_seconds, None);
+    }
+}
