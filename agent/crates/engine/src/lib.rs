@@ -234,6 +234,7 @@ impl Engine {
             processes: &self.tracker.table,
             gpus: &self.devices.gpus(),
             incidents: &self.incidents,
+            awaits_probes: self.sources.is_expected_soon(&Source::PROBES),
             assignments: has_kubelet.then_some(&self.assignments),
         };
         self.jobs.round(&inputs, &mut self.shared);

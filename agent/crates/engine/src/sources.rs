@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use warpwatch_model::source::{Source, SourceState, SourceStatus};
+use warpwatch_model::source::{Source, SourceState, SourceStatus, reason};
 
 use crate::clock::Clock;
 use crate::config::ExpectedSource;
@@ -58,6 +58,14 @@ impl SourceTable {
 
     pub fn is_up(&self, wanted: &Source) -> bool {
         self.reported().any(|(source, status)| source == wanted && status.state.is_up())
+    }
+
+    /// Whether the source is starting, or has not said yet that its pause is over.
+    pub fn is_expected_soon(&self, wanted: &Source) -> bool {
+        self.has_reason(wanted, reason::PAUSED)
+            || self
+                .reported()
+                .any(|(source, status)| source == wanted && status.state == SourceState::Starting)
     }
 
     pub fn has_reason(&self, wanted: &Source, reason: &str) -> bool {

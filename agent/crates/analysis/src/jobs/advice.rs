@@ -50,7 +50,9 @@ fn is_never_used(gpu: &JobGpu) -> bool {
 }
 
 fn unused_gpus(job: &MergedJob) -> Option<JobAdvice> {
-    let gpus = job.distinct_gpus();
+    let mut gpus = job.distinct_gpus();
+    // A GPU that could not be told may be one of the others, unless the job was given it.
+    gpus.retain(|gpu, all| gpu.uuid.is_some() || all.iter().any(|gpu| gpu.is_assigned));
     let unused: Vec<_> =
         gpus.values().filter(|all| all.iter().all(|gpu| is_never_used(gpu))).collect();
     let lost: f64 =

@@ -23,6 +23,8 @@ pub struct ContextTable {
     used: u64,
     /// Whether a context was made that is not in the table.
     pub has_missed_a_context: bool,
+    /// When the call that made its first context began.
+    pub first_context_at: Option<Duration>,
     /// When a device last got its first context.
     pub newest_device_at: Duration,
     /// Each ordinal with the UUID that the driver gave for it, until the process's GPU map takes it.
@@ -61,6 +63,7 @@ impl ContextTable {
         self.insert(handle, ordinal(device), None);
         if let Some(device) = ordinal(device).filter(|device| self.used >> device & 1 == 0) {
             self.used |= 1 << device;
+            self.first_context_at.get_or_insert(Duration::from_nanos(call.time_ns));
             self.newest_device_at =
                 Duration::from_nanos(call.time_ns.saturating_add(call.duration_ns));
         }

@@ -11,6 +11,9 @@ use super::member::{MemberGpu, MemberProcess};
 use super::span::TimeSpan;
 use crate::devices::gpu_registry::GpuRegistry;
 
+/// A process waits this long for a poll to tell its GPU, and is then counted on an unknown one.
+const GPU_WAIT_SECONDS: f64 = 3.0;
+
 #[derive(PartialEq)]
 pub enum AssignedBy {
     Kubelet,
@@ -57,19 +60,29 @@ impl HeldGpus {
         gpu
     }
 
-    /// Claims the time up to `until`, and none from before `watching_since`.
+    /// Claims the time up to `until`, and none from before `watching_since`. Returns whether a process
+    /// waits with its claim for a poll to tell its GPU.
     pub fn claim<'a>(
         &mut self,
         members: impl Iterator<Item = &'a mut MemberProcess>,
         assignment: Option<&GpuAssignment>,
         TimeSpan { start: watching_since, end: until }: TimeSpan,
         gpus: &[&Device],
-    ) {
+    ) -> bool {
         let assigned = assignment.map_or(&[][..], |assignment| &assignment.parts);
         let known_assigned =
             || assigned.iter().map(|(part, _)| part).filter(|part| part.uuid.is_some());
         let mut unknown_ordinals = BTreeSet::new();
+        let can_be_told =
+            gpus.iter().any(|gpu| gpu.processes.is_some()) && known_assigned().count() != 1;
+        let mut awaits_poll = false;
         for member in members {
+            let is_new =
+                member.ending.is_none() && until - member.identity.seen_at < GPU_WAIT_SECONDS;
+            if can_be_told && is_new && member.gpus.iter().any(|gpu| gpu.part.uuid.is_none()) {
+                awaits_poll = true;
+                continue;
+            }
             let end = member.ended_at().unwrap_or(until).min(until);
             let span = TimeSpan { start: member.claimed_until.max(watching_since), end };
             member.claimed_until = member.claimed_until.max(end);
@@ -114,6 +127,7 @@ impl HeldGpus {
             }
         }
         self.0.iter_mut().for_each(|gpu| gpu.claim.unknown_gpus = unknown_gpus);
+        awaits_poll
     }
 }
 

@@ -28,6 +28,8 @@ pub struct RoundInputs<'a> {
     pub processes: &'a ProcessTable,
     pub gpus: &'a [&'a Device],
     pub incidents: &'a Incidents,
+    /// Whether the probes are on their way, so that the time until they are on is a gap.
+    pub awaits_probes: bool,
     /// This is `None` while the kubelet does not answer.
     pub assignments: Option<&'a [DeviceAssignment]>,
 }
@@ -79,7 +81,7 @@ fn take_traced(
     }
     newcomers.sort_by_key(|process| (process.id.start_ns, process.id.pid));
     for process in newcomers {
-        let identity = MemberIdentity::of_traced(process);
+        let identity = MemberIdentity::of_traced(process, clock);
         if process.exited_at.is_some() || !identity.awaits_pod_name(clock) {
             let member = table.join(identity, has_unseen_past(process), clock);
             member.take_traced(process, has_unseen_past(process), shared);

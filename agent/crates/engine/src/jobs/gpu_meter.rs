@@ -42,6 +42,7 @@ impl GpuMeter {
             }
         }
         for holder in &mut *holders {
+            holder.watts = holder.watts.or_else(|| gpu?.figures.get(Figure::Power));
             self.counted_until = self.counted_until.max(holder.counted_until);
             let model = &mut holder.figures.model;
             *model = model.take().or_else(|| gpu?.identity.model.clone());
@@ -52,7 +53,7 @@ impl GpuMeter {
         } else if gpu.is_none() {
             // The counter's rise across an outage says nothing about the time that was held.
             self.energy = EnergyMeter::default();
-            holders.iter_mut().for_each(|holder| holder.unpriced = Default::default());
+            holders.iter_mut().for_each(|holder| holder.settle_energy());
         }
     }
 
@@ -69,6 +70,7 @@ impl GpuMeter {
             let was_never_polled = figures.busy_seconds.is_none();
             figures.is_estimate |= energy.is_from_power || was_never_polled;
             *figures.energy_joules.get_or_insert(0.0) += energy.joules * share;
+            holder.watts = Some(energy.joules * share / own.held_seconds);
         }
     }
 }
@@ -79,21 +81,29 @@ struct PartReading<'a> {
     /// The fraction of the GPU. An instance's is that of its memory.
     size: f64,
     is_partition: bool,
+    has_process_list: bool,
     figures: Option<&'a Figures>,
 }
 
 impl<'a> PartReading<'a> {
     fn of(gpu: Option<&'a Device>, instance: Option<u32>) -> Self {
         let instances = gpu.map_or(&[][..], |gpu| &gpu.instances);
+        let has_process_list = gpu.is_some_and(|gpu| gpu.processes.is_some());
         if instance.is_none() && instances.is_empty() {
             let figures = gpu.map(|gpu| &gpu.figures);
-            return Self { instance, size: 1.0, is_partition: false, figures };
+            return Self { instance, size: 1.0, is_partition: false, has_process_list, figures };
         }
         let found = instances.iter().find(|mig| instance.is_some() && mig.gpu_instance == instance);
         let figures = found.map(|mig| &mig.figures);
         let size =
             || Some(figures?.get(Figure::MemoryTotal)? / gpu?.figures.get(Figure::MemoryTotal)?);
-        Self { instance, size: size().unwrap_or(SMALLEST_INSTANCE), is_partition: true, figures }
+        Self {
+            instance,
+            size: size().unwrap_or(SMALLEST_INSTANCE),
+            is_partition: true,
+            has_process_list,
+            figures,
+        }
     }
 
     fn get(&self, figure: Figure) -> Option<f64> {
@@ -119,8 +129,6 @@ fn apportion_utilization(gpu: &Device, part: &PartReading, holders: &mut [&mut H
     let utilization = utilization.or(by_nvml.map(|sum| sum.min(1.0)));
     for holder in holders {
         let claim = &holder.claim;
-        let is_unused =
-            !claim.held.is_empty() && !holder.has_had_process && !claim.activity.may_have_process;
         if claim.was_polled {
             let share = match (claim.utilization, by_nvml) {
                 (Some(own), Some(sum)) if sum > 0.0 => own / sum,
@@ -129,8 +137,6 @@ fn apportion_utilization(gpu: &Device, part: &PartReading, holders: &mut [&mut H
             };
             holder.figures.is_estimate |= of_strangers > 0.0;
             holder.note_poll(gpu.read_at.as_secs_f64(), utilization.map(|ratio| ratio * share));
-        } else if is_unused && gpu.processes.is_some() {
-            holder.figures.busy_seconds.get_or_insert(0.0);
         }
     }
 }
@@ -147,6 +153,10 @@ fn count_round(part: &PartReading, holders: &mut [&mut HeldGpu]) {
             continue;
         }
         holder.add(share, part.size);
+        let is_unused = !holder.has_had_process && !holder.claim.activity.may_have_process;
+        if is_unused && part.has_process_list {
+            holder.figures.busy_seconds.get_or_insert(0.0);
+        }
         let is_measured = share.shared_seconds == 0.0 && holder.figures.busy_seconds.is_some();
         let figures = &mut holder.figures;
         figures.is_estimate |= part.is_partition;

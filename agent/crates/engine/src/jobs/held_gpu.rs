@@ -63,6 +63,9 @@ pub struct HeldGpu {
     pub has_had_process: bool,
     /// Whether a poll has found one of its processes there.
     has_been_polled: bool,
+    has_had_work: bool,
+    /// The job's power for each second that it holds, by which unpriced time is estimated.
+    pub watts: Option<f64>,
     /// The share of the part's time that the job's processes kept busy at the latest poll.
     busy_ratio: Option<f64>,
     /// The held time of processes that no poll has seen yet. The next poll speaks for it.
@@ -93,6 +96,8 @@ impl HeldGpu {
             unpriced: UnpricedTime::default(),
             has_had_process: false,
             has_been_polled: false,
+            has_had_work: false,
+            watts: None,
             busy_ratio: None,
             unpolled_seconds: 0.0,
             shared_seconds: 0.0,
@@ -150,7 +155,13 @@ impl HeldGpu {
             *self.figures.busy_seconds.get_or_insert(0.0) += busy_seconds;
             self.unpriced.used_seconds += busy_seconds;
         } else {
-            let unpolled = held_seconds * span::total_seconds(used) / span::total_seconds(held);
+            // A process that the probes see cannot have been busy before it gave the GPU work.
+            let mut used = used.clone();
+            if !activity.has_untraced_process && !activity.has_unseen_past && !self.has_had_work {
+                let work_began = activity.launch_run.map_or(span.start, |run| run.start);
+                span::merge(&mut used, if activity.has_submitted { work_began } else { f64::MAX });
+            }
+            let unpolled = held_seconds * span::total_seconds(&used) / span::total_seconds(held);
             self.unpolled_seconds += unpolled;
             self.unpriced.used_seconds += unpolled;
         }
@@ -160,6 +171,11 @@ impl HeldGpu {
     pub fn end_round(&mut self) {
         let claim = std::mem::take(&mut self.claim);
         self.has_been_polled |= claim.was_polled;
+        if claim.activity.has_submitted && !std::mem::replace(&mut self.has_had_work, true) {
+            // A poll from before the job's first work says nothing about that.
+            self.busy_ratio.take_if(|ratio| *ratio == 0.0);
+            self.has_been_polled = self.busy_ratio.is_some();
+        }
         let peak = &mut self.figures.peak_memory_bytes;
         *peak = (*peak).max(claim.listed_bytes).max(claim.allocated_bytes).max(claim.peak_bytes);
         if !claim.has_process {
@@ -187,10 +203,29 @@ impl HeldGpu {
         sums(&self.figures) != sums(&self.credited)
     }
 
+    /// The energy so far, with an estimate for the time since the last poll.
+    fn energy_joules(&self) -> Option<f64> {
+        let unpriced = self.watts.map(|watts| watts * self.unpriced.held_seconds);
+        unpriced
+            .filter(|joules| *joules > 0.0)
+            .into_iter()
+            .chain(self.figures.energy_joules)
+            .reduce(|a, b| a + b)
+    }
+
+    /// No poll will price the time since the last one.
+    pub fn settle_energy(&mut self) {
+        self.figures.energy_joules = self.energy_joules();
+        self.unpriced = UnpricedTime::default();
+    }
+
     pub fn record(&self, has_ended: bool) -> JobGpu {
         let was_shared = self.shared_seconds > SHARED_FROM_RATIO * self.figures.held_seconds;
         JobGpu {
-            is_estimate: self.figures.is_estimate || was_shared,
+            is_estimate: self.figures.is_estimate
+                || was_shared
+                || (has_ended && self.unpolled_seconds > 0.0 && !self.has_been_polled),
+            energy_joules: self.energy_joules(),
             time_use_seconds: self.time_use.totals(has_ended),
             ..self.figures.clone()
         }

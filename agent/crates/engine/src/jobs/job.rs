@@ -32,6 +32,8 @@ pub struct Job {
     /// When it last had a process or a GPU. This is `None` if it has only been heard of.
     pub active_until: Option<f64>,
     pub is_active: bool,
+    /// Whether one of its processes is on a GPU that a poll may tell.
+    pub awaits_poll: bool,
     /// The agent lost sight of the job at this time, and has not seen it since.
     pub unseen_since: Option<f64>,
     /// The processes from before this time are in the record's count already.
@@ -57,6 +59,7 @@ impl Job {
             gpus: HeldGpus::default(),
             active_until: None,
             is_active: false,
+            awaits_poll: false,
             unseen_since: None,
             counted_before: f64::MIN,
             known_alive_at: now,
@@ -194,7 +197,8 @@ impl Job {
             self.is_unsaved |= self.is_active != was_active;
             return;
         };
-        self.gpus.claim(self.members.values_mut(), self.assignment.as_ref(), watched, gpus);
+        self.awaits_poll =
+            self.gpus.claim(self.members.values_mut(), self.assignment.as_ref(), watched, gpus);
         self.close_gap(watched.clamp(span.start), shared.clock.unix_offset.as_secs_f64());
 
         let last_exit = self
@@ -240,6 +244,7 @@ impl Job {
     /// Notes that the job may go on where the agent cannot see it.
     pub fn lose_sight(&mut self) {
         self.assignment = None;
+        self.gpus.0.iter_mut().for_each(HeldGpu::settle_energy);
         if let Some(at) = self.active_until {
             self.unseen_since.get_or_insert(at);
             self.counted_before = at;

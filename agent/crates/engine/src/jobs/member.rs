@@ -55,7 +55,8 @@ pub struct MemberProcess {
     pub is_present: bool,
     /// The time up to which it has claimed its GPUs.
     pub claimed_until: f64,
-    had_released_gpus: bool,
+    /// The round that first found it without a context.
+    released_at: Option<Duration>,
 }
 
 /// Whether the process has done more than ask which GPUs there are, as a launcher does.
@@ -80,7 +81,7 @@ impl MemberProcess {
             stuck_since: None,
             ending: None,
             is_present: false,
-            had_released_gpus: false,
+            released_at: None,
         }
     }
 
@@ -167,7 +168,9 @@ impl MemberProcess {
         // The round in which the last context goes is still counted.
         let has_released =
             process.driver.contexts.has_released_all() && self.activity.launches == 0;
-        if std::mem::replace(&mut self.had_released_gpus, has_released) && has_released {
+        let had_released = self.released_at.is_some();
+        self.released_at = has_released.then(|| self.released_at.unwrap_or(shared.clock.now));
+        if had_released && has_released {
             self.gpus.clear();
             return;
         }
@@ -214,6 +217,9 @@ impl MemberProcess {
     pub fn take_listed(&mut self, listed: &DeviceProcess, device: &Device) {
         self.note_presence();
         let Some(uuid) = device.identity.uuid.as_deref() else { return };
+        if self.released_at.is_some_and(|at| device.read_at < at) && self.gpus.is_empty() {
+            return;
+        }
         // The list has all its GPUs, so a device that the probes could not tell is one of them.
         let unknown = self.gpus.extract_if(.., |gpu| gpu.part.uuid.is_none());
         let last_submission = unknown.filter_map(|gpu| gpu.last_submission).reduce(f64::max);

@@ -12,6 +12,9 @@ use warpwatch_model::workload::{Workload, WorkloadInstance};
 use crate::clock::Clock;
 use crate::processes::process::TracedProcess;
 
+/// A process joins its job this long after it has first used a GPU at most: a round, and the wait for
+/// its labels.
+const JOINS_WITHIN: Duration = Duration::from_millis(3500);
 const TICKS_PER_SECOND: f64 = 100.0;
 /// The name of a pod is looked for until this long after a process's start.
 const POD_NAME_WAIT_SECONDS: f64 = 12.0;
@@ -30,9 +33,12 @@ pub struct MemberIdentity {
 }
 
 impl MemberIdentity {
-    pub fn of_traced(process: &TracedProcess) -> Self {
+    pub fn of_traced(process: &TracedProcess, clock: Clock) -> Self {
         let (id, identity) = (process.id.procfs_id(), &process.identity);
-        let seen_at = process.first_event_at.as_secs_f64();
+        // A script may ask for the GPUs long before it uses one.
+        let lately = clock.now.saturating_sub(JOINS_WITHIN);
+        let used_at = process.driver.contexts.first_context_at.unwrap_or(lately);
+        let seen_at = used_at.max(process.first_event_at).as_secs_f64();
         Self {
             id,
             comm: identity.comm_label(),

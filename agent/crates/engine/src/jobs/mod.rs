@@ -26,6 +26,7 @@ use warpwatch_model::device::{Device, PollScope};
 use warpwatch_model::jobs::{HostJobs, JobBatch, JobRecord};
 use warpwatch_model::messages::Output;
 use warpwatch_model::overview::{ProcessJudgement, ProcessState};
+use warpwatch_model::units;
 
 use self::gpu_meter::GpuMeter;
 use self::held_gpu::HeldGpu;
@@ -123,9 +124,12 @@ impl JobAccountant {
         self.has_new_poll = false;
         let is_watching = inputs.processes.tracing_since_ns != u64::MAX
             || !inputs.processes.is_empty()
-            || inputs.gpus.iter().any(|gpu| gpu.processes.is_some());
+            || (!inputs.awaits_probes && inputs.gpus.iter().any(|gpu| gpu.processes.is_some()));
         if is_watching {
-            let start = *self.table.watching_since.get_or_insert(self.counted_until);
+            let attached_at =
+                Some(units::seconds(inputs.processes.tracing_since_ns)).filter(|at| *at <= now);
+            let began_at = attached_at.unwrap_or(0.0).max(self.counted_until);
+            let start = *self.table.watching_since.get_or_insert(began_at);
             self.counted_until =
                 gather::gather(&mut self.table, inputs, shared).max(self.counted_until);
             self.count(TimeSpan { start, end: self.counted_until }, inputs.gpus, shared);
@@ -137,8 +141,9 @@ impl JobAccountant {
 
         let has_old_reading =
             inputs.gpus.iter().all(|gpu| clock.since(gpu.read_at) >= EXTRA_POLL_AFTER);
-        let needs_poll =
-            |job: &mut Job| job.gpus.0.iter().any(|gpu| gpu.needs_poll(!job.is_active));
+        let needs_poll = |job: &mut Job| {
+            job.awaits_poll || job.gpus.0.iter().any(|gpu| gpu.needs_poll(!job.is_active))
+        };
         if has_old_reading && self.table.iter_mut().any(needs_poll) {
             shared.outputs.push(Output::PollDevices(PollScope::Everything));
         }

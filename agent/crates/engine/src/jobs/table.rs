@@ -30,13 +30,28 @@ const LATE_HISTORY_SECONDS: f64 = 10.0;
 
 type JobNumber = u64;
 
+/// Users share a unit such as cron's, or the process group of root's script. Each has a job there.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct UsersJob(JobKey, Option<u32>);
+
+impl UsersJob {
+    fn new(key: JobKey, uid: Option<u32>) -> Self {
+        let is_shared = matches!(key.kind, JobKind::Unit | JobKind::ProcessGroup);
+        Self(key, uid.filter(|_| is_shared))
+    }
+
+    fn of(record: &JobRecord) -> Self {
+        Self::new(record.key.clone(), record.owner.uid)
+    }
+}
+
 pub struct JobTable {
     hostname: Arc<str>,
     /// Ids begin with the Unix time of this agent's first job in nanoseconds, which no other has.
     id_prefix: Option<String>,
     next_number: JobNumber,
     jobs: BTreeMap<JobNumber, Job>,
-    by_key: FxHashMap<JobKey, JobNumber>,
+    by_key: FxHashMap<UsersJob, JobNumber>,
     by_process: FxHashMap<ProcfsId, JobNumber>,
     /// Since when the probes or NVML have shown what uses the GPUs.
     pub watching_since: Option<f64>,
@@ -67,7 +82,7 @@ impl JobTable {
         self.jobs.get_mut(self.by_process.get(&id)?)?.members.get_mut(&id)
     }
 
-    fn with_key(&mut self, key: &JobKey) -> Option<&mut Job> {
+    fn with_key(&mut self, key: &UsersJob) -> Option<&mut Job> {
         self.jobs.get_mut(self.by_key.get(key)?)
     }
 
@@ -80,7 +95,7 @@ impl JobTable {
     /// Returns the job with this key, or a new one if there is none or `is_succeeded` accepts it.
     fn open(
         &mut self,
-        key: JobKey,
+        key: UsersJob,
         is_succeeded: impl Fn(&Job) -> bool,
         clock: Clock,
     ) -> (JobNumber, &mut Job) {
@@ -98,7 +113,7 @@ impl JobTable {
                 self.id_prefix.get_or_insert_with(|| format!("{:x}", clock.unix_now().as_nanos()));
             let record = JobRecord {
                 id: format!("{prefix}-{number}"),
-                key,
+                key: key.0,
                 hostname: self.hostname.to_string(),
                 start_timestamp_seconds: clock.unix_now().as_secs_f64(),
                 ..JobRecord::default()
@@ -121,9 +136,10 @@ impl JobTable {
             job.is_succeeded_by(&process.instance, process.started_at)
                 || job.has_lost_its_number_to(&process)
         };
-        let (number, _) = self.open(process.key(), is_succeeded, clock);
+        let key = UsersJob::new(process.key(), process.uid);
+        let (number, _) = self.open(key.clone(), is_succeeded, clock);
         self.by_process.insert(process.id, number);
-        let (_, job) = self.open(process.key(), |_| false, clock);
+        let (_, job) = self.open(key, |_| false, clock);
         job.note_start(process.started_at, was_watched, clock.unix_offset.as_secs_f64());
         job.admit(MemberProcess::new(process))
     }
@@ -144,7 +160,7 @@ impl JobTable {
         }
         let now = clock.now.as_secs_f64();
         for (key, parts) in by_pod {
-            let (_, job) = self.open(key, |_| false, clock);
+            let (_, job) = self.open(UsersJob::new(key, None), |_| false, clock);
             parts.iter().for_each(|(_, workload)| job.take_labels(workload, &Default::default()));
             let start = job.assignment.as_ref().map_or(now, |assignment| assignment.span.start);
             let span = TimeSpan { start, end: f64::MAX };
@@ -154,41 +170,39 @@ impl JobTable {
 
     pub fn take_host_jobs(&mut self, HostJobs { scanned_at, jobs, gone }: HostJobs, clock: Clock) {
         let scanned_at = scanned_at.as_secs_f64();
-        let found: FxHashSet<_> = jobs.iter().map(|job| &job.key).collect();
-        for job in self.iter_mut().filter(|job| !found.contains(&job.record.key)) {
+        let found: FxHashMap<_, _> = jobs.iter().map(|job| (&job.key, job)).collect();
+        for job in self.iter_mut().filter(|job| !found.contains_key(&job.record.key)) {
             job.assignment.take_if(|assignment| {
                 assignment.by != AssignedBy::Kubelet && assignment.span.end < scanned_at
             });
         }
-        for key in &gone {
-            if let Some(job) = self
-                .with_key(key)
-                .filter(|job| job.known_alive_at < scanned_at || job.assignment.is_some())
-            {
-                job.is_gone = !job.has_live_member();
-                job.assignment.take_if(|_| job.is_gone);
-            }
-        }
-        jobs.into_iter().for_each(|found| self.take_host_job(found, scanned_at, clock));
-    }
-
-    fn take_host_job(&mut self, found: HostJob, scanned_at: f64, clock: Clock) {
-        let unix_offset = clock.unix_offset.as_secs_f64();
-        let started_at = found.started_at.as_secs_f64() - unix_offset;
-        let is_succeeded = |job: &Job| job.is_succeeded_by(&found.instance, started_at);
-        if found.key.kind != JobKind::Batch {
-            // A service or a shell can live for good, so its record ends after a long pause anyway.
-            let lives_once = matches!(found.key.kind, JobKind::Pod | JobKind::Container);
-            if let Some(job) = self.with_key(&found.key) {
-                job.is_gone = is_succeeded(job) && !job.has_live_member();
+        let gone = FxHashSet::from_iter(gone);
+        for job in self.iter_mut().filter(|job| !job.is_gone && !job.has_live_member()) {
+            let key = &job.record.key;
+            if gone.contains(key) && (job.known_alive_at < scanned_at || job.assignment.is_some()) {
+                job.is_gone = true;
+                job.assignment = None;
+            } else if let Some(found) = found.get(key).filter(|_| key.kind != JobKind::Batch) {
+                // A service or a shell can live for good, so its record ends after a long pause anyway.
+                let lives_once = matches!(key.kind, JobKind::Pod | JobKind::Container);
+                let started_at = found.started_at.as_secs_f64() - clock.unix_offset.as_secs_f64();
+                job.is_gone = job.is_succeeded_by(&found.instance, started_at);
                 if lives_once && !job.is_gone {
                     job.known_alive_at = job.known_alive_at.max(scanned_at);
                 }
             }
-            return;
         }
+        for found in jobs.into_iter().filter(|found| found.key.kind == JobKind::Batch) {
+            self.take_batch_job(found, scanned_at, clock);
+        }
+    }
+
+    fn take_batch_job(&mut self, found: HostJob, scanned_at: f64, clock: Clock) {
+        let unix_offset = clock.unix_offset.as_secs_f64();
+        let started_at = found.started_at.as_secs_f64() - unix_offset;
+        let is_succeeded = |job: &Job| job.is_succeeded_by(&found.instance, started_at);
         let was_watched = self.watching_since.is_some_and(|since| since <= started_at);
-        let (_, job) = self.open(found.key.clone(), is_succeeded, clock);
+        let (_, job) = self.open(UsersJob::new(found.key.clone(), None), is_succeeded, clock);
         job.take_labels(&found.workload, &found.instance);
         job.known_alive_at = job.known_alive_at.max(scanned_at);
         job.asked_at.get_or_insert(clock.now.as_secs_f64());
@@ -213,8 +227,8 @@ impl JobTable {
                 continue;
             }
             let mut continued = Job::continuing(stored, unix_offset);
-            let Some(own) = self.with_key(&continued.record.key) else {
-                let key = continued.record.key.clone();
+            let key = UsersJob::of(&continued.record);
+            let Some(own) = self.with_key(&key) else {
                 let number = self.insert(continued);
                 self.by_key.insert(key, number);
                 continue;
@@ -300,8 +314,9 @@ impl JobTable {
         }
         let mut remove = |number| {
             let job = self.jobs.remove(&number)?;
-            if self.by_key.get(&job.record.key) == Some(&number) {
-                self.by_key.remove(&job.record.key);
+            let key = UsersJob::of(&job.record);
+            if self.by_key.get(&key) == Some(&number) {
+                self.by_key.remove(&key);
             }
             Some(job)
         };

@@ -130,6 +130,10 @@ impl Collector for JobCollector {
             if self.batch_jobs.tenants.has_own_proc() {
                 let found = self.scan(&asked);
                 let has_jobs = !found.jobs.is_empty();
+                if found.jobs.iter().any(|job| !job.gpu_minors.is_empty()) {
+                    // Only scans show a job that leaves its GPUs alone, and the next may be short.
+                    self.interval = SHORTEST_INTERVAL;
+                }
                 // On a host without Slurm, the engine is not woken to be told nothing again.
                 if has_jobs || had_jobs || !asked.is_empty() {
                     context.send(Input::HostJobs(found));

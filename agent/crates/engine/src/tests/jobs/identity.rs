@@ -188,11 +188,50 @@ fn a_launcher_that_only_asks_for_the_gpus_is_no_job() {
 #[test]
 fn a_process_that_lets_go_of_its_gpu_stops_paying() {
     let mut host = Host::new();
-    host.has_nvml = false;
-    host.run(20.0);
     let pid = host.start(Workload::default(), 0);
-    host.run(10.0);
+    host.run(11.0);
     host.call(pid, "cuDevicePrimaryCtxRelease_v2", &[0], 0);
+    host.workers.get_mut(&pid).unwrap().has_context = false;
     host.run(100.0);
-    assert_near(host.only_record().held_gpu_seconds(), 10.5, 1.0);
+    assert_near(host.only_record().held_gpu_seconds(), 11.5, 0.7);
+}
+
+#[test]
+fn a_script_pays_from_its_context_and_is_busy_from_its_first_kernel() {
+    let mut host = Host::new();
+    let pid = host.start_with(1, |worker| worker.has_context = false);
+    host.run(61.0);
+    host.call(pid, "cuDevicePrimaryCtxRetain", &[0xc0, 0], 0);
+    // NVML lists it a moment later.
+    host.run(1.5);
+    host.workers.get_mut(&pid).unwrap().has_context = true;
+    host.run(9.0);
+    host.work(pid, 0.9);
+    host.run(4.0);
+    host.exit(pid, 0);
+    let record = host.final_record();
+    assert_eq!(record.gpus.len(), 1);
+    assert_near(record.duration_seconds(), 75.5, 1e-3);
+    assert_near(record.held_gpu_seconds(), 14.5, 1e-3);
+    assert_near(record.busy_gpu_seconds(), 3.6, 0.9);
+}
+
+#[test]
+fn users_of_one_unit_have_a_record_each() {
+    let mut host = Host::new();
+    for (uid, seconds) in [(1000, 1.0), (1001, 6.0), (1000, 1.0)] {
+        let pid = host.start_with(0, |worker| {
+            let unit = Some("cron.service".to_owned());
+            worker.info.workload = Arc::new(Workload { unit, ..Workload::default() });
+            worker.info.uid = Some(uid);
+        });
+        host.run(seconds);
+        host.exit(pid, 0);
+    }
+    host.run(16.0);
+    let [first, second] = host.records().try_into().unwrap();
+    assert!(first.is_final && second.is_final);
+    assert_near(first.held_gpu_seconds(), 2.0, 1e-3);
+    assert_near(second.held_gpu_seconds(), 6.0, 1e-3);
+    assert_eq!([first, second].map(|record| record.owner.user.unwrap()), ["user-a", "1001"]);
 }

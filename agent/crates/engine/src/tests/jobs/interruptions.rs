@@ -56,6 +56,7 @@ fn crashes_lose_a_few_seconds_each_and_every_second_is_held_or_marked() {
         1e-3,
     );
     assert_near(record.launches.unwrap() as f64 / 100.0, record.held_gpu_seconds(), 2.1);
+    assert_near(record.energy_joules().unwrap() / record.held_gpu_seconds(), BUSY_WATTS, 15.0);
     assert_eq!((record.processes, record.gaps.len()), (1, 8));
     assert_eq!(record.gpus[0].time_use_seconds.before_first_kernel, 0.0);
     assert_eq!(record.ending.unwrap().kind, EndingKind::Completed);

@@ -33,6 +33,7 @@ struct Worker {
     /// The share of its GPU that it keeps busy.
     busy_ratio: f64,
     is_traced: bool,
+    has_context: bool,
 }
 
 struct Host {
@@ -110,10 +111,13 @@ impl Host {
             launches_each_step: 0,
             busy_ratio: 0.0,
             is_traced: true,
+            has_context: true,
         };
         prepare(&mut worker);
         if worker.is_traced {
             self.replay.engine.observe(Event::Start(&self.lifecycle(id)));
+        }
+        if worker.is_traced && worker.has_context {
             self.replay.succeed(id, "cuDevicePrimaryCtxRetain", 0, &[0xc0, 0]);
         }
         self.workers.insert(id.pid, worker);
@@ -179,7 +183,8 @@ impl Host {
             process: worker.id.procfs_id(),
             uuid: Some(GPUS[worker.gpu].to_owned()),
         };
-        let placements = self.workers.values().map(placement).collect();
+        let placements =
+            self.workers.values().filter(|worker| worker.has_context).map(placement).collect();
         let polled_at = self.replay.now;
         self.replay.engine.apply(Input::Placements { polled_at, placements, unlisted: Vec::new() });
     }
@@ -193,22 +198,24 @@ impl Host {
     }
 
     fn reading(&self, index: usize) -> Device {
-        let listed = self.workers.values().filter(|worker| worker.gpu == index).map(|worker| {
-            DeviceProcess {
-                pid: worker.id.pid,
-                memory_bytes: Some(1 << 30),
-                utilization: self.has_process_utilization.then_some(worker.busy_ratio),
-                instance: worker.instance,
-                info: Some(worker.info.clone()),
-                ..DeviceProcess::default()
-            }
-        });
+        let listed =
+            self.workers.values().filter(|worker| worker.gpu == index && worker.has_context).map(
+                |worker| DeviceProcess {
+                    pid: worker.id.pid,
+                    memory_bytes: Some(1 << 30),
+                    utilization: self.has_process_utilization.then_some(worker.busy_ratio),
+                    instance: worker.instance,
+                    info: Some(worker.info.clone()),
+                    ..DeviceProcess::default()
+                },
+            );
         let mut gpu = device(index as u32, GPUS[index], listed.collect());
         gpu.identity.minor = Some(index as u32);
         let figures = [
             (Figure::Utilization, self.utilization(index)),
             (Figure::SmActivity, self.utilization(index) / 2.0),
             (Figure::Energy, self.joules[index]),
+            (Figure::Power, IDLE_WATTS + (BUSY_WATTS - IDLE_WATTS) * self.utilization(index)),
             (Figure::PowerLimit, BUSY_WATTS),
             (Figure::MemoryTotal, 80e9),
         ];

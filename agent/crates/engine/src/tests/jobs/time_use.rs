@@ -100,7 +100,7 @@ fn a_process_on_one_of_two_gpus_that_cannot_be_told_makes_neither_used_nor_unuse
     host.exit(pid, 0);
     host.other_jobs.clear();
     for gpu in <[_; 2]>::try_from(host.final_record().gpus).unwrap() {
-        assert_near(gpu.time_use_seconds.unknown, 30.0, 1e-3);
+        assert_near(gpu.time_use_seconds.unknown, 30.0, 3.0);
         assert_eq!(gpu.busy_seconds, None);
     }
 }
