@@ -46,11 +46,13 @@ impl ContextTable {
         (0..=MAX_ORDINAL).filter(|ordinal| self.used >> ordinal & 1 != 0)
     }
 
-    /// Whether it has had contexts and has destroyed or released each.
-    pub fn has_released_all(&self) -> bool {
-        self.used != 0
-            && !self.has_missed_a_context
-            && self.contexts.iter().all(|context| context.retains == Some(0))
+    /// The used devices, less those whose contexts have all been released or destroyed.
+    pub fn held_devices(&self) -> impl Iterator<Item = u8> {
+        self.used_devices().filter(|device| {
+            let is_live =
+                |context: &Context| context.device == *device && context.retains != Some(0);
+            self.has_missed_a_context || self.contexts.iter().any(is_live)
+        })
     }
 
     /// Whether nothing shows the process to be on more than one device.

@@ -31,6 +31,14 @@ pub struct MemberGpu {
     pub listing: Option<(Option<u64>, Option<f64>)>,
 }
 
+/// A GPU on which the process no longer has a context.
+struct ReleasedGpu {
+    ordinal: Ordinal,
+    uuid: Option<Arc<str>>,
+    /// The round that first found it so.
+    at: Duration,
+}
+
 /// What the probes have counted of the process so far.
 #[derive(Clone, Default)]
 pub struct MemberTotals {
@@ -55,8 +63,7 @@ pub struct MemberProcess {
     pub is_present: bool,
     /// The time up to which it has claimed its GPUs.
     pub claimed_until: f64,
-    /// The round that first found it without a context.
-    released_at: Option<Duration>,
+    released: Vec<ReleasedGpu>,
 }
 
 /// Whether the process has done more than ask which GPUs there are, as a launcher does.
@@ -81,7 +88,7 @@ impl MemberProcess {
             stuck_since: None,
             ending: None,
             is_present: false,
-            released_at: None,
+            released: Vec::new(),
         }
     }
 
@@ -165,15 +172,7 @@ impl MemberProcess {
     }
 
     fn take_gpus(&mut self, process: &TracedProcess, shared: &SharedState) {
-        // The round in which the last context goes is still counted.
-        let has_released =
-            process.driver.contexts.has_released_all() && self.activity.launches == 0;
-        let had_released = self.released_at.is_some();
-        self.released_at = has_released.then(|| self.released_at.unwrap_or(shared.clock.now));
-        if had_released && has_released {
-            self.gpus.clear();
-            return;
-        }
+        let released_before = std::mem::take(&mut self.released);
         let on_device = process.driver.memory.usage.iter();
         let on_device = on_device.filter(|usage| usage.location.kind == MemoryKind::Device);
         let submissions = &process.activity.last_submissions;
@@ -191,10 +190,22 @@ impl MemberProcess {
             let is_here = |device: Ordinal| is_on_one || device == ordinal;
             let last = submissions.iter().filter(|(device, _)| is_here(*device)).map(|(_, at)| *at);
             let usage = on_device.clone().filter(|usage| is_here(usage.location.device));
+            let last = last.max().map(|at| at.saturating_sub(shared.clock.unix_offset));
+            let is_held =
+                |device| process.driver.contexts.held_devices().any(|held| held == device);
+            if ordinal.is_some_and(|device| !is_held(device)) {
+                // The round in which the last context goes is still counted.
+                let earlier = released_before
+                    .iter()
+                    .find(|gpu| gpu.ordinal == ordinal && last <= Some(gpu.at));
+                let at = earlier.map_or(shared.clock.now, |gpu| gpu.at);
+                self.released.push(ReleasedGpu { ordinal, uuid: uuid.clone(), at });
+                if earlier.is_some() {
+                    continue;
+                }
+            }
             let gpu = self.on_gpu(uuid, ordinal);
-            let to_monotonic =
-                |at: Duration| at.saturating_sub(shared.clock.unix_offset).as_secs_f64();
-            gpu.last_submission = last.max().map(to_monotonic);
+            gpu.last_submission = last.map(|at| at.as_secs_f64());
             gpu.live_bytes =
                 usage.clone().map(|usage| usage.live_bytes).reduce(u64::saturating_add);
             gpu.peak_bytes = usage.map(|usage| usage.peak_bytes).max();
@@ -217,7 +228,10 @@ impl MemberProcess {
     pub fn take_listed(&mut self, listed: &DeviceProcess, device: &Device) {
         self.note_presence();
         let Some(uuid) = device.identity.uuid.as_deref() else { return };
-        if self.released_at.is_some_and(|at| device.read_at < at) && self.gpus.is_empty() {
+        let has_left =
+            |gpu: &ReleasedGpu| gpu.uuid.as_deref() == Some(uuid) && device.read_at < gpu.at;
+        let is_counted = self.gpus.iter().any(|gpu| gpu.part.uuid.as_deref() == Some(uuid));
+        if !is_counted && self.released.iter().any(has_left) {
             return;
         }
         // The list has all its GPUs, so a device that the probes could not tell is one of them.

@@ -235,3 +235,17 @@ fn users_of_one_unit_have_a_record_each() {
     assert_near(second.held_gpu_seconds(), 6.0, 1e-3);
     assert_eq!([first, second].map(|record| record.owner.user.unwrap()), ["user-a", "1001"]);
 }
+
+#[test]
+fn a_process_that_moves_to_another_gpu_stops_paying_for_the_first() {
+    let mut host = Host::new();
+    let pid = host.start(Workload::default(), 1);
+    host.run(11.0);
+    host.call(pid, "cuDevicePrimaryCtxRelease_v2", &[0], 0);
+    host.workers.get_mut(&pid).unwrap().gpu = 0;
+    host.call(pid, "cuDevicePrimaryCtxRetain", &[0xc1, 1], 0);
+    host.run(100.0);
+    let [second, first] = host.only_record().gpus.try_into().unwrap();
+    assert_near(first.held_seconds, 11.5, 0.7);
+    assert_near(second.held_seconds, 100.0, 0.2);
+}
