@@ -153,9 +153,13 @@ fn count_round(part: &PartReading, holders: &mut [&mut HeldGpu]) {
             continue;
         }
         holder.add(share, part.size);
-        let is_unused = !holder.has_had_process && !holder.claim.activity.may_have_process;
-        if is_unused && part.has_process_list {
-            holder.figures.busy_seconds.get_or_insert(0.0);
+        if !holder.has_had_process {
+            let busy_seconds = &mut holder.figures.busy_seconds;
+            if holder.claim.activity.may_have_process {
+                busy_seconds.take_if(|seconds| *seconds == 0.0);
+            } else if part.has_process_list {
+                busy_seconds.get_or_insert(0.0);
+            }
         }
         let is_measured = share.shared_seconds == 0.0 && holder.figures.busy_seconds.is_some();
         let figures = &mut holder.figures;
