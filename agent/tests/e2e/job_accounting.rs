@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use sim::{Caller, Cgroups, eventually};
 
-use crate::rig::{FAST, Rig, await_at_least, isolated, uuid};
+use crate::rig::{ATTACHED, FAST, LAUNCHES, Rig, await_at_least, isolated, uuid};
 
 const HELD: &str = "gpu_workload_held_seconds_total";
 
@@ -52,6 +52,7 @@ fn a_job_that_the_agent_never_saw_alive_has_its_user_launches_and_ending() -> Re
         let _gpus = rig.gpus(&gpu(0, 50))?;
         rig.host_libcuda()?;
         let agent = rig.agent(FAST)?;
+        agent.await_sum(ATTACHED, 1.0)?;
         let mut caller = job_of_its_own(rig, |command| command)?;
         let pid = caller.pid().to_string();
         agent.process.signal(Signal::STOP)?;
@@ -61,6 +62,7 @@ fn a_job_that_the_agent_never_saw_alive_has_its_user_launches_and_ending() -> Re
         caller.tell("exit 3")?;
         caller.finish()?;
         agent.process.signal(Signal::CONT)?;
+        agent.await_sum(LAUNCHES, 7.0)?;
 
         let job = ended_job(rig, ["--pid", &pid])?;
         assert_eq!((&job["user"], &job["launches"]), (&json!("4242"), &json!(7)), "{job}");
@@ -78,6 +80,7 @@ fn two_jobs_on_one_gpu_add_up_to_no_more_than_it() -> Result<()> {
         let gpus = rig.gpus(&gpu(0, 80))?;
         rig.host_libcuda()?;
         let agent = rig.agent(FAST)?;
+        agent.await_sum(ATTACHED, 1.0)?;
         let mut callers =
             [job_of_its_own(rig, |command| command)?, job_of_its_own(rig, |command| command)?];
         let pids = callers.each_ref().map(Caller::pid);
@@ -118,6 +121,7 @@ fn a_slurm_job_pays_for_the_gpu_that_it_never_used() -> Result<()> {
         rig.write("host/etc/passwd", "root:x:0:0::/root:/bin/sh\n")?;
         let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
         let agent = rig.agent(FAST)?;
+        agent.await_sum(ATTACHED, 1.0)?;
         let variables = [
             ("SLURM_JOB_ID", "4712"),
             ("SLURM_JOB_GPUS", "0,1"),
