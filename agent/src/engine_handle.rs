@@ -85,7 +85,16 @@ impl EngineHandle {
 
     /// Has the engine hand all jobs' records to the history, and returns that batch's number.
     pub async fn save_jobs(&self) -> Option<u64> {
-        match self.ask(Query::SaveJobs).await? {
+        self.save(Query::SaveJobs).await
+    }
+
+    /// As [`Self::save_jobs`], for the last time before the agent stops.
+    pub async fn save_jobs_at_stop(&self) -> Option<u64> {
+        self.save(Query::SaveJobsAtStop).await
+    }
+
+    async fn save(&self, query: Query) -> Option<u64> {
+        match self.ask(query).await? {
             Answer::JobsSaved(sequence) => Some(sequence),
             _ => None,
         }

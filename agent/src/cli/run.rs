@@ -161,7 +161,7 @@ fn serve(options: Options, runtime: &Runtime) -> Result<Arc<Supervisor>> {
     log::info!("stopping");
     notify::report_stopping();
     // Running jobs are stored as they are now, and those that have only just ended are sent.
-    let job_batch = runtime.block_on(timeout(SAVE_LIMIT, engine.save_jobs()));
+    let job_batch = runtime.block_on(timeout(SAVE_LIMIT, engine.save_jobs_at_stop()));
     let job_batch = job_batch.ok().flatten().unwrap_or_default();
     history.await_batch(job_batch, SAVE_LIMIT);
     history.close(SAVE_LIMIT);

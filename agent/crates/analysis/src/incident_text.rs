@@ -47,7 +47,12 @@ pub(crate) fn incident_lines(incident: &Incident, at: ShowTime) -> Vec<String> {
     body.extend(incident.evidence.iter().map(|line| format!("- {line}")));
     if incident.count > 1 {
         let last = at(incident.last_timestamp_seconds);
-        body.push(format!("It happened {} times, last at {last}.", incident.count));
+        let count = incident.count;
+        body.push(match incident.kind {
+            // An allocator's own retries are among them, so one error of the job can be several.
+            IncidentKind::OutOfMemory => format!("{count} calls failed, the last at {last}."),
+            _ => format!("It happened {count} times, last at {last}."),
+        });
     }
     body.extend(hang_length(incident));
     body.extend(neighbour_lines(&incident.neighbours));
@@ -192,7 +197,7 @@ mod tests {
         let expected = r"T1  Out of memory: job 7, process 5 (a\x1b[2J), GPU-a, on n
   No room.
   - It asked.
-  It happened 3 times, last at T2.
+  3 calls failed, the last at T2.
   Others on that GPU:
     PID  PROGRAM            ALLOCATED  NVML'S FIGURE
       6  big\x0aline  at least 40 GiB  -

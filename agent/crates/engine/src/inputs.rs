@@ -8,6 +8,7 @@ use warpwatch_model::source::Source;
 
 use crate::calls::CallSinks;
 use crate::in_flight::CallsInFlight;
+use crate::incidents::Handout;
 use crate::{Engine, coverage};
 
 impl Engine {
@@ -15,6 +16,8 @@ impl Engine {
         self.flush_batches();
         self.incidents.note_input(&mut input, self.shared.clock);
         if matches!(input, Input::ProbesUnloaded) {
+            self.tracker.failed_calls.lose_sight();
+            self.advance_incidents(Handout::AtTheirRate);
             self.count_jobs();
             self.jobs.lose_sight();
         }

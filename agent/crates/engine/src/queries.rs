@@ -24,7 +24,10 @@ impl Engine {
     }
 
     pub fn answer(&mut self, query: Query) -> Answer {
-        if matches!(query, Query::SaveJobs) {
+        if matches!(query, Query::SaveJobsAtStop) {
+            self.tracker.failed_calls.lose_sight();
+        }
+        if matches!(query, Query::SaveJobs | Query::SaveJobsAtStop) {
             self.advance_incidents(Handout::All);
         }
         self.try_answer(query).unwrap_or_else(Answer::Refused)
@@ -72,7 +75,7 @@ impl Engine {
                 Answer::FinishedTrace(Box::new(recorder.finish_trace(&id, closing)?))
             }
             Query::ListTraces => Answer::OpenTraces(recorder.open_traces()),
-            Query::SaveJobs => {
+            Query::SaveJobs | Query::SaveJobsAtStop => {
                 self.count_jobs();
                 Answer::JobsSaved(self.jobs.save_for_query(&mut self.shared))
             }

@@ -163,7 +163,8 @@ pub struct Neighbour {
     pub workload: Workload,
     /// Its live allocations at that instant, as the probes saw them.
     pub allocated_bytes: Option<u64>,
-    /// Whether it may have held more, in allocations that the probes did not see.
+    /// Whether it may have held more, in a pool, in managed memory or in allocations that the
+    /// probes did not see.
     pub is_partial: bool,
     /// NVML's figure at the last poll before that instant, and how old the poll was then.
     pub memory_used_bytes: Option<u64>,

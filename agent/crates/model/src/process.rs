@@ -13,7 +13,7 @@ use crate::workload::{Workload, WorkloadInstance};
 const NANOSECONDS_PER_TICK: u128 = 10_000_000;
 
 /// A process is its pid plus its start time, so a pid that is used again is another process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     /// 0 for a process outside the agent's pid namespace.
     pub pid: u32,

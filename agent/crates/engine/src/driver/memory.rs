@@ -79,6 +79,8 @@ pub struct AllocationTable {
     pub peak_bytes: [u64; MemoryKind::ALL.len()],
     /// Whether the process may have memory that is not in this table.
     pub is_partial: bool,
+    /// Whether it has allocated device memory from a pool, which may keep what is freed.
+    pub has_used_a_pool: bool,
     /// Whether it has opened device memory that it did not allocate, such as another process's.
     has_untracked_memory: bool,
 }
@@ -129,6 +131,7 @@ impl AllocationTable {
             Effect::AllocateFromPool => {
                 let [address, bytes, pool, ..] = call.args;
                 let location = self.pools.get(&pool).copied().unwrap_or(default_location);
+                self.has_used_a_pool |= location.kind != MemoryKind::PinnedHost;
                 let pooled = Allocation { location, context: 0, ..allocation(bytes) };
                 return self.allocate(address, pooled, tables);
             }

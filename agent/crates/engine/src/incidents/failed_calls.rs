@@ -1,6 +1,8 @@
 //! Follows the calls that found no memory or lost their context, from the ring's event until it is
 //! known whose they were, and whether a retry has made up for them.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use agent_common::event::Call;
@@ -13,7 +15,7 @@ use super::holders::holders;
 use super::open_failure::{OpenFailure, ReturnedCall, Shortage, makes_a_context};
 use super::polls::RecentPolls;
 use super::retries::FailedTries;
-use crate::classified_call::{CallKind, ClassifiedCall};
+use crate::classified_call::{CallKind, ClassifiedCall, Ordinal};
 use crate::driver::contexts::ordinal;
 use crate::fairness::{self, Holding};
 use crate::processes::table::ProcessTable;
@@ -32,10 +34,21 @@ pub fn is_grave(result: Option<i32>) -> bool {
     })
 }
 
+/// A process, and the device that had no memory for it. A fatal error has no device here.
+type Place = (ProcessId, Ordinal);
+
+fn places_of(id: ProcessId) -> RangeInclusive<Place> {
+    (id, None)..=(id, Some(u8::MAX))
+}
+
+fn may_be_one_device(one: Ordinal, other: Ordinal) -> bool {
+    one.zip(other).is_none_or(|(one, other)| one == other)
+}
+
 #[derive(Default)]
 pub struct FailedCalls {
-    out_of_memory: FxHashMap<ProcessId, OpenFailure>,
-    fatal: FxHashMap<ProcessId, OpenFailure>,
+    out_of_memory: BTreeMap<Place, OpenFailure>,
+    fatal: BTreeMap<Place, OpenFailure>,
     /// How many walks each process has caused in this turn, and their sum.
     walks: FxHashMap<ProcessId, u32>,
     all_walks: u32,
@@ -71,20 +84,23 @@ impl FailedCalls {
         let is_allocation = matches!(call.kind, CallKind::Allocate(_));
         let has_size = is_allocation && !call.was_spilled && api.effect != Effect::AllocatePitched;
         let bytes = has_size.then_some(event.args[1]);
+        let is_host_memory = call.kind == CallKind::Allocate(MemoryKind::PinnedHost);
+        let device = outcome.device.filter(|_| !is_host_memory);
 
         if code == 0 {
-            self.note_success(id, api, call, bytes, outcome.at);
+            self.note_success((id, device), api, call, bytes, outcome.at);
         } else if code != cuda::OUT_OF_MEMORY {
             // Every call fails after the first, and those are no further incidents.
             let errors = process.activity.failures.fatal.as_ref();
             if is_grave(call.result) && errors.is_some_and(|errors| errors.count == call.count) {
                 let new = || OpenFailure::new(process, api, outcome, now);
-                let failure = self.fatal.entry(id).or_insert_with(new);
+                let failure = self.fatal.entry((id, None)).or_insert_with(new);
                 failure.count += 1;
                 failure.last_at = outcome.at;
             }
-        } else if let Some(OpenFailure { shortage: Some(shortage), count, last_at, .. }) =
-            self.out_of_memory.get_mut(&id)
+        } else if let Some((_, OpenFailure { shortage: Some(shortage), count, last_at, .. })) =
+            (self.out_of_memory.range_mut(places_of(id)))
+                .find(|((_, failed_on), _)| may_be_one_device(*failed_on, device))
         {
             shortage.tries.note_failure(bytes, call.count, outcome.at);
             *count += call.count;
@@ -95,44 +111,47 @@ impl FailedCalls {
             failure.count = call.count;
             failure.shortage = Some(Shortage {
                 requested_bytes: bytes,
-                is_host_memory: call.kind == CallKind::Allocate(MemoryKind::PinnedHost),
+                is_host_memory,
                 is_allocation,
                 tries: FailedTries::new(bytes, call.count, outcome.at),
                 holders: is_in_order.then(|| holders(processes, id, failure.gpu)),
                 is_late: !is_in_order,
                 polls: None,
             });
-            self.out_of_memory.insert(id, failure);
+            self.out_of_memory.insert((id, device), failure);
         }
         if let Some(process) = processes.get_mut(id) {
-            process.awaits_retry = self.out_of_memory.contains_key(&id);
+            process.awaits_retry = self.out_of_memory.range(places_of(id)).next().is_some();
         }
     }
 
     fn note_success(
         &mut self,
-        id: ProcessId,
+        (id, device): Place,
         api: &Api,
         call: &ClassifiedCall,
         bytes: Option<u64>,
         at: Duration,
     ) {
-        let Some(OpenFailure { shortage: Some(shortage), api: failed, .. }) =
-            self.out_of_memory.get_mut(&id)
-        else {
-            return;
-        };
-        let is_retry = match call.kind {
-            CallKind::Allocate(kind) if shortage.is_allocation => {
-                (kind == MemoryKind::PinnedHost) == shortage.is_host_memory
-            }
-            _ => api.name() == failed.name(),
-        };
-        if call.kind == CallKind::Free || api.effect == Effect::Unmap {
-            shortage.tries.note_free();
-        } else if is_retry && shortage.tries.is_made_up_for_by(bytes, at) {
-            self.out_of_memory.remove(&id);
-        }
+        let made_up_for =
+            self.out_of_memory.extract_if(places_of(id), |(_, failed_on), failure| {
+                let Some(shortage) = &mut failure.shortage else { return false };
+                // A free's current context does not say which device the memory was on.
+                if call.kind == CallKind::Free || api.effect == Effect::Unmap {
+                    shortage.tries.note_free();
+                    return false;
+                }
+                let is_retry = match call.kind {
+                    CallKind::Allocate(kind) if shortage.is_allocation => {
+                        (kind == MemoryKind::PinnedHost) == shortage.is_host_memory
+                    }
+                    _ => api.name() == failure.api.name(),
+                };
+                is_retry
+                    && may_be_one_device(*failed_on, device)
+                    && shortage.tries.is_made_up_for_by(bytes, at)
+            });
+        made_up_for.for_each(drop);
     }
 
     fn may_walk(&mut self, id: ProcessId) -> bool {
@@ -151,10 +170,11 @@ impl FailedCalls {
         self.all_walks = 0;
         for open in [&mut self.out_of_memory, &mut self.fatal] {
             if open.len() > MAX_OPEN {
-                let all = open.values();
-                let all = all.map(|one| Holding { owner: one.owner, amount: 1, item: one.process });
-                for id in fairness::excess(all, MAX_OPEN) {
-                    open.remove(&id);
+                let all = open.iter();
+                let all =
+                    all.map(|(place, one)| Holding { owner: one.owner, amount: 1, item: *place });
+                for place in fairness::excess(all, MAX_OPEN) {
+                    open.remove(&place);
                     losses.add(Loss::IncidentDropped, 1);
                 }
             }
@@ -178,15 +198,24 @@ impl FailedCalls {
         }
     }
 
+    /// Makes every open failure due, since no retry will be seen any more.
+    pub fn lose_sight(&mut self) {
+        let all = self.out_of_memory.values_mut().chain(self.fatal.values_mut());
+        all.for_each(|failure| failure.is_out_of_sight = true);
+    }
+
     /// Removes the failures that are decided, and returns those that are incidents, in their order.
     pub fn take_due(&mut self, processes: &ProcessTable, now: Duration) -> Vec<OpenFailure> {
         let mut due = Vec::new();
         for open in [&mut self.out_of_memory, &mut self.fatal] {
-            due.extend(open.extract_if(|_, one| one.is_due(processes, now)).map(|(_, one)| one));
+            due.extend(
+                open.extract_if(.., |_, one| one.is_due(processes, now)).map(|(_, one)| one),
+            );
         }
-        // If the probes were unloaded meanwhile, a retry may have succeeded unseen.
+        // A process that the table has dropped may have retried unseen.
         due.retain(|one| {
-            !one.is_excluded && (one.is_certain() || processes.get(one.process).is_some())
+            !one.is_excluded
+                && (one.is_certain() || one.is_out_of_sight || processes.get(one.process).is_some())
         });
         due.sort_by_key(|failure| (failure.at, failure.process.pid));
         due

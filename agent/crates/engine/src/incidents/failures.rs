@@ -113,7 +113,9 @@ fn describe(failure: &OpenFailure, fault: Option<&GpuFault>, around: &Surroundin
 }
 
 fn aftermath(failure: &OpenFailure) -> &'static str {
-    if failure.has_launched_since {
+    if failure.is_out_of_sight && !failure.is_certain() {
+        "the agent paused or stopped just after it, so a retry may have made up for it unseen"
+    } else if failure.has_launched_since {
         "no prompt retry made up for it, and the process went on launching; a library that does \
          without a workspace looks the same"
     } else if failure.exited_at.is_some() {
@@ -133,7 +135,9 @@ fn add_memory(incident: &mut Incident, shortage: &Shortage, found: Neighbourhood
         process_title(one.pid, one.comm.as_deref().unwrap_or_default(), &one.workload)
     };
     if let Some(largest) = neighbours.first()
-        && let Some(bytes) = largest.held_bytes().filter(|bytes| *bytes > 0)
+        && let Some(bytes) = largest.held_bytes()
+        && bytes > 0
+        && bytes >= shortfall(shortage, &victim, &neighbours, memory.total_bytes) / 2
     {
         incident.summary += &format!(", while {} held {}", title(largest), size(bytes));
     }
@@ -169,6 +173,21 @@ fn add_memory(incident: &mut Incident, shortage: &Shortage, found: Neighbourhood
     incident.memory_used_bytes = victim.memory_used_bytes;
     incident.memory_total_bytes = memory.total_bytes;
     incident.neighbours = neighbours;
+}
+
+/// How much was lacking. Where all that is known would have fitted, some memory was not seen, and
+/// all that was asked for may have been lacking.
+fn shortfall(
+    shortage: &Shortage,
+    victim: &Neighbour,
+    neighbours: &[Neighbour],
+    total_bytes: Option<u64>,
+) -> u64 {
+    let requested = shortage.requested_bytes.unwrap_or(LARGE_HOLDING);
+    let held = neighbours.iter().chain([victim]).filter_map(Neighbour::held_bytes);
+    let needed = held.fold(requested, u64::saturating_add);
+    let excess = total_bytes.map(|total| needed.saturating_sub(total)).filter(|bytes| *bytes > 0);
+    excess.map_or(requested, |bytes| bytes.min(requested))
 }
 
 /// Gives `had allocated 40 GiB, and held 2 GiB by NVML 3 s before`.

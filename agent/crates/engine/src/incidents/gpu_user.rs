@@ -12,6 +12,7 @@ use warpwatch_model::losses::{Loss, Losses};
 use warpwatch_model::process::{ExitStatus, ProcessInfo, ProcfsId};
 use warpwatch_model::workload::{Workload, WorkloadInstance};
 
+use crate::classified_call::Ordinal;
 use crate::devices::gpu_registry::GpuId;
 use crate::processes::identity::comm_label;
 use crate::processes::process::TracedProcess;
@@ -99,12 +100,26 @@ pub fn process_title(pid: u32, comm: &str, workload: &Workload) -> String {
     format!("process {pid} ({comm}){job}")
 }
 
-/// The GPUs on which the process has had a context, memory or work. One may be unknown.
+/// Whether the process has had contexts on the device, and has released or destroyed each.
+pub fn has_released(process: &TracedProcess, device: Ordinal) -> bool {
+    let contexts = &process.driver.contexts;
+    let is_it = |other| Some(other) == device;
+    contexts.used_devices().any(is_it) && !contexts.held_devices().any(is_it)
+}
+
+/// The GPUs on which the process has a context, memory or work. One may be unknown.
 pub fn gpus_in_use(process: &TracedProcess) -> Vec<GpuId> {
-    let places = process.driver.memory.usage.iter().map(|usage| usage.location);
+    // A process that a fault has hit may release all its contexts on its way out.
+    let has_cleaned_up = process.driver.contexts.held_devices().next().is_none()
+        && (process.exited_at.is_some() || process.activity.failures.fatal.is_some());
+    let usage = process.driver.memory.usage.iter();
+    let usage = usage.filter(|usage| usage.location.kind == MemoryKind::Device);
+    let with_memory = usage.clone().filter(|usage| usage.live_bytes > 0);
     let devices = (process.driver.contexts.used_devices().map(Some))
-        .chain(places.filter(|place| place.kind == MemoryKind::Device).map(|place| place.device))
-        .chain(process.activity.last_submissions.iter().map(|(device, _)| *device));
+        .chain(usage.map(|usage| usage.location.device))
+        .chain(process.activity.last_submissions.iter().map(|(device, _)| *device))
+        .filter(|device| has_cleaned_up || !has_released(process, *device))
+        .chain(with_memory.map(|usage| usage.location.device));
     let mut gpus: Vec<_> = devices.map(|device| process.gpu(device)).collect();
     gpus.sort_unstable();
     gpus.dedup();

@@ -7,6 +7,7 @@ use warpwatch_model::incident::{HangEnding, HangReport, Incident, IncidentKind};
 use warpwatch_model::process::{ProcessId, ProcfsId};
 
 use super::gpu_user::GpuUser;
+use super::hang_repeats::{is_graver, may_repeat};
 use super::surroundings::Surroundings;
 use super::table::{Announcement, Entry, IncidentTable, add_pid};
 
@@ -36,8 +37,8 @@ struct OpenHang {
     fold_key: String,
     report: HangReport,
     stuck: Vec<StuckProcess>,
-    /// Whether the incident has this time's details, and not those of a graver one.
-    is_shown: bool,
+    /// The incident as it was before this time was folded into it.
+    earlier: Option<Box<Incident>>,
     found_at: Duration,
     reported_at: Duration,
     /// Since when it has been missing from the reports.
@@ -85,6 +86,9 @@ impl Hangs {
                 let has_exited = before.stuck.iter().all(|process| process.exited_at.is_some());
                 let ending = if has_exited { HangEnding::Exited } else { HangEnding::WentOn };
                 before.end(ending, around, table);
+            }
+            if let Some(folded) = known.take_if(|open| open.is_wrongly_folded(&report)) {
+                folded.withdraw(table);
             }
             let mut open = known.unwrap_or_else(|| OpenHang::begin(new, &report, around, table));
             open.take_report(report, seen_at);
@@ -153,14 +157,14 @@ impl OpenHang {
             fold_key: new.fold_key.clone(),
             report: report.clone(),
             stuck: Vec::new(),
-            is_shown: true,
+            earlier: None,
             found_at: around.clock.now,
             reported_at: around.clock.now,
             cleared_at: None,
             resumed_at: None,
             has_worked: false,
         };
-        let Some(entry) = table.find_repeated(&new, |_| true) else {
+        let Some(entry) = table.find_repeated(&new, |old| may_repeat(old, report)) else {
             open.incident = table.add(new, Announcement::NotYet, around.clock);
             return open;
         };
@@ -181,11 +185,23 @@ impl OpenHang {
                 open.report.evidence.clone_from(&old.evidence);
             }
         } else {
+            open.earlier = Some(Box::new(old.clone()));
             old.count = old.count.saturating_add(1);
-            old.last_timestamp_seconds = new.timestamp_seconds;
-            open.is_shown = false;
+            old.duration_seconds = None;
         }
         open
+    }
+
+    /// Whether the first report that names a rank shows it to be no repeat.
+    fn is_wrongly_folded(&self, report: &HangReport) -> bool {
+        self.report.waited_for.is_empty()
+            && self.earlier.as_ref().is_some_and(|earlier| !may_repeat(earlier, report))
+    }
+
+    fn withdraw(self, table: &mut IncidentTable) {
+        if let Some((entry, earlier)) = self.entry(table).zip(self.earlier) {
+            *entry.change() = *earlier;
+        }
     }
 
     fn entry<'a>(&self, table: &'a mut IncidentTable) -> Option<&'a mut Entry> {
@@ -278,13 +294,19 @@ impl OpenHang {
             entry.announce();
         }
         let (old, duration) = (entry.get(), (until - report.since_timestamp_seconds).max(0.0));
-        let is_first_exit = ending == Some(HangEnding::Exited) && old.ending != ending;
-        self.is_shown |= is_first_exit || Some(duration) > old.duration_seconds;
+        if let Some(ending) = ending
+            && let Some(earlier) = self.earlier.take()
+            && !is_graver(report, duration, ending, &earlier)
+        {
+            let (count, pids) = (old.count, old.pids.clone());
+            *entry.change() = Incident { count, pids, last_timestamp_seconds: until, ..*earlier };
+            return;
+        }
         // The evidence has ages in it, and so differs in every report.
         let is_same = (&old.verdict, &old.waited_for, &old.waiting, old.ending)
             == (&report.verdict, &report.waited_for, &report.waiting, ending)
             && old.duration_seconds.is_some_and(|old| duration < old + DURATION_INTERVAL_SECONDS);
-        if !self.is_shown || (is_same && ending.is_none()) {
+        if is_same && ending.is_none() {
             return;
         }
         let incident = entry.change();

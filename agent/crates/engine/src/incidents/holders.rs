@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use warpwatch_model::cuda::MemoryKind;
 use warpwatch_model::process::ProcessId;
 
-use super::gpu_user::GpuUser;
+use super::gpu_user::{GpuUser, has_released};
 use crate::classified_call::Ordinal;
 use crate::devices::gpu_registry::GpuId;
 use crate::processes::process::TracedProcess;
@@ -21,6 +21,8 @@ pub struct Holder {
     /// This is `None` if the process's allocations are not seen.
     pub allocated_bytes: Option<u64>,
     pub is_partial: bool,
+    /// Whether it has given the device up, so that NVML's last figure for it is out of date.
+    pub has_left: bool,
     /// These two are often learned only after the instant.
     pub user: GpuUser,
     pub gpu: GpuId,
@@ -28,14 +30,18 @@ pub struct Holder {
 
 impl Holder {
     fn new(process: &TracedProcess, device: Ordinal, live_bytes: u64) -> Self {
-        let is_partial = process.driver.memory.is_partial;
+        let memory = &process.driver.memory;
+        let has_managed = (memory.usage.iter())
+            .any(|usage| usage.location.kind == MemoryKind::Managed && usage.live_bytes > 0);
+        let is_partial = memory.is_partial || memory.has_used_a_pool || has_managed;
         let is_seen = process.coverage.is_traced() && !process.activity.has_lost_probes;
         Self {
             process: process.id,
             device,
             allocated_bytes: Some(live_bytes)
-                .filter(|bytes| is_seen && (*bytes > 0 || !is_partial)),
+                .filter(|bytes| is_seen && (*bytes > 0 || !memory.is_partial)),
             is_partial,
+            has_left: is_seen && !is_partial && live_bytes == 0 && has_released(process, device),
             user: GpuUser::of_traced(process),
             gpu: process.gpu(device),
         }

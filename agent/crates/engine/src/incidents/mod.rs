@@ -7,6 +7,7 @@ mod fault_incidents;
 mod gathered_fault;
 mod gpu_faults;
 pub mod gpu_user;
+mod hang_repeats;
 mod hangs;
 mod holders;
 mod jobs_hit;

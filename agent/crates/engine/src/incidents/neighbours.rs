@@ -1,7 +1,7 @@
 //! Works out who else was on the GPU of a failed allocation, and what each held then.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use warpwatch_model::incident::Neighbour;
@@ -36,9 +36,12 @@ pub fn neighbourhood(
     let uuid = around.uuid_of(failure.gpu);
     let mut entries = BTreeMap::new();
     let mut unplaced = BTreeMap::<ProcfsId, u64>::new();
+    let mut have_left = BTreeSet::new();
     for holder in shortage.holders.iter().flatten() {
         let its_uuid = around.uuid_of(holder.gpu);
-        if uuid.is_some() && its_uuid == uuid {
+        if holder.has_left && holder.process != failure.process {
+            have_left.extend((its_uuid == uuid).then_some(holder.user.id));
+        } else if uuid.is_some() && its_uuid == uuid {
             let entry = entry_of(&mut entries, &holder.user);
             entry.is_partial |= holder.is_partial;
             add(&mut entry.allocated_bytes, holder.allocated_bytes);
@@ -59,7 +62,8 @@ pub fn neighbourhood(
             // A holder was alive at the call's place in the ring, whatever the times say.
             let id = listed.user.id;
             let is_holder = entries.contains_key(&id) || unplaced.contains_key(&id);
-            let has_gone = exits.get(&id).is_some_and(|at| *at <= failure.at);
+            let has_gone =
+                have_left.contains(&id) || exits.get(&id).is_some_and(|at| *at <= failure.at);
             if is_holder || !has_gone || id == failure.user.id {
                 let entry = entry_of(&mut entries, &listed.user);
                 add(&mut entry.memory_used_bytes, listed.memory_bytes);

@@ -39,6 +39,8 @@ pub struct OpenFailure {
     pub is_excluded: bool,
     pub exited_at: Option<Duration>,
     pub has_launched_since: bool,
+    /// Whether the agent has paused or is stopping, so that nothing more will be learned.
+    pub is_out_of_sight: bool,
     /// This is `None` for a fatal error.
     pub shortage: Option<Shortage>,
 }
@@ -79,6 +81,7 @@ impl OpenFailure {
             is_excluded: false,
             exited_at: None,
             has_launched_since: false,
+            is_out_of_sight: false,
             shortage: None,
         };
         failure.refresh(process);
@@ -122,7 +125,7 @@ impl OpenFailure {
             || !(awaits_gpu
                 || awaits_labels(self.process)
                 || self.holders().any(|holder| awaits_labels(holder.process)));
-        is_labelled && (self.is_certain() || age >= RETRY_TIME)
+        self.is_out_of_sight || (is_labelled && (self.is_certain() || age >= RETRY_TIME))
     }
 }
 

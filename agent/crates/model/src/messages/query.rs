@@ -38,6 +38,8 @@ pub enum Query {
     ListTraces,
     /// Has the engine hand out all jobs' records as they are now, as the turn's last output.
     SaveJobs,
+    /// As `SaveJobs`, and failed allocations that still await a retry become incidents.
+    SaveJobsAtStop,
 }
 
 /// The engine's reply to a [`Query`].

@@ -190,3 +190,20 @@ fn a_stalled_call_is_a_fault_only_if_it_lasts() {
         assert_eq!(node.incidents().len(), faults);
     }
 }
+
+#[test]
+fn a_job_that_has_released_the_gpu_is_not_hit_unless_it_did_so_on_its_way_out() {
+    let mut node = new_node();
+    let [moved, ended] = ["moved", "ended"].map(|job| node.start_on("train", job, 0));
+    node.call_on(moved, 0, "cuMemAlloc_v2", &[GIB, GIB], 0);
+    node.run(5);
+    node.call(moved, "cuDevicePrimaryCtxRelease_v2", &[0], 0);
+    node.process(moved).gpu = 1;
+    node.add_gpu(moved, 1);
+    node.run(16);
+    node.call(ended, "cuDevicePrimaryCtxRelease_v2", &[0], 0);
+    node.exit(ended);
+    nvml_reports(&mut node, 79);
+    node.run(10);
+    assert_eq!(jobs(&node.only_incident()), [("ended", false, true)]);
+}

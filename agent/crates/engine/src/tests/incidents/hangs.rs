@@ -75,6 +75,7 @@ fn hangs_that_go_on_are_folded_and_the_gravest_is_shown() {
     assert_eq!(hang.duration_seconds, Some(91.0));
 
     node.run(40);
+    assert_eq!(node.only_incident().ending, None);
     (1..=4).for_each(|pid| node.exit(pid));
     node.run(5);
     let hang = node.only_incident();
@@ -192,4 +193,22 @@ fn the_stacks_of_a_hang_are_bounded_and_the_rank_waited_for_has_its_own() {
     let stacks = hang.waited_for.iter().chain(&hang.waiting).filter_map(|rank| rank.stack.as_ref());
     assert!(stacks.map(ProcessStack::bytes).sum::<usize>() <= HangReport::MAX_STACK_BYTES);
     assert!(hang.waited_for[0].stack.as_ref().unwrap().caveats[0].contains("left out"));
+}
+
+#[test]
+fn a_hang_that_waits_for_another_rank_is_an_incident_of_its_own() {
+    // The rank is named in the first report or in a later one, as the polls fall.
+    for pause in 60..65 {
+        let mut node = stalled_node();
+        node.run(90);
+        go_on(&mut node);
+        node.run(pause);
+        let first = node.only_incident();
+        [1, 3, 4].into_iter().for_each(|pid| node.block(pid, SYNCHRONIZE, Work::SPINNING));
+        node.process(2).work = Work::IDLE;
+        node.run(30);
+        let [earlier, later] = &node.incidents()[..] else { panic!("{:#?}", node.incidents()) };
+        assert_eq!(*earlier, first);
+        assert_eq!((pids(&later.waited_for), later.count, later.ending), (vec![2], 1, None));
+    }
 }

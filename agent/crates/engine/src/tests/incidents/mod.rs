@@ -34,6 +34,17 @@ impl Node {
         });
     }
 
+    /// Gives the process a context on a further GPU, which it numbers as the host does.
+    fn add_gpu(&mut self, pid: u32, gpu: u64) {
+        self.call_on(pid, gpu, "cuDevicePrimaryCtxRetain", &[context_on(gpu), gpu], 0);
+        self.place(pid, gpu as usize, None);
+    }
+
+    fn call_on(&mut self, pid: u32, gpu: u64, symbol: &str, operands: &[u64], result: i32) {
+        let call = self.event(pid, symbol, operands);
+        self.report(Call { result, context: context_on(gpu), ..call });
+    }
+
     #[track_caller]
     fn only_incident(&self) -> Incident {
         let [incident] = &self.incidents()[..] else { panic!("{:#?}", self.incidents()) };
@@ -45,6 +56,10 @@ impl Node {
     fn unix_seconds(&self) -> f64 {
         (self.replay.now + UNIX_OFFSET).as_secs_f64()
     }
+}
+
+fn context_on(gpu: u64) -> u64 {
+    0x1000 * (gpu + 1)
 }
 
 /// A node whose agent has its history.

@@ -226,3 +226,37 @@ fn failures_in_a_tight_loop_do_not_walk_the_processes_for_each_call() {
     assert_eq!((incidents[0].count, incidents[1].neighbours[0].pid), (5000, pids[2]));
     expect_evidence(&incidents[1], "a moment after the call");
 }
+
+#[test]
+fn a_pool_that_keeps_freed_memory_is_named_if_nvml_saw_it_and_a_small_neighbour_never() {
+    for is_polled in [true, false] {
+        let mut node = new_node();
+        let [victim, pool, small] = ["77", "78", "79"].map(|job| node.start_on("train", job, 0));
+        node.allocate(small, GIB, 0);
+        node.call(pool, "cuMemAllocAsync", &[GIB, 60 * GIB], 0);
+        node.call(pool, "cuMemFreeAsync", &[GIB], 0);
+        if is_polled {
+            node.process(pool).listed.memory_bytes = Some(60 * GIB);
+        }
+        node.run(5);
+        node.allocate(victim, 20 * GIB, OUT_OF_MEMORY);
+        node.run(6);
+        let incident = node.only_incident();
+        let end = if is_polled { "of job 78 held 60 GiB" } else { "asking for 20 GiB" };
+        assert!(incident.summary.ends_with(end), "{incident:#?}");
+        assert_eq!(incident.neighbours[0].pid, if is_polled { pool } else { small });
+    }
+}
+
+#[test]
+fn a_process_that_has_released_the_gpu_since_the_last_poll_is_no_neighbour() {
+    let mut node = new_node();
+    let (victim, moved) = (node.start_on("train", "77", 0), node.start_on("moved", "78", 0));
+    node.call_on(moved, 0, "cuMemAlloc_v2", &[GIB, 40 * GIB], 0);
+    node.process(moved).listed.memory_bytes = Some(40 * GIB);
+    node.run(5);
+    node.call(moved, "cuDevicePrimaryCtxRelease_v2", &[0], 0);
+    node.allocate(victim, 90 * GIB, OUT_OF_MEMORY);
+    node.run(6);
+    assert_eq!(neighbours(&node.only_incident()), []);
+}

@@ -58,11 +58,51 @@ fn a_job_that_catches_the_error_and_lives_on_has_had_one() {
 }
 
 #[test]
-fn a_retry_that_a_pause_may_have_hidden_leaves_no_incident() {
+fn a_failure_just_before_a_pause_or_a_stop_is_kept_with_a_caveat() {
+    for is_pause in [true, false] {
+        let mut node = new_node();
+        let (pid, other) = (node.start_on("train", "77", 0), node.start_on("burst", "78", 0));
+        node.allocate(other, 70 * GIB, 0);
+        node.allocate(pid, 20 * GIB, OUT_OF_MEMORY);
+        match is_pause {
+            true => node.replay.engine.apply(Input::ProbesUnloaded),
+            false => _ = node.replay.engine.answer(Query::SaveJobsAtStop),
+        }
+        node.diagnose();
+        let incident = node.only_incident();
+        assert_eq!(incident.neighbours[0].allocated_bytes, Some(70 * GIB));
+        expect_evidence(&incident, "a retry may have made up for it unseen");
+    }
+}
+
+#[test]
+fn a_query_before_a_healthy_retry_makes_no_incident() {
     let mut node = new_node();
     let pid = node.start_on("train", "77", 0);
     node.allocate(pid, GIB, OUT_OF_MEMORY);
-    node.replay.engine.apply(Input::ProbesUnloaded);
+    node.run(3);
+    node.replay.engine.answer(Query::SaveJobs);
+    node.call(pid, "cuMemFree_v2", &[GIB], 0);
+    node.allocate(pid, GIB, 0);
     node.run(10);
     assert_eq!(node.incidents(), []);
+}
+
+#[test]
+fn a_call_on_another_gpu_is_neither_a_retry_nor_a_repeat() {
+    for (gpu, result, expected) in
+        [(1, 0, &[][..]), (0, 0, &["GPU-1"]), (0, OUT_OF_MEMORY, &["GPU-0", "GPU-1"])]
+    {
+        let mut node = new_node();
+        let pid = node.start_on("train", "77", 0);
+        node.run(1);
+        node.add_gpu(pid, 1);
+        node.call_on(pid, 1, "cuMemAlloc_v2", &[GIB, 8 * GIB], OUT_OF_MEMORY);
+        node.call_on(pid, gpu, "cuMemAlloc_v2", &[GIB, 8 * GIB], result);
+        node.run(6);
+        let all = node.incidents().into_iter();
+        let mut uuids: Vec<_> = all.map(|one| one.uuid.unwrap_or_default()).collect();
+        uuids.sort();
+        assert_eq!(uuids, expected);
+    }
 }
