@@ -74,7 +74,7 @@ fn a_neighbour_that_held_40_gib_between_two_polls_is_remembered_after_all_have_g
     isolated(|rig| {
         let host = Host::new(rig)?;
         let agent = rig.agent(&["--device-interval", "5m"])?;
-        agent.await_sum("gpu_incidents_total kind=out_of_memory", 0.0)?;
+        agent.await_sum("warpwatch_incidents_total kind=out_of_memory", 0.0)?;
         let (mut elsewhere, mut caching) = (host.process_on(79, 1)?, host.process_on(80, 2)?);
         elsewhere.call(1, &allocation(70 * GIB))?;
         let cache = caching.get(&allocation(60 * GIB))?;
@@ -99,7 +99,7 @@ fn a_neighbour_that_held_40_gib_between_two_polls_is_remembered_after_all_have_g
         assert_eq!((count, incident["neighbours"].as_array().unwrap().len()), (1, 1));
         let held = json!({ "pid": neighbour_pid, "labels": { "slurm_job": "78" }, "allocated_bytes": 40 * GIB });
         expect_fields(&incident["neighbours"][0], &held)?;
-        agent.await_sum("gpu_incidents_total", 1.0)?;
+        agent.await_sum("warpwatch_incidents_total", 1.0)?;
         let lines = logged_incidents(&agent);
         assert!(lines.len() == 1 && lines[0].contains("of job 78 held 40 GiB"), "{lines:?}");
         Ok(())
@@ -145,7 +145,7 @@ fn a_fault_is_one_incident_with_the_jobs_that_it_hit_and_a_restart_adds_none() -
         logged_now(2, &format!("31, pid={}, name=sim-caller, Ch 00000008", elsewhere.pid()))?;
         killed.call_failing(214, "cuCtxSynchronize")?;
         drop(killed);
-        agent.await_sum("gpu_incidents_total kind=fatal_error", 1.0)?;
+        agent.await_sum("warpwatch_incidents_total kind=fatal_error", 1.0)?;
         host.gpus.raise_xid(1, 48)?;
         logged_now(1, "48, An uncorrectable double bit error (DBE) has been detected")?;
 

@@ -15,7 +15,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     let counts = snapshot.incidents.iter();
     writer.counter(
-        "gpu_incidents_total",
+        "warpwatch_incidents_total",
         "Incidents that the agent has recorded. A repeat of one does not count.",
         counts.map(|(kind, count)| (Labels::default().with("kind", kind.name()), *count as f64)),
     );

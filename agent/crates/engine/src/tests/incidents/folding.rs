@@ -22,7 +22,7 @@ fn counts(node: &Node) -> Vec<u64> {
 #[test]
 fn a_process_that_exits_at_its_fatal_error_has_an_incident_and_it_is_counted() {
     let mut node = new_node();
-    let counter = "gpu_incidents_total kind=fatal_error";
+    let counter = "warpwatch_incidents_total kind=fatal_error";
     assert_eq!(node.replay.page_now().sum(counter), Some(0.0));
     let pid = crash(&mut node, "77", 2, ILLEGAL_ADDRESS);
     node.diagnose();
@@ -34,7 +34,7 @@ fn a_process_that_exits_at_its_fatal_error_has_an_incident_and_it_is_counted() {
     assert!(incident.summary.contains("of job 77 had a fatal error on GPU 2: a kernel used an"));
     assert_eq!(incident.error.unwrap().name.unwrap(), "CUDA_ERROR_ILLEGAL_ADDRESS");
     assert_eq!(node.replay.page_now().sum(counter), Some(1.0));
-    assert_eq!(node.replay.page_now().sum("gpu_incidents_total"), Some(1.0));
+    assert_eq!(node.replay.page_now().sum("warpwatch_incidents_total"), Some(1.0));
 }
 
 #[test]
