@@ -81,7 +81,7 @@ impl Diagnoser {
         let usable = processes.iter().filter(|one| one.judgement.state != ProcessState::Failing);
         let trainers = usable.map(|process| &process.view).chain(&on_cpus);
         let trainers = trainers.map(|process| (process, &self.histories[&process.seen.id]));
-        findings.extend(slower_steps::findings(trainers, clock));
+        findings.extend(slower_steps::findings(trainers, &snapshot.ranks, clock));
 
         let mut unknowns = agent::unknowns(snapshot);
         if snapshot.is_up(&Source::NVML) {

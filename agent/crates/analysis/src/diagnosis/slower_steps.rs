@@ -1,9 +1,11 @@
 //! Makes one finding of a job's processes whose steps have become slower, and says whether a data
 //! loader is the cause.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use warpwatch_model::finding::{Finding, FindingKind, Severity, Subject};
+use warpwatch_model::ranks::RankObservation;
 use warpwatch_model::units::{self, percent, time};
 
 use super::history::ProcessHistory;
@@ -18,9 +20,17 @@ const STOPPED_AFTER_STEPS: f64 = 5.0;
 
 type SlowProcess<'p, 'a> = (&'p ProcessView<'a>, Slowdown);
 
-/// A job is all processes with the same workload labels, which may be none at all.
+/// What shows that processes with the same labels are one job.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum JobTie<'r> {
+    ProcessGroup(u32),
+    /// A launcher may give each rank a process group of its own.
+    Communicator(&'r str),
+}
+
 pub fn findings<'p, 'a: 'p>(
     processes: impl Iterator<Item = (&'p ProcessView<'a>, &'p ProcessHistory)>,
+    ranks: &[RankObservation],
     clock: DiagnosisClock,
 ) -> Vec<Finding> {
     let mut slow: Vec<SlowProcess> = processes
@@ -28,8 +38,40 @@ pub fn findings<'p, 'a: 'p>(
         .filter(|process| still_steps(process, clock))
         .collect();
     slow.sort_by_key(|(process, _)| (&process.seen.labels.workload, process.pid()));
-    let jobs = slow.chunk_by(|(a, _), (b, _)| a.seen.labels.workload == b.seen.labels.workload);
-    jobs.filter_map(|job| finding(job, clock)).collect()
+    slow.chunk_by(|(a, _), (b, _)| a.seen.labels.workload == b.seen.labels.workload)
+        .flat_map(|workload| jobs(workload, ranks))
+        .filter_map(|job| finding(&job, clock))
+        .collect()
+}
+
+/// Splits one workload's processes into jobs, each in the order of its pids. Outside a pod, container
+/// or batch job, processes with the same labels need not belong together.
+fn jobs<'p, 'a>(
+    workload: &[SlowProcess<'p, 'a>],
+    ranks: &[RankObservation],
+) -> Vec<Vec<SlowProcess<'p, 'a>>> {
+    if !workload[0].0.seen.labels.workload.can_recur() {
+        return vec![workload.to_vec()];
+    }
+    let mut jobs: Vec<(BTreeSet<JobTie>, Vec<SlowProcess>)> = Vec::new();
+    for &(process, slowdown) in workload {
+        let mut ties: BTreeSet<_> = ranks
+            .iter()
+            .filter(|rank| rank.id == process.seen.id)
+            .flat_map(|rank| &rank.communicators)
+            .filter_map(|calls| Some(JobTie::Communicator(&calls.identity.as_ref()?.id)))
+            .collect();
+        ties.insert(JobTie::ProcessGroup(process.seen.process_group.unwrap_or(process.pid())));
+        let mut members = vec![(process, slowdown)];
+        let tied = Vec::from_iter(jobs.extract_if(.., |(others, _)| !others.is_disjoint(&ties)));
+        for (other_ties, others) in tied {
+            ties.extend(other_ties);
+            members.extend(others);
+        }
+        members.sort_by_key(|(process, _)| process.pid());
+        jobs.push((ties, members));
+    }
+    jobs.into_iter().map(|(_, members)| members).collect()
 }
 
 fn finding(slow: &[SlowProcess], clock: DiagnosisClock) -> Option<Finding> {
@@ -60,7 +102,7 @@ fn finding(slow: &[SlowProcess], clock: DiagnosisClock) -> Option<Finding> {
         percent(ratio - 1.0)
     );
     let since = clock.to_unix(slow.iter().map(|(_, slowdown)| slowdown.since).min()?);
-    let subject = Subject::of_workload(&lead.seen.labels.workload);
+    let subject = subject(slow[0].0);
     let mut finding = Finding::new(FindingKind::StepsSlower, severity, subject, since, summary)
         .because(format!(
             "a typical step of {} takes {}, and took {} at its fastest, {} ago",
@@ -90,13 +132,22 @@ fn loader_share(Slowdown { before, after, .. }: &Slowdown) -> Option<f64> {
     Some((after.data_wait_seconds? - before.data_wait_seconds?) / (after.seconds - before.seconds))
 }
 
-/// Outside a pod, container or batch job, processes with the same labels need not belong together.
+/// A job whose labels others may share goes by its first process, which changes less than its lead.
+fn subject(first: &ProcessView) -> Subject {
+    let labels = &first.seen.labels;
+    if labels.workload.can_recur() {
+        Subject { pid: Some(first.pid()), uuid: None, ..Subject::of_process(labels) }
+    } else {
+        Subject::of_workload(&labels.workload)
+    }
+}
+
 fn title(slow: &[SlowProcess]) -> String {
     let workload = &slow[0].0.seen.labels.workload;
     match (workload.title().filter(|_| !workload.can_recur()), slow) {
         (Some(job), _) => job,
         (None, [(only, _)]) => only.title(),
-        (None, _) => format!("{} processes", slow.len()),
+        (None, _) => format!("{} and {} more", slow[0].0.title(), slow.len() - 1),
     }
 }
 

@@ -3,8 +3,9 @@
 use agent_common::range::{RangeMark, flag};
 use warpwatch_model::finding::FindingKind::StepsSlower;
 
-use super::node::Node;
+use super::node::{Node, Work};
 use super::scenario::Scenario;
+use crate::tests::nccl::communicator;
 use crate::tests::ranges::{ADAM, FETCH};
 use crate::tests::*;
 
@@ -90,6 +91,32 @@ pub const SCENARIOS: &[Scenario] = &[
             assert!(node.latest.findings.is_empty());
         },
         findings: &[(StepsSlower, &[1, 2, 3])],
+        alerts: &[],
+    },
+    Scenario {
+        name: "a process group and a communicator with no labels, each slower for its own reason",
+        play: |node| {
+            for (gpu, group) in [1, 1, 3, 4].into_iter().enumerate() {
+                let pid = node.start("python3", None, gpu, Work::TRAINING);
+                let process = node.process(pid);
+                process.info.process_group = Some(group);
+                process.listed.info = Some(process.info.clone());
+            }
+            Training { ranks: 4, ..USUAL }.run(node, 120);
+            for pid in [3, 4] {
+                node.replay.all_reduce(Node::id(pid), communicator(0x1000, 0xab, pid - 3, 2), 1);
+            }
+            let fetch_ms = |pid| Some(if pid == 2 { 255 } else { 5 });
+            Training { ranks: 4, fetch_ms, ..HALF_AS_FAST }.run(node, 110);
+            let [starved, other] = &node.latest.findings[..] else {
+                panic!("{:?}", node.latest.findings)
+            };
+            assert_eq!((starved.subject.pid, &starved.pids[..]), (Some(1), &[1, 2][..]));
+            assert!(starved.summary.contains("and 1 more") && starved.summary.contains("loader"));
+            assert_eq!((other.subject.pid, &other.pids[..]), (Some(3), &[3, 4][..]));
+            assert!(other.summary.ends_with("longer than before"), "{other:?}");
+        },
+        findings: &[(StepsSlower, &[1, 2, 3, 4])],
         alerts: &[],
     },
     Scenario {
