@@ -113,8 +113,14 @@ impl ProcessFacts<'_> {
             format!("{failed} of its {submitted} launches and copies failed")
         } else if self.time.active_ns() == 0 {
             "it made no driver call that could be timed".to_owned()
-        } else if !self.has_exited && silence_ns > self.time.active_ns().max(MIN_SILENCE_NS) {
+        } else if !self.has_exited && silence_ns > self.time.calling_ns().max(MIN_SILENCE_NS) {
             format!("it made no driver call in the last {}", format_ns(silence_ns))
+        } else if self.time.outer_stall_ns > self.time.calling_ns() {
+            format!(
+                "it waited {} for its data loader before or after its {} of driver calls",
+                format_ns(self.time.outer_stall_ns),
+                format_ns(self.time.calling_ns())
+            )
         } else if self.time.untimed * 2 > self.time.gaps_ns.len() as u64 + 1 {
             "most of its launches and copies could not be timed".to_owned()
         } else {

@@ -28,7 +28,8 @@ pub struct ProcessAnalysis {
     /// The number of the process's spans.
     pub events: usize,
     pub launches: u64,
-    /// The time from the process's first call to the end of its last.
+    /// The time from the process's first call to the end of its last, and any stall of its data
+    /// loader before or after that.
     pub active_seconds: f64,
     /// The shares of the active time, or `None` if there was none.
     pub time_ratios: Option<TimeBreakdown<f64>>,
@@ -70,7 +71,8 @@ fn analyse(
 ) -> ProcessAnalysis {
     let process = capture.info.processes.get(&pid).cloned().unwrap_or_default();
     let track = GpuTrack::of(capture, spans);
-    let time = TimeUse::of(capture, spans, track.as_ref());
+    let time =
+        TimeUse::of(capture, spans, track.as_ref()).with_outer_stall(capture, &steps.fetches_ns);
     let gpus: BTreeSet<_> = spans.iter().filter_map(|span| capture.gpu(span)).collect();
     let facts = ProcessFacts {
         capture,

@@ -36,6 +36,32 @@ fn one_long_fetch_at_an_epochs_start_starves_nothing() {
 }
 
 #[test]
+fn a_stall_that_is_under_way_at_the_start_is_reported() {
+    let steps = [UPLOAD, Launch(5), Wait(9965), OPTIMIZE, Marked(FETCH, 10)].repeat(300);
+    let begun_at = |start_ms: u64| {
+        let mut job =
+            Job::default().with_process(1, &[&[Marked(FETCH, 20_000_000)], &steps[..]].concat());
+        job.capture.info.start_ns = start_ms * 1_000_000;
+        job
+    };
+    let report = begun_at(11_000).expect(Unclear);
+    assert!(report.contains("it waited 9.00 s for its data loader before or after"), "{report}");
+    assert!(report.contains("fetch for the profile's first 9 s"), "{report}");
+    let report = begun_at(18_000).expect(WaitingOnGpu);
+    assert!(report.contains("fetch for the profile's first 2 s"), "{report}");
+    let report = begun_at(19_900).expect(WaitingOnGpu);
+    assert!(!report.contains("profile's first"), "{report}");
+}
+
+#[test]
+fn one_batch_between_two_long_fetches_is_active_for_all_of_the_profile() {
+    let batch = [Marked(FETCH, 1_450_000), Launch(5), Wait(49_995), Marked(FETCH, 500_000)];
+    let analysis = ProfileAnalysis::of(&Job::default().with_process(1, &batch).finish());
+    // `diff` divides by this time.
+    assert_eq!((analysis.verdict, analysis.processes[0].active_seconds), (Unclear, 2.0));
+}
+
+#[test]
 fn slow_work_before_an_upload_is_not_put_down_to_a_fast_loader() {
     let step = [Marked(FETCH, 50), Gap(6000), UPLOAD, Launch(5), Wait(3945), OPTIMIZE];
     let report = Job::repeating(&step).on_busy_gpu(0.4).expect(StarvedOfInput);

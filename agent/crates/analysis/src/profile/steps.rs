@@ -10,6 +10,8 @@ use warpwatch_model::step_grouping::StepGrouping;
 use warpwatch_model::steps::RangeKind;
 use warpwatch_model::units::{self, percent, seconds};
 
+use super::time_use::STALL_NS;
+
 /// More steps than this before the first fetch are whole ones.
 const MAX_OPTIMIZERS: usize = 8;
 
@@ -82,6 +84,8 @@ pub(super) struct ProcessSteps {
     pub steps: Vec<Step>,
     /// The times in a data loader's fetches, in order and without overlaps.
     pub fetches_ns: Vec<Range<u64>>,
+    /// How far into the profile a fetch lasted that was under way at its start, and then returned.
+    pub opening_fetch_ns: Option<u64>,
     /// The age of a fetch that had not returned at the profile's end.
     pub unfinished_fetch_ns: Option<u64>,
 }
@@ -114,6 +118,10 @@ impl ProcessSteps {
         ends_ns.dedup();
         Self {
             steps: ends_ns.windows(2).map(step).collect(),
+            opening_fetch_ns: fetches
+                .first()
+                .filter(|fetch| fetch.start_ns <= capture.info.start_ns && !fetch.is_unfinished)
+                .map(|fetch| fetch.end_ns().saturating_sub(capture.info.start_ns)),
             unfinished_fetch_ns: fetches
                 .last()
                 .filter(|fetch| fetch.is_unfinished)
@@ -158,10 +166,12 @@ impl ProcessSteps {
                 None => format!("{took}, and no fetch of a DataLoader was seen"),
             }
         });
-        let fetch = self.unfinished_fetch_ns.filter(|age_ns| seconds(*age_ns) >= 1.0).map(|age| {
-            format!("at the end it had been in a data loader's fetch for {}", units::format_ns(age))
-        });
-        steps.into_iter().chain(fetch)
+        let stall = |ns: Option<u64>| ns.filter(|ns| *ns >= STALL_NS).map(units::format_ns);
+        let opening = stall(self.opening_fetch_ns)
+            .map(|time| format!("it was in a data loader's fetch for the profile's first {time}"));
+        let closing = stall(self.unfinished_fetch_ns)
+            .map(|age| format!("at the end it had been in a data loader's fetch for {age}"));
+        steps.into_iter().chain(opening).chain(closing)
     }
 }
 

@@ -20,6 +20,8 @@ const USUAL_BYTES_PER_NS: u64 = 6;
 /// Every real link is faster.
 const SLOWEST_BYTES_PER_NS: u64 = 1;
 const COPY_SETUP_NS: u64 = 20_000;
+/// A data loader that takes this long has stalled.
+pub(super) const STALL_NS: u64 = 1_000_000_000;
 
 /// A process's time by activity: `u64` for nanoseconds, or `f64` for shares.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -64,6 +66,8 @@ pub(super) struct TimeUse {
     pub start_ns: u64,
     /// The end of the process's last call.
     pub end_ns: u64,
+    /// The time for which its data loader stalled before its first call and after its last.
+    pub outer_stall_ns: u64,
     pub launches: u64,
     /// How many long gaps ended with a copy to the GPU.
     pub input_gaps: u64,
@@ -120,9 +124,32 @@ impl TimeUse {
         walk.time
     }
 
+    /// Adds a stall of the data loader at either end of the profile, which no gap between calls shows.
+    pub fn with_outer_stall(mut self, capture: &Capture, fetches_ns: &[Range<u64>]) -> Self {
+        let within = |from: u64, to: u64| -> u64 {
+            fetches_ns.iter().map(|ns| ns.end.min(to).saturating_sub(ns.start.max(from))).sum()
+        };
+        let outer_ns =
+            within(capture.info.start_ns, self.start_ns) + within(self.end_ns, capture.info.end_ns);
+        // An imported trace is judged by its GPU's track, which has all of its time.
+        if !capture.has_all_gpu_work
+            && self.calling_ns() > 0
+            && outer_ns > self.calling_ns().min(STALL_NS)
+        {
+            self.outer_stall_ns = outer_ns;
+            self.ns.elsewhere += outer_ns;
+        }
+        self
+    }
+
     /// Returns the time from the process's first call to the end of its last.
-    pub fn active_ns(&self) -> u64 {
+    pub fn calling_ns(&self) -> u64 {
         self.end_ns - self.start_ns
+    }
+
+    /// Returns the time that is shared out.
+    pub fn active_ns(&self) -> u64 {
+        self.calling_ns() + self.outer_stall_ns
     }
 
     /// Returns `None` if the process had no active time.
