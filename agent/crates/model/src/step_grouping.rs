@@ -16,6 +16,15 @@ const LONGEST_JITTER: Duration = Duration::from_micros(100);
 const MAX_UPDATES_PER_BATCH: usize = 8;
 const MAX_CLASSES: usize = 8;
 
+/// A call of `Optimizer.step`.
+#[derive(Clone, Copy)]
+struct OptimizerCall {
+    class: u64,
+    ended: Duration,
+    /// How many times `zero_grad` was called since the call before.
+    zeroed: u32,
+}
+
 #[derive(Default)]
 pub struct StepGrouping {
     /// The hashed names of the optimizers in the current step. This is empty before the first step.
@@ -30,6 +39,8 @@ pub struct StepGrouping {
     has_own_batch: bool,
     /// The ends of the calls that are taken for part of the current step only because of its batch.
     doubtful: Vec<Duration>,
+    /// A call of a further class after a further fetch. The next call shows which step it is in.
+    undecided: Option<OptimizerCall>,
     last_range_ended: Duration,
     /// The longest time between two of the optimizers' ranges since the last call.
     longest_pause: Duration,
@@ -54,31 +65,62 @@ impl StepGrouping {
     /// Takes an optimizer's step, and returns the ends of the training steps that are now certain.
     pub fn note_call(&mut self, name: &[u8], range: &Range<Duration>) -> Vec<Duration> {
         self.note_pause_before(range);
-        let class = FxBuildHasher.hash_one(name);
-        let has_fetched = std::mem::take(&mut self.has_fetched);
         let zeroed = std::mem::take(&mut self.zeroed_since);
+        let call = OptimizerCall { class: FxBuildHasher.hash_one(name), ended: range.end, zeroed };
+        let has_fetched = std::mem::take(&mut self.has_fetched);
         let pause = std::mem::take(&mut self.longest_pause);
 
+        let mut ends = Vec::new();
+        match self.undecided.take() {
+            // The classes take turns, each with a batch of its own.
+            Some(last) if has_fetched && last.class != call.class => self.join_step(last),
+            Some(last) => {
+                self.begin_step(last);
+                ends.push(last.ended);
+            }
+            None => {}
+        }
+        if has_fetched && self.has_own_batch && self.doubtful.is_empty() && self.is_new_class(call)
+        {
+            self.undecided = Some(call);
+        } else {
+            ends.extend(self.judge(call, has_fetched, pause));
+        }
+        ends
+    }
+
+    fn is_new_class(&self, call: OptimizerCall) -> bool {
+        !self.classes.contains(&call.class) && self.classes.len() < MAX_CLASSES
+    }
+
+    fn join_step(&mut self, call: OptimizerCall) {
+        self.calls = self.calls.saturating_add(1);
+        if self.is_new_class(call) {
+            self.classes.push(call.class);
+        }
+    }
+
+    fn begin_step(&mut self, call: OptimizerCall) {
+        self.classes.clear();
+        self.classes.push(call.class);
+        (self.calls_in_last_step, self.calls, self.zeroed_before) = (self.calls, 1, call.zeroed);
+    }
+
+    fn judge(&mut self, call: OptimizerCall, has_fetched: bool, pause: Duration) -> Vec<Duration> {
         let is_first = has_fetched || self.classes.is_empty();
-        let is_other_class = !self.classes.contains(&class) && self.classes.len() < MAX_CLASSES;
-        let was_zeroed_together = zeroed == 0 && self.calls < self.zeroed_before;
+        let was_zeroed_together = call.zeroed == 0 && self.calls < self.zeroed_before;
         let expects_more = self.calls < self.calls_in_last_step;
         let follows_at_once = pause < if expects_more { LONGEST_JITTER } else { SHORTEST_PASS };
-        if !is_first && (is_other_class || was_zeroed_together || follows_at_once) {
-            self.calls = self.calls.saturating_add(1);
-            if is_other_class {
-                self.classes.push(class);
-            }
+        if !is_first && (self.is_new_class(call) || was_zeroed_together || follows_at_once) {
+            self.join_step(call);
             return Vec::new();
         }
-        self.classes.clear();
-        self.classes.push(class);
-        (self.calls_in_last_step, self.calls, self.zeroed_before) = (self.calls, 1, zeroed);
+        self.begin_step(call);
         if is_first {
             self.has_own_batch = has_fetched;
             self.doubtful.clear();
         }
-        self.doubtful.push(range.end);
+        self.doubtful.push(call.ended);
         if !is_first && self.has_own_batch && self.doubtful.len() < MAX_UPDATES_PER_BATCH {
             return Vec::new();
         }

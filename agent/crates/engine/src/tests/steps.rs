@@ -50,9 +50,16 @@ fn each_turn_of_these_loops_is_one_step() {
         ("fz.Az.A", "a GAN"),
         ("fz.Az.Az.Az.Az.Az.A", "a GAN with five updates of its critic"),
         ("z.Az.S", "a GAN of two classes with no loader"),
+        ("fz.Afz.S", "a GAN of two classes, each with its own batch"),
     ] {
         assert_eq!(steps_in(&turn.repeat(20)), 20, "{what}");
     }
+}
+
+#[test]
+fn a_class_that_takes_over_or_steps_only_at_times_loses_no_step() {
+    assert_eq!(steps_in(&["fz.A".repeat(10), "fz.S".repeat(10)].concat()), 20);
+    assert_eq!(steps_in(&"fz.Sz.Afz.Afz.Afz.A".repeat(5)), 20);
 }
 
 #[test]
