@@ -15,7 +15,7 @@ pub fn record(job: &str, hostname: &str) -> JobRecord {
     let record = json!({
         "id": format!("{hostname}-{job}"), "hostname": hostname,
         "key": { "kind": "batch", "name": job }, "labels": { "slurm_job": job },
-        "uid": 1000, "user": "alice", "account": "physics", "partition": "gpu",
+        "uid": 1000, "user": "user1", "account": "physics", "partition": "gpu",
         "comm": "python3", "processes": 1, "pids": [42],
         "start_timestamp_seconds": START, "end_timestamp_seconds": START + HOUR,
         "updated_timestamp_seconds": START + HOUR, "is_final": true,

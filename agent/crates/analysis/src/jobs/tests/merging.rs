@@ -29,7 +29,7 @@ fn the_hosts_of_a_batch_job_add_up_and_their_steps_do_not() {
     assert_eq!((job.held_gpu_seconds, job.energy_joules), (2.0 * HOUR, Some(3_600_000.0)));
     assert_eq!(job.start_timestamp_seconds, Some(START));
     assert_eq!(job.end_timestamp_seconds, Some(START + HOUR + 2.0));
-    assert_eq!((job.user.as_deref(), job.ending), (Some("alice"), Some(EndingKind::OutOfMemory)));
+    assert_eq!((job.user.as_deref(), job.ending), (Some("user1"), Some(EndingKind::OutOfMemory)));
 
     let [job] = &rows([record("7", "a"), running(record("7", "b"))])[..] else { panic!() };
     assert_eq!((job.end_timestamp_seconds, job.ending, job.running_jobs), (None, None, 1));
@@ -49,9 +49,9 @@ fn the_runs_of_a_requeued_job_add_their_steps_and_the_last_gives_the_ending() {
 #[test]
 fn equal_names_are_not_one_job() {
     assert_eq!(rows([record("7", "a"), later(record("7", "b"), 60.0 * 24.0 * HOUR)]).len(), 2);
-    let mut of_bob = record("7", "b");
-    of_bob.owner.uid = Some(1001);
-    assert_eq!(rows([record("7", "a"), of_bob]).len(), 2);
+    let mut of_other = record("7", "b");
+    of_other.owner.uid = Some(1001);
+    assert_eq!(rows([record("7", "a"), of_other]).len(), 2);
     for (kind, name, expected) in [
         (JobKind::Batch, "pbs:7.server", 1),
         (JobKind::Batch, "htcondor:slot1_1", 3),
@@ -80,7 +80,7 @@ fn a_group_has_every_field_and_counts_a_job_once() {
     let users = by(JobGrouping::User);
     assert_eq!(
         pick(&users["jobs"][0], &names),
-        json!(["alice", {}, ["a", "b"], 2, 200, 10800.0, 5.4e6])
+        json!(["user1", {}, ["a", "b"], 2, 200, 10800.0, 5.4e6])
     );
     assert_eq!(pick(&users["jobs"][1], &names), json!([null, {}, ["a"], 1, null, 3600.0, null]));
     assert_eq!(
@@ -147,7 +147,7 @@ fn a_file_that_cannot_be_merged_says_why() {
     let grouped = JobsDocument::grouped(&gather([record("7", "a")]), JobGrouping::User);
     for (file, cause) in [
         (" \n".to_owned(), "it is empty"),
-        ("name,user\n7,alice".into(), "is not what"),
+        ("name,user\n7,user1".into(), "is not what"),
         ("[]".into(), "is not what"),
         (good[..good.len() / 2].into(), "EOF"),
         (format!("{good}\nsrun: error"), "line 2"),

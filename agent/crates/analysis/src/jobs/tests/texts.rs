@@ -69,10 +69,11 @@ fn the_manuals_report_is_the_real_one() {
 #[test]
 fn the_manuals_lists_are_the_real_ones() {
     let mut gathered = troubled();
-    let mut of_bob = running(later(record("9", "node-2"), 2.0 * HOUR));
-    (of_bob.owner.user, of_bob.steps) = (Some("bob".into()), None);
-    (of_bob.gpus[0].is_estimate, of_bob.gpus[0].energy_joules) = (true, None);
-    for record in [later(record("8", "node-1"), HOUR), later(record("8", "node-2"), HOUR), of_bob] {
+    let mut of_other = running(later(record("9", "node-2"), 2.0 * HOUR));
+    (of_other.owner.user, of_other.steps) = (Some("user2".into()), None);
+    (of_other.gpus[0].is_estimate, of_other.gpus[0].energy_joules) = (true, None);
+    for record in [later(record("8", "node-1"), HOUR), later(record("8", "node-2"), HOUR), of_other]
+    {
         gathered.add_record(record);
     }
     assert_eq!(report_text(&gathered, &at), None);
@@ -144,7 +145,7 @@ fn no_text_from_a_file_reaches_the_terminal_as_a_control_character() {
     let mut saved = serde_json::to_string(&JobsDocument::of_jobs(&gathered)).unwrap();
     for word in [
         "node-1",
-        "alice",
+        "user1",
         "physics",
         "python3",
         "gemm",
