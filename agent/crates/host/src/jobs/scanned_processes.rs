@@ -1,11 +1,12 @@
 //! Keeps the job of every process on the host. Listing /proc is cheap and reading a process is not,
-//! so a process is read again only when its age has doubled. A young one may still be moved to its
-//! cgroup or its process group, and an old one seldom is.
+//! so only a young one, or one in a batch job, is read again when its age has doubled. A young one
+//! may still be moved to its cgroup or its process group, and an old one seldom is.
 
 use std::collections::HashMap;
 use std::os::unix::fs::DirEntryExt as _;
 use std::time::Duration;
 
+use warpwatch_model::jobs::JobKind;
 use warpwatch_runtime::sys;
 
 use super::member::JobMember;
@@ -13,6 +14,7 @@ use super::variables::Allocation;
 use crate::tenants::Tenants;
 
 const MAX_PROCESSES: usize = 65_536;
+const SETTLED_AGE: Duration = Duration::from_secs(5);
 const LONGEST_READ_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct ScannedProcess {
@@ -47,7 +49,10 @@ impl ScannedProcess {
         }
         // A read can also fail for want of descriptors, so it is tried again.
         let age = now.saturating_sub(member.as_ref().map_or(self.listed_at, |member| member.start));
-        self.due_at = now + age.min(LONGEST_READ_INTERVAL);
+        let is_settled = age >= SETTLED_AGE
+            && member.as_ref().is_some_and(|member| member.key.kind != JobKind::Batch);
+        let wait = if is_settled { LONGEST_READ_INTERVAL } else { age.min(LONGEST_READ_INTERVAL) };
+        self.due_at = now + wait;
         self.member = member;
     }
 }
