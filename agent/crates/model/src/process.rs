@@ -52,6 +52,11 @@ impl ProcfsId {
     pub fn new(pid: u32, since_boot: Duration) -> Self {
         Self { pid, start_ticks: (since_boot.as_nanos() / NANOSECONDS_PER_TICK) as u64 }
     }
+
+    /// The time from the host's boot to the start of the process.
+    pub fn since_boot(self) -> Duration {
+        Duration::from_nanos(self.start_ticks.saturating_mul(NANOSECONDS_PER_TICK as u64))
+    }
 }
 
 /// The name and the workload of a process, as a lookup on the host found them.

@@ -148,11 +148,7 @@ impl<'a> MergedJob<'a> {
         let last_run = split_at_pauses(&self.records, SAME_RUN_SECONDS).last().unwrap_or_default();
         let by_host: BTreeMap<_, _> = last_run.iter().map(|one| (&one.hostname, *one)).collect();
         let mut records: Vec<_> = by_host.into_values().collect();
-        // Among plain failures the first is the cause, and the rest follow from it.
-        let rank = |record| match ending_of(record) {
-            EndingKind::Killed => EndingKind::Failed,
-            kind => kind,
-        };
+        let rank = |record| ending_of(record).precedence();
         records.sort_by(|a, b| {
             let by_time = a.last_timestamp_seconds().total_cmp(&b.last_timestamp_seconds());
             rank(a).cmp(&rank(b)).then(by_time).then(ending_of(a).cmp(&ending_of(b)))

@@ -54,14 +54,12 @@ impl ProcessEnding {
 
     /// Whether this is the job's ending, and not that of a process which ended earlier.
     pub fn outranks(&self, earlier: &Self) -> bool {
-        // Among plain failures the first is the cause, and the rest follow from it.
-        let rank = |kind| if kind == EndingKind::Killed { EndingKind::Failed } else { kind };
         let is_success = self.ending.kind == EndingKind::Completed;
         let limit = if is_success { RECOVERY_SECONDS } else { FAILURE_SPREAD_SECONDS };
         self.started_at > earlier.ended_at
             || self.ended_at - earlier.ended_at > limit
-            || (rank(self.ending.kind), self.ended_at)
-                < (rank(earlier.ending.kind), earlier.ended_at)
+            || (self.ending.kind.precedence(), self.ended_at)
+                < (earlier.ending.kind.precedence(), earlier.ended_at)
     }
 }
 

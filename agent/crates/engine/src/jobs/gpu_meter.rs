@@ -113,10 +113,11 @@ impl<'a> PartReading<'a> {
 
 /// Divides the part's utilization by NVML's figures for each process, else by launches, else evenly.
 fn apportion_utilization(gpu: &Device, part: &PartReading, holders: &mut [&mut HeldGpu]) {
-    let is_on_part = |index: Option<usize>| {
-        index.and_then(|index| gpu.instances.get(index)?.gpu_instance) == part.instance
-    };
-    let listed = gpu.processes.iter().flatten().filter(|process| is_on_part(process.instance));
+    let listed = gpu
+        .processes
+        .iter()
+        .flatten()
+        .filter(|process| gpu.gpu_instance_of(process) == part.instance);
     let strangers = listed.filter(|process| process.info.is_none());
     let of_strangers: f64 = strangers.filter_map(|process| process.utilization).sum();
 

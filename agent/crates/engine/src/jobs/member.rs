@@ -239,8 +239,7 @@ impl MemberProcess {
         let last_submission = unknown.filter_map(|gpu| gpu.last_submission).reduce(f64::max);
         let gpu = self.on_gpu(Some(uuid.into()), None);
         gpu.last_submission = gpu.last_submission.or(last_submission);
-        gpu.part.instance =
-            listed.instance.and_then(|index| device.instances.get(index)?.gpu_instance);
+        gpu.part.instance = device.gpu_instance_of(listed);
         gpu.listing = Some((listed.memory_bytes, listed.utilization));
     }
 

@@ -15,7 +15,6 @@ use crate::processes::process::TracedProcess;
 /// A process joins its job this long after it has first used a GPU at most: a round, and the wait for
 /// its labels.
 const JOINS_WITHIN: Duration = Duration::from_millis(3500);
-const TICKS_PER_SECOND: f64 = 100.0;
 /// The name of a pod is looked for until this long after a process's start.
 const POD_NAME_WAIT_SECONDS: f64 = 12.0;
 
@@ -61,7 +60,7 @@ impl MemberIdentity {
             process_group: info.process_group.unwrap_or(info.id.pid),
             workload: info.workload.clone(),
             instance: info.instance.clone(),
-            started_at: (info.id.start_ticks as f64 / TICKS_PER_SECOND).min(seen_at),
+            started_at: info.id.since_boot().as_secs_f64().min(seen_at),
             seen_at,
         }
     }

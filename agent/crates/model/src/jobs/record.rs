@@ -153,6 +153,14 @@ pub enum EndingKind {
     Unknown,
 }
 
+impl EndingKind {
+    /// The lowest is the job's ending. Plain failures rank alike, since the first of them is the
+    /// cause and the rest follow from it.
+    pub fn precedence(self) -> Self {
+        if self == Self::Killed { Self::Failed } else { self }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobEnding {
