@@ -1,5 +1,6 @@
 //! What the collectors tell the engine about jobs. The processes and the cgroups are real.
 
+use std::collections::HashSet;
 use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 use std::sync::Arc;
@@ -170,7 +171,49 @@ fn slurms_jobs_with_gpus_are_found_unasked_with_their_users_and_keep_their_gpus(
         expected.insert(2, "3 Some(1003) only-cpus - []");
         expected.push("pbs:5.s Some(1005) - q []");
         let asked = [key(JobKind::Batch, 3), key(JobKind::Batch, "pbs:5.s")];
-        assert_eq!(summaries(&asker.find(&asked)?), expected);
+        sim::eventually(|| {
+            let found = summaries(&asker.find(&asked)?);
+            ensure!(found == expected, "{found:?}");
+            Ok(())
+        })
+    })
+}
+
+/// Has the next process of the test's pid namespace get this pid.
+fn choose_next_pid(pid: u32) -> Result<()> {
+    Ok(std::fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string())?)
+}
+
+#[test]
+#[ignore = "needs root, a machine that is not emulated"]
+fn a_later_job_is_found_unasked_after_few_pids_or_many_and_on_the_pid_of_an_old_process()
+-> Result<()> {
+    isolated(|rig| {
+        rig.write("host/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia0")?;
+        let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
+        let tenants = Arc::new(Tenants::new(rig.path("host")));
+        let batch_jobs = Arc::new(BatchJobs::new(tenants, rig.path("host")));
+        let mut collector = JobCollector::new(batch_jobs, Duration::MAX);
+        let start_at = |pid| {
+            choose_next_pid(pid)?;
+            let started = process(rig, 1001, "SLURM_JOB_GPUS=0", None)?;
+            assert_eq!(started.pid(), pid);
+            anyhow::Ok(started)
+        };
+        let mut old = [start_at(500)?, start_at(600)?].map(Some);
+        // The scan does not read a process of this age again.
+        std::thread::sleep(Duration::from_secs(6));
+        choose_next_pid(700)?;
+        assert_eq!(summaries(&collector.scan(&HashSet::new())), [""; 0]);
+
+        // The pids rise a little, leap, wrap round to an old one, and rise to another.
+        for pid in [710, 5000, 500, 600] {
+            old.iter_mut().for_each(|old| drop(old.take_if(|old| old.pid() == pid)));
+            let _job =
+                cgroups.put(&format!("slurm/uid_1001/job_{pid}/step_batch"), start_at(pid)?)?;
+            let found = collector.scan(&HashSet::new());
+            assert_eq!(summaries(&found), [format!("{pid} Some(1001) - - [0]")]);
+        }
         Ok(())
     })
 }
@@ -179,7 +222,7 @@ fn slurms_jobs_with_gpus_are_found_unasked_with_their_users_and_keep_their_gpus(
 #[ignore = "needs root, a machine that is not emulated"]
 fn a_lookup_gives_the_account_of_the_job_and_not_that_of_its_child() -> Result<()> {
     isolated(|rig| {
-        rig.write("host/etc/passwd", "ada\x1b:x:1001:1001::/:/bin/sh\n")?;
+        rig.write("host/etc/passwd", "user1\x1b:x:1001:1001::/:/bin/sh\n")?;
         let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
         let asker = Asker::start(rig, Duration::from_secs(3600))?;
         asker.next_jobs(|found| found.jobs.is_empty())?;
@@ -201,7 +244,7 @@ fn a_lookup_gives_the_account_of_the_job_and_not_that_of_its_child() -> Result<(
             Input::UserName(uid, name) => Some((uid, name)),
             _ => None,
         })?;
-        assert_eq!(named, (1001, r"ada\x1b".into()));
+        assert_eq!(named, (1001, r"user1\x1b".into()));
         Ok(())
     })
 }

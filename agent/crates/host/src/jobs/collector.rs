@@ -39,14 +39,17 @@ impl JobCollector {
     pub fn scan(&mut self, asked: &HashSet<JobKey>) -> HostJobs {
         let (scanned_at, began) = (sys::monotonic_now(), Instant::now());
         let batch_jobs = self.batch_jobs.clone();
-        batch_jobs.take_looked_up().into_iter().for_each(|pid| self.processes.mark_due(pid));
-        let mut is_whole = self.processes.update(&batch_jobs.tenants);
+        self.processes.update(&batch_jobs.tenants);
+        for pid in batch_jobs.take_looked_up() {
+            self.processes.add(pid, &batch_jobs.tenants);
+        }
         let mut jobs = self.live_jobs(asked);
         if asked.iter().any(|key| !jobs.contains_key(key)) {
-            // A job's last process may have started another after the listing, and then ended.
-            is_whole &= self.processes.update(&batch_jobs.tenants);
+            // A job's last process may have started another after the update, and then ended.
+            self.processes.list(&batch_jobs.tenants);
             jobs = self.live_jobs(asked);
         }
+        let is_whole = self.processes.has_every_process();
         if is_whole {
             batch_jobs.keep_only(&jobs.keys().cloned().collect(), began);
         }
@@ -58,21 +61,12 @@ impl JobCollector {
 
     /// The batch jobs and the asked ones that have a process now.
     fn live_jobs(&mut self, asked: &HashSet<JobKey>) -> HashMap<JobKey, HostJob> {
-        let mut members: Vec<_> = (self.processes.members())
-            .filter(|member| member.key.kind == JobKind::Batch || asked.contains(&member.key))
-            .collect();
-        members.sort_unstable_by_key(|member| (&member.key, member.start, member.pid));
-        let oldest_first: Vec<(JobKey, Vec<u32>)> = members
-            .chunk_by(|a, b| a.key == b.key)
-            .map(|job| (job[0].key.clone(), job.iter().map(|member| member.pid).collect()))
-            .collect();
-        let jobs = oldest_first.into_iter().filter_map(|(key, pids)| {
-            let mut job = pids.iter().find_map(|pid| {
-                let member = self.processes.read_again(*pid, &self.batch_jobs.tenants)?;
-                (member.key == key).then(|| member.to_job())
-            })?;
+        let keys: HashSet<JobKey> = self.processes.batch_jobs().chain(asked).cloned().collect();
+        let jobs = keys.into_iter().filter_map(|key| {
+            let mut job =
+                self.processes.oldest_live_member(&key, &self.batch_jobs.tenants)?.to_job();
             if key.kind == JobKind::Batch {
-                job.owner.uid = self.read_batch_job(&key, &pids);
+                job.owner.uid = self.read_batch_job(&key);
                 self.batch_jobs.describe(&mut job);
             }
             Some((key, job))
@@ -82,17 +76,15 @@ impl JobCollector {
 
     /// Learns from the processes that the scheduler itself has started, and returns the job's user.
     /// Root is that user only if it has the job's variables, since a scheduler starts a job as root.
-    fn read_batch_job(&mut self, key: &JobKey, oldest_first: &[u32]) -> Option<u32> {
+    fn read_batch_job(&mut self, key: &JobKey) -> Option<u32> {
         let (mut user, mut is_roots, mut reads) = (None, false, 0);
         let mut earlier = HashSet::new();
-        for pid in oldest_first {
-            let Some(process) = self.processes.get_mut(*pid) else { continue };
-            let Some(member) = process.member.as_ref().filter(|member| member.key == *key) else {
-                continue;
-            };
+        for pid in self.processes.oldest_first(key).collect::<Vec<_>>() {
+            let Some(process) = self.processes.get_mut(pid) else { continue };
+            let Some(member) = &process.member else { continue };
             let Some(uid) = member.uid else { continue };
             user = user.or(Some(uid).filter(|uid| *uid != 0));
-            earlier.insert(*pid);
+            earlier.insert(pid);
             if earlier.contains(&member.parent) {
                 continue;
             }
@@ -108,7 +100,7 @@ impl JobCollector {
                 is_roots |= uid == 0;
             } else if uid == 0 {
                 // This is a scheduler's helper, and its children are the job's first processes.
-                earlier.remove(pid);
+                earlier.remove(&pid);
             }
         }
         user.or(is_roots.then_some(0))

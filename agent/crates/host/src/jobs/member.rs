@@ -12,6 +12,9 @@ use crate::cgroup::Cgroup;
 use crate::process::{read_bytes, real_uid};
 use crate::tenants::Tenants;
 
+/// /proc opens a thread's id like a pid, and only a process's first thread signals its exit.
+const EXIT_SIGNAL_OF_A_THREAD: i32 = -1;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SlurmStep {
     /// The batch script, or the shell of an interactive job.
@@ -43,19 +46,24 @@ pub struct JobMember {
     pub key: JobKey,
     pub workload: Arc<Workload>,
     pub instance: Arc<WorkloadInstance>,
+    /// Whether its key may change, once the names of its pod or container are written.
+    pub lacks_names: bool,
     pub step: SlurmStep,
     /// The real user id. It is read only in batch jobs, and is `None` for Slurm's own processes.
     pub uid: Option<u32>,
 }
 
 impl JobMember {
-    /// Returns `None` for a process that has gone, is a zombie, or has neither a workload nor a
-    /// group, as a kernel thread.
+    /// Returns `None` for a thread's id, and for a process that has gone, is a zombie, or has
+    /// neither a workload nor a group, as a kernel thread.
     pub fn read(pid: u32, tenants: &Tenants) -> Option<Self> {
         let process = Process::new(pid.try_into().ok()?).ok()?;
         let cgroups = read_bytes(&process, "cgroup")?;
         // A first thread that has ended is a zombie while the others run on.
         let stat = process.stat().ok().filter(|stat| stat.state != 'Z' || stat.num_threads > 1)?;
+        if stat.exit_signal == Some(EXIT_SIGNAL_OF_A_THREAD) {
+            return None;
+        }
         let labels = tenants.labels_of(Cgroup::from_proc(&cgroups));
         let key = JobKey::of(&labels.workload, &labels.instance, stat.pgrp.try_into().ok()?);
         if key.kind == JobKind::ProcessGroup && stat.pgrp == 0 {
@@ -72,6 +80,7 @@ impl JobMember {
             key,
             workload: labels.workload,
             instance: labels.instance,
+            lacks_names: labels.lacks_names,
             step,
             uid: status.and_then(|status| real_uid(&status)).filter(|uid| !is_slurms(*uid)),
         })
@@ -88,5 +97,22 @@ impl JobMember {
             owner: JobOwner::default(),
             gpu_minors: Vec::new(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_is_no_member_although_proc_opens_its_id() {
+        let read_own_thread = || {
+            let id = rustix::thread::gettid().as_raw_pid();
+            assert!(Process::new(id).is_ok_and(|thread| thread.stat().is_ok()));
+            assert!(
+                JobMember::read(id.cast_unsigned(), &Tenants::new("/nowhere".into())).is_none()
+            );
+        };
+        std::thread::spawn(read_own_thread).join().unwrap();
     }
 }

@@ -5,6 +5,7 @@ mod collector;
 mod gres;
 mod hostlist;
 mod member;
+mod pid_cursor;
 mod scanned_processes;
 pub mod variables;
 
