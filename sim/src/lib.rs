@@ -6,6 +6,7 @@ mod alert_case;
 mod caller;
 mod cgroups;
 mod files;
+mod free_address;
 mod gpus;
 mod journal;
 mod load;
@@ -31,6 +32,7 @@ pub use files::{
     repository, small_libcuda, small_libcuda_with_push_prologue, small_libcuda_with_tail_jumps,
     stalled_backward, stepper, training_script,
 };
+pub use free_address::free_address;
 pub use gpus::{Gpus, PCI_GPU, add_pci_function};
 pub use journal::{Journal, kernel_taint};
 pub use load::{Load, LoadReport, Pacing};
@@ -38,7 +40,7 @@ pub use nccl::{NCCL_FOLDER_VARIABLE, SimulatedCommunicator};
 pub use outside::Outside;
 pub use page::{Page, Sample};
 pub use process::Process;
-pub use prometheus::{Prometheus, free_address};
+pub use prometheus::Prometheus;
 pub use pythons::{KNOWN_PYTHONS, MadeUpPython, UNKNOWN_PYTHON, cpython};
 pub use wait::{PATIENCE, eventually};
 

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 
+use crate::free_address::free_address;
 use crate::process::Process;
 use crate::wait::eventually;
 
@@ -14,11 +15,6 @@ pub struct Prometheus {
     url: String,
     promtool: PathBuf,
     log: PathBuf,
-}
-
-/// Returns a loopback address that nothing listens on now.
-pub fn free_address() -> Result<std::net::SocketAddr> {
-    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
 impl Prometheus {

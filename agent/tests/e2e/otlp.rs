@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use sim::{Outside, Process};
 
 use crate::rig::{ONE_GPU, Rig, await_at_least, await_reason, run};
@@ -31,7 +31,12 @@ impl Rotel {
         );
         rotel.args(["--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);
         let process = Process::spawn(rotel.stdout(log.try_clone()?).stderr(log))?;
-        sim::eventually(|| Ok(std::net::TcpStream::connect(&http)?))?;
+        sim::eventually(|| Ok(std::net::TcpStream::connect(&http)?)).with_context(|| {
+            format!(
+                "rotel says: {}",
+                std::fs::read_to_string(rig.path("rotel")).unwrap_or_default()
+            )
+        })?;
         Ok(Self { _process: process, grpc, http, log: rig.path("rotel") })
     }
 
