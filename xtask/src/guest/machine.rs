@@ -116,7 +116,8 @@ fn boot(qemu: &Path, kernel: &Path, archive: &Path, number: usize) -> Result<Str
     for line in BufReader::new(qemu.0.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
         println!("[{number}] {}", line.trim_end());
-        console += &line;
+        console += line.trim_end();
+        console.push('\n');
     }
     let status = qemu.wait()?;
     ensure!(status.success(), "the guest ended with {status}");

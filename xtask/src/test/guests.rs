@@ -114,13 +114,16 @@ fn run_tests(
         _ => vec![script(suite, &runnable, guest::CPUS)],
     };
     let consoles = machine.run(&scripts)?;
-    ensure!(
-        consoles.iter().all(|console| console.contains(PASSED)),
-        "tests failed on Linux {}",
-        kernel.release
-    );
+    let failed = consoles.iter().filter(|console| !console.contains(PASSED));
+    let reports: Vec<_> = failed.map(|console| without_passed_tests(console)).collect();
+    ensure!(reports.is_empty(), "tests failed on Linux {}\n{}", kernel.release, reports.join("\n"));
     stages.count_passed(runnable.len());
     Ok(())
+}
+
+fn without_passed_tests(console: &str) -> String {
+    let is_telling = |line: &&str| !line.is_empty() && !line.ends_with("... ok");
+    console.lines().filter(is_telling).collect::<Vec<_>>().join("\n")
 }
 
 fn script(suite: &Suite, tests: &[&Test], threads: usize) -> String {

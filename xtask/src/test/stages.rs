@@ -22,7 +22,8 @@ pub struct Stages {
     journal: Journal,
     began: Instant,
     times: Vec<(String, Duration)>,
-    failed: Vec<String>,
+    /// Each failed stage, with its error.
+    failed: Vec<(String, String)>,
     skipped: Vec<String>,
     passed_tests: usize,
 }
@@ -75,7 +76,7 @@ impl Stages {
         self.require(name, |stages| {
             if let Err(error) = stage(stages) {
                 eprintln!("error: {error:#}");
-                stages.failed.push(name.to_owned());
+                stages.failed.push((name.to_owned(), format!("{error:#}")));
             }
             Ok(())
         })
@@ -106,13 +107,18 @@ impl Stages {
         for line in &self.skipped {
             eprintln!("SKIPPED {line}");
         }
+        // The errors are given again, since a CI service may keep only the end of the output.
+        for (name, error) in &self.failed {
+            eprintln!("FAILED {name}: {error}");
+        }
+        let failed: Vec<_> = self.failed.iter().map(|(name, _)| name.as_str()).collect();
         for (name, time) in self.times.iter().chain([&("in all".to_owned(), self.began.elapsed())])
         {
-            let mark = if self.failed.contains(name) { "  FAILED" } else { "" };
+            let mark = if failed.contains(&name.as_str()) { "  FAILED" } else { "" };
             eprintln!("{:6.0} s  {name}{mark}", time.as_secs_f64());
         }
         outcome?;
-        ensure!(self.failed.is_empty(), "these stages failed: {}", self.failed.join(", "));
+        ensure!(failed.is_empty(), "these stages failed: {}", failed.join(", "));
         println!("{} passed, 0 failed, {} skipped", self.passed_tests, self.skipped.len());
         Ok(())
     }
