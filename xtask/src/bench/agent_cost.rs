@@ -15,6 +15,7 @@ const KERNELS: u32 = 100;
 const TIME_TO_IDLE: Duration = Duration::from_secs(12);
 const IDLE_TIME: Duration = Duration::from_secs(30);
 const OTHER_TASKS: usize = 5000;
+const SHORT_PROCESSES_A_SECOND: u32 = 100;
 
 fn cost_per_event(agent: &Agent, caller: &mut Caller, first_handle: u64) -> Result<f64> {
     caller.ask(&format!("cycle {KERNELS} 256"))?;
@@ -47,6 +48,17 @@ fn with_named_kernels(bench: &Bench) -> Result<f64> {
     Ok(cost)
 }
 
+/// A host's health checks and scripts start processes all the time, and none of them uses a GPU.
+fn start_short_processes() -> Result<()> {
+    let began = Instant::now();
+    for number in 1..=IDLE_TIME.as_secs() as u32 * SHORT_PROCESSES_A_SECOND {
+        std::process::Command::new("true").status()?;
+        let next_at = Duration::from_secs(1) * number / SHORT_PROCESSES_A_SECOND;
+        std::thread::sleep(next_at.saturating_sub(began.elapsed()));
+    }
+    Ok(())
+}
+
 pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
     let host_library = bench.copy_of_libcuda("host/usr/lib64")?;
     let sleeper = |_| Process::spawn(std::process::Command::new("sleep").arg("600"));
@@ -57,6 +69,10 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
         work()?;
         anyhow::Ok(100.0 * (agent.process.cpu_time()? - before).div_duration_f64(began.elapsed()))
     };
+
+    // The agent reads each of the other tasks when it starts, and that is no cost of an event.
+    std::thread::sleep(TIME_TO_IDLE);
+    let start_up = agent.process.cpu_time()?;
 
     let mut caller = Caller::with_library(&host_library)?;
     let per_event = cost_per_event(&agent, &mut caller, 0xf00)?;
@@ -69,6 +85,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
         std::thread::sleep(IDLE_TIME);
         Ok(())
     })?;
+    let with_forks = share_of_a_core(&mut start_short_processes)?;
     let memory = agent.process.anonymous_bytes()?;
     let maps = agent.scrape()?.sum("warpwatch_probe_map_bytes").unwrap_or(f64::NAN);
 
@@ -96,6 +113,8 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
         ),
         Figure::new("at 200,000 launches a second, % of a core", busy, 2.0),
         Figure::new("idle agent among 5,000 tasks, % of a core", idle, 0.05),
+        Figure::new("the same while 100 processes start a second, % of a core", with_forks, None),
+        Figure::new("starting among those tasks, s of CPU", start_up.as_secs_f64(), None),
         Figure::new("the probes' maps, MiB of kernel memory", maps / MIB, None),
         Figure::new("idle agent, anonymous memory, MiB", memory as f64 / MIB, 16.0),
         Figure::new("from dlopen of a new copy to attached, s", slowest_find.as_secs_f64(), 2.0),
