@@ -207,3 +207,58 @@ fn a_job_that_has_released_the_gpu_is_not_hit_unless_it_did_so_on_its_way_out() 
     node.run(10);
     assert_eq!(jobs(&node.only_incident()), [("ended", false, true)]);
 }
+
+#[test]
+fn a_fatal_sxid_is_one_incident_that_names_no_job_and_a_harmless_one_is_none() {
+    let mut node = new_node();
+    node.start_on("train", "77", 0);
+    node.replay.log("nvidia-nvswitch0: SXid (PCI:0000:83:00.0): 22013, Non-fatal, Link 2 Minion Link DLREQ interrupt");
+    node.run(60);
+    assert_eq!(node.incidents(), []);
+
+    node.replay.log(
+        "nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 20034, Fatal, Link 30 LTSSM Fault Up
+         nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 20034, Severity 1 Engine instance 30 Sub-engine instance 00",
+    );
+    node.run(10);
+    let fault = node.only_incident();
+    assert_eq!((fault.fault.as_deref(), fault.count), (Some("nvswitch_fault"), 1));
+    assert_eq!((fault.uuid.as_deref(), jobs(&fault)), (None, vec![]));
+    assert!(fault.summary.contains("0000:84:00.0"), "{}", fault.summary);
+    expect_evidence(&fault, "LTSSM Fault Up");
+}
+
+#[test]
+fn a_gpu_that_cannot_be_started_hits_no_job_on_the_others() {
+    let mut node = new_node();
+    node.start_on("train", "77", 0);
+    for _ in 0..3 {
+        node.replay.log("NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x24:0x72:1568)");
+        node.run(60);
+    }
+    let fault = node.only_incident();
+    assert_eq!((fault.fault.as_deref(), fault.count), (Some("gpu_missing"), 3));
+    assert_eq!((fault.uuid.as_deref(), jobs(&fault)), (None, vec![]));
+    assert!(fault.summary.contains("0000:3b:00.0"), "{}", fault.summary);
+}
+
+#[test]
+fn a_row_remapping_is_a_fault_when_it_fails_and_not_when_it_is_pending_or_had_failed_before() {
+    let mut node = new_node();
+    node.gpus[0].figures.total(Figure::RemapFailed, Some(0), 1.0);
+    node.gpus[1].figures.total(Figure::RemapFailed, Some(1), 1.0);
+    node.start_on("train", "77", 0);
+    node.start_on("train", "78", 1);
+    node.run(10);
+    node.gpus[0].figures.total(Figure::RemapPending, Some(1), 1.0);
+    node.run(60);
+    assert_eq!(node.incidents(), []);
+
+    node.gpus[0].figures.total(Figure::RemapFailed, Some(1), 1.0);
+    node.run(60);
+    let fault = node.only_incident();
+    assert_eq!(
+        (fault.fault.as_deref(), jobs(&fault)),
+        (Some("gpu_row_remap_failed"), vec![("77", false, false)])
+    );
+}
