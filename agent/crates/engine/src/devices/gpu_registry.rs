@@ -140,6 +140,14 @@ impl GpuRegistry {
         self.uuids.get(usize::from(gpu?)).cloned()
     }
 
+    /// On a host with one GPU, a process that was gone before NVML could list it was on that one.
+    pub fn uuid_or_only(&self, gpu: GpuId) -> Option<Arc<str>> {
+        match &self.installed[..] {
+            [only] if gpu.is_none() => Some(only.uuid.clone()),
+            _ => self.uuid(gpu),
+        }
+    }
+
     pub fn installed(&self) -> &[InstalledGpu] {
         &self.installed
     }

@@ -71,7 +71,7 @@ fn describe(failure: &OpenFailure, fault: Option<&GpuFault>, around: &Surroundin
         Some(_) => IncidentKind::OutOfMemory,
         None => IncidentKind::FatalError,
     };
-    let uuid = around.uuid_of(failure.gpu).map(|uuid| uuid.to_string());
+    let uuid = around.gpus.uuid_or_only(failure.gpu).map(|uuid| uuid.to_string());
     let place = uuid.as_ref().map(|uuid| format!(" on {}", around.polls.title(uuid)));
     let place = place.unwrap_or_default();
     let (call, name) = (failure.api.name().to_owned(), DRIVER.error_name(*code));

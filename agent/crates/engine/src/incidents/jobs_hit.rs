@@ -41,8 +41,9 @@ impl HitJobs {
 
 /// `at` is on the monotonic clock.
 pub fn jobs_hit(uuid: &str, at: Duration, around: &Surroundings) -> Vec<HitJob> {
-    let is_on_it =
-        |gpus: &[GpuId]| gpus.iter().any(|gpu| around.uuid_of(*gpu).as_deref() == Some(uuid));
+    let is_on_it = |gpus: &[GpuId]| {
+        gpus.iter().any(|gpu| around.gpus.uuid_or_only(*gpu).as_deref() == Some(uuid))
+    };
     let mut jobs = HitJobs::default();
     // Whether these were hit is known better than NVML's lists could tell.
     let mut decided = FxHashSet::<ProcfsId>::default();

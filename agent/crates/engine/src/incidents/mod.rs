@@ -158,7 +158,8 @@ impl Incidents {
         {
             faults.record_due(&around, table);
             for failure in failed_calls.take_due(processes, clock.now) {
-                let fault = around.uuid_of(failure.gpu).and_then(|uuid| faults.latest(&uuid));
+                let fault =
+                    around.gpus.uuid_or_only(failure.gpu).and_then(|uuid| faults.latest(&uuid));
                 failures::record(&failure, fault, &around, table);
             }
             hangs.end_turn(&around, table);

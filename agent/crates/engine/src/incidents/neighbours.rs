@@ -33,12 +33,12 @@ pub fn neighbourhood(
     shortage: &Shortage,
     around: &Surroundings,
 ) -> Neighbourhood {
-    let uuid = around.uuid_of(failure.gpu);
+    let uuid = around.gpus.uuid_or_only(failure.gpu);
     let mut entries = BTreeMap::new();
     let mut unplaced = BTreeMap::<ProcfsId, u64>::new();
     let mut have_left = BTreeSet::new();
     for holder in shortage.holders.iter().flatten() {
-        let its_uuid = around.uuid_of(holder.gpu);
+        let its_uuid = around.gpus.uuid_or_only(holder.gpu);
         if holder.has_left && holder.process != failure.process {
             have_left.extend((its_uuid == uuid).then_some(holder.user.id));
         } else if uuid.is_some() && its_uuid == uuid {

@@ -11,7 +11,7 @@ use warpwatch_model::workload::DeviceAssignment;
 use super::gpu_user::{GpuUser, RecentExits, exit_time};
 use super::polls::{Poll, PolledProcess, RecentPolls};
 use crate::clock::Clock;
-use crate::devices::gpu_registry::{GpuId, GpuRegistry};
+use crate::devices::gpu_registry::GpuRegistry;
 use crate::processes::table::ProcessTable;
 
 pub struct Surroundings<'a> {
@@ -31,14 +31,6 @@ pub struct Surroundings<'a> {
 }
 
 impl Surroundings<'_> {
-    /// On a host with one GPU, a process that was gone before NVML could list it was on that one.
-    pub fn uuid_of(&self, gpu: GpuId) -> Option<Arc<str>> {
-        match self.gpus.installed() {
-            [only] if gpu.is_none() => Some(only.uuid.clone()),
-            _ => self.gpus.uuid(gpu),
-        }
-    }
-
     /// When each traced process that has lately exited did so.
     pub fn exit_times(&self) -> FxHashMap<ProcfsId, Duration> {
         let in_table = self.processes.iter();

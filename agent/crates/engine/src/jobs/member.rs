@@ -182,11 +182,7 @@ impl MemberProcess {
         }
         let is_on_one = ordinals.len() == 1;
         for ordinal in ordinals {
-            let only_installed = match shared.gpus.installed() {
-                [only] => only.id,
-                _ => None,
-            };
-            let uuid = shared.gpus.uuid(process.gpu(ordinal).or(only_installed));
+            let uuid = shared.gpus.uuid_or_only(process.gpu(ordinal));
             let is_here = |device: Ordinal| is_on_one || device == ordinal;
             let last = submissions.iter().filter(|(device, _)| is_here(*device)).map(|(_, at)| *at);
             let usage = on_device.clone().filter(|usage| is_here(usage.location.device));

@@ -218,14 +218,10 @@ impl JobTable {
         }
     }
 
-    /// Takes the records that the history has left open.
+    /// Takes the records that the history has left open. It hands them over only once.
     pub fn continue_stored(&mut self, records: Vec<JobRecord>, counting_since: f64, clock: Clock) {
         let unix_offset = clock.unix_offset.as_secs_f64();
         for stored in records {
-            // The history sends its records again when it has had to open its file again.
-            if self.jobs.values().any(|job| job.record.id == stored.id) {
-                continue;
-            }
             let mut continued = Job::continuing(stored, unix_offset);
             let key = UsersJob::of(&continued.record);
             let Some(own) = self.with_key(&key) else {
