@@ -80,7 +80,7 @@ fn the_query_bills_every_second_once_and_increase_does_not() -> Result<()> {
         // The name and the account come late, which must not bill anything again.
         if *name != "no-owner" {
             add("gpu_workload_info", r#"user="1001""#, "1 1 stale");
-            add("gpu_workload_info", &format!(r#"user="ada",account="{name}""#), "_x2 1x25");
+            add("gpu_workload_info", &format!(r#"user="user1",account="{name}""#), "_x2 1x25");
         }
     }
     let mut checks = Vec::new();
@@ -98,7 +98,7 @@ fn the_query_bills_every_second_once_and_increase_does_not() -> Result<()> {
                 let labels = match (by, case.name) {
                     ("namespace", _) => r#"{namespace="n"}"#.to_owned(),
                     (_, "no-owner") => "{}".to_owned(),
-                    ("user", _) => r#"{user="ada"}"#.to_owned(),
+                    ("user", _) => r#"{user="user1"}"#.to_owned(),
                     (_, name) => format!(r#"{{account="{name}"}}"#),
                 };
                 *sums.entry(labels).or_default() += case.bills[parts.clone()].iter().sum::<u32>();

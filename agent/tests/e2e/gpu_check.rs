@@ -57,61 +57,61 @@ fn its_flags_limits_table_and_archive_work() -> Result<()> {
 #[test]
 #[ignore = "needs root, Python, the GPU check"]
 fn its_rows_on_waits_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Waits")
+    pass("hangs_on_simulator.Waits")
 }
 
 #[test]
 #[ignore = "needs root, Python, the GPU check"]
 fn its_row_on_unwinding_runs_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Unwinding")
+    pass("hangs_on_simulator.Unwinding")
 }
 
 #[test]
 #[ignore = "needs root, multi-uprobe links, Python, the GPU check, a machine that is not emulated"]
 fn its_rows_on_stacks_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Stacks")
+    pass("hangs_on_simulator.Stacks")
 }
 
 #[test]
 #[ignore = "needs root, Python, the GPU check"]
 fn its_row_on_ranks_runs_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Ranks")
+    pass("hangs_on_simulator.Ranks")
 }
 
 #[test]
 #[ignore = "needs root, Python, the GPU check, a machine that is not emulated"]
 fn its_rows_on_steps_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Steps")
+    pass("jobs_on_simulator.Steps")
 }
 
 #[test]
 #[ignore = "needs root, Python, the GPU check, a machine that is not emulated"]
 fn its_rows_on_why_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Why")
+    pass("hangs_on_simulator.Why")
 }
 
 #[test]
 #[ignore = "needs root, multi-uprobe links, Python, the GPU check"]
 fn its_row_on_the_scope_runs_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Scope")
+    pass("costs_on_simulator.Scope")
 }
 
 #[test]
 #[ignore = "needs root, multi-uprobe links, Python, the GPU check"]
 fn its_row_on_the_budget_runs_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Budget")
+    pass("costs_on_simulator.Budget")
 }
 
 #[test]
 #[ignore = "needs root, Python, the GPU check, a machine that is not emulated"]
 fn its_rows_on_reports_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Reports")
+    pass("jobs_on_simulator.Reports")
 }
 
 #[test]
 #[ignore = "needs root, Python, NVIDIA's files, the GPU check"]
 fn its_rows_on_jobs_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Jobs")
+    pass("jobs_on_simulator.Jobs")
 }
 
 #[test]
@@ -123,13 +123,13 @@ fn its_rows_on_incidents_run_on_the_simulator() -> Result<()> {
 #[test]
 #[ignore = "needs root, Python, the GPU check"]
 fn its_rows_on_devices_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Devices")
+    pass("devices_on_simulator.Devices")
 }
 
 #[test]
 #[ignore = "needs root, Python, the GPU check"]
 fn its_rows_on_verdicts_and_costs_run_on_the_simulator() -> Result<()> {
-    pass("on_simulator.Costs")
+    pass("costs_on_simulator.Costs")
 }
 
 #[test]
@@ -168,7 +168,10 @@ patch = subprocess, fork, _exit\nsigterm = true\ndisable_warnings = no-data-coll
         for tests in [
             "with_frameworks",
             "of_harness",
-            "on_simulator",
+            "hangs_on_simulator",
+            "costs_on_simulator",
+            "jobs_on_simulator",
+            "devices_on_simulator",
             "incidents_on_simulator",
             "on_nvidia_files",
             "on_real_traces",

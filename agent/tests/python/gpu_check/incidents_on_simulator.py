@@ -1,12 +1,12 @@
 """The rows on incidents, with the real agent and probes on the simulated driver."""
 
-import on_simulator
+from simulated_run import SimulatedRun
 
 SIZE, HELD = "incident: size asked for", "incident: what the neighbour held"
 ERROR, NO_FAULT = "incident: one fatal error", "incident: no fault of the GPU"
 
 
-class Incidents(on_simulator.SimulatedRun):
+class Incidents(SimulatedRun):
     def test_a_neighbour_and_a_fatal_error(self):
         run = self.run_rows("incident:")
         self.assertEqual(run.having("pass"), {SIZE, HELD, ERROR, NO_FAULT}, run.report)

@@ -161,7 +161,7 @@ mod tests {
 
     fn job() -> JobRecord {
         serde_json::from_value(json!({
-            "id": "a1", "labels": {"slurm_job": "7"}, "user": "ada", "uid": 1001, "launches": 3,
+            "id": "a1", "labels": {"slurm_job": "7"}, "user": "user1", "uid": 1001, "launches": 3,
             "start_timestamp_seconds": 100.0, "end_timestamp_seconds": 102.0,
             "gpus": [{"held_seconds": 2.0}, {"held_seconds": 2.0}],
             "ending": {"kind": "out_of_memory", "exit_code": 1},
