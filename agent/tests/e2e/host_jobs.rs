@@ -1,15 +1,16 @@
 //! What the collectors tell the engine about jobs. The processes and the cgroups are real.
 
 use std::collections::HashSet;
+use std::io::Write as _;
 use std::os::unix::process::CommandExt as _;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, ensure};
-use rustix::process::Signal;
-use sim::{Caller, Cgroups};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use sim::{Caller, Cgroups, Process};
 use warpwatch_host::{BatchJobs, JobCollector, LookupCollector, Tenants, UserNameCollector};
 use warpwatch_model::jobs::{HostJob, HostJobs, JobKey, JobKind};
 use warpwatch_model::messages::{Input, Output};
@@ -20,6 +21,8 @@ use warpwatch_runtime::supervisor::Supervisor;
 use warpwatch_runtime::sys::{self, Waker};
 
 use crate::rig::{Rig, isolated, only_child};
+
+const STEP: &str = "slurm/uid_0/job_1/step_batch";
 
 /// Stands where the engine does.
 struct Asker {
@@ -171,12 +174,18 @@ fn slurms_jobs_with_gpus_are_found_unasked_with_their_users_and_keep_their_gpus(
         expected.insert(2, "3 Some(1003) only-cpus - []");
         expected.push("pbs:5.s Some(1005) - q []");
         let asked = [key(JobKind::Batch, 3), key(JobKind::Batch, "pbs:5.s")];
-        sim::eventually(|| {
-            let found = summaries(&asker.find(&asked)?);
-            ensure!(found == expected, "{found:?}");
-            Ok(())
-        })
+        assert_eq!(summaries(&asker.find(&asked)?), expected);
+        Ok(())
     })
+}
+
+/// Scans when it is called, and asks for no job. The host has one GPU.
+fn scanner(rig: &Rig) -> Result<impl FnMut() -> Vec<String> + use<>> {
+    rig.write("host/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia0")?;
+    let tenants = Arc::new(Tenants::new(rig.path("host")));
+    let batch_jobs = Arc::new(BatchJobs::new(tenants, rig.path("host")));
+    let mut collector = JobCollector::new(batch_jobs, Duration::MAX);
+    Ok(move || summaries(&collector.scan(&HashSet::new())))
 }
 
 /// Has the next process of the test's pid namespace get this pid.
@@ -189,11 +198,7 @@ fn choose_next_pid(pid: u32) -> Result<()> {
 fn a_later_job_is_found_unasked_after_few_pids_or_many_and_on_the_pid_of_an_old_process()
 -> Result<()> {
     isolated(|rig| {
-        rig.write("host/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia0")?;
-        let cgroups = Cgroups::of_our_own(rig.path("cgroups"))?;
-        let tenants = Arc::new(Tenants::new(rig.path("host")));
-        let batch_jobs = Arc::new(BatchJobs::new(tenants, rig.path("host")));
-        let mut collector = JobCollector::new(batch_jobs, Duration::MAX);
+        let (cgroups, mut scan) = (Cgroups::of_our_own(rig.path("cgroups"))?, scanner(rig)?);
         let start_at = |pid| {
             choose_next_pid(pid)?;
             let started = process(rig, 1001, "SLURM_JOB_GPUS=0", None)?;
@@ -204,16 +209,85 @@ fn a_later_job_is_found_unasked_after_few_pids_or_many_and_on_the_pid_of_an_old_
         // The scan does not read a process of this age again.
         std::thread::sleep(Duration::from_secs(6));
         choose_next_pid(700)?;
-        assert_eq!(summaries(&collector.scan(&HashSet::new())), [""; 0]);
+        assert_eq!(scan(), [""; 0]);
 
         // The pids rise a little, leap, wrap round to an old one, and rise to another.
         for pid in [710, 5000, 500, 600] {
             old.iter_mut().for_each(|old| drop(old.take_if(|old| old.pid() == pid)));
             let _job =
                 cgroups.put(&format!("slurm/uid_1001/job_{pid}/step_batch"), start_at(pid)?)?;
-            let found = collector.scan(&HashSet::new());
-            assert_eq!(summaries(&found), [format!("{pid} Some(1001) - - [0]")]);
+            assert_eq!(scan(), [format!("{pid} Some(1001) - - [0]")]);
         }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root, a machine that is not emulated"]
+fn a_listing_finds_a_job_after_the_pids_went_all_the_way_round() -> Result<()> {
+    isolated(|rig| {
+        let (cgroups, mut scan) = (Cgroups::of_our_own(rig.path("cgroups"))?, scanner(rig)?);
+        for pid in [3000, 3500] {
+            choose_next_pid(pid)?;
+            assert_eq!(scan(), [""; 0]);
+        }
+        choose_next_pid(3200)?;
+        let _job = cgroups.put(STEP, process(rig, 1001, "SLURM_JOB_GPUS=0", None)?)?;
+        choose_next_pid(9000)?;
+        assert_eq!(scan(), ["1 Some(1001) - - [0]"]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root, a machine that is not emulated"]
+fn a_job_outlasts_scans_that_cannot_open_a_file_and_an_ended_process_is_not_its_user() -> Result<()>
+{
+    isolated(|rig| {
+        let (cgroups, mut scan) = (Cgroups::of_our_own(rig.path("cgroups"))?, scanner(rig)?);
+        let _script = cgroups.put(STEP, process(rig, 0, "SLURM_JOB_GPUS=0", None)?)?;
+        let helper = cgroups.put(STEP, process(rig, 1001, "", None)?)?;
+        std::thread::sleep(Duration::from_secs(2));
+        assert_eq!(scan(), ["1 Some(1001) - - [0]"]);
+        drop(helper);
+        assert_eq!(scan(), ["1 Some(0) - - [0]"]);
+
+        choose_next_pid(1000)?;
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..limit })?;
+        let without_descriptors = [scan(), scan(), scan()];
+        setrlimit(Resource::Nofile, limit)?;
+        assert_eq!(without_descriptors.concat(), ["1 Some(0) - - [0]"; 3]);
+        assert_eq!(scan(), ["1 Some(0) - - [0]"]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root, a machine that is not emulated"]
+fn a_job_is_found_as_soon_as_its_first_process_runs_the_script_however_long_it_waited() -> Result<()>
+{
+    isolated(|rig| {
+        let (cgroups, mut scan) = (Cgroups::of_our_own(rig.path("cgroups"))?, scanner(rig)?);
+        let prolog = "read line; SLURM_JOB_GPUS=0 exec $0";
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", prolog]).arg(sim::caller()).env_clear();
+        let mut job = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        // The namespace's processes have no group, so this finds it in no job at all.
+        assert_eq!(scan(), [""; 0]);
+        std::fs::create_dir_all(cgroups.0.join(STEP))?;
+        std::fs::write(cgroups.0.join(STEP).join("cgroup.procs"), job.pid().to_string())?;
+        // A process of this age is not due again for as long.
+        std::thread::sleep(Duration::from_secs(5));
+        assert_eq!(scan(), [""; 0]);
+
+        writeln!(job.0.stdin.as_mut().context("no pipe")?)?;
+        sim::eventually(|| {
+            let environment = std::fs::read_to_string(format!("/proc/{}/environ", job.pid()))?;
+            ensure!(environment.contains("SLURM_JOB_GPUS"), "no exec yet");
+            Ok(())
+        })?;
+        assert_eq!(scan(), ["1 Some(0) - - [0]"]);
         Ok(())
     })
 }

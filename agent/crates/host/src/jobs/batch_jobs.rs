@@ -99,6 +99,10 @@ impl BatchJobs {
         job.seen_at = Instant::now();
     }
 
+    pub(super) fn has_allocation(&self, key: &JobKey) -> bool {
+        sys::lock(&self.jobs).contains_key(key)
+    }
+
     /// Fills in the job's account, partition and GPUs.
     pub(super) fn describe(&self, job: &mut HostJob) {
         let known = sys::lock(&self.jobs).get(&job.key).map(|known| known.allocation.clone());

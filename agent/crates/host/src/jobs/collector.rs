@@ -39,15 +39,26 @@ impl JobCollector {
     pub fn scan(&mut self, asked: &HashSet<JobKey>) -> HostJobs {
         let (scanned_at, began) = (sys::monotonic_now(), Instant::now());
         let batch_jobs = self.batch_jobs.clone();
-        self.processes.update(&batch_jobs.tenants);
+        let mut keys: HashSet<JobKey> = self.processes.batch_jobs().chain(asked).cloned().collect();
         for pid in batch_jobs.take_looked_up() {
             self.processes.add(pid, &batch_jobs.tenants);
         }
-        let mut jobs = self.live_jobs(asked);
-        if asked.iter().any(|key| !jobs.contains_key(key)) {
-            // A job's last process may have started another after the update, and then ended.
-            self.processes.list(&batch_jobs.tenants);
-            jobs = self.live_jobs(asked);
+        let mut jobs = HashMap::new();
+        // A job's last process may start another after a look, and then end. So a job is missing
+        // only after three, of which the last does not rely on the order of pids.
+        for look in [ScannedProcesses::update, ScannedProcesses::update, ScannedProcesses::list] {
+            look(&mut self.processes, &batch_jobs.tenants);
+            keys.extend(self.processes.batch_jobs().cloned());
+            for key in &keys {
+                if !jobs.contains_key(key)
+                    && let Some(job) = self.live_job(key)
+                {
+                    jobs.insert(key.clone(), job);
+                }
+            }
+            if jobs.len() == keys.len() {
+                break;
+            }
         }
         let is_whole = self.processes.has_every_process();
         if is_whole {
@@ -59,19 +70,25 @@ impl JobCollector {
         HostJobs { scanned_at, gone, jobs: jobs.into_values().filter(is_wanted).collect() }
     }
 
-    /// The batch jobs and the asked ones that have a process now.
-    fn live_jobs(&mut self, asked: &HashSet<JobKey>) -> HashMap<JobKey, HostJob> {
-        let keys: HashSet<JobKey> = self.processes.batch_jobs().chain(asked).cloned().collect();
-        let jobs = keys.into_iter().filter_map(|key| {
-            let mut job =
-                self.processes.oldest_live_member(&key, &self.batch_jobs.tenants)?.to_job();
-            if key.kind == JobKind::Batch {
-                job.owner.uid = self.read_batch_job(&key);
-                self.batch_jobs.describe(&mut job);
-            }
-            Some((key, job))
-        });
-        jobs.collect()
+    /// Returns `None` if none of the job's known processes is left.
+    fn live_job(&mut self, key: &JobKey) -> Option<HostJob> {
+        let tenants = &self.batch_jobs.tenants;
+        let mut job = self.processes.oldest_live_member(key, tenants)?.to_job();
+        if key.kind != JobKind::Batch {
+            return Some(job);
+        }
+        self.processes.drop_ended(key);
+        if !self.batch_jobs.has_allocation(key) {
+            // A prolog can keep the job's first process waiting for long before it runs the script.
+            let oldest = self.processes.oldest_first(key).take(MAX_ENVIRONMENTS_PER_JOB);
+            oldest
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|pid| self.processes.read(pid, tenants));
+        }
+        job.owner.uid = self.read_batch_job(key);
+        self.batch_jobs.describe(&mut job);
+        Some(job)
     }
 
     /// Learns from the processes that the scheduler itself has started, and returns the job's user.

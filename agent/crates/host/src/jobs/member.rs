@@ -12,9 +12,6 @@ use crate::cgroup::Cgroup;
 use crate::process::{read_bytes, real_uid};
 use crate::tenants::Tenants;
 
-/// /proc opens a thread's id like a pid, and only a process's first thread signals its exit.
-const EXIT_SIGNAL_OF_A_THREAD: i32 = -1;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SlurmStep {
     /// The batch script, or the shell of an interactive job.
@@ -37,6 +34,9 @@ impl SlurmStep {
     }
 }
 
+/// The process has gone, or the agent lacks descriptors or rights.
+pub struct Unreadable;
+
 #[derive(Clone)]
 pub struct JobMember {
     pub pid: u32,
@@ -54,26 +54,31 @@ pub struct JobMember {
 }
 
 impl JobMember {
-    /// Returns `None` for a thread's id, and for a process that has gone, is a zombie, or has
-    /// neither a workload nor a group, as a kernel thread.
+    /// Returns `None` for a process that has gone, is a zombie, or has neither a workload nor a
+    /// group, as a kernel thread.
     pub fn read(pid: u32, tenants: &Tenants) -> Option<Self> {
-        let process = Process::new(pid.try_into().ok()?).ok()?;
-        let cgroups = read_bytes(&process, "cgroup")?;
+        Self::try_read(pid, tenants).ok().flatten()
+    }
+
+    /// As [`Self::read`], but it is an error if the process's files cannot be read.
+    pub fn try_read(pid: u32, tenants: &Tenants) -> Result<Option<Self>, Unreadable> {
+        let process = Process::new(pid.cast_signed()).or(Err(Unreadable))?;
+        let cgroups = read_bytes(&process, "cgroup").ok_or(Unreadable)?;
+        let stat = process.stat().or(Err(Unreadable))?;
         // A first thread that has ended is a zombie while the others run on.
-        let stat = process.stat().ok().filter(|stat| stat.state != 'Z' || stat.num_threads > 1)?;
-        if stat.exit_signal == Some(EXIT_SIGNAL_OF_A_THREAD) {
-            return None;
+        if stat.state == 'Z' && stat.num_threads <= 1 {
+            return Ok(None);
         }
         let labels = tenants.labels_of(Cgroup::from_proc(&cgroups));
-        let key = JobKey::of(&labels.workload, &labels.instance, stat.pgrp.try_into().ok()?);
-        if key.kind == JobKind::ProcessGroup && stat.pgrp == 0 {
-            return None;
+        let key = JobKey::of(&labels.workload, &labels.instance, stat.pgrp.cast_unsigned());
+        if stat.pgrp < 0 || (key.kind == JobKind::ProcessGroup && stat.pgrp == 0) {
+            return Ok(None);
         }
         let step = SlurmStep::of(&cgroups);
         let is_slurms =
             |uid: u32| uid == 0 && (step == SlurmStep::Extern || stat.comm == "slurmstepd");
         let status = (key.kind == JobKind::Batch).then(|| read_bytes(&process, "status")).flatten();
-        Some(Self {
+        Ok(Some(Self {
             pid,
             parent: stat.ppid.cast_unsigned(),
             start: Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second()),
@@ -83,7 +88,7 @@ impl JobMember {
             lacks_names: labels.lacks_names,
             step,
             uid: status.and_then(|status| real_uid(&status)).filter(|uid| !is_slurms(*uid)),
-        })
+        }))
     }
 
     /// Its job, as if this were the oldest process and nothing else were known.
@@ -97,22 +102,5 @@ impl JobMember {
             owner: JobOwner::default(),
             gpu_minors: Vec::new(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_thread_is_no_member_although_proc_opens_its_id() {
-        let read_own_thread = || {
-            let id = rustix::thread::gettid().as_raw_pid();
-            assert!(Process::new(id).is_ok_and(|thread| thread.stat().is_ok()));
-            assert!(
-                JobMember::read(id.cast_unsigned(), &Tenants::new("/nowhere".into())).is_none()
-            );
-        };
-        std::thread::spawn(read_own_thread).join().unwrap();
     }
 }

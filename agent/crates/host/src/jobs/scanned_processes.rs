@@ -4,10 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags};
 use warpwatch_model::jobs::{JobKey, JobKind};
 use warpwatch_runtime::sys;
 
-use super::member::JobMember;
+use super::member::{JobMember, Unreadable};
 use super::pid_cursor::{PidCursor, latest_pid};
 use super::variables::Allocation;
 use crate::tenants::Tenants;
@@ -15,15 +17,18 @@ use crate::tenants::Tenants;
 const MAX_PROCESSES: usize = 65_536;
 /// A younger process may still be moved to its cgroup or its process group. An older one seldom is.
 const SETTLED_AGE: Duration = Duration::from_secs(5);
+/// A settled process is read again no sooner than this, and any other no later.
+const SLOW_READ_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct ScannedProcess {
-    /// This is `None` for a pid that is free, and for a thread, a zombie or a process of no job.
+    /// This is `None` for a zombie, and for a process of no job.
     pub member: Option<JobMember>,
     pub variables: VariablesRead,
     /// The time since boot from which it is read again.
-    due_at: Option<Duration>,
-    found_no_job: bool,
+    due_at: Duration,
+    first_read_at: Option<Duration>,
+    unreadable_since: Option<Duration>,
 }
 
 /// What a process's environment has said about its batch job.
@@ -45,19 +50,23 @@ impl ScannedProcess {
         if !is_same || matches!(self.variables, VariablesRead::Nothing) {
             self.variables = VariablesRead::NotYet;
         }
-        self.due_at = match &member {
-            Some(member) => {
-                let age = now.saturating_sub(member.start);
-                // A batch job's process can drop root or get its variables at any age.
-                let may_change =
-                    age < SETTLED_AGE || member.lacks_names || member.key.kind == JobKind::Batch;
-                may_change.then_some(now + age)
-            }
-            // The fork may not have finished, or the read has failed, so it is tried once more.
-            None => (!self.found_no_job).then_some(now),
-        };
-        self.found_no_job = member.is_none();
+        let first_read_at = *self.first_read_at.get_or_insert(now);
+        let age = now.saturating_sub(member.as_ref().map_or(first_read_at, |member| member.start));
+        // A batch job's process can drop root or get its variables at any age.
+        let is_unsettled =
+            |member: &JobMember| member.lacks_names || member.key.kind == JobKind::Batch;
+        let may_change = age < SETTLED_AGE || member.as_ref().is_some_and(is_unsettled);
+        let wait =
+            if may_change { age.min(SLOW_READ_INTERVAL) } else { age.max(SLOW_READ_INTERVAL) };
+        self.due_at = now + wait;
+        self.unreadable_since = None;
         self.member = member;
+    }
+
+    /// It stays in its job, since a job must not end because the agent lacks descriptors.
+    fn take_failed_read(&mut self, now: Duration) {
+        let since = *self.unreadable_since.get_or_insert(now);
+        self.due_at = now + (now - since).min(SLOW_READ_INTERVAL);
     }
 }
 
@@ -79,11 +88,24 @@ impl ScannedProcesses {
         for pid in due.map(|(_, pid)| *pid).collect::<Vec<_>>() {
             self.read(pid, tenants);
         }
-        let cursor = self.cursor.as_mut().filter(|_| self.is_whole);
-        match cursor.and_then(|cursor| cursor.advance(latest_pid()?)) {
-            Some(pids) => pids.for_each(|pid| self.add(pid, tenants)),
-            None => self.list(tenants),
+        if !self.is_whole || self.read_new_pids(tenants).is_none() {
+            self.list(tenants);
         }
+    }
+
+    /// Returns `None` if that takes a listing.
+    fn read_new_pids(&mut self, tenants: &Tenants) -> Option<()> {
+        let (cursor, latest) = (self.cursor?, latest_pid()?);
+        for pid in cursor.pids_until(latest)? {
+            if cursor.has_passed(pid, latest) {
+                self.remove(pid);
+            }
+            if !self.processes.contains_key(&pid) && is_process(pid)? {
+                self.add(pid, tenants);
+            }
+        }
+        self.cursor = Some(cursor.after_look(latest));
+        Some(())
     }
 
     /// Lists /proc, and reads what is new.
@@ -116,19 +138,21 @@ impl ScannedProcesses {
             self.is_whole = false;
             return;
         }
-        self.processes.entry(pid).or_default().found_no_job = false;
+        self.processes.entry(pid).or_default();
         self.read(pid, tenants);
     }
 
-    fn read(&mut self, pid: u32, tenants: &Tenants) {
+    pub fn read(&mut self, pid: u32, tenants: &Tenants) {
         let Some(mut process) = self.remove(pid) else { return };
-        process.take_read(JobMember::read(pid, tenants), sys::since_boot());
+        match JobMember::try_read(pid, tenants) {
+            Ok(member) => process.take_read(member, sys::since_boot()),
+            Err(Unreadable) if has_gone(pid) => return,
+            Err(Unreadable) => process.take_failed_read(sys::since_boot()),
+        }
         if let Some(member) = &process.member {
             self.by_job.entry(member.key.clone()).or_default().insert((member.start, pid));
         }
-        if let Some(due_at) = process.due_at {
-            self.by_due_time.insert((due_at, pid));
-        }
+        self.by_due_time.insert((process.due_at, pid));
         self.processes.insert(pid, process);
     }
 
@@ -142,9 +166,7 @@ impl ScannedProcesses {
                 self.by_job.remove(&member.key);
             }
         }
-        if let Some(due_at) = process.due_at {
-            self.by_due_time.remove(&(due_at, pid));
-        }
+        self.by_due_time.remove(&(process.due_at, pid));
         Some(process)
     }
 
@@ -168,13 +190,51 @@ impl ScannedProcesses {
         }
     }
 
+    /// Drops those of a job's processes that have ended, which costs far less than reading them.
+    pub fn drop_ended(&mut self, key: &JobKey) {
+        for pid in self.oldest_first(key).filter(|pid| has_gone(*pid)).collect::<Vec<_>>() {
+            self.remove(pid);
+        }
+    }
+
     pub fn get_mut(&mut self, pid: u32) -> Option<&mut ScannedProcess> {
         self.processes.get_mut(&pid)
     }
+}
+
+/// Most new pids are free again or are threads, and /proc would open a thread's id too. Returns
+/// `None` if the kernel does not say.
+fn is_process(pid: u32) -> Option<bool> {
+    match rustix::process::pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()) {
+        Ok(_) => Some(true),
+        // Kernels differ in the error that they give for a thread.
+        Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Some(false),
+        Err(_) => None,
+    }
+}
+
+fn has_gone(pid: u32) -> bool {
+    Pid::from_raw(pid.cast_signed())
+        .is_none_or(|pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH))
 }
 
 fn list_pids() -> std::io::Result<HashSet<u32>> {
     let names = std::fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name()));
     let names: Vec<_> = names.collect::<std::io::Result<_>>()?;
     Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_is_no_process_and_a_reaped_child_has_gone() {
+        let own_thread = || is_process(rustix::thread::gettid().as_raw_pid().cast_unsigned());
+        assert_eq!(std::thread::spawn(own_thread).join().unwrap(), Some(false));
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        assert_eq!((is_process(child.id()), has_gone(child.id())), (Some(true), false));
+        child.wait().unwrap();
+        assert_eq!((is_process(child.id()), has_gone(child.id())), (Some(false), true));
+    }
 }
