@@ -35,7 +35,7 @@ use crate::store::workload_table::{Priority, WorkloadId};
 /// A process younger than this may be one of a storm of short ones. Those can fill only three
 /// quarters of the series table, so that a job which lasts still gets series of its own.
 const SHORT_LIVED: Duration = Duration::from_secs(3);
-/// The cost of calls without a counter waits for a call that has one, but only up to this much.
+/// Calls without a counter open no series until their cost has reached this much.
 const MAX_PENDING_OVERHEAD_NS: u64 = 100_000_000;
 
 pub struct TracedProcess {
@@ -335,14 +335,14 @@ impl TracedProcess {
             _ => None,
         };
         let gpu = gpu_of_node.or_else(|| self.gpu(call.device));
-        let changes_counters = counting::changes_counters(call)
-            || self.series.pending_hits.overhead_ns >= MAX_PENDING_OVERHEAD_NS;
         let key = SeriesKey { comm: comm.or(self.identity.comm), gpu };
-        let series = if changes_counters {
-            self.series.find(key).or_else(|| self.open_series(key, shared))
-        } else {
-            None
-        };
+        let mut series = self.series.find(key);
+        let changes_counters = series.is_some()
+            || counting::changes_counters(call)
+            || self.series.pending_hits.overhead_ns >= MAX_PENDING_OVERHEAD_NS;
+        if changes_counters && series.is_none() {
+            series = self.open_series(key, shared);
+        }
 
         let SharedState { store, gpus, clock, .. } = shared;
         let workload = store.workloads.get(self.series.workload);

@@ -129,6 +129,14 @@ fn the_cost_of_a_loop_of_event_records_shows_without_a_launch() {
 }
 
 #[test]
+fn event_records_after_the_last_launch_count_as_calls_at_once() -> anyhow::Result<()> {
+    let mut replay = with_budget(None);
+    run(&mut replay, 1, &[(1, LAUNCH, 5)]);
+    run(&mut replay, 1, &[(1, RECORD, 50)]);
+    replay.page().expect("gpu_process_calls_total", 55.0)
+}
+
+#[test]
 fn without_sessions_only_a_hot_process_has_the_results_of_its_frequent_calls_sampled() {
     let mut replay = with_budget(None);
     let probes = replay.engine.statistics.probes.clone().unwrap();
