@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
@@ -16,6 +17,13 @@ const TRACEPOINTS: &str = "warpwatch_probes_info ioctls=tracepoint";
 const CONTROL_NODE: (u32, u32) = (195, 255);
 /// `NV_ESC_RM_CONTROL`. A request is 0xc, three digits of size, 0x46, and the command.
 const CONTROL: &str = "0xc020462a";
+
+/// An agent sees the ioctls of the whole host, so it would count those of a test beside its own.
+fn in_turn(test: impl FnOnce(&Rig) -> Result<()>) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = warpwatch_runtime::sys::lock(&TURN);
+    isolated(test)
+}
 
 fn open_node(
     rig: &Rig,
@@ -35,7 +43,7 @@ fn open_node(
 #[test]
 #[ignore = "needs root"]
 fn the_descriptor_decides_what_is_counted_and_on_which_gpu() -> Result<()> {
-    isolated(|rig| {
+    in_turn(|rig| {
         let _gpus = four_gpus(rig)?;
         let (agent, mut caller) = rig.traced_caller(&["--ioctls", "tracepoint"])?;
         agent.await_sum("gpu_up", 4.0)?;
@@ -71,7 +79,7 @@ fn the_descriptor_decides_what_is_counted_and_on_which_gpu() -> Result<()> {
 #[test]
 #[ignore = "needs root, NVIDIA's files"]
 fn the_ioctl_that_nvidias_libcuda_makes_without_a_gpu_is_not_counted() -> Result<()> {
-    isolated(|rig| {
+    in_turn(|rig| {
         hide_devices(rig)?;
         let library = rig.install(&Outside::Libcuda595.path(), "host/usr/lib64/libcuda.so.1")?;
         let agent = rig.agent(&["--ioctls", "tracepoint"])?;
@@ -84,7 +92,7 @@ fn the_ioctl_that_nvidias_libcuda_makes_without_a_gpu_is_not_counted() -> Result
 #[test]
 #[ignore = "needs root"]
 fn without_kprobes_tracepoints_are_attached_only_while_there_is_gpu_work() -> Result<()> {
-    isolated(|rig| {
+    in_turn(|rig| {
         let sources = Path::new("/sys/bus/event_source/devices");
         let uprobes = sources.join("uprobe").canonicalize()?;
         mount(&[&"-t", &"tmpfs", &"tmpfs", &sources])?;
