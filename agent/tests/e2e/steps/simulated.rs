@@ -117,7 +117,9 @@ fn a_build_without_symbols_gives_absent_figures_and_says_why() -> Result<()> {
 fn a_process_over_the_budget_loses_its_probes_and_its_neighbour_stays_exact() -> Result<()> {
     isolated(|rig| {
         let library = install(rig, Libtorch::Current)?;
-        let agent = agent_for(rig, &library, &[])?;
+        // The busy process's ranges take 19 MB. An agent in an emulator falls behind them, and a full
+        // ring would lose the neighbour's too.
+        let agent = agent_for(rig, &library, &["--ring-size", "32MiB"])?;
         let (mut calm, mut busy) =
             (Caller::with_library(&library)?, Caller::with_library(&library)?);
         // These go on while the shared link is replaced by one for this process.
