@@ -234,5 +234,6 @@ fn a_gpu_whose_calls_are_slow_but_return_has_readings() -> Result<()> {
     let _gpus = rig.gpus(
         "gpu uuid=GPU-a temperature=70 fan=slow energy=slow clock.1=slow clock.2=slow reasons=slow",
     )?;
-    await_sums(&rig.agent(FAST)?, &[(TEMPERATURE, 70.0), ("gpu_up", 1.0)]).map(drop)
+    // A poll takes 25 intervals here and its reading stands for three, so only some pages have it.
+    rig.agent(FAST)?.await_passing_sum(TEMPERATURE, 70.0)?.expect("gpu_up", 1.0)
 }
