@@ -81,10 +81,9 @@ impl JobCollector {
         if !self.batch_jobs.has_allocation(key) {
             // A prolog can keep the job's first process waiting for long before it runs the script.
             let oldest = self.processes.oldest_first(key).take(MAX_ENVIRONMENTS_PER_JOB);
-            oldest
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|pid| self.processes.read(pid, tenants));
+            for pid in oldest.collect::<Vec<_>>() {
+                self.processes.read(pid, tenants);
+            }
         }
         job.owner.uid = self.read_batch_job(key);
         self.batch_jobs.describe(&mut job);

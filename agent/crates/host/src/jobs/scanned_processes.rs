@@ -142,6 +142,7 @@ impl ScannedProcesses {
         self.read(pid, tenants);
     }
 
+    /// Reads a known process again, and drops it if it has gone.
     pub fn read(&mut self, pid: u32, tenants: &Tenants) {
         let Some(mut process) = self.remove(pid) else { return };
         match JobMember::try_read(pid, tenants) {
