@@ -23,6 +23,8 @@ pub fn hide_devices(rig: &Rig) -> Result<()> {
     std::fs::create_dir(&private)?;
     mount(&[&"-t", &"tmpfs", &"tmpfs", &private])?;
     run(Command::new("cp").args(["-a", "/dev/null", "/dev/zero", "/dev/urandom"]).arg(&private))?;
+    // A data loader's workers keep their semaphores and batches there.
+    std::fs::create_dir(private.join("shm"))?;
     mount(&[&"--move", &private, &"/dev"])
 }
 
