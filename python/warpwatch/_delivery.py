@@ -64,6 +64,9 @@ class Delivery:
         self.records: deque[Record] = deque()
         self.traces: deque[Iterable[Record]] = deque()
         self.counts = Statistics()
+        # This guards the two counts that callers' threads raise too. It is reentrant, since a
+        # signal handler or a finalizer may record.
+        self.counts_lock = threading.RLock()
         self.working = threading.Lock()
         self.warnings: set[str] = set()
         self.deadline: float | None = None
@@ -78,7 +81,7 @@ class Delivery:
         if len(self.records) < MAX_RECORDS:
             self.records.append(record)
         else:
-            self.counts.dropped += 1
+            self.count_dropped(1)
         self.wake()
 
     def add_trace(self, records: Iterable[Record]) -> None:
@@ -89,8 +92,13 @@ class Delivery:
             self.drop_trace("they come faster than they can be sent")
         self.wake()
 
+    def count_dropped(self, records: int) -> None:
+        with self.counts_lock:
+            self.counts.dropped += records
+
     def drop_trace(self, cause: object) -> None:
-        self.counts.dropped_traces += 1
+        with self.counts_lock:
+            self.counts.dropped_traces += 1
         self.warn(f"a profiler trace is left out: {cause}")
 
     def skip_events(self, count: int, cause: str) -> None:
@@ -156,7 +164,7 @@ class Delivery:
             if not self.seconds_left():
                 return self.warn("records are dropped: there was no time left at exit")
             is_answering = is_answering and self.send(lines)
-            self.counts.dropped += len(lines)
+            self.count_dropped(len(lines))
 
     def batches(self, records: Iterable[Record]) -> Iterator[list[bytes]]:
         lines: list[bytes] = []

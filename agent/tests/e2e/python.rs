@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use anyhow::Result;
-use rustix::process::Signal;
 use sim::Outside;
 
 use crate::import::{expect_both_real_traces, expect_old_trace, old_trace, real_trace};
@@ -44,9 +43,15 @@ fn an_agent_that_is_missing_or_frozen_costs_only_the_records() -> Result<()> {
     let rig = Rig::new()?;
     run(&mut script(&rig, "python3", "agent_away"))?;
     rig.agent(&[]).and_then(|agent| {
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         run(&mut script(&rig, "python3", "agent_away")).map(drop)
     })
+}
+
+#[test]
+#[ignore = "needs the Python package"]
+fn every_loss_is_counted_wherever_threads_are_switched() -> Result<()> {
+    run(&mut script(&Rig::new()?, "python3", "count_from_threads")).map(drop)
 }
 
 #[test]

@@ -47,7 +47,7 @@ def agent_away():
     for _ in range(200_000):
         warpwatch.record_kernel("gemm", 1)
     assert warpwatch.flush(60)
-    assert warpwatch.statistics() == warpwatch.Statistics(dropped=200_000)
+    assert warpwatch.statistics() == warpwatch.Statistics(dropped=200_000), warpwatch.statistics()
     assert len(warnings) == 1 and "the agent is away" in warnings[0], warnings
 
     # A thread that goes on recording must not keep the program from ending.
@@ -58,6 +58,28 @@ def agent_away():
 
     threading.Thread(target=record_for_ever, daemon=True).start()
     signal.alarm(60)
+
+
+def count_from_threads():
+    def switch_at_every_instruction(frame, _event, _argument):
+        frame.f_trace_opcodes = True
+        time.sleep(1e-6)
+        return switch_at_every_instruction if "_delivery" in frame.f_code.co_filename else None
+
+    def record_some():
+        for _ in range(100):
+            warpwatch.record_kernel("gemm", 1)
+
+    # With a short queue, the callers count losses while the delivery's thread does.
+    warpwatch._delivery.MAX_RECORDS = 2
+    threading.settrace(switch_at_every_instruction)
+    threads = [threading.Thread(target=record_some) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert warpwatch.flush(60)
+    assert warpwatch.statistics() == warpwatch.Statistics(dropped=400), warpwatch.statistics()
 
 
 class SavedProfiler:
