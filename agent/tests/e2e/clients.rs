@@ -117,7 +117,7 @@ fn a_command_runs_when_it_cannot_be_traced() -> Result<()> {
         run(&mut rig.client(&["trace", "start", "other"]))?;
     }
     expect_untraced("32 traces are open")?;
-    agent.process.signal(Signal::STOP)?;
+    agent.process.freeze()?;
     expect_untraced("does not answer")
 }
 

@@ -205,7 +205,7 @@ fn a_write_that_outlasts_a_stopped_agents_lease_leaves_stale_probes_until_it_run
         let library = rig.host_libcuda()?;
         let agent = rig.agent(&[])?;
         discovered(&agent, &library, 1)?.finish()?;
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         let usual = std::fs::read(LEASE_BREAK_TIME)?;
         std::fs::write(LEASE_BREAK_TIME, "1")?;
         let copied = std::fs::copy(sim::libcuda_with_push_prologue(), &library);

@@ -55,7 +55,7 @@ fn a_job_that_the_agent_never_saw_alive_has_its_user_launches_and_ending() -> Re
         agent.await_sum(ATTACHED, 1.0)?;
         let mut caller = job_of_its_own(rig, |command| command)?;
         let pid = caller.pid().to_string();
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         caller.call(1, "setuid 4242")?;
         caller.use_device(0)?;
         caller.launch(7)?;

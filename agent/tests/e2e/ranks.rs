@@ -201,7 +201,7 @@ fn collectives_outlast_a_spill_of_launches_and_their_own_spill_ends_their_count(
         let agent = rig.agent(&libraries.options(&["--ring-size", "64KiB"]))?;
         let (mut caller, world) = libraries.rank()?;
         let mut while_stopped = |launches, collectives| {
-            agent.process.signal(Signal::STOP)?;
+            agent.process.freeze()?;
             caller.launch(launches)?;
             caller.all_reduce(collectives, world)?;
             agent.process.signal(Signal::CONT)

@@ -110,7 +110,7 @@ fn a_stuck_process_keeps_its_labels_and_holds_up_neither_others_nor_a_pause() ->
         agent.await_sum(ATTACHED, 1.0)?;
 
         // Stopping the agent makes sure that it looks the process up only once that is stuck.
-        agent.process.signal(Signal::STOP)?;
+        agent.process.freeze()?;
         stuck.launch(1)?;
         let mount = block_mmap_lock(rig, &mut stuck)?;
         let environ = format!("/proc/{}/environ", stuck.pid());

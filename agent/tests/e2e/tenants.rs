@@ -72,7 +72,7 @@ fn check_brief_processes(rig: &Rig, cgroups: &Cgroups) -> Result<()> {
     let (library, container) = (rig.host_libcuda()?, id('a'));
     rig.write(&format!("host/var/log/containers/brief_team-a_main-{container}.log"), "")?;
     let agent = rig.agent(&[])?;
-    agent.process.signal(Signal::STOP)?;
+    agent.process.freeze()?;
     let in_pod = format!(
         "kubepods.slice/kubepods-pod{}.slice/cri-containerd-{container}.scope",
         POD.replace('-', "_")
@@ -192,7 +192,7 @@ fn pods_that_hold_nvidia_gpus_are_shown_even_if_they_never_use_them() -> Result<
         (&held(""), 6.0),
     ];
     await_sums(&agent, &expected)?;
-    kubelet.signal(Signal::STOP)?;
+    kubelet.freeze()?;
     await_reason(&agent, "pod_resources", "unreachable")?.expect(&held(""), None)?;
     kubelet.signal(Signal::CONT)?;
     await_sums(&agent, &expected).map(drop)
