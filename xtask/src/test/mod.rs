@@ -133,11 +133,11 @@ fn run_natively(
             .args(suites::harness_arguments(&names, TESTS_FOR_EACH_CORE * system::cores()?))
             .envs(provided.variables.iter().cloned())
             .env(sim::Journal::VARIABLE, stages.journal_path());
-        match harness.quiet().run() {
+        match suites::run_harness(harness.into()) {
             Ok(()) => stages.count_passed(names.len()),
-            Err(_) => failed.push(suite.name.as_str()),
+            Err(error) => failed.push(format!("tests failed in {}: {error:#}", suite.name)),
         }
     }
-    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    ensure!(failed.is_empty(), "{}", failed.join("\n"));
     Ok(())
 }

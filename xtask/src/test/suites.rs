@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -105,4 +106,23 @@ pub fn harness_arguments(names: &[&str], threads: usize) -> Vec<String> {
     let options =
         ["--include-ignored", "--exact", &format!("--test-threads={threads}")].map(str::to_owned);
     options.into_iter().chain(names.iter().map(|name| (*name).to_owned())).collect()
+}
+
+/// Runs a test program, whose output is shown as it comes. The error has its report of the failed
+/// tests, so that the end of the run can repeat it.
+pub fn run_harness(mut harness: Command) -> Result<()> {
+    // A pipe would stay open for as long as any process that a test has left behind.
+    let output = tempfile::NamedTempFile::new()?;
+    let mut program = harness.stdout(output.reopen()?).spawn()?;
+    let mut tail = Command::new("tail")
+        .args(["--follow", "--lines=+1", "--sleep-interval=0.1"])
+        .arg(format!("--pid={}", program.id()))
+        .arg(output.path())
+        .spawn()?;
+    let status = program.wait()?;
+    tail.wait()?;
+    let output = String::from_utf8_lossy(&std::fs::read(output)?).into_owned();
+    let report = output.split_once("\nfailures:\n").map_or("", |(_, report)| report);
+    ensure!(status.success(), "{status}\n{report}");
+    Ok(())
 }
