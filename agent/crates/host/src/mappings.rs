@@ -64,9 +64,15 @@ impl Mapping {
     }
 }
 
+pub(crate) fn list_pids() -> std::io::Result<Vec<i32>> {
+    let names = std::fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name()));
+    let names: Vec<_> = names.collect::<std::io::Result<_>>()?;
+    Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+}
+
+/// This is empty if /proc cannot be listed.
 pub fn all_pids() -> impl Iterator<Item = i32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    list_pids().unwrap_or_default().into_iter()
 }
 
 /// The processes that have a file with this inode number mapped as code. A stuck process may have,

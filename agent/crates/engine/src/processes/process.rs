@@ -337,10 +337,10 @@ impl TracedProcess {
         let gpu = gpu_of_node.or_else(|| self.gpu(call.device));
         let key = SeriesKey { comm: comm.or(self.identity.comm), gpu };
         let mut series = self.series.find(key);
-        let changes_counters = series.is_some()
+        let updates_series = series.is_some()
             || counting::changes_counters(call)
             || self.series.pending_hits.overhead_ns >= MAX_PENDING_OVERHEAD_NS;
-        if changes_counters && series.is_none() {
+        if updates_series && series.is_none() {
             series = self.open_series(key, shared);
         }
 
@@ -348,7 +348,7 @@ impl TracedProcess {
         let workload = store.workloads.get(self.series.workload);
         workload.active_at = clock.now;
         workload.add_to_breakdowns(call, gpu, gpus, store.limits.custom_metrics);
-        if changes_counters {
+        if updates_series {
             let hits = std::mem::take(&mut self.series.pending_hits);
             let caller = Caller { process: self.id, gpu };
             let on_gpu = workload.add_to_counters(call, hits, caller, gpus, *clock);

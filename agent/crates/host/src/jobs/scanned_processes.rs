@@ -12,6 +12,7 @@ use warpwatch_runtime::sys;
 use super::member::{JobMember, Unreadable};
 use super::pid_cursor::{PidCursor, latest_pid};
 use super::variables::Allocation;
+use crate::mappings::list_pids;
 use crate::tenants::Tenants;
 
 const MAX_PROCESSES: usize = 65_536;
@@ -113,6 +114,7 @@ impl ScannedProcesses {
         let (latest, listed) = (latest_pid(), list_pids());
         self.is_whole = listed.is_ok();
         let Ok(listed) = listed else { return };
+        let listed: HashSet<_> = listed.into_iter().map(i32::cast_unsigned).collect();
         let is_stale = |pid: &u32| {
             let is_reused = |(cursor, latest): (PidCursor, u32)| cursor.has_passed(*pid, latest);
             !listed.contains(pid) || self.cursor.zip(latest).is_some_and(is_reused)
@@ -217,12 +219,6 @@ fn is_process(pid: u32) -> Option<bool> {
 fn has_gone(pid: u32) -> bool {
     Pid::from_raw(pid.cast_signed())
         .is_none_or(|pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH))
-}
-
-fn list_pids() -> std::io::Result<HashSet<u32>> {
-    let names = std::fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name()));
-    let names: Vec<_> = names.collect::<std::io::Result<_>>()?;
-    Ok(names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
 }
 
 #[cfg(test)]
