@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from . import _agent
+from ._counter import SharedCounter
 
 Record = dict[str, Any]
 
@@ -64,9 +65,9 @@ class Delivery:
         self.records: deque[Record] = deque()
         self.traces: deque[Iterable[Record]] = deque()
         self.counts = Statistics()
-        # This guards the two counts that callers' threads raise too. It is reentrant, since a
-        # signal handler or a finalizer may record.
-        self.counts_lock = threading.RLock()
+        # Callers' threads raise these two counts as well as the thread that sends.
+        self.dropped = SharedCounter()
+        self.dropped_traces = SharedCounter()
         self.working = threading.Lock()
         self.warnings: set[str] = set()
         self.deadline: float | None = None
@@ -81,7 +82,7 @@ class Delivery:
         if len(self.records) < MAX_RECORDS:
             self.records.append(record)
         else:
-            self.count_dropped(1)
+            self.dropped.add(1)
         self.wake()
 
     def add_trace(self, records: Iterable[Record]) -> None:
@@ -92,13 +93,8 @@ class Delivery:
             self.drop_trace("they come faster than they can be sent")
         self.wake()
 
-    def count_dropped(self, records: int) -> None:
-        with self.counts_lock:
-            self.counts.dropped += records
-
     def drop_trace(self, cause: object) -> None:
-        with self.counts_lock:
-            self.counts.dropped_traces += 1
+        self.dropped_traces.add(1)
         self.warn(f"a profiler trace is left out: {cause}")
 
     def skip_events(self, count: int, cause: str) -> None:
@@ -164,7 +160,7 @@ class Delivery:
             if not self.seconds_left():
                 return self.warn("records are dropped: there was no time left at exit")
             is_answering = is_answering and self.send(lines)
-            self.count_dropped(len(lines))
+            self.dropped.add(len(lines))
 
     def batches(self, records: Iterable[Record]) -> Iterator[list[bytes]]:
         lines: list[bytes] = []
@@ -223,4 +219,5 @@ def flush(timeout: float = 5.0) -> bool:
 
 
 def statistics() -> Statistics:
-    return replace(delivery.counts)
+    dropped, dropped_traces = delivery.dropped.total(), delivery.dropped_traces.total()
+    return replace(delivery.counts, dropped=dropped, dropped_traces=dropped_traces)

@@ -56,6 +56,12 @@ fn every_loss_is_counted_wherever_threads_are_switched() -> Result<()> {
 
 #[test]
 #[ignore = "needs the Python package"]
+fn a_caller_that_is_stopped_at_any_instruction_holds_up_no_other() -> Result<()> {
+    run(&mut script(&Rig::new()?, "python3", "stop_a_caller")).map(drop)
+}
+
+#[test]
+#[ignore = "needs the Python package"]
 fn the_handler_reads_the_old_form() -> Result<()> {
     let rig = Rig::new()?;
     let agent = rig.agent(&[])?;

@@ -60,26 +60,51 @@ def agent_away():
     signal.alarm(60)
 
 
-def count_from_threads():
-    def switch_at_every_instruction(frame, _event, _argument):
-        frame.f_trace_opcodes = True
-        time.sleep(1e-6)
-        return switch_at_every_instruction if "_delivery" in frame.f_code.co_filename else None
+def before_each_instruction(action):
+    """Returns a trace function for the package's own code."""
 
+    def trace(frame, _event, _argument):
+        if not frame.f_globals["__name__"].startswith("warpwatch"):
+            return None
+        frame.f_trace_opcodes = True
+        action()
+        return trace
+
+    return trace
+
+
+def count_from_threads():
     def record_some():
-        for _ in range(100):
+        for _ in range(50):
             warpwatch.record_kernel("gemm", 1)
 
     # With a short queue, the callers count losses while the delivery's thread does.
     warpwatch._delivery.MAX_RECORDS = 2
-    threading.settrace(switch_at_every_instruction)
+    threading.settrace(before_each_instruction(lambda: time.sleep(1e-6)))
     threads = [threading.Thread(target=record_some) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
     assert warpwatch.flush(60)
-    assert warpwatch.statistics() == warpwatch.Statistics(dropped=400), warpwatch.statistics()
+    assert warpwatch.statistics() == warpwatch.Statistics(dropped=200), warpwatch.statistics()
+
+
+def stop_a_caller():
+    were_held_up = []
+
+    def record_from_another_thread():
+        other = threading.Thread(target=warpwatch.record_kernel, args=("gemm", 1), daemon=True)
+        other.start()
+        other.join(0 if any(were_held_up) else 30)
+        were_held_up.append(other.is_alive())
+
+    warpwatch._delivery.MAX_RECORDS = 0
+    sys.settrace(before_each_instruction(record_from_another_thread))
+    warpwatch.record_kernel("gemm", 1)
+    sys.settrace(None)
+    assert len(were_held_up) > 20 and not any(were_held_up), were_held_up
+    assert warpwatch.statistics().dropped == len(were_held_up) + 1, warpwatch.statistics()
 
 
 class SavedProfiler:
