@@ -93,7 +93,8 @@ fn two_jobs_on_one_gpu_add_up_to_no_more_than_it() -> Result<()> {
         };
         gpus.set(&[gpu(0, 80), line(pids[0], 60), line(pids[1], 20)].concat())?;
         await_at_least(&agent, HELD, 4.0)?;
-        for caller in callers {
+        // The job that is left gets the whole GPU, so the busier one ends last.
+        for caller in callers.into_iter().rev() {
             caller.finish()?;
         }
         let seconds = began.elapsed().as_secs_f64();
