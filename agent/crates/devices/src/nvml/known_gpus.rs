@@ -1,6 +1,8 @@
 //! Remembers the GPUs of earlier polls. A new poller process cannot name a GPU that it has never
 //! reached, and NVML may stop listing a GPU that has failed.
 
+use std::collections::HashSet;
+
 use warpwatch_model::device::{Device, DeviceCondition, DeviceIdentity};
 
 #[derive(Default)]
@@ -19,13 +21,7 @@ impl KnownGpus {
 
     /// Completes a poll's list from what was known before, and then remembers that list.
     pub fn reconcile(&mut self, gpus: &mut Vec<Device>) {
-        // If a GPU vanishes during a poll, the next one moves down and is also lost at its old index.
-        let is_lost = |gpu: &Device| gpu.condition == DeviceCondition::Lost;
-        let others = gpus.iter().filter(|gpu| !is_lost(gpu));
-        let present: Vec<_> = others.filter_map(|gpu| gpu.identity.uuid.clone()).collect();
-        gpus.retain(|gpu| {
-            !is_lost(gpu) || gpu.identity.uuid.as_ref().is_none_or(|uuid| !present.contains(uuid))
-        });
+        drop_repeats(gpus);
         // If the count has changed, indexes have moved, and a position no longer identifies a GPU.
         if gpus.len() == self.identities.len() {
             self.name_unidentified(gpus);
@@ -60,9 +56,23 @@ impl KnownGpus {
     }
 }
 
+/// If a GPU vanishes during a poll, the next one moves down and is listed at its old index too: as
+/// lost, or as it was before the move. That entry would hide that the list has become shorter.
+fn drop_repeats(gpus: &mut Vec<Device>) {
+    let is_lost = |gpu: &Device| gpu.condition == DeviceCondition::Lost;
+    let others = gpus.iter().filter(|gpu| !is_lost(gpu));
+    let present: Vec<_> = others.filter_map(|gpu| gpu.identity.uuid.clone()).collect();
+    let mut listed = HashSet::new();
+    gpus.retain(|gpu| {
+        let Some(uuid) = &gpu.identity.uuid else { return true };
+        !(is_lost(gpu) && present.contains(uuid))
+            && listed.insert((uuid.clone(), gpu.identity.pci_address.clone()))
+    });
+}
+
 #[cfg(test)]
 mod tests {
-    use DeviceCondition::{Lost, Up};
+    use DeviceCondition::{Late, Lost, Up};
 
     use super::*;
 
@@ -73,11 +83,15 @@ mod tests {
                 DeviceIdentity { index, uuid: Some(uuid.to_owned()), ..Default::default() };
             Device::without_readings(identity, condition)
         };
-        let mut known = KnownGpus::default();
-        known.reconcile(&mut vec![gpu(0, "a", Up), gpu(1, "b", Up)]);
-        let mut gpus = vec![gpu(0, "b", Up), gpu(1, "b", Lost)];
-        known.reconcile(&mut gpus);
-        let seen = gpus.iter().map(|gpu| (gpu.identity.uuid.as_deref(), gpu.condition));
-        assert_eq!(Vec::from_iter(seen), [(Some("b"), Up), (Some("a"), Lost)]);
+        for at_its_old_index in [Lost, Up, Late] {
+            let mut known = KnownGpus::default();
+            known.reconcile(&mut vec![gpu(0, "a", Up), gpu(1, "b", Up)]);
+            let during = vec![gpu(0, "b", Up), gpu(1, "b", at_its_old_index)];
+            for mut gpus in [during, vec![gpu(0, "b", Up)]] {
+                known.reconcile(&mut gpus);
+                let seen = gpus.iter().map(|gpu| (gpu.identity.uuid.as_deref(), gpu.condition));
+                assert_eq!(Vec::from_iter(seen), [(Some("b"), Up), (Some("a"), Lost)]);
+            }
+        }
     }
 }
