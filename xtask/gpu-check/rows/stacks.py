@@ -195,7 +195,8 @@ OLDER_THAN_PROBES = row(
         "synchronize",
         ("cuCtxSynchronize",),
         "in a cuCtxSynchronize that began while the agent was paused",
-        seconds=8,
+        # On a busy host, attaching the probes again takes several seconds of this.
+        seconds=16,
         is_older_than_probes=True,
     )
 )
