@@ -36,7 +36,9 @@ class Budget(SimulatedRun):
     def test_a_sampled_job(self):
         run = Run(*only("budget"), env=simulated())
         self.assertIn("budget: sampled", run.having("pass"), run.report)
-        self.assertEqual(run.having("info"), {"budget: slowdown", "budget: longest step"})
+        # The ring spills if other tests keep the agent from its CPU.
+        reported = run.having("info") - {"budget: spilled"}
+        self.assertEqual(reported, {"budget: slowdown", "budget: longest step"})
         # Other tests take its CPU away between the windows, so the row's own bound may not hold.
         estimate = "budget: estimated launches"
         self.assertLessEqual(run.having("fail"), {estimate}, run.report)
