@@ -1,9 +1,9 @@
 //! The kernels of a job that is older than the agent.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use sim::Caller;
 
-use crate::rig::{ATTACHED, await_log, await_sums, isolated, kernel};
+use crate::rig::{ATTACHED, await_log, await_sums, isolated, kernel, run_json};
 
 const GEMM: &str = "gpu_kernel_launches_total kernel=sim::gemm";
 const UNKNOWN: &str = "gpu_kernel_launches_total kernel=unknown";
@@ -49,6 +49,13 @@ fn handles_that_lead_to_wrong_names_are_not_used_and_other_drivers_still_are() -
         kernel(&mut on_host, "agrees")?;
         agent.await_sum(MISMATCHES, 1.0)?;
         await_log(&agent, &format!("no longer read from the handles of {}", odd.display()))?;
+        // A process shares its user's mismatch only once the agent has looked its user up.
+        on_odd.use_device(0)?;
+        let pid = on_odd.pid().to_string();
+        sim::eventually(|| {
+            let report = run_json(&mut rig.client(&["jobs", "--json", "--pid", &pid]))?;
+            report["jobs"][0]["user"].as_str().map(drop).context("it has no job yet")
+        })?;
 
         newcomer.launch_on(1, looked_up, 0)?;
         on_host.launch_on(10, right?, 0)?;
