@@ -72,7 +72,7 @@ class Stacks(SimulatedRun):
 
         row = "stack: unseen call"
         wait = run.evidence(row).json("wait.json")
-        for late_ns in (-6 * 10**9, 6 * 10**9):
+        for late_ns in (-4 * 10**9, 6 * 10**9):
             edits = {"wait.json": (str(wait["ended_ns"]), str(wait["ended_ns"] + late_ns))}
             self.assert_fails(run, row, [f"{row}: unharmed"], edits)
         edits = {"resumed.json": (run.evidence(row).text("resumed.json"), "0")}
