@@ -1,5 +1,5 @@
 //! warpwatch: an eBPF host agent that shows what every process does on every GPU.
-//! docs/architecture.md explains how the modules fit together. This is a library only so that
+//! docs/contributing/architecture.md explains how the modules fit together. This is a library only so that
 //! the fuzz targets can link it.
 
 mod cli;

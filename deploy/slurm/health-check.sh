@@ -1,6 +1,6 @@
 #!/bin/sh
 # Drains this node when its hardware is failing. Name it as HealthCheckProgram in slurm.conf.
-# docs/health-checks.md has more.
+# docs/guides/slurm.md has more.
 
 # Slurm sets no search path.
 export PATH="${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin"

@@ -36,7 +36,9 @@ mod tests {
 
     #[test]
     fn the_ci_script_and_the_documentation_name_the_same_release() {
-        for text in [include_str!("../../.ci/run"), include_str!("../../docs/development.md")] {
+        for text in
+            [include_str!("../../.ci/run"), include_str!("../../docs/contributing/development.md")]
+        {
             assert!(text.contains(PINNED));
         }
     }

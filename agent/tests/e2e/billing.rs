@@ -1,4 +1,4 @@
-//! The query in docs/billing.md, with the shipped rules, under promtool and on a real Prometheus.
+//! The query in docs/guides/billing.md, with the shipped rules, under promtool and on a real Prometheus.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::rig::{FAST, ONE_GPU, Rig, isolated, run};
 const HELD: &str = "gpu_workload_held_seconds_total";
 
 fn documented_query(by: &str, window: &str) -> Result<String> {
-    let page = std::fs::read_to_string(sim::repository().join("docs/billing.md"))?;
+    let page = std::fs::read_to_string(sim::repository().join("docs/guides/billing.md"))?;
     let query = page.split("```").find_map(|block| block.strip_prefix("promql"));
     Ok(query
         .context("no query")?

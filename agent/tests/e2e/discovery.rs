@@ -195,7 +195,7 @@ fn a_file_that_is_overwritten_in_place_crashes_no_job_and_gets_new_offsets() -> 
     })
 }
 
-/// This holds docs/compatibility.md to what the guest's kernel does. The lease-break time is the
+/// This holds docs/reference/compatibility.md to what the guest's kernel does. The lease-break time is the
 /// whole machine's, so only a guest's may be shortened.
 #[test]
 #[ignore = "needs root, a guest with the stand-in driver"]

@@ -73,7 +73,7 @@ fn crates_depend_only_on_the_layers_below_them() -> Result<()> {
         "If two crates need the same data, move its type to warpwatch-model. If one needs the \
          other's behaviour, connect them in the `warpwatch` package, which may use every layer. \
          To change the architecture itself, edit LAYERS in architecture-test/tests/layers/crate_edges.rs and \
-         docs/architecture.md together.",
+         docs/contributing/architecture.md together.",
     );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Checks that the workspace follows the architecture in docs/architecture.md.
+//! Checks that the workspace follows the architecture in docs/contributing/architecture.md.
 //!
 //! Each rule has a file with its table, a function that lists the violations, a test on this
 //! workspace, and a test on a made-up input that breaks the rule.

@@ -1,5 +1,5 @@
 //! `cargo xtask bench`: what warpwatch costs, on NVIDIA's real libcuda, in one run.
-//! docs/performance.md has the method and the figures.
+//! docs/reference/performance.md has the method and the figures.
 
 mod agent_cost;
 mod bpftrace;

@@ -1,4 +1,4 @@
-//! The whole snapshot as JSON. docs/exports.md has the format.
+//! The whole snapshot as JSON. docs/reference/exports.md has the format.
 
 use std::io::Write as _;
 

@@ -1,4 +1,4 @@
-//! What `warpwatch why --json` prints. docs/why.md has the rule behind each verdict.
+//! What `warpwatch why --json` prints. docs/concepts/hangs.md has the rule behind each verdict.
 
 use serde::{Deserialize, Serialize};
 

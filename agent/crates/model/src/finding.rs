@@ -1,5 +1,5 @@
 //! A finding is one judgement about the host or a job, with its evidence. Every view, the log and
-//! the metrics show the same findings. docs/findings.md has the rule behind each kind.
+//! the metrics show the same findings. docs/concepts/findings.md has the rule behind each kind.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
 //! Holds this build to every release: its names keep working, and what it stored still opens.
-//! Each release has a folder in tests/data/releases. docs/development.md says how to add one.
+//! Each release has a folder in tests/data/releases. docs/contributing/development.md says how to add one.
 
 mod documents;
 mod names;

@@ -26,7 +26,7 @@ groups:
       - record: hostname:gpu_utilization_ratio:avg
         expr: avg by (hostname) (gpu_utilization_ratio)
 
-  # docs/billing.md has the query. The label "since" starts another series whenever the agent's counter
+  # docs/guides/billing.md has the query. The label "since" starts another series whenever the agent's counter
   # starts at 0 again, so that each recorded series only rises. The interval has to stay well under
   # --process-retention.
   - name: warpwatch-billing

@@ -1,5 +1,5 @@
 //! The one place that judges. It turns snapshots into findings and process states, which every
-//! view, the log, the metrics and the alerts then show. docs/findings.md has the rules.
+//! view, the log, the metrics and the alerts then show. docs/concepts/findings.md has the rules.
 
 mod activity;
 mod agent;

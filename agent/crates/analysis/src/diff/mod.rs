@@ -1,4 +1,4 @@
-//! Compares the analyses of two profiles, for `warpwatch diff`. docs/profiles.md has the rules.
+//! Compares the analyses of two profiles, for `warpwatch diff`. docs/reference/profiles.md has the rules.
 
 mod compare;
 mod figure;

@@ -1,5 +1,5 @@
 //! Turns the records of any number of hosts into jobs, their sums, and the report of one job.
-//! docs/job-reports.md has the rules.
+//! docs/reference/job-reports.md has the rules.
 
 mod advice;
 mod document;

@@ -1,4 +1,4 @@
-//! The analysis of a whole profile. Its JSON is a released format, which docs/profiles.md explains.
+//! The analysis of a whole profile. Its JSON is a released format, which docs/reference/profiles.md explains.
 
 use std::collections::{BTreeMap, HashSet};
 

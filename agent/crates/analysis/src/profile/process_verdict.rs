@@ -1,4 +1,4 @@
-//! Decides what limits one process's speed, and gives the evidence. docs/profiles.md has the rules.
+//! Decides what limits one process's speed, and gives the evidence. docs/reference/profiles.md has the rules.
 
 use warpwatch_model::capture::{Capture, Outcome, RecordingDiagnosis, Span};
 use warpwatch_model::finding::{Finding, FindingKind};

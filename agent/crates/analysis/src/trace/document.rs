@@ -1,4 +1,4 @@
-//! The document of a finished trace. Its JSON is a released format, which docs/traces.md explains.
+//! The document of a finished trace. Its JSON is a released format, which docs/reference/traces.md explains.
 
 use std::collections::{BTreeMap, BTreeSet};
 

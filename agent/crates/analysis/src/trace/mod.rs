@@ -1,4 +1,4 @@
-//! Turns a finished trace into a tree of spans and an analysis. docs/traces.md has the format.
+//! Turns a finished trace into a tree of spans and an analysis. docs/reference/traces.md has the format.
 
 mod analysis;
 mod document;

@@ -1,5 +1,5 @@
 //! Explains jobs from the reports of their hosts: which rank the others wait for, and where it is.
-//! The reports may come from anywhere, so nothing here trusts their numbers. docs/why.md has the rules.
+//! The reports may come from anywhere, so nothing here trusts their numbers. docs/concepts/hangs.md has the rules.
 
 mod by_activity;
 mod by_counts;

@@ -1,5 +1,5 @@
 //! Decides what is the matter with a job. The rules are tried in order, from the surest evidence to
-//! the weakest. docs/why.md describes each.
+//! the weakest. docs/concepts/hangs.md describes each.
 
 use warpwatch_model::host_report::Activity;
 

@@ -1,5 +1,5 @@
 //! Makes incidents of failed calls, hangs and GPUs' faults, and folds their repeats together.
-//! docs/incidents.md has the rules.
+//! docs/concepts/incidents.md has the rules.
 
 pub mod failed_calls;
 mod failures;

@@ -1,6 +1,6 @@
 //! Keeps a record for each job. About once a second a round gathers what each job's processes have
 //! done, divides each GPU among the jobs that have held it, and hands out the records that are due.
-//! docs/jobs.md has the rules.
+//! docs/concepts/jobs.md has the rules.
 
 mod claims;
 mod ending;

@@ -1,5 +1,5 @@
 //! Turns the beginnings and ends of PyTorch's ranges into steps, step times and time spent waiting
-//! for data. docs/steps.md has the rules.
+//! for data. docs/concepts/steps.md has the rules.
 
 mod allowance;
 mod counting;

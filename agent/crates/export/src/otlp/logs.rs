@@ -1,4 +1,4 @@
-//! Converts finished jobs and incidents to OTLP log records. docs/exports.md has their attributes.
+//! Converts finished jobs and incidents to OTLP log records. docs/reference/exports.md has their attributes.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Judges the GPUs, NVSwitches and NPUs. docs/devices.md has the rules.
+//! Judges the GPUs, NVSwitches and NPUs. docs/concepts/hardware.md has the rules.
 
 mod availability;
 mod heat;

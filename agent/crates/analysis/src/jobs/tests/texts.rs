@@ -57,7 +57,7 @@ fn troubled() -> GatheredJobs {
 /// Fails unless the manual shows this text as an example.
 #[track_caller]
 fn assert_in_manual(text: &str) {
-    let manual = include_str!("../../../../../../docs/job-reports.md");
+    let manual = include_str!("../../../../../../docs/reference/job-reports.md");
     assert!(manual.contains(&format!("```text\n{text}```")), "the manual lacks:\n{text}");
 }
 

@@ -1,5 +1,5 @@
 //! `--dcgm-names`: the GPUs' readings once more, with dcgm-exporter's names, units and labels.
-//! docs/dcgm-exporter.md lists them.
+//! docs/reference/dcgm-names.md lists them.
 
 mod entities;
 mod fields;
