@@ -1,7 +1,7 @@
 //! Makes the overview of a snapshot: the host's verdict, and a row for each device and process.
 
 use warpwatch_model::device::{Device, DeviceCondition, Figure};
-use warpwatch_model::overview::{DeviceRow, Overview};
+use warpwatch_model::overview::{DeviceRow, FindingRow, Overview};
 use warpwatch_model::snapshot::Snapshot;
 
 use crate::diagnosis::host_verdict;
@@ -23,6 +23,14 @@ pub fn overview(snapshot: &Snapshot) -> Overview {
         memory_total_bytes: device.figures.get(Figure::MemoryTotal),
         temperature_celsius: device.figures.get(Figure::Temperature),
         power_watts: device.figures.get(Figure::Power),
+        worst_finding: None,
+    };
+    let finding_row = |finding: &warpwatch_model::finding::Finding| FindingRow {
+        finding: finding.clone(),
+        key: String::new(),
+        job: None,
+        job_name: None,
+        devices: Vec::new(),
     };
     Overview {
         version: FORMAT_VERSION,
@@ -30,10 +38,12 @@ pub fn overview(snapshot: &Snapshot) -> Overview {
         timestamp_seconds: snapshot.taken_at.as_secs_f64(),
         verdict,
         reasons,
-        findings: snapshot.findings.clone(),
+        findings: snapshot.findings.iter().map(finding_row).collect(),
         unknowns: snapshot.unknowns.clone(),
         host: snapshot.host,
         devices: snapshot.devices.iter().map(device_row).collect(),
         processes,
+        paused: snapshot.is_paused(),
+        ..Overview::default()
     }
 }

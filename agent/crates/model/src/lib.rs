@@ -28,6 +28,7 @@ pub mod pod_labels;
 pub mod probes;
 pub mod process;
 pub mod ranks;
+pub mod recent;
 pub mod records;
 pub mod reload;
 pub mod sampling;

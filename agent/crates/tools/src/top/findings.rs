@@ -26,7 +26,7 @@ pub fn headline(finding: &Finding, overview: &Overview) -> Line<'static> {
 pub fn headlines(overview: &Overview) -> Vec<Line<'_>> {
     let mut lines: Vec<_> = match &overview.findings[..] {
         [] => overview.reasons.iter().map(|reason| Line::from(&**reason).yellow()).collect(),
-        findings => findings.iter().map(|finding| headline(finding, overview)).collect(),
+        findings => findings.iter().map(|row| headline(&row.finding, overview)).collect(),
     };
     let count = lines.len();
     lines.truncate(MAX_HEADLINES);
@@ -38,7 +38,7 @@ pub fn headlines(overview: &Overview) -> Vec<Line<'_>> {
 
 pub fn draw_all(frame: &mut Frame, area: Rect, overview: &Overview, view: &mut ViewState) {
     let mut lines = Vec::new();
-    for finding in &overview.findings {
+    for finding in overview.findings.iter().map(|row| &row.finding) {
         lines.push(headline(finding, overview).bold());
         lines.extend(finding.details().map(|line| Line::from(format!("  {line}"))));
     }
