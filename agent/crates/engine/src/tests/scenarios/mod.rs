@@ -75,7 +75,8 @@ fn every_alert_has_a_scenario_a_description_and_an_entry_in_the_runbook() -> any
 fn the_manual_counts_the_scenarios_rightly() -> anyhow::Result<()> {
     let healthy = all().filter(|one| one.findings.is_empty() && one.alerts.is_empty()).count();
     let counts = format!("{} scenarios, of which {healthy} are healthy", all().count());
-    let manual = std::fs::read_to_string(sim::repository().join("docs/concepts/findings.md"))?;
-    assert!(manual.contains(&counts), "docs/concepts/findings.md should say: {counts}");
+    let page = "docs/contributing/development.md";
+    let manual = std::fs::read_to_string(sim::repository().join(page))?;
+    assert!(manual.contains(&counts), "{page} should say, on one line: {counts}");
     Ok(())
 }
