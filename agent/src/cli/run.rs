@@ -142,6 +142,7 @@ fn serve(config: RunningConfig, runtime: &Runtime) -> Result<Arc<Supervisor>> {
         tenants.clone(),
         options.record_metrics,
     );
+    let recent = server::RecentReader::new(history.clone());
     let control = server::control::ControlServer {
         engine: engine.clone(),
         pages: pages.clone(),
@@ -152,12 +153,13 @@ fn serve(config: RunningConfig, runtime: &Runtime) -> Result<Arc<Supervisor>> {
         stack_mode: options.stacks,
         reporter: reporter.clone(),
         history: history.clone(),
+        recent: recent.clone(),
         recordings_changed: Arc::default(),
     };
     runtime.block_on(async {
         tokio::select! {
             never = notify::report_readiness_and_progress(engine.clone()) => match never {},
-            never = server::http_port::serve(listeners, engine.clone(), pages, reporter, access) => match never {},
+            never = server::http_port::serve(listeners, engine.clone(), pages, reporter, recent, access) => match never {},
             never = sockets.serve(control, records) => match never {},
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}

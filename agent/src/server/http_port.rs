@@ -13,6 +13,7 @@ use super::connection::{ConnectionLimits, serve_connection};
 use super::host_reports::HostReporter;
 use super::listeners::HttpListeners;
 use super::pages::PageRenderer;
+use super::recent::RecentReader;
 use super::routes::{self, RequestContext};
 use crate::engine_handle::EngineHandle;
 
@@ -40,6 +41,7 @@ pub async fn serve(
     engine: EngineHandle,
     pages: PageRenderer,
     reporter: HostReporter,
+    recent: RecentReader,
     access: Arc<AccessControl>,
 ) -> Infallible {
     let mut open = VecDeque::new();
@@ -57,7 +59,9 @@ pub async fn serve(
             engine: engine.clone(),
             pages: pages.clone(),
             reporter: reporter.clone(),
+            recent: recent.clone(),
             access: access.clone(),
+            has_client_certificate: access.config().needs_client_certificates,
             disconnect: Arc::default(),
         });
         open.push_back(OpenConnection {

@@ -8,37 +8,35 @@ use tokio::sync::Notify;
 use warpwatch_export::Format;
 use warpwatch_model::health::{HealthVerdict, UnresponsiveHealth};
 use warpwatch_model::host_report::HOST_REPORT_ROUTE;
+use warpwatch_model::recent::RECENT_ROUTE;
 
 use super::access::AccessControl;
 use super::host_reports::HostReporter;
+use super::live_page;
 use super::pages::{PageKind, PageRenderer};
+use super::recent::RecentReader;
 use super::response::{ENGINE_STUCK, JSON, Response, json, text, with_header, with_type};
 use crate::engine_handle::EngineHandle;
 
-const NOT_FOUND_TEXT: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview, /api/v1/ranks and /api/v1/snapshot";
-const LIVE_PAGE: &str = concat!(
-    include_str!("../../web/head.html"),
-    "<style>",
-    include_str!("../../web/style.css"),
-    "</style>",
-    include_str!("../../web/live.html"),
-    "<script>",
-    include_str!("../../web/live.js"),
-    "</script>"
-);
-const LIVE_PAGE_POLICY: &str = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
+const NOT_FOUND_TEXT: &str = "warpwatch serves /, /metrics, /healthz, /readyz, /api/v1/health, /api/v1/overview, /api/v1/ranks, /api/v1/recent and /api/v1/snapshot";
 
 /// What the requests of one connection need.
 pub struct RequestContext {
     pub engine: EngineHandle,
     pub pages: PageRenderer,
     pub reporter: HostReporter,
+    pub recent: RecentReader,
     pub access: Arc<AccessControl>,
+    /// Whether the connection's handshake had to have a client certificate. A reload can begin to ask
+    /// for those, and that says nothing about a connection that is open already.
+    pub has_client_certificate: bool,
     /// Notifying this closes the connection.
     pub disconnect: Arc<Notify>,
 }
 
 pub async fn respond(request: Request<Incoming>, context: &RequestContext) -> Response {
+    // A reload can add passwords and never removes them all, so this is read before the check.
+    let needs_password = !context.access.config().users.is_empty();
     let authorization = request.headers().get(header::AUTHORIZATION);
     let mut response = if !context.access.is_authorized(authorization).await {
         let refusal = text(StatusCode::UNAUTHORIZED, "a user name and a password are needed");
@@ -50,13 +48,17 @@ pub async fn respond(request: Request<Incoming>, context: &RequestContext) -> Re
             "GET, HEAD",
         )
     } else {
-        route(&request, context).await
+        route(&request, context, needs_password || context.has_client_certificate).await
     };
     response.headers_mut().extend(context.access.config().headers.clone());
     response
 }
 
-async fn route(request: &Request<Incoming>, context: &RequestContext) -> Response {
+async fn route(
+    request: &Request<Incoming>,
+    context: &RequestContext,
+    is_authenticated: bool,
+) -> Response {
     let check = |passes, otherwise| {
         if passes {
             text(StatusCode::OK, "ok")
@@ -79,6 +81,7 @@ async fn route(request: &Request<Incoming>, context: &RequestContext) -> Respons
             context.reporter.with_report(|report| json(StatusCode::OK, &report)).await
         }
         HOST_REPORT_ROUTE => page(Format::HostReport, JSON).await,
+        RECENT_ROUTE => Some(context.recent.respond(is_authenticated).await),
         "/api/v1/health" => (page(Format::Health, JSON).await).or_else(|| {
             let stuck = UnresponsiveHealth {
                 verdict: HealthVerdict::Failing,
@@ -89,12 +92,7 @@ async fn route(request: &Request<Incoming>, context: &RequestContext) -> Respons
         }),
         "/healthz" => Some(check(context.engine.is_making_progress(), ENGINE_STUCK)),
         "/readyz" => Some(check(context.engine.is_ready(), "the sources are still starting")),
-        "/" => Some(with_header(
-            with_type("text/html; charset=utf-8", LIVE_PAGE),
-            header::CONTENT_SECURITY_POLICY,
-            LIVE_PAGE_POLICY,
-        )),
-        _ => Some(text(StatusCode::NOT_FOUND, NOT_FOUND_TEXT)),
+        path => live_page::file(path).or_else(|| Some(text(StatusCode::NOT_FOUND, NOT_FOUND_TEXT))),
     };
     // A page is missing only if the engine gave no snapshot.
     response.unwrap_or_else(|| text(StatusCode::SERVICE_UNAVAILABLE, ENGINE_STUCK))

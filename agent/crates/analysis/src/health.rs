@@ -9,7 +9,7 @@ use warpwatch_model::snapshot::{RecentErrors, Snapshot};
 use warpwatch_model::source::{Source, SourceStatus};
 
 use crate::diagnosis::host_verdict;
-use crate::process_rows::process_rows;
+use crate::overview::process_rows;
 
 /// Returns the document that `/api/v1/health` serves.
 pub fn health(snapshot: &Snapshot) -> Health {

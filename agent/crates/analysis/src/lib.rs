@@ -4,6 +4,7 @@
 
 mod diagnosis;
 pub mod diff;
+mod disjoint_sets;
 mod finding_list;
 mod hang_reports;
 mod health;
@@ -12,8 +13,8 @@ pub mod incident_text;
 pub mod jobs;
 mod overview;
 mod plain_text;
-mod process_rows;
 pub mod profile;
+mod recent;
 mod recording_diagnosis;
 mod stack_subjects;
 mod stack_text;
@@ -27,6 +28,7 @@ pub use health::health;
 pub use host_report::host_report;
 pub use overview::overview;
 pub use plain_text::ShowTime;
+pub use recent::recent;
 pub use recording_diagnosis::recording_diagnosis;
 pub use stack_subjects::{StackSubject, stack_subjects};
 pub use stack_text::stack_document_lines;

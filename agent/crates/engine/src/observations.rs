@@ -158,6 +158,7 @@ impl ProcessObserver {
         ProcessObservation {
             id,
             labels: process.labels(process.identity.comm, shared.gpus.uuid(process.only_gpu())),
+            uid: process.identity.uid,
             process_group: process.identity.process_group,
             watched_since: has_probes.then_some(watched_since),
             is_traced: has_probes && (sees_returns || work.last_submission.is_some()),
@@ -183,6 +184,7 @@ impl ProcessObserver {
         ProcessObservation {
             id: info.id,
             labels: ProcessLabels::new(info.id.pid, comm, info.workload.clone(), uuid),
+            uid: info.uid,
             process_group: info.process_group,
             watched_since: watched_since.map(|since| coverage.since().max(*since)),
             is_traced: false,

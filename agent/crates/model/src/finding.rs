@@ -125,7 +125,7 @@ impl Severity {
 }
 
 /// What a finding is about. A field is `None` if it does not apply or is not known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Subject {
     pub pid: Option<u32>,

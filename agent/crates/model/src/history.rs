@@ -97,6 +97,14 @@ pub struct IncidentPage {
     pub caveats: Vec<String>,
 }
 
+/// The latest incidents and ended jobs. In each list, the one that happened last comes first.
+#[derive(Clone, Debug, Default)]
+pub struct LatestEntries {
+    pub incidents: Vec<Incident>,
+    pub jobs: Vec<JobRecord>,
+    pub caveats: Vec<String>,
+}
+
 /// Why the history lacks a job's record or an incident.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]

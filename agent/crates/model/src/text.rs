@@ -1,5 +1,6 @@
 //! Turns bytes that someone else controls into text that is safe to print and to use as a label.
 
+use std::cmp::Ordering;
 use std::fmt::Write as _;
 
 pub const MAX_LABEL_BYTES: usize = 256;
@@ -48,6 +49,15 @@ pub fn label_until_nul(field: &[u8]) -> String {
     label(field.split(|byte| *byte == 0).next().unwrap_or_default())
 }
 
+/// Compares names as a person does: `worker2` comes before `worker10`, and case does not count.
+pub fn natural_order(one: &str, other: &str) -> Ordering {
+    fn parts(name: &str) -> impl Iterator<Item = (Option<u128>, String)> {
+        let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        runs.map(String::from_utf8_lossy).map(|run| (run.parse().ok(), run.to_lowercase()))
+    }
+    parts(one).cmp(parts(other))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -61,6 +71,13 @@ mod tests {
         assert_eq!(label("\u{202e}".as_bytes()), r"\xe2\x80\xae");
         assert_eq!(label_until_nul(b"python\0stale"), "python");
         assert_eq!(label("é".repeat(200).as_bytes()), "é".repeat(128));
+    }
+
+    #[test]
+    fn numbers_in_names_are_sorted_by_their_values() {
+        let mut names = ["worker10", "Worker3", "worker2", "worker", "a-10-b", "a-9-c", "é1"];
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, ["a-9-c", "a-10-b", "worker", "worker2", "Worker3", "worker10", "é1"]);
     }
 
     proptest! {

@@ -44,14 +44,20 @@ impl HistoryError {
         Self::new(cause, format!("{}: {error}", path.display()))
     }
 
+    /// Whether the agent was never given a history, rather than that it cannot use the one it has.
+    pub fn means_no_history(&self) -> bool {
+        matches!(self.cause, Cause::InUse | Cause::NoPermission)
+    }
+
     /// An agent that was given no folder of its own is `unsupported`, which does not count against
     /// the host's health. One that loses a history that it should have is `failed`.
     pub(crate) fn status(&self, folder: &Path) -> SourceStatus {
         let reason = self.cause.into();
         let detail = format!("the history in {} is not being kept: {self}", folder.display());
-        let status = match self.cause {
-            Cause::InUse | Cause::NoPermission => SourceStatus::unsupported(reason, detail),
-            _ => SourceStatus::failed(reason, detail),
+        let status = if self.means_no_history() {
+            SourceStatus::unsupported(reason, detail)
+        } else {
+            SourceStatus::failed(reason, detail)
         };
         status.with_fix(match self.cause {
             Cause::InUse => "stop that agent, or set --state-dir",
@@ -60,7 +66,7 @@ impl HistoryError {
             Cause::NewerVersion => "upgrade warpwatch, or move that file away",
             Cause::Damaged => "check the disk, and remove the damaged files",
             Cause::DiskFull => "free some space there",
-            Cause::Busy => "close what else has the file open",
+            Cause::Busy => "close any other program that has the file open",
             Cause::Unusable => "check that folder and its disk, or set --state-dir",
         })
     }

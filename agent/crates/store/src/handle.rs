@@ -7,7 +7,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 use warpwatch_model::history::{
     HISTORY_ANSWER_VERSION, IncidentPage, IncidentPageRequest, JobPage, JobPageRequest,
-    JobSumsAnswer, JobSumsRequest, Omission,
+    JobSumsAnswer, JobSumsRequest, LatestEntries, Omission,
 };
 use warpwatch_model::losses::Loss;
 use warpwatch_model::messages::Output;
@@ -124,6 +124,22 @@ impl HistoryHandle {
         caveats.extend(unreadable_caveat(kind, page.unreadable));
         let (incidents, next) = (page.entries, page.next);
         Ok(IncidentPage { version: HISTORY_ANSWER_VERSION, incidents, next, caveats })
+    }
+
+    /// Returns at most `count` incidents and as many ended jobs, none from before that Unix time.
+    pub fn latest(&self, since: f64, count: usize) -> Result<LatestEntries> {
+        let (incidents, mut caveats) =
+            self.read(EntryKind::Incident, Some(since), |connection| {
+                reader::latest_incidents(connection, since, count)
+            })?;
+        let (jobs, mut job_caveats) = self.read(EntryKind::Job, Some(since), |connection| {
+            reader::latest_ended_jobs(connection, since, count)
+        })?;
+        job_caveats.retain(|caveat| !caveats.contains(caveat));
+        caveats.extend(job_caveats);
+        caveats.extend(unreadable_caveat(EntryKind::Incident, incidents.unreadable));
+        caveats.extend(unreadable_caveat(EntryKind::Job, jobs.unreadable));
+        Ok(LatestEntries { incidents: incidents.entries, jobs: jobs.entries, caveats })
     }
 
     /// Runs the query on a connection of its own, and returns its outcome with the caveats.

@@ -1,4 +1,5 @@
-//! The queries. None sorts, so each takes bounded memory however long the history is.
+//! The queries. None sorts more than a few rows, so each takes bounded memory however long the
+//! history is.
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,9 @@ const PAGE_BYTES: usize = 512 << 10;
 const OPEN_JOBS_BYTES: usize = 64 << 20;
 const RECENT_INCIDENTS_BYTES: usize = 4 << 20;
 const RECENT_SECONDS: f64 = 3600.0;
+/// No index has the jobs by their ends, so the latest are looked for among this many that were
+/// stored last. A record is stored for the last time within minutes of its job's end.
+const LATEST_JOB_CANDIDATES: usize = 2000;
 
 pub(crate) struct EntryPage<T> {
     pub entries: Vec<T>,
@@ -62,7 +66,9 @@ fn read_page<T: DeserializeOwned>(
     after: Option<&PageCursor>,
 ) -> Result<EntryPage<T>> {
     if let Some(PageCursor(after)) = after {
-        let refusal = |_| HistoryError::new(Cause::Unusable, "no page has ended at that cursor");
+        let refusal = |_| {
+            HistoryError::new(Cause::Unusable, "the cursor is not one that an earlier page gave")
+        };
         condition.and("entries.number > ?", [after.parse::<i64>().map_err(refusal)?]);
     }
     read(connection, &condition, "ASC", PAGE_BYTES)
@@ -105,6 +111,50 @@ pub(crate) fn recent_incidents(connection: &Connection, timestamp: f64) -> Resul
     let mut incidents = read(connection, &recent, "DESC", RECENT_INCIDENTS_BYTES)?.entries;
     incidents.reverse();
     Ok(incidents)
+}
+
+/// Reads the `count` latest of the entries whose numbers and times `candidates` selects.
+fn latest<T: DeserializeOwned>(
+    connection: &Connection,
+    candidates: &str,
+    since: f64,
+    count: usize,
+) -> Result<EntryPage<T>> {
+    let mut condition = Condition::new("TRUE");
+    let chosen = format!(
+        "entries.number IN (SELECT number FROM ({candidates})
+            WHERE last_timestamp >= ? ORDER BY last_timestamp DESC LIMIT {count})"
+    );
+    condition.and(&chosen, [since]);
+    read(connection, &condition, "DESC", usize::MAX)
+}
+
+pub(crate) fn latest_incidents(
+    connection: &Connection,
+    since: f64,
+    count: usize,
+) -> Result<EntryPage<Incident>> {
+    let candidates = "SELECT number, last_timestamp FROM entries WHERE kind = 'incident'";
+    let mut page = latest::<Incident>(connection, candidates, since, count)?;
+    page.entries.sort_by(|a, b| b.last_timestamp_seconds.total_cmp(&a.last_timestamp_seconds));
+    Ok(page)
+}
+
+/// A job that has ended is among these even while its record is not final.
+pub(crate) fn latest_ended_jobs(
+    connection: &Connection,
+    since: f64,
+    count: usize,
+) -> Result<EntryPage<JobRecord>> {
+    let candidates = format!(
+        "SELECT number, last_timestamp FROM entries INDEXED BY open_jobs
+            WHERE NOT is_final AND ending IS NOT NULL
+         UNION ALL SELECT * FROM (SELECT number, last_timestamp FROM entries INDEXED BY by_age
+            WHERE is_final AND kind = 'job' ORDER BY stored_at DESC LIMIT {LATEST_JOB_CANDIDATES})"
+    );
+    let mut page = latest::<JobRecord>(connection, &candidates, since, count)?;
+    page.entries.sort_by(|a, b| b.last_timestamp_seconds().total_cmp(&a.last_timestamp_seconds()));
+    Ok(page)
 }
 
 /// Returns `None` for too many groups. SQL's `GROUP BY` would sort all the rows first, which takes

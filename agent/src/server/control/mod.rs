@@ -30,6 +30,7 @@ use self::request::{ControlError, ControlResult, ok_json, read_body, read_json};
 use super::connection::{ConnectionLimits, serve_connection};
 use super::host_reports::HostReporter;
 use super::pages::{PageKind, PageRenderer};
+use super::recent::RecentReader;
 use super::response::Response;
 use super::unix_socket::{ListeningSocket, SocketPeer};
 use crate::engine_handle::EngineHandle;
@@ -50,6 +51,7 @@ pub struct ControlServer {
     pub stack_mode: StackMode,
     pub reporter: HostReporter,
     pub history: HistoryHandle,
+    pub recent: RecentReader,
     /// This is notified when a request has opened or closed a profile or a trace.
     pub recordings_changed: Arc<Notify>,
 }
@@ -89,6 +91,7 @@ impl ControlServer {
                 let answer = self.reporter.with_report(|report| ok_json(&report)).await;
                 answer.ok_or_else(ControlError::engine_stuck)?
             }
+            ("GET", ["api", "v1", "recent"]) => Ok(self.recent.respond(true).await),
             ("GET", ["api", "v1", "snapshot"]) => self.page(Format::Json).await,
             ("GET", ["v1", "otlp.json"]) => self.page(Format::OtlpJson).await,
             ("GET", ["v1", "otlp.pb"]) => self.page(Format::OtlpProtobuf).await,

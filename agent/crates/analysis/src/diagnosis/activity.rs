@@ -25,6 +25,7 @@ pub fn complete_judgement(
         checkpoint_bytes: hangs::checkpoint_bytes(&process.view, clock),
         pace: history.pace(),
         step_pace: history.step_pace(),
+        memory_growth: history.memory_growth(),
         needs_stack: process.needs_stack,
         ..process.judgement
     }

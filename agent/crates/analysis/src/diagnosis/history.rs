@@ -19,6 +19,8 @@ pub struct ProcessSample {
     pub totals: WorkTotals,
     /// The process's live allocations, or else the driver's figure.
     pub memory_bytes: Option<u64>,
+    /// Whether that is the allocations. The two figures differ, so a trend may not mix them.
+    pub counts_allocations: bool,
 }
 
 /// The latest samples at one spacing. The oldest comes first.
@@ -87,6 +89,17 @@ impl ProcessHistory {
         })
     }
 
+    /// The growth over the last minute, in bytes a second. This is `None` for the first 20 s.
+    pub fn memory_growth(&self) -> Option<f64> {
+        let samples = &self.last_minute.samples;
+        let end = samples.back()?;
+        let start = samples.iter().find(|start| {
+            start.memory_bytes.is_some() && start.counts_allocations == end.counts_allocations
+        })?;
+        let bytes = end.memory_bytes? as f64 - start.memory_bytes? as f64;
+        (start.at < end.at).then(|| bytes / (end.at - start.at).as_secs_f64())
+    }
+
     pub fn step_pace(&self) -> Option<StepPace> {
         self.steps.as_ref()?.pace()
     }
@@ -130,5 +143,6 @@ impl ProcessHistory {
 
 fn sample(process: &ProcessView, at: Duration) -> ProcessSample {
     let memory_bytes = process.seen.allocated_bytes.or_else(|| process.memory_used_bytes());
-    ProcessSample { at, totals: process.seen.work.totals, memory_bytes }
+    let counts_allocations = process.seen.allocated_bytes.is_some();
+    ProcessSample { at, totals: process.seen.work.totals, memory_bytes, counts_allocations }
 }

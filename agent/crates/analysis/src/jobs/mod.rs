@@ -17,6 +17,7 @@ mod wording;
 
 pub use document::JobsDocument;
 pub use gathered::GatheredJobs;
+pub(crate) use job::busy_ratio;
 pub use list_text::{MAX_LISTED_JOBS, list_text};
 pub use report_text::report_text;
 pub use row::{JobAdvice, JobRow};

@@ -9,6 +9,8 @@ use warpwatch_model::ranks::{Communicator, CommunicatorIdentity};
 use warpwatch_model::stack::{NativeFrame, ProcessStack, ThreadStack};
 use warpwatch_model::workload::Workload;
 
+use crate::disjoint_sets::DisjointSets;
+
 /// One process of a job.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
@@ -124,7 +126,7 @@ pub fn group(hosts: &[HostReport]) -> Vec<Vec<Member<'_>>> {
     });
     let members: Vec<_> = members.collect();
     let runs = Runs::of(&members);
-    let mut sets = DisjointSets((0..members.len()).collect());
+    let mut sets = DisjointSets::new(members.len());
     let mut first_with_key = FxHashMap::default();
     for (index, member) in members.iter().enumerate() {
         for key in keys(member, &runs) {
@@ -187,22 +189,4 @@ fn is_inside_nccl(stack: &ProcessStack) -> bool {
     let threads = stack.threads.iter().enumerate();
     let mut of_the_job = threads.filter(|(index, thread)| *index == 0 || !thread.python.is_empty());
     of_the_job.any(|(_, thread)| thread.native.iter().any(is_nccl))
-}
-
-/// Union-find. Each entry is the parent of its index.
-struct DisjointSets(Vec<usize>);
-
-impl DisjointSets {
-    fn root(&mut self, mut index: usize) -> usize {
-        while self.0[index] != index {
-            self.0[index] = self.0[self.0[index]];
-            index = self.0[index];
-        }
-        index
-    }
-
-    fn join(&mut self, one: usize, other: usize) {
-        let (one, other) = (self.root(one), self.root(other));
-        self.0[one.max(other)] = one.min(other);
-    }
 }

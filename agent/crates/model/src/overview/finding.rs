@@ -14,7 +14,8 @@ pub struct FindingRow {
     pub key: String,
     /// The [key](super::LiveJobRow::key) of its job, if it is about one job and that job has a row.
     pub job: Option<String>,
-    /// The name of its job. A job that has ended has a name here, and no key.
+    /// The name of its job. A job that has ended has a name here and no key, and so has a finding
+    /// about several jobs, such as `3 jobs`.
     pub job_name: Option<String>,
     /// The [names](super::DeviceRow::name) of the devices that it is about, or that its processes
     /// use. A device that has no row, such as a missing GPU, is named by its PCI address.

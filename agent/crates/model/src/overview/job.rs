@@ -11,7 +11,7 @@ use super::state::ProcessState;
 #[serde(default)]
 pub struct LiveJobRow {
     /// No other row has this key, and it stays the same while processes join and leave the job.
-    /// Its text means nothing.
+    /// Its text means nothing, and it changes when the agent restarts.
     pub key: String,
     /// The name of its workload, such as `job 77`, or else its first process, such as `python 4242`.
     pub name: String,

@@ -47,7 +47,8 @@ pub struct ProcessRow {
     pub job: Option<String>,
     /// The user that its workload runs for, as in `gpu_workload_info`.
     pub user: Option<String>,
-    /// Its rank in its largest open NCCL communicator.
+    /// Its rank in its largest open NCCL communicator, unless that is known to span only a part of
+    /// its job.
     pub rank: Option<u32>,
     /// This is set if the other ranks of its job wait for it.
     pub holds_up: Option<HoldUp>,
@@ -62,12 +63,19 @@ pub struct ProcessRow {
     pub memory_growth_bytes_per_second: Option<f64>,
     /// How many of its `launches` replayed a graph.
     pub graph_launches: Option<u64>,
-    /// The sum of the counts in `errors`. It is 0 only if a failed call would have been seen.
+    /// The sum of the counts in `errors`. It is `None`, and not 0, if no failed call would be seen.
     pub error_count: Option<u64>,
     /// A sentence that says why its errors are not known, or why `errors` may lack some.
     pub errors_caveat: Option<String>,
     /// A sentence that says why its kernels are not known, or why `kernels` lacks some.
     pub kernels_caveat: Option<String>,
+}
+
+impl ProcessRow {
+    /// Its GPU memory as the devices report it, or else as the probes count it.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.memory_used_bytes.or(self.allocated_bytes)
+    }
 }
 
 /// How one rank holds up the other ranks of its job.

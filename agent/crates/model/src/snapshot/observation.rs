@@ -17,6 +17,8 @@ pub struct ProcessObservation {
     pub id: ProcfsId,
     /// The UUID is set only if the process uses one GPU.
     pub labels: ProcessLabels,
+    /// The real user id.
+    pub uid: Option<u32>,
     pub process_group: Option<u32>,
     /// Since when any call of the process would have been seen. It is `None` if the process may be
     /// using a libcuda without probes, so that its silence means nothing.

@@ -170,3 +170,21 @@ fn incidents_are_selected_by_time_process_and_the_jobs_that_they_hit() {
         assert_eq!(ids.join(" "), expected);
     }
 }
+
+#[test]
+fn the_latest_entries_are_those_that_ended_last_within_the_window() {
+    let mut store = Store::new();
+    let ended = |record| JobRecord { ending: Some(JobEnding::default()), ..record };
+    let not_final = JobRecord { is_final: false, ..ended(job(2)) };
+    for (id, age) in [("second", 20.0), ("first", 10.0), ("old", 900.0), ("third", 30.0)] {
+        store.offer_incident(incident(id, START - age));
+    }
+    store.write([3, 1, 900, 4].map(job).map(ended).into_iter().chain([not_final, running(0, 1)]));
+    let latest = |count| {
+        let entries = store.handle.latest(START - 100.0, count).unwrap();
+        let jobs = entries.jobs.into_iter().map(|record| record.id);
+        jobs.chain(entries.incidents.into_iter().map(|incident| incident.id)).collect::<Vec<_>>()
+    };
+    assert_eq!(latest(2), ["job-1", "job-2", "first", "second"]);
+    assert_eq!(latest(9), ["job-1", "job-2", "job-3", "job-4", "first", "second", "third"]);
+}

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use warpwatch_model::cuda::{self, MemoryKind};
 use warpwatch_model::ledger::{Counters, ProcessLabels, ProcessSeries};
-use warpwatch_model::overview::{ErrorRow, KernelRow, ProcessRow};
+use warpwatch_model::overview::{ErrorRow, KernelRow, ProcessRow, ProcessState};
 use warpwatch_model::snapshot::{ProcessGauges, Snapshot};
 use warpwatch_model::units::seconds;
+
+use super::caveats;
 
 const MAX_KERNELS_LISTED: usize = 32;
 
@@ -42,10 +44,18 @@ pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
         let ProcessData { device_uuids, gauges, counters } = process;
         let pid = labels.pid?;
         let judgement = snapshot.judgements.get(&pid).copied().unwrap_or_default();
-        Some(ProcessRow {
+        let has_age = matches!(
+            judgement.state,
+            ProcessState::Stuck | ProcessState::Waiting | ProcessState::Idle
+        );
+        let row = ProcessRow {
             pid,
             state: judgement.state,
             state_caveat: judgement.caveat.map(str::to_owned),
+            state_seconds: judgement.silent_for.filter(|_| has_age).map(|age| age.as_secs_f64()),
+            step_seconds: judgement.step_pace.map(|pace| pace.step_seconds),
+            data_wait_ratio: judgement.step_pace.and_then(|pace| pace.data_wait_ratio()),
+            memory_growth_bytes_per_second: judgement.memory_growth,
             workload: labels.workload.title(),
             labels: labels
                 .workload
@@ -58,9 +68,24 @@ pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
                 .filter_map(|uuid| device_titles.get(uuid).cloned())
                 .collect(),
             ..measurements(&gauges, &counters, snapshot.taken_at)
-        })
+        };
+        Some(with_caveats(row, &counters, snapshot))
     });
     rows.collect()
+}
+
+/// Says how much of its errors and its kernels is known.
+fn with_caveats(row: ProcessRow, counters: &[&Counters], snapshot: &Snapshot) -> ProcessRow {
+    let errors = row.errors.iter().map(|error| error.count).sum();
+    let why_unknown = caveats::of_unknown_errors(&row, snapshot);
+    let lacks_results = counters.iter().any(|row| row.hits.results_seen < row.hits.calls);
+    let errors_caveat = why_unknown.or(lacks_results.then_some(caveats::UNSEEN_RESULTS));
+    ProcessRow {
+        error_count: (errors > 0 || why_unknown.is_none()).then_some(errors),
+        errors_caveat: errors_caveat.map(str::to_owned),
+        kernels_caveat: caveats::of_kernels(&row).map(str::to_owned),
+        ..row
+    }
 }
 
 /// Returns a row that has everything but the process's identity and state.
@@ -106,6 +131,7 @@ fn measurements(gauges: &[&ProcessGauges], counters: &[&Counters], now: Duration
             .reduce(u64::saturating_add),
         launches: has_counts
             .then(|| counters.iter().map(|row| row.launches + row.graph_launches).sum()),
+        graph_launches: has_counts.then(|| counters.iter().map(|row| row.graph_launches).sum()),
         sampled_seconds: (sampled_ns > 0).then(|| seconds(sampled_ns)),
         copied_bytes: has_counts.then(|| {
             counters.iter().flat_map(|row| &row.copies).map(|copies| copies.bytes).sum::<u128>()
