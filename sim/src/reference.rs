@@ -12,7 +12,8 @@ pub const LABEL_SETS: [(&str, &str); 3] = [
     ("W", "namespace pod container slurm_job unit"),
 ];
 
-/// The reference lacks the metrics that a test's configuration defines, and other exporters' names.
+const OWN_PREFIXES: [&str; 3] = ["gpu_", "npu_", "warpwatch_"];
+/// [`FAMILIES`] lacks the metrics that a test's configuration defines, and other exporters' names.
 const FOREIGN_PREFIXES: [&str; 4] = ["custom_", "DCGM_FI_", "nccl_", "node_"];
 
 pub struct Family {
@@ -28,11 +29,31 @@ pub static FAMILIES: LazyLock<BTreeMap<&str, Family>> = LazyLock::new(|| {
 fn parse_row(row: &'static str) -> Option<(&'static str, Family)> {
     let mut cells = row.strip_prefix("| `")?.split('|').map(|cell| cell.trim_matches([' ', '`']));
     let (name, kind, labels) = (cells.next()?, cells.next()?, cells.next()?);
+    // The page has other tables too, such as those of label sets and of dcgm-exporter's names.
+    if !has_own_prefix(name) || !["counter", "gauge", "histogram"].contains(&kind) {
+        return None;
+    }
     let expand = |word: &'static str| {
         let set = LABEL_SETS.iter().find(|(letter, _)| *letter == word);
         set.map_or(word.trim_matches('`'), |(_, labels)| labels).split_whitespace()
     };
     Some((name, Family { kind, labels: labels.split(", ").flat_map(expand).collect() }))
+}
+
+fn has_own_prefix(word: &str) -> bool {
+    OWN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+}
+
+/// The words of a text that look like the agent's metrics, and are none. A word that ends in `_`
+/// stands for the metrics that begin with it.
+pub fn unknown_metrics(text: &str) -> BTreeSet<&str> {
+    let is_known = |word: &str| {
+        let is_prefix = word.ends_with('_') && FAMILIES.keys().any(|name| name.starts_with(word));
+        is_prefix || FAMILIES.contains_key(word) || family_of(word).is_some()
+    };
+    // A colon belongs to the name of a recording rule.
+    let words = text.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
+    words.filter(|word| has_own_prefix(word) && !is_known(word)).collect()
 }
 
 /// The family that a series belongs to. A histogram has series only under its three suffixes.
@@ -63,4 +84,16 @@ pub fn check(series: &str, labels: &[(&str, &str)]) -> Result<()> {
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_metric_or_prefix_is_found_in_a_text() {
+        let text = "`gpu_up`, gpu_upp{a}, rate(gpu_workload_step_duration_seconds_sum[1m]), \
+                    npu_*, gpu_mog_*, gpu_up_sum and usage:gpu_owner:timestamp";
+        assert_eq!(unknown_metrics(text), ["gpu_mog_", "gpu_up_sum", "gpu_upp"].into());
+    }
 }

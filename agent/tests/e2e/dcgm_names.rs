@@ -121,7 +121,7 @@ fn there_are_no_dcgm_names_without_the_option_or_for_what_a_gpu_does_not_report(
 
 #[test]
 fn the_manual_lists_exactly_the_dcgm_names_that_are_served() -> Result<()> {
-    let manual = std::fs::read_to_string(sim::repository().join("docs/reference/dcgm-names.md"))?;
+    let manual = std::fs::read_to_string(sim::repository().join("docs/reference/metrics.md"))?;
     let rows = manual.lines().filter_map(|line| {
         let (field, rest) = line.strip_prefix("| `DCGM_FI_")?.split_once("` | ")?;
         Some((field, rest.split(' ').next()?))

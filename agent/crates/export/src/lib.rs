@@ -11,5 +11,6 @@ mod render;
 mod textfile;
 
 pub use exporter::Exporter;
+pub use metrics::{DcgmMetric, dcgm_metrics};
 pub use render::{Format, prometheus_text, render};
 pub use textfile::TextfileExporter;

@@ -27,6 +27,7 @@ mod rank_completeness;
 mod rank_limits;
 mod ranks;
 mod recorded;
+mod reference;
 mod sampling;
 mod scenarios;
 mod scope;

@@ -1,6 +1,4 @@
-//! Replays an event log against the one golden page, and makes the metrics reference from that.
-
-use std::collections::BTreeSet;
+//! Replays an event log against the one golden page.
 
 use serde_json::json;
 use warpwatch_model::capture::ProfileEnding;
@@ -208,7 +206,8 @@ fn replayed_snapshot() -> Snapshot {
     snapshot
 }
 
-fn replayed_page() -> String {
+/// A page with every metric and every label.
+pub fn replayed_page() -> String {
     warpwatch_export::prometheus_text(&replayed_snapshot())
         .unwrap()
         .replace(env!("CARGO_PKG_VERSION"), "VERSION")
@@ -254,39 +253,4 @@ fn in_otlp_each_series_has_its_own_start_and_the_drivers_counters_have_none() {
         let start = &metric[kind]["dataPoints"][0]["startTimeUnixNano"];
         assert_eq!(*start, seconds(expected_seconds).as_nanos().to_string(), "{name}");
     }
-}
-
-#[test]
-fn the_metrics_reference_is_what_the_code_generates() {
-    let page = Page::parse(replayed_page()).unwrap();
-    let mut text = "# Every metric\n\nGenerated from the code. [Metrics](../metrics.md) and [Devices](../devices.md) explain \
-                    them, and the label sets\nD, W and P.\n\n| Name | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
-    let comments: Vec<_> = page.text.lines().filter(|line| line.starts_with('#')).collect();
-    for [help, kind] in comments.as_chunks().0 {
-        let (name, help) = help["# HELP ".len()..].split_once(' ').unwrap();
-        // A selector would be checked against the reference that this is about to replace.
-        let series = [name, &format!("{name}_count")];
-        let samples = page.samples.iter().filter(|sample| series.contains(&sample.name.as_str()));
-        let labels: BTreeSet<_> = samples.flat_map(|sample| sample.labels.keys()).collect();
-        let has = |label: &str| labels.contains(&label.to_owned());
-        let is_of_workload = name.starts_with("gpu_") && !has("hostname") && !has("communicator");
-        let set = [has("pid"), has("index"), is_of_workload]
-            .iter()
-            .position(|is| *is)
-            .map(|set| sim::reference::LABEL_SETS[set]);
-        let others = labels
-            .iter()
-            .filter(|label| set.is_none_or(|(_, all)| !all.split(' ').any(|one| one == **label)));
-        let labels: Vec<_> = set
-            .map(|(set, _)| set.to_owned())
-            .into_iter()
-            .chain(others.map(|label| format!("`{}`", sim::reference::listed_name(label))))
-            .collect();
-        text += &format!(
-            "| `{name}` | {} | {} | {help} |\n",
-            kind.rsplit(' ').next().unwrap(),
-            labels.join(", ")
-        );
-    }
-    sim::assert_golden("docs/reference/metrics.md", &text);
 }

@@ -40,7 +40,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
 
     writer.gauge(
         "warpwatch_paused",
-        "Whether an operator has made the agent step aside.",
+        "Whether an operator has paused the agent.",
         [unlabelled(snapshot.is_paused().into())],
     );
 
@@ -59,12 +59,12 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     writer.counter(
         "warpwatch_events_total",
-        "Events read from the ring.",
+        "Events that the agent has read from the probes.",
         [unlabelled(agent.events)],
     );
     writer.counter(
         "warpwatch_events_spilled_total",
-        "Calls counted in the kernel because the ring was full.",
+        "Calls counted in the kernel, without details, because the ring buffer was nearly full.",
         [unlabelled(agent.spilled)],
     );
     let (incomplete, lost): (Vec<Loss>, Vec<Loss>) =
@@ -111,12 +111,12 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     writer.gauge(
         "warpwatch_probe_map_bytes",
-        "Kernel memory in the ring and the other maps.",
+        "Kernel memory in the ring buffer and the other BPF maps.",
         probes.map_bytes.map(unlabelled),
     );
     writer.gauge(
         "warpwatch_probe_map_entries",
-        "Entries in the probes' maps.",
+        "Entries in the probes' BPF maps.",
         agent
             .map_entries
             .iter()
@@ -129,7 +129,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     writer.counter(
         "warpwatch_libraries_skipped_total",
-        "Tries to trace a library that came to nothing.",
+        "Attempts to trace a library that failed or were refused.",
         probes.skipped.iter().map(|(reason, count)| by_reason(reason.name(), *count)),
     );
 }

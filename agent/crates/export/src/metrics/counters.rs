@@ -28,9 +28,11 @@ pub fn add(
     counter("kernel_launches_total", "Kernel launch calls, failed ones included.", &|counters| {
         always(counters.launches)
     });
-    counter("graph_launches_total", "Graph replays; each runs many kernels.", &|counters| {
-        always(counters.graph_launches)
-    });
+    counter(
+        "graph_launches_total",
+        "CUDA graph launches. The kernels and copies inside a graph are not counted.",
+        &|counters| always(counters.graph_launches),
+    );
     counter(
         "captured_launches_total",
         "Launches recorded into a graph, and not run.",
@@ -45,7 +47,7 @@ pub fn add(
     });
     counter(
         "sync_seconds_total",
-        "Host-side time in finished waits and async copies to the host.",
+        "Host-side time in finished synchronize calls and async copies to the host.",
         &|counters| sees_returns.then_some(counters.waits.duration_ns as f64 / NANOS_PER_SECOND),
     );
 
@@ -76,17 +78,21 @@ pub fn add(
     by_direction("memcpy_total", "Copy calls, failed ones included.", |copies| {
         Some(copies.calls as f64)
     });
-    by_direction("memcpy_bytes_total", "Bytes in copies not known to have failed.", |copies| {
-        Some(copies.bytes as f64)
-    });
+    by_direction(
+        "memcpy_bytes_total",
+        "Bytes copied, without the copies that were seen to fail.",
+        |copies| Some(copies.bytes as f64),
+    );
     by_direction(
         "sync_memcpy_bytes_total",
         "Bytes in synchronous copies that were timed.",
         |copies| (copies.timed_ns > 0).then_some(copies.timed_bytes as f64),
     );
-    by_direction("sync_memcpy_seconds_total", "Host-side time in those copies.", |copies| {
-        (copies.timed_ns > 0).then_some(copies.timed_ns as f64 / NANOS_PER_SECOND)
-    });
+    by_direction(
+        "sync_memcpy_seconds_total",
+        "Host-side time in synchronous copies that were timed.",
+        |copies| (copies.timed_ns > 0).then_some(copies.timed_ns as f64 / NANOS_PER_SECOND),
+    );
 
     let mut by_kind = |name, help, read: &dyn Fn(&CallCounters) -> Option<u64>| {
         let samples = rows.iter().flat_map(|(labels, counters)| {
@@ -108,8 +114,7 @@ pub fn add(
     });
 
     let samples = rows.iter().flat_map(|(labels, counters)| error_samples(labels, counters));
-    let help = "Driver calls seen to return an error. Only a sample for the launches, async copies \
-                and memsets of a hot thread.";
+    let help = "Driver calls seen to fail. Errors of very frequent calls are only sampled.";
     writer.counter(&prefixed("api_errors_total"), help, samples);
 }
 
@@ -131,12 +136,16 @@ pub fn add_ioctls(writer: &mut FamilyWriter, prefix: &str, rows: &[(Labels, &Cal
             seen.map(|(labels, counters)| (labels.clone(), read(counters))),
         );
     };
-    counter("ioctls_total", "Ioctls on the NVIDIA driver's nodes.", |counters| {
-        counters.calls as f64
-    });
-    counter("ioctl_errors_total", "Ioctls that failed, by return value or status.", |counters| {
-        counters.failures as f64
-    });
+    counter(
+        "ioctls_total",
+        "Ioctls on the NVIDIA driver's control, GPU and UVM device files.",
+        |counters| counters.calls as f64,
+    );
+    counter(
+        "ioctl_errors_total",
+        "Ioctls that returned an error or a status other than 0.",
+        |counters| counters.failures as f64,
+    );
     counter("ioctl_seconds_total", "Time spent in ioctls.", |counters| {
         counters.duration_ns as f64 / NANOS_PER_SECOND
     });

@@ -62,7 +62,7 @@ fn add_devices(writer: &mut FamilyWriter, prefix: &str, rows: &Rows) {
         .map(|(labels, device)| (labels.clone(), (device.condition == DeviceCondition::Up).into()));
     writer.gauge(
         &format!("{prefix}_up"),
-        "Whether the device answered the last poll and is well.",
+        "Whether the device answered the last poll and does not report itself as faulty.",
         up,
     );
     let counts = rows.iter().filter_map(|(labels, device)| {
@@ -74,7 +74,7 @@ fn add_devices(writer: &mut FamilyWriter, prefix: &str, rows: &Rows) {
     });
     writer.gauge(
         &format!("{prefix}_processes"),
-        "Processes that are listed on the device.",
+        "Processes that the driver lists on the device.",
         counts,
     );
     let figures: Vec<_> =
@@ -134,12 +134,14 @@ fn add_memory_attribution(writer: &mut FamilyWriter, gpus: &Rows) {
             .filter_map(|(labels, gpu)| Some((labels.clone(), read(attribute_memory(gpu)?)?)));
         writer.gauge(name, help, samples);
     };
-    gauge("gpu_memory_owned_bytes", "Memory of processes that the agent can name.", |memory| {
-        Some(memory.owned)
-    });
+    gauge(
+        "gpu_memory_owned_bytes",
+        "Memory held by processes that the agent has identified.",
+        |memory| Some(memory.owned),
+    );
     gauge(
         "gpu_memory_unresolved_bytes",
-        "Memory of listed processes that are gone or cannot be seen.",
+        "Memory held by listed processes that have exited or that the agent cannot see.",
         |memory| Some(memory.unresolved),
     );
     gauge(
@@ -171,7 +173,7 @@ fn add_mig_devices(writer: &mut FamilyWriter, gpus: &Rows) {
         }
     }
     writer.gauge("gpu_mig_info", "Always 1; the labels describe the MIG device.", info);
-    writer.gauge("gpu_mig_processes", "Processes that are listed on the MIG device.", counts);
+    writer.gauge("gpu_mig_processes", "Processes that the driver lists on the MIG device.", counts);
     add_figures(writer, "gpu_mig", &figures);
 }
 

@@ -29,7 +29,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     });
     writer.counter(
         "warpwatch_exports_total",
-        "Collections, by whether they were delivered.",
+        "Attempts to deliver an export, by their result.",
         attempts,
     );
     writer.counter(

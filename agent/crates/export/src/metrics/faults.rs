@@ -14,7 +14,11 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         let labels = labels(snapshot, need.gpu.uuid.as_deref(), need.gpu.index);
         (labels.with("action", need.action.name()), 1.0)
     });
-    writer.gauge("gpu_recovery_action", "1 for what the driver says that the GPU needs.", actions);
+    writer.gauge(
+        "gpu_recovery_action",
+        "Always 1; the label is the action that the driver asks for, such as a reset.",
+        actions,
+    );
 }
 
 fn add_xids(writer: &mut FamilyWriter, snapshot: &Snapshot) {
@@ -24,10 +28,14 @@ fn add_xids(writer: &mut FamilyWriter, snapshot: &Snapshot) {
             .with("xid", row.code.map_or_else(|| "other".to_owned(), |code| code.to_string()))
     };
     let counts = snapshot.xids.iter().map(|row| (labels(row), row.count as f64));
-    writer.counter("gpu_xid_errors_total", "Faults that the driver has reported, by code.", counts);
+    writer.counter(
+        "gpu_xid_errors_total",
+        "Xids that the driver has reported since the agent started.",
+        counts,
+    );
     let times =
         snapshot.xids.iter().filter_map(|row| Some((labels(row), row.last_seen?.as_secs_f64())));
-    writer.gauge("gpu_xid_last_seen_timestamp_seconds", "When the fault was last reported.", times);
+    writer.gauge("gpu_xid_last_seen_timestamp_seconds", "When the Xid was last reported.", times);
 }
 
 fn add_sxids(writer: &mut FamilyWriter, snapshot: &Snapshot) {
@@ -39,11 +47,11 @@ fn add_sxids(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     };
     let rows = || snapshot.faults.sxids.iter();
     let counts = rows().map(|row| (labels(row), row.count as f64));
-    writer.counter("gpu_sxid_errors_total", "Faults of an NVSwitch, by code.", counts);
-    let times = rows().filter_map(|row| Some((labels(row), row.last_seen?.as_secs_f64())));
-    writer.gauge(
-        "gpu_sxid_last_seen_timestamp_seconds",
-        "When the fault was last reported.",
-        times,
+    writer.counter(
+        "gpu_sxid_errors_total",
+        "SXids, the faults of an NVSwitch, since the agent started.",
+        counts,
     );
+    let times = rows().filter_map(|row| Some((labels(row), row.last_seen?.as_secs_f64())));
+    writer.gauge("gpu_sxid_last_seen_timestamp_seconds", "When the SXid was last reported.", times);
 }

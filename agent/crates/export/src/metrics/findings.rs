@@ -10,18 +10,18 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     let samples = snapshot.findings.iter();
     writer.gauge(
         "gpu_finding_since_timestamp_seconds",
-        "When an open finding began; its other labels are those of its subject.",
+        "When an open finding began.",
         samples.map(|finding| (labels(finding, snapshot), finding.since_timestamp_seconds)),
     );
     let counts = snapshot.incidents.iter();
     writer.counter(
         "warpwatch_incidents_total",
-        "Incidents that the agent has recorded. A repeat of one does not count.",
+        "Incidents that the agent has recorded, without their repeats.",
         counts.map(|(kind, count)| (Labels::default().with("kind", kind.name()), *count as f64)),
     );
     writer.gauge(
         "warpwatch_diagnosis_seconds",
-        "How long it took to judge this page's snapshot.",
+        "How long the agent took to work out the findings for this scrape.",
         snapshot.agent.diagnosis_time.map(|time| (Labels::default(), time.as_secs_f64())),
     );
 }

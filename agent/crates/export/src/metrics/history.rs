@@ -15,7 +15,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     writer.counter(
         "warpwatch_history_writes_total",
-        "Records of jobs and incidents written; a running job's is written again and again.",
+        "Records of jobs and incidents written. A running job counts each time that it is saved.",
         [unlabelled(history.written)],
     );
     writer.gauge(

@@ -1,5 +1,6 @@
 //! Turns a snapshot into metric families, from which every format is made. The metric reference,
-//! docs/reference/metrics.md, is generated from the names and help texts in these modules.
+//! docs/reference/metrics.md, is generated from the names and help texts in these modules, and from
+//! the notes in the engine's tests/reference/metrics.md.in.
 
 mod agent;
 mod counters;
@@ -23,6 +24,7 @@ use prometheus::proto::{MetricFamily, MetricType};
 use warpwatch_model::exports::ExportSize;
 use warpwatch_model::snapshot::Snapshot;
 
+pub use self::dcgm::{DcgmMetric, dcgm_metrics};
 use self::writer::{FamilyWriter, SeriesStart};
 
 /// Calls `consume` with each family, until it fails. Families are built one at a time, since all of

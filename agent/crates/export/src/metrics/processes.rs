@@ -34,7 +34,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     let sampled = rows.iter().filter(|(_, counters)| counters.sampled_ns > 0);
     writer.counter(
         "gpu_process_sampled_seconds_total",
-        "Time in which --overhead-budget made the counts of the process's hot calls estimates.",
+        "Time in which the process's frequent calls were estimated, to keep within --overhead-budget.",
         sampled.map(|(labels, counters)| (labels.clone(), units::seconds(counters.sampled_ns))),
     );
     steps::add_processes(writer, &rows);
@@ -78,7 +78,7 @@ fn add_gauges(writer: &mut FamilyWriter, rows: &[(Labels, &ProcessGauges)]) {
     );
     gauge(
         "gpu_process_blocked_seconds",
-        "Age of the oldest driver call that has not returned, else 0.",
+        "Age of the oldest driver call that has not returned, or 0 if there is none.",
         |gauges| gauges.blocked.map(|age| age.as_secs_f64()),
     );
     gauge(
@@ -111,7 +111,7 @@ fn add_gauges(writer: &mut FamilyWriter, rows: &[(Labels, &ProcessGauges)]) {
     });
     by_kind(
         "gpu_process_allocated_peak_bytes",
-        "The most that was allocated at once.",
+        "The most bytes that were allocated at one time.",
         |allocated| allocated.peak_bytes,
     );
 }

@@ -52,25 +52,25 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
         };
     counter(
         "gpu_process_collectives_total",
-        "Collectives issued since the communicator was made. Absent if any may have been missed.",
+        "Collectives issued since the communicator was created.",
         &collectives,
         |counts| counts.calls,
     );
     counter(
         "gpu_process_collective_bytes_total",
-        "Each of those collectives' count times the size of its type.",
+        "Bytes in collectives: each call's element count times the size of its type.",
         &collectives,
         |counts| counts.bytes,
     );
     counter(
         "gpu_process_point_to_point_calls_total",
-        "Sends and receives issued since the communicator was made. Absent if any may have been missed.",
+        "Sends and receives issued since the communicator was created.",
         &point_to_point,
         |counts| counts.calls,
     );
     counter(
         "gpu_process_point_to_point_bytes_total",
-        "Bytes in those sends and receives.",
+        "Bytes in sends and receives.",
         &point_to_point,
         |counts| counts.bytes,
     );

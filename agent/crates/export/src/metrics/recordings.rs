@@ -34,13 +34,13 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     let records = snapshot.agent.records;
     writer.counter(
         "warpwatch_records_total",
-        "Lines that came through records.sock.",
+        "Records that applications have sent to records.sock.",
         [("accepted", records.accepted), ("refused", records.refused)]
             .map(|(result, count)| (Labels::default().with("result", result), count as f64)),
     );
     writer.counter(
         "warpwatch_record_values_dropped_total",
-        "Values in records that found no room for a series.",
+        "Values in records that were dropped because of the limit on series.",
         unlabelled(records.values_left_out),
     );
 }

@@ -60,12 +60,12 @@ pub fn add(writer: &mut FamilyWriter, rows: &[(Labels, &WorkloadTotals)], snapsh
     };
     writer.counter(
         "gpu_profiler_windows_total",
-        "Windows that a profiler has reported.",
+        "Recording windows that a profiler has reported.",
         windows().map(|(labels, (count, _))| (labels, *count as f64)),
     );
     writer.counter(
         "gpu_profiler_window_seconds_total",
-        "Time that those windows covered. Figures with source=profiler are of this time only.",
+        "Time that a profiler's windows covered. Series with source=profiler cover only this time.",
         windows().map(|(labels, (_, covered_ns))| (labels, *covered_ns as f64 / NANOS_PER_SECOND)),
     );
     add_values(writer, rows, snapshot);
@@ -87,7 +87,7 @@ fn add_values(writer: &mut FamilyWriter, rows: &[(Labels, &WorkloadTotals)], sna
     }
     writer.gauge(
         "gpu_memory_operation_bandwidth_bytes_per_second",
-        "The bandwidth that memory operations had.",
+        "Bandwidth of memory operations, from records.",
         values(RecordMetricId::OperationBandwidth, "operation"),
     );
     for (index, metric) in snapshot.record_metrics.iter().enumerate() {

@@ -17,7 +17,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     };
     writer.counter(
         "gpu_workload_held_seconds_total",
-        "Time in which the GPU was assigned to the workload or had one of its processes. Jobs on one GPU share it.",
+        "Time in which the GPU was assigned to the workload or ran its processes. Jobs on one GPU divide it.",
         samples(|usage| Some(usage.held_seconds)),
     );
     writer.counter(
@@ -27,7 +27,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     writer.counter(
         "gpu_workload_energy_joules_total",
-        "The GPU's energy while the workload held it. Jobs on one GPU share it by their use.",
+        "Energy that the GPU used while the workload held it. Jobs on one GPU divide it by their use.",
         samples(|usage| usage.energy_joules),
     );
     writer.gauge(
@@ -49,7 +49,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     });
     writer.gauge(
         "gpu_workload_info",
-        "Always 1. Its labels say who the workload runs for.",
+        "Always 1; the labels say who the workload runs for.",
         owners,
     );
 }

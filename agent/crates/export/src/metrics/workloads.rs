@@ -65,7 +65,7 @@ pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     );
     writer.counter(
         "gpu_kernel_threads_total",
-        "Threads in launches not known to have failed.",
+        "GPU threads launched (grid times block), without the launches that were seen to fail.",
         threads,
     );
 
@@ -106,7 +106,7 @@ fn add_histograms(writer: &mut FamilyWriter, rows: &Rows) {
         std::array::from_fn(|code| direction_name(code as u8));
     by_label(
         "gpu_workload_memcpy_size_bytes",
-        "Sizes of copies not known to have failed.",
+        "Sizes of copies, without the copies that were seen to fail.",
         1.0,
         "direction",
         &directions,

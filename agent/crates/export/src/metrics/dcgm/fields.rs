@@ -169,13 +169,13 @@ pub const FIELDS: &[Field] = {
             "DCGM_FI_DEV_ROW_REMAP_FAILURE",
             F::RemapFailed,
             Whole,
-            "Whether a remapping has ever failed.",
+            "Whether a memory row's remapping has ever failed.",
         ),
         of_instance(
             "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
             F::EngineActivity,
             Decimal,
-            "Share of time in which any work was running.",
+            "Share of time with any compute or graphics work.",
         ),
         of_instance(
             "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE",
@@ -187,7 +187,7 @@ pub const FIELDS: &[Field] = {
             "DCGM_FI_PROF_DRAM_ACTIVE",
             F::MemoryBandwidth,
             Decimal,
-            "Memory bandwidth used, against the most.",
+            "Share of the peak memory bandwidth that was used.",
         ),
         of_instance(
             "DCGM_FI_PROF_PCIE_TX_BYTES",

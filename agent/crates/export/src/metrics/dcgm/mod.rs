@@ -1,16 +1,38 @@
 //! `--dcgm-names`: the GPUs' readings once more, with dcgm-exporter's names, units and labels.
-//! docs/reference/dcgm-names.md lists them.
+//! docs/reference/dcgm-names.md says how they differ from dcgm-exporter's.
 
 mod entities;
 mod fields;
 mod sharing;
 mod xids;
 
+use warpwatch_model::device::Figure;
 use warpwatch_model::snapshot::Snapshot;
 
 use self::entities::Entity;
 use self::fields::{FIELDS, Field};
 use super::writer::{FamilyWriter, Labels};
+
+/// One of dcgm-exporter's metrics, as the metrics reference lists it.
+pub struct DcgmMetric {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub is_counter: bool,
+    /// The reading that the metric shows. The last Xid is no reading.
+    pub figure: Option<Figure>,
+}
+
+pub fn dcgm_metrics() -> impl Iterator<Item = DcgmMetric> {
+    let readings = FIELDS.iter().map(|&Field { name, help, is_counter, figure, .. }| DcgmMetric {
+        name,
+        help,
+        is_counter,
+        figure: Some(figure),
+    });
+    let last_xid =
+        DcgmMetric { name: xids::NAME, help: xids::HELP, is_counter: false, figure: None };
+    readings.chain([last_xid])
+}
 
 pub fn add(writer: &mut FamilyWriter, snapshot: &Snapshot) {
     let entities = entities::list(snapshot);
