@@ -1,5 +1,5 @@
 //! What each Xid means, and whose fault it is. The classes follow the immediate actions in NVIDIA's
-//! Xid catalogue, which goes up to 172. docs/concepts/hardware.md has the same table.
+//! Xid catalogue, which goes up to 172. docs/reference/xids.md has the same table.
 
 use super::kernel_log::StatedSeverity;
 
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn every_code_has_the_class_that_the_manual_gives_it() {
-        let manual = include_str!("../../../../../docs/concepts/hardware.md");
+        let manual = include_str!("../../../../../docs/reference/xids.md");
         for (title, expected) in [
             ("Fatal", XidClass::Fatal),
             ("A job's", XidClass::Job),
