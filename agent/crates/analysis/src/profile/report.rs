@@ -46,11 +46,12 @@ pub fn notes(analysis: &ProfileAnalysis) -> impl Iterator<Item = String> {
     cut.chain(analysis.caveats.iter().map(|caveat| format!("Note: {caveat}")))
 }
 
-/// Returns the tables that have rows, each cut to `max_rows`.
+/// Returns the tables that have rows, each cut to `max_rows`. The errors come first.
 pub fn tables(analysis: &ProfileAnalysis, max_rows: usize) -> Vec<Table> {
     let gpu_time = Column::right("GPU time");
     let host_time = Column::right("host time");
     let mut tables = vec![
+        error_table(analysis),
         process_table(analysis),
         step_table(analysis),
         range_table(&analysis.ranges),
@@ -77,7 +78,6 @@ pub fn tables(analysis: &ProfileAnalysis, max_rows: usize) -> Vec<Table> {
     if let Some(gaps) = &analysis.gaps {
         tables.push(gap_table(gaps));
     }
-    tables.push(error_table(analysis));
     tables.retain(|table| !table.rows.is_empty());
     for table in tables.iter_mut().filter(|table| table.rows.len() > max_rows) {
         table.title += &format!(" (the first {max_rows} rows of {})", table.rows.len());
