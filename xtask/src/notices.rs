@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::architecture::Architecture;
@@ -12,6 +13,7 @@ use crate::{c_toolchain, tools};
 
 pub const FOLDER: &str = "usr/share/doc/warpwatch";
 pub const FILE: &str = "THIRD-PARTY-NOTICES.txt";
+const WEB_LIBRARIES: &str = "agent/web/vendor";
 /// The start of the names of files that have a licence or a notice.
 const LICENCE_FILES: [&str; 5] = ["copying", "copyright", "licence", "license", "notice"];
 /// The introduction in deploy/packages/notices.txt promises these texts.
@@ -31,10 +33,28 @@ pub fn add(sh: &Shell, architecture: Architecture, root: &Path) -> Result<()> {
     add_source(sh, &sh.create_dir(folder.join("source"))?)
 }
 
-/// Lists the crates, and then each different licence text once.
+/// The live page's libraries. Like a crate, each has a folder with its licence in it.
+fn web_libraries(sh: &Shell) -> Result<Vec<ShippedCrate>> {
+    let list: Value =
+        serde_json::from_str(&sh.read_file(format!("{WEB_LIBRARIES}/versions.json"))?)?;
+    let mut folders = sh.read_dir(WEB_LIBRARIES)?;
+    folders.retain(|path| path.is_dir());
+    let library = |folder: PathBuf| {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let field = |key: &str| {
+            let text = list[&name][key].as_str().map(str::to_owned);
+            text.with_context(|| format!("{WEB_LIBRARIES}/versions.json has no {key} for {name}"))
+        };
+        let (version, licence) = (field("version")?, field("license")?);
+        Ok(ShippedCrate { name, version, licence, authors: Vec::new(), folder })
+    };
+    folders.into_iter().map(library).collect()
+}
+
+/// Lists the crates and the live page's libraries, and then each different licence text once.
 fn text(sh: &Shell, crates: &[ShippedCrate]) -> Result<String> {
     let (mut page, mut texts) = (sh.read_file("deploy/packages/notices.txt")?, Vec::new());
-    for one in crates {
+    for one in crates.iter().chain(&web_libraries(sh)?) {
         writeln!(page, "{} {}: {}", one.name, one.version, one.licence)?;
         let licences = licences(sh, one)?;
         if one.name == "libbpf-sys" {
@@ -138,16 +158,17 @@ mod tests {
     }
 
     #[test]
-    fn the_notices_have_a_text_for_every_shipped_crate_and_for_libelf() -> Result<()> {
+    fn the_notices_have_a_text_for_every_shipped_crate_for_libelf_and_for_the_page() -> Result<()> {
         let sh = shell()?;
         let page = text(&sh, &dependencies::shipped(&sh, Architecture::NATIVE)?)?;
-        for name in ["aya", "aya-ebpf", "iced-x86", "libsqlite3-sys", "ring"] {
+        for name in ["aya", "aya-ebpf", "iced-x86", "libsqlite3-sys", "ring", "htm", "preact"] {
             assert!(page.contains(&format!("\n{name} ")), "{name} is missing");
         }
         for words in ["GNU LESSER GENERAL PUBLIC LICENSE", "Jean-loup Gailly", "The Libbpf Authors"]
         {
             assert!(page.contains(words), "{words} is missing");
         }
+        assert!(page.contains(sh.read_file("agent/web/vendor/preact/LICENSE")?.trim_end()));
         assert!(!page.contains("\nproptest "), "a crate that only tests use is listed");
         Ok(())
     }

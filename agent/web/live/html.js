@@ -1,0 +1,8 @@
+// The libraries that draw the page. A value in an `html` template becomes a text node or an
+// attribute, and never markup. That keeps the names that tenants choose harmless.
+
+import htm from "../vendor/htm/htm.mjs";
+import { h } from "../vendor/preact/preact.mjs";
+
+export { render } from "../vendor/preact/preact.mjs";
+export const html = htm.bind(h);
