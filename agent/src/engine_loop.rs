@@ -159,7 +159,10 @@ impl EngineLoop {
                 if let Some(ring) = self.probes.open_ring()
                     && let Err(error) = self.wake_ups.watch(&ring)
                 {
-                    log::warn!("the ring is read on a timer only: {error}");
+                    log::warn!(
+                        "the probes cannot wake the agent, so it reads their events on a timer: \
+                         {error}"
+                    );
                 }
             }
             Input::ProbesUnloaded => {
@@ -190,9 +193,9 @@ fn log_output(output: &Output) {
         Output::HandleMismatch(mismatch) => {
             let paths: Vec<_> = mismatch.driver.iter().map(|file| file.path.as_str()).collect();
             log::warn!(
-                "kernel names are no longer read from the handles of {} for the user of process \
-                 {}, where the handle of {} led to {}",
-                if paths.is_empty() { "a named library".to_owned() } else { paths.join(" and ") },
+                "the agent no longer reads kernel names from the handles of {} for the user of \
+                 process {}, because the handle of {} gave the wrong name {}",
+                if paths.is_empty() { "a --libcuda file".to_owned() } else { paths.join(" and ") },
                 mismatch.pid,
                 mismatch.looked_up,
                 mismatch.read,

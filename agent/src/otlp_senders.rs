@@ -51,7 +51,7 @@ impl OtlpSenders {
             senders.collectors.push(Box::new(sender));
         }
         for mistake in variables.ignored() {
-            log::warn!("{mistake}; that is ignored");
+            log::warn!("{mistake}; that setting is ignored");
         }
         Ok(senders)
     }
@@ -70,7 +70,8 @@ impl Collector for Misconfigured {
 
     fn run(&mut self, context: &CollectorContext) {
         let status = SourceStatus::failed("misconfigured", format!("{:#}", self.error));
-        context.report(&self.source, status.with_fix("correct that, and restart the agent"));
+        context
+            .report(&self.source, status.with_fix("correct that setting, and restart the agent"));
         while context.should_run() {
             context.idle(std::thread::park);
         }

@@ -49,7 +49,10 @@ impl PeriodicDiagnosis {
         if self.interval_began.elapsed() >= Diagnoser::INTERVAL {
             let left_out = self.lines_in_interval.saturating_sub(MAX_LINES_PER_INTERVAL);
             if left_out > 0 {
-                log::warn!("{left_out} more findings opened or closed; `warpwatch status` has all");
+                log::warn!(
+                    "{left_out} more findings opened or closed; `warpwatch status` lists the open \
+                     findings"
+                );
             }
             self.interval_began = self.diagnosed_at;
             self.lines_in_interval = 0;

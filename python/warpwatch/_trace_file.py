@@ -48,14 +48,14 @@ def open_trace(path: str) -> IO[str]:
 
 def _nanoseconds(microseconds: object) -> int:
     if isinstance(microseconds, bool) or not isinstance(microseconds, (int, float)):
-        raise TypeError("a time is no number")
+        raise TypeError("a time is not a number")
     microseconds = max(microseconds, 0)
     return int(microseconds) * 1000 + math.floor(microseconds % 1 * 1000 + 0.5)
 
 
 def _text(value: object) -> str:
     if value is not None and not isinstance(value, str):
-        raise TypeError("a name is no text")
+        raise TypeError("a name is not text")
     return value or ""
 
 

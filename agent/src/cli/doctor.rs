@@ -52,7 +52,7 @@ pub fn run(options: Result<Options>, flags: &DoctorFlags) -> Result<()> {
     } else {
         checks.iter().for_each(print);
     }
-    ensure!(ok, "the agent cannot do its job here");
+    ensure!(ok, "the agent cannot do its job here; the checks marked FAIL say why");
     Ok(())
 }
 
@@ -93,13 +93,13 @@ fn check_port(options: &Options) -> Check {
         return Check::ok("port", format!("{address} is free"));
     };
     if has_running_agent(options) {
-        return Check::ok("port", format!("a running agent has {address}"));
+        return Check::ok("port", format!("a running agent is listening on {address}"));
     }
     Check::problem(
         "port",
         CheckResult::Fail,
         format!("cannot listen on {address}: {error}"),
-        "stop what has the port, or set --listen",
+        "stop the program that uses the port, or set --listen",
     )
 }
 
@@ -116,7 +116,7 @@ fn check_further_ports(options: &Options) -> Vec<Check> {
             "port",
             CheckResult::Warn,
             format!("cannot also listen on {address}: {error}"),
-            "stop what has the port, and the agent takes it",
+            "stop the program that uses the port, and the agent will take it",
         ),
     });
     checks.collect()
@@ -152,7 +152,7 @@ fn check_exports(options: &Options) -> Check {
     };
     match check() {
         Ok(()) => {
-            Check::ok("exports", "no mistake in the files, or in this shell's OTEL_* variables")
+            Check::ok("exports", "the export settings and this shell's OTEL_* variables are valid")
         }
         Err(error) => Check::problem(
             "exports",

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod generate;
+mod help;
 mod run;
 
 use std::path::PathBuf;
@@ -20,43 +21,80 @@ use crate::config::{self, Options, RunningConfig, typos};
 const USAGE_ERROR: u8 = 2;
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SOURCE_COMMIT"), ")");
 
-/// Shows what every process does on every GPU, as Prometheus metrics.
+/// Shows what every process does on every GPU, and says what is wrong.
 #[derive(Parser)]
-#[command(name = "warpwatch", version = VERSION)]
+#[command(name = "warpwatch", version = VERSION, help_template = help::TEMPLATE)]
+#[command(before_help = help::QUESTIONS, after_help = help::MORE)]
 enum Command {
     /// Run the agent
-    #[command(after_help = "Every option is also a key in the configuration file and a variable: \
-        --ring-size is ring-size and WARPWATCH_RING_SIZE. A flag beats a variable, which beats \
-        the file.")]
+    ///
+    /// The probes need root, or the right capabilities. No configuration is needed.
+    ///
+    /// Every option is also a key in the configuration file and an environment variable:
+    /// --ring-size is the key ring-size and the variable WARPWATCH_RING_SIZE. A flag wins over a
+    /// variable, and a variable wins over the file.
+    #[command(after_help = help::RUN_EXAMPLES)]
     Run(Box<Options>),
-    /// Check this host, with the options of run, and print the fix for each problem
+    /// Check that the agent can work on this host, and say how to fix each problem
+    ///
+    /// This command takes the same options as `warpwatch run`, and needs no running agent. It exits
+    /// with 1 if a check fails.
+    #[command(after_help = help::DOCTOR_EXAMPLES)]
     Doctor(Box<doctor::DoctorFlags>),
-    /// Give one verdict on this host, with its reasons and the state of each source
+    /// Say whether this host is healthy, degraded or failing, and why
+    ///
+    /// Each finding comes with its evidence and with what to do. The state of each of the agent's
+    /// data sources follows.
+    #[command(after_help = help::STATUS_EXAMPLES)]
     Status(status::StatusFlags),
     /// Say which rank a stuck job waits for, on which host and at which line
+    ///
+    /// If the job runs on several hosts, name the other hosts with --peer.
+    #[command(after_help = help::WHY_EXAMPLES)]
     Why(Box<why::WhyFlags>),
-    /// List what has gone wrong: out of memory, hangs, fatal errors and GPU faults
+    /// List past out-of-memory errors, hangs, fatal errors and GPU faults
+    #[command(after_help = help::INCIDENTS_EXAMPLES)]
     Incidents(Box<incidents::IncidentsFlags>),
-    /// List, group and sum the GPU time and energy of jobs, or print one job's report
+    /// List jobs with their GPU time and energy, or print one job's report
+    ///
+    /// --since and --until go by the time at which a job ended, or was last seen running. If an
+    /// option such as --job selects exactly one job, the command prints that job's full report.
+    #[command(after_help = help::JOBS_EXAMPLES)]
     Jobs(Box<jobs::JobsFlags>),
-    /// Show devices and processes, live
+    /// Show this host's findings, jobs and devices, live in the terminal
     Top(top::TopFlags),
-    /// Show the Python and native stacks of a job's threads, without stopping them
+    /// Show the Python and native stacks of a job's threads, without stopping the job
+    ///
+    /// If you select no process, the command reads every process that uses a GPU.
+    #[command(after_help = help::STACK_EXAMPLES)]
     Stack(stack::StackFlags),
-    /// Record every driver call of a job, and say what holds it back
+    /// Record every driver call of a job, and say what holds the job back
+    ///
+    /// The job does not have to be restarted or changed.
+    #[command(after_help = help::PROFILE_EXAMPLES)]
     Profile(Box<profile::ProfileFlags>),
-    /// Say what changed between two profiles: steps, shares of time, kernels and copies
+    /// Compare two profiles, and say what changed
+    ///
+    /// The comparison covers steps, shares of time, kernels and copies. It needs no agent, and
+    /// ignores --runtime-dir and --config.
+    #[command(after_help = help::DIFF_EXAMPLES)]
     Diff(diff::DiffFlags),
-    /// Make an operation's GPU work part of a distributed trace
-    #[command(subcommand)]
+    /// Add an operation's GPU work to a distributed trace
+    #[command(subcommand, after_help = help::TRACE_EXAMPLES)]
     Trace(Box<trace::TraceCommand>),
-    /// Send a saved PyTorch trace to the agent as records, and print its analysis
+    /// Analyse a saved PyTorch trace, and send its events to the agent as records
+    #[command(after_help = help::IMPORT_EXAMPLES)]
     Import(import::ImportFlags),
-    /// Export the running agent's metrics once
+    /// Print or send the running agent's metrics once
+    #[command(after_help = help::EXPORT_EXAMPLES)]
     Export(export::ExportFlags),
-    /// Release NVML and every probe, for a GPU reset, a MIG change or a driver upgrade
+    /// Make the agent let go of the driver, for a GPU reset, a MIG change or a driver upgrade
+    ///
+    /// The command returns once the agent has closed NVML and removed every probe. The agent sees
+    /// neither jobs nor devices until the pause ends. Restarting the agent also ends a pause.
+    #[command(after_help = help::PAUSE_EXAMPLES)]
     Pause(pause::PauseFlags),
-    /// End a pause, and pick up the devices that are there now
+    /// End a pause, so that the agent watches the devices and jobs again
     Resume(client::AgentFlags),
     /// Print the man page, shell completions or the manual's reference
     #[command(hide = true)]

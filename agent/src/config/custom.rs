@@ -107,7 +107,7 @@ fn check_name_and_help(
     require(
         name.ends_with("_total") == is_counter,
         "name",
-        "the name of a count or a sum ends in _total, and no other does",
+        "the name has to end in _total for a count or a sum, and must not for any other kind",
     )?;
     let is_series = HISTOGRAM_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
     require(!is_series, "name", "_bucket, _count and _sum would clash with a histogram's series")?;
@@ -148,7 +148,8 @@ fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Key
         require(
             !metric.symbol.starts_with("_Z"),
             "symbol",
-            "a C++ function may throw, which its return probe would make fatal",
+            "a C++ function cannot be timed, because an exception that it throws would then kill \
+             the process",
         )?;
     }
     require(
@@ -174,7 +175,8 @@ fn check_probed(metric: &mut CustomMetric, earlier: &[String]) -> Result<(), Key
         require(
             rises && buckets.iter().all(is_bound),
             "buckets",
-            "buckets are 1 to 32 rising numbers from 0, and whole for an argument",
+            "buckets has to list 1 to 32 rising numbers, none of them negative; for an argument \
+             they have to be whole numbers",
         )?;
     }
     warpwatch_probes::check_custom_library(metric).map_err(|why| KeyError { key: "symbol", why })

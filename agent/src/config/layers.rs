@@ -113,7 +113,10 @@ pub fn unknown_variables(names: impl Iterator<Item = String>) -> Vec<String> {
         let (prefix, rest) = ("WARPWATCH_", name.get("WARPWATCH_".len()..).unwrap_or_default());
         let similar = typos::closest(rest, known.iter().filter_map(|one| one.strip_prefix(prefix)));
         let tip = similar.map(|similar| format!("; did you mean {prefix}{similar}?"));
-        format!("the variable {name:?} is no option, and is ignored{}", tip.unwrap_or_default())
+        format!(
+            "the variable {name:?} does not name an option, so it is ignored{}",
+            tip.unwrap_or_default()
+        )
     };
     let unknown = names.filter(|name| is_ours(name) && !known.contains(name));
     unknown.filter(|name| !is_kubernetes(name)).map(warning).collect()
@@ -155,7 +158,7 @@ fn read_file(path: &Path) -> Result<(Vec<Setting>, custom::CustomDefinitions)> {
         if key.get_ref().replace('_', "-") == "custom-metric" {
             ensure!(
                 custom_metrics.is_none(),
-                "{}: custom-metric has two spellings",
+                "{}: the file has both custom-metric and custom_metric; use one spelling",
                 location(key.span().start)
             );
             custom_metrics =
@@ -183,11 +186,11 @@ fn parse_entry(key: &str, value: &DeValue) -> Result<Option<Setting>> {
         let version = flag_value(value).context("version")?;
         ensure!(
             version == FORMAT_VERSION,
-            "this agent reads version {FORMAT_VERSION}, not {version:?}"
+            "this agent reads version {FORMAT_VERSION} of the file's format, not {version:?}"
         );
         return Ok(None);
     }
-    ensure!(key != "config", "a configuration file cannot name another");
+    ensure!(key != "config", "a configuration file cannot name another file with the key config");
     let command = command();
     let id = key.replace('-', "_");
     let Some(option) = command.get_arguments().find(|option| *option.get_id() == id) else {

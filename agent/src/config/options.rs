@@ -23,194 +23,274 @@ use super::values;
 /// How the help shows the value of `--include` and `--exclude`.
 const SCOPE_RULE: &str = "KEY=GLOB";
 
+// The help groups the options under these headings.
+const SERVING: &str = "Serving metrics";
+const FILES: &str = "Sockets and history";
+const HOST: &str = "Libraries, devices and pods";
+const HANGS: &str = "Hangs and stacks";
+const PROBES: &str = "Probes and their overhead";
+pub(super) const LIMITS: &str = "Limits";
+
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
 /// a variable, which beats the file.
 #[derive(Args, Clone, Debug, PartialEq)]
 #[command(args_override_self = true)]
 pub struct Options {
-    /// TOML file with options [default: /etc/warpwatch/config.toml, if present]
+    /// Read options from this TOML file [default: /etc/warpwatch/config.toml, if present]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// HTTP address; :9477 is every IPv4 address
-    #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN, value_parser = flag_values::address)]
+    /// Serve the metrics and the live page at this address
+    ///
+    /// An address with no host, such as :9477, means every IPv4 address.
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN, value_parser = flag_values::address, help_heading = SERVING)]
     pub listen: SocketAddr,
 
-    /// More HTTP addresses with the same routes and access control; repeatable. One that is in use
-    /// is taken once it is free
-    #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = flag_values::address)]
+    /// Also serve at this address; can be repeated
+    ///
+    /// Every address has the same routes and access control. If the address is in use, the agent
+    /// starts anyway and takes the address once it is free.
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = flag_values::address, help_heading = SERVING)]
     pub also_listen: Vec<SocketAddr>,
 
-    /// YAML file with TLS, client certificates and basic authentication, in the format of
-    /// Prometheus's exporter-toolkit
-    #[arg(long, value_name = "FILE", alias = "web.config.file")]
+    /// Read the settings for TLS, client certificates and passwords from this YAML file
+    ///
+    /// The format is that of Prometheus's exporter-toolkit. The agent notices changes to the file
+    /// within about a second.
+    #[arg(long, value_name = "FILE", alias = "web.config.file", help_heading = SERVING)]
     pub web_config: Option<PathBuf>,
 
     /// Also write the metrics to this file, for node_exporter's textfile collector
-    #[arg(long, value_name = "FILE")]
+    ///
+    /// The file's folder has to exist.
+    #[arg(long, value_name = "FILE", help_heading = SERVING)]
     pub textfile: Option<PathBuf>,
 
-    /// How often that file is written
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = flag_values::interval)]
+    /// Write the --textfile this often
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = flag_values::interval, help_heading = SERVING)]
     pub textfile_interval: Duration,
 
     /// Also serve dcgm-exporter's metrics, with its names, units and labels
-    #[arg(long, default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch())]
+    #[arg(long, default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch(), help_heading = SERVING)]
     pub dcgm_names: bool,
 
-    /// Folder for the agent's Unix sockets. If it cannot be used, or another agent has it, the agent
-    /// runs on and takes it when it can
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_RUNTIME_DIR)]
+    /// Keep the agent's Unix sockets in this folder
+    ///
+    /// The other commands reach the agent through these sockets. If the folder cannot be used, or
+    /// another agent is using it, the agent starts anyway and takes the folder when it can.
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_RUNTIME_DIR, help_heading = FILES)]
     pub runtime_dir: PathBuf,
 
-    /// Also serve records.sock in this folder, which holds nothing else and so can be shared with
-    /// workloads
-    #[arg(long, value_name = "DIR")]
+    /// Also serve records.sock in this folder
+    ///
+    /// Applications send their own measurements to that socket. The folder holds nothing else, so
+    /// you can mount it into their containers.
+    #[arg(long, value_name = "DIR", help_heading = FILES)]
     pub records_dir: Option<PathBuf>,
 
-    /// Folder for the history of jobs and incidents. If it cannot be used, or another agent has it,
-    /// the agent runs on and takes it when it can
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/warpwatch")]
+    /// Keep the history of jobs and incidents in this folder
+    ///
+    /// If the folder cannot be used, or another agent is using it, the agent starts anyway and
+    /// takes the folder when it can.
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/warpwatch", help_heading = FILES)]
     pub state_dir: PathBuf,
 
-    /// How long jobs and incidents stay in the history
-    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = values::retention)]
+    /// Keep jobs and incidents in the history for this long
+    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = values::retention, help_heading = FILES)]
     pub history_retention: Duration,
 
-    /// The most that the history takes on disk, from 1MiB; the oldest entries make room
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::history_size)]
+    /// Limit the history to this size on disk, from 1MiB to 1TiB
+    ///
+    /// When the history is full, the oldest entries are removed.
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::history_size, help_heading = FILES)]
     pub history_size: u64,
 
-    /// Trace exactly this library and discover no others, so not NVRTC either; repeatable. One that
-    /// is missing is waited for
-    #[arg(long, value_name = "FILE")]
+    /// Trace only this copy of libcuda; can be repeated
+    ///
+    /// Without this option, the agent finds the libraries that processes load. With it, the agent
+    /// looks for no library at all, not even NVRTC, so name NCCL and PyTorch with --libnccl and
+    /// --libtorch. If the file is missing, the agent waits for it.
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub libcuda: Vec<PathBuf>,
 
-    /// With --libcuda, also trace NCCL in this file; repeatable. Without it, this file is traced
-    /// beside those that are discovered
-    #[arg(long, value_name = "FILE")]
+    /// Also trace NCCL in this file; can be repeated
+    ///
+    /// The agent normally finds NCCL by itself. You need this option together with --libcuda.
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub libnccl: Vec<PathBuf>,
 
-    /// With --libcuda, also follow PyTorch's steps in this libtorch_cpu.so; repeatable. Without it,
-    /// this file is traced beside those that are discovered
-    #[arg(long, value_name = "FILE")]
+    /// Also follow PyTorch's training steps in this libtorch_cpu.so; can be repeated
+    ///
+    /// The agent normally finds PyTorch by itself. You need this option together with --libcuda.
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub libtorch: Vec<PathBuf>,
 
-    /// The NVML library to load [default: found on the host]
-    #[arg(long, value_name = "FILE")]
+    /// Read the GPUs through this NVML library [default: found on the host]
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub nvml: Option<PathBuf>,
 
-    /// The Rebellions NPU tool to poll [default: found on PATH or on the host]
-    #[arg(long, value_name = "FILE")]
+    /// Read Rebellions NPUs with this rbln-smi program [default: found on PATH or on the host]
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub rbln_smi: Option<PathBuf>,
 
-    /// The kernel's log, or a file that it is copied to, for Xids [default: /dev/kmsg]
-    #[arg(long, value_name = "FILE")]
+    /// Read the driver's Xid errors from this kernel log, or a copy of it [default: /dev/kmsg]
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub kernel_log: Option<PathBuf>,
 
-    /// The kubelet's pod-resources socket [default: found on the host]
-    #[arg(long, value_name = "FILE")]
+    /// Ask the kubelet's pod-resources API at this socket [default: found on the host]
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub kubelet_socket: Option<PathBuf>,
 
-    /// Keys of the pod labels to put on gpu_workload_info, such as team for label_team; repeatable
-    #[arg(long, value_name = "KEY,...")]
+    /// Add these labels of pods to gpu_workload_info; can be repeated
+    ///
+    /// For example, --pod-labels team puts each pod's label team into the metric as label_team.
+    #[arg(long, value_name = "KEY,...", help_heading = HOST)]
     pub pod_labels: Vec<PodLabelKeys>,
 
-    /// The container runtime's socket, which only --pod-labels uses [default: found on the host]
-    #[arg(long, value_name = "FILE")]
+    /// Read --pod-labels from the container runtime at this socket [default: found on the host]
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub cri_socket: Option<PathBuf>,
 
-    /// Where the host's files are, when running in a container. Paths in other options, /proc and
-    /// /sys stay the agent's own
-    #[arg(long, value_name = "DIR", default_value = "/")]
+    /// Look for the host's files under this folder, when the agent runs in a container
+    ///
+    /// The folder is not put in front of /proc, /sys or the paths that you give in other options.
+    #[arg(long, value_name = "DIR", default_value = "/", help_heading = HOST)]
     pub host_root: PathBuf,
 
-    /// Value of the hostname label [default: the host's name]
-    #[arg(long, value_name = "NAME", value_parser = values::label)]
+    /// Use this as the value of the hostname label [default: the host's name]
+    #[arg(long, value_name = "NAME", value_parser = values::label, help_heading = SERVING)]
     pub hostname: Option<String>,
 
-    /// How often devices are polled, from 10ms to 24h
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = flag_values::interval)]
+    /// Read the GPUs and NPUs this often, from 10ms to 24h
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = flag_values::interval, help_heading = HOST)]
     pub device_interval: Duration,
 
-    /// How long without progress makes a process stuck
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flag_values::interval)]
+    /// Call a process stuck after it has made no progress for this long
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flag_values::interval, help_heading = HANGS)]
     pub stuck_after: Duration,
 
-    /// When stacks are read; auto also takes them once a job has been stuck for a minute
-    #[arg(long, value_parser = flag_values::one_of(StackMode::VARIANTS), default_value = "auto")]
+    /// Choose when the agent reads the stacks of a job's threads
+    ///
+    /// With on-request, the agent reads them only for `warpwatch stack` and `warpwatch why`. With
+    /// auto, it also saves them once a job has been stuck for a minute. With off, it never reads
+    /// them.
+    #[arg(long, value_parser = flag_values::one_of(StackMode::VARIANTS), default_value = "auto", help_heading = HANGS)]
     pub stacks: StackMode,
 
-    /// Also give stacks to `why --peer`, on the HTTP port. They show tenants' code, so this needs a
-    /// --web-config with passwords or client certificates
-    #[arg(long, default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch())]
+    /// Also give stacks to `warpwatch why --peer`, on the HTTP port
+    ///
+    /// Stacks show your tenants' code, so this option needs a --web-config that asks for a password
+    /// or a client certificate.
+    #[arg(long, default_value = "off", num_args = 0..=1, default_missing_value = "on", action = ArgAction::Set, value_parser = values::switch(), help_heading = HANGS)]
     pub serve_stacks: bool,
 
-    /// Whether to attach probes; auto is on for x86-64 and off for arm64
-    #[arg(long, value_parser = flag_values::one_of(ProbeMode::VARIANTS), default_value = "auto")]
+    /// Choose whether the agent attaches its eBPF probes
+    ///
+    /// With auto, the probes are on for x86-64 and off for arm64, where uprobes have been reported
+    /// to crash GPU jobs. Without probes the agent still reads the devices, but it sees no calls.
+    #[arg(long, value_parser = flag_values::one_of(ProbeMode::VARIANTS), default_value = "auto", help_heading = PROBES)]
     pub probes: ProbeMode,
 
-    /// Trace only the processes that match one of these; repeatable. The keys are namespace, pod,
-    /// container, slurm_job, unit, comm and user
-    #[arg(long, value_name = SCOPE_RULE)]
+    /// Trace only the processes that match this rule, such as `namespace=ml-*`; can be repeated
+    ///
+    /// A process is traced if it matches any of the rules. The keys are namespace, pod, container,
+    /// slurm_job, unit, comm and user. The pattern has to match the whole value, and can have `*`,
+    /// `?` and `[a-z]`.
+    #[arg(long, value_name = SCOPE_RULE, help_heading = PROBES)]
     pub include: Vec<ScopeRule>,
 
-    /// Leave out the processes that match, even if they are included; repeatable. Their launches,
-    /// copies and waits take no trap
-    #[arg(long, value_name = SCOPE_RULE)]
+    /// Do not trace the processes that match this rule, such as `comm=triton*`; can be repeated
+    ///
+    /// The rules are written as for --include, and win over it. The probes do not slow the
+    /// launches, copies and waits of an excluded process.
+    #[arg(long, value_name = SCOPE_RULE, help_heading = PROBES)]
     pub exclude: Vec<ScopeRule>,
 
-    /// The most that the probes may take from any thread, such as 1%. Above it, a process's hot
-    /// calls are sampled and their counts are estimates [default: no limit]
-    #[arg(long, value_name = "PERCENT")]
+    /// Limit the probes to this share of any thread's time, such as 1% [default: no limit]
+    ///
+    /// When a process goes over the limit, the agent samples its most frequent calls, and their
+    /// counts become estimates.
+    #[arg(long, value_name = "PERCENT", help_heading = PROBES)]
     pub overhead_budget: Option<OverheadBudget>,
 
-    /// The most that the probes on PyTorch's ranges may take from a process. Above it, they are off
-    /// that process for most of the time, and it has step times but no counters of steps
-    #[arg(long, value_name = "PERCENT", default_value = "0.1%")]
+    /// Limit the probes on PyTorch to this share of a process's time
+    ///
+    /// These probes follow PyTorch's profiler ranges to measure training steps. When a process goes
+    /// over the limit, they are on for only a small part of the time. The process then still has
+    /// step times, but no counters of steps.
+    #[arg(long, value_name = "PERCENT", default_value = "0.1%", help_heading = PROBES)]
     pub range_budget: OverheadBudget,
 
-    /// When launches, async copies, memsets and context switches have their ends probed, which
-    /// doubles their cost. With none no call does, so there are no kernel names, allocations or waits
-    #[arg(long, value_parser = flag_values::one_of(ResultsMode::VARIANTS), default_value = "adaptive")]
+    /// Choose which frequent calls also have their result and duration recorded
+    ///
+    /// This concerns launches, asynchronous copies, memsets and context switches. They are counted
+    /// in every mode, and recording a result doubles the cost of a call.
+    ///
+    /// With adaptive, the agent records every result until the calls become very frequent, and then
+    /// a sample. With all, it records every result. With off, it records none of these results,
+    /// except during a profile. With none, it records the result of no call of any kind, so it also
+    /// sees no kernel names, allocations or waits.
+    #[arg(long, value_parser = flag_values::one_of(ResultsMode::VARIANTS), default_value = "adaptive", help_heading = PROBES)]
     pub results: ResultsMode,
 
-    /// How the driver's ioctls are traced; auto uses kprobes where it can
-    #[arg(long, value_parser = flag_values::one_of(IoctlMode::VARIANTS), default_value = "auto")]
+    /// Choose how the agent traces ioctls to the NVIDIA driver
+    ///
+    /// With kprobe, no other system call is slowed. With tracepoint, every system call on the host
+    /// is slowed. With auto, the agent uses kprobes if it can, and otherwise uses tracepoints while
+    /// there is GPU work.
+    #[arg(long, value_parser = flag_values::one_of(IoctlMode::VARIANTS), default_value = "auto", help_heading = PROBES)]
     pub ioctls: IoctlMode,
 
-    /// How probes are attached; auto uses multi-uprobe links where the kernel has them
-    #[arg(long, value_parser = flag_values::one_of(LinkMode::VARIANTS), default_value = "auto")]
+    /// Choose how the probes are attached
+    ///
+    /// With auto, the agent uses multi-uprobe links if the kernel has them, as Linux does from 6.6.
+    /// With classic, it attaches each probe on its own, and removing the probes takes much longer.
+    #[arg(long, value_parser = flag_values::one_of(LinkMode::VARIANTS), default_value = "auto", help_heading = PROBES)]
     pub links: LinkMode,
 
-    /// Size of the event ring, rounded up to a power of two from 64KiB to 1GiB
-    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = values::ring_size)]
+    /// Set the size of the buffer that carries events from the probes to the agent
+    ///
+    /// The size is rounded up to a power of two from 64KiB to 1GiB. A larger buffer helps with
+    /// bursts of calls.
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = values::ring_size, help_heading = LIMITS)]
     pub ring_size: u32,
 
     #[command(flatten)]
     pub map_sizes: MapSizeFlags,
 
-    /// Processes with series of their own, exited ones included; the rest count as pid="other"
-    #[arg(long, value_name = "COUNT", default_value = "1024", value_parser = values::limit)]
+    /// Give at most this many processes their own series
+    ///
+    /// Processes that have just exited count too. The rest are added up under pid="other".
+    #[arg(long, value_name = "COUNT", default_value = "1024", value_parser = values::limit, help_heading = LIMITS)]
     pub max_processes: usize,
 
-    /// Workloads with series of their own; the rest count as unit="other"
-    #[arg(long, value_name = "COUNT", default_value = "256", value_parser = values::limit)]
+    /// Give at most this many workloads their own series
+    ///
+    /// A workload is a container, a Slurm job or a systemd unit. The rest are added up under
+    /// unit="other".
+    #[arg(long, value_name = "COUNT", default_value = "256", value_parser = values::limit, help_heading = LIMITS)]
     pub max_workloads: usize,
 
-    /// Kernels in each workload with series of their own; the rest count as kernel="other"
-    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = values::limit)]
+    /// Give at most this many GPU kernels in each workload their own series
+    ///
+    /// The rest are added up under kernel="other".
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = values::limit, help_heading = LIMITS)]
     pub max_kernels: usize,
 
-    /// How long an exited process's counters stay; keep it above the scrape interval
-    #[arg(long, value_name = "TIME", default_value = "90s", value_parser = flag_values::interval)]
+    /// Keep a process's counters for this long after it exits
+    ///
+    /// Keep this longer than the scrape interval, so that Prometheus sees the final counts.
+    #[arg(long, value_name = "TIME", default_value = "90s", value_parser = flag_values::interval, help_heading = LIMITS)]
     pub process_retention: Duration,
 
-    /// Append every probe event to this file as JSON Lines, for diagnosis
-    #[arg(long, value_name = "FILE")]
+    /// Append every event from the probes to this file as JSON Lines, for debugging
+    ///
+    /// The agent stops writing when the file has 1 GiB. To rotate the file, rename it and send the
+    /// agent SIGHUP.
+    #[arg(long, value_name = "FILE", help_heading = PROBES)]
     pub event_log: Option<PathBuf>,
 
-    /// How much to log
+    /// Log messages of this level and above
     #[arg(long, value_enum, default_value = "info")]
     pub log_level: LogLevel,
 
@@ -236,7 +316,7 @@ impl Options {
                 "--serve-stacks needs a --web-config that asks for a password or a certificate"
             );
             let reads_stacks = self.stacks != StackMode::Off;
-            anyhow::ensure!(reads_stacks, "--serve-stacks cannot go with --stacks off");
+            anyhow::ensure!(reads_stacks, "--serve-stacks cannot be used with --stacks off");
         }
         Ok(())
     }

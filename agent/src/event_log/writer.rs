@@ -97,7 +97,8 @@ impl EventLogWriter {
                 let detail = format!("cannot write {path}: {error}");
                 match error.kind() {
                     ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                        SourceStatus::failed("disk_full", detail).waiting_for("free space")
+                        SourceStatus::failed("disk_full", detail)
+                            .waiting_for("free some space on that disk")
                     }
                     ErrorKind::FileTooLarge => SourceStatus::failed("size_limit", detail)
                         .with_fix("rotate, truncate or delete it"),

@@ -80,10 +80,10 @@ impl Collector for StackCollector {
 
     fn run(&mut self, context: &CollectorContext) {
         let status = match self.mode {
-            StackMode::Auto => {
-                SourceStatus::healthy("taken on request, and after a minute of a hang")
-            }
-            StackMode::OnRequest => SourceStatus::healthy("taken on request"),
+            StackMode::Auto => SourceStatus::healthy(
+                "stacks are read on request, and when a job has hung for a minute",
+            ),
+            StackMode::OnRequest => SourceStatus::healthy("stacks are read on request"),
             StackMode::Off => SourceStatus::disabled("turned_off", "--stacks is off"),
         };
         context.report(&SOURCE, status);

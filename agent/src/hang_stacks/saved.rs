@@ -152,9 +152,9 @@ fn shortened(mut stack: ProcessStack) -> ProcessStack {
         || stack.threads.iter().any(|thread| thread.native.len() > MAX_NATIVE_FRAMES);
     stack.threads.iter_mut().for_each(|thread| thread.native.truncate(MAX_NATIVE_FRAMES));
     if is_cut {
-        stack
-            .caveats
-            .push("some threads or native frames are left out; `warpwatch stack` has all".into());
+        stack.caveats.push(
+            "some threads or native frames are left out; `warpwatch stack` shows them all".into(),
+        );
     }
     stack
 }

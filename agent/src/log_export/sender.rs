@@ -88,10 +88,11 @@ impl LogSender {
         let error = failure.error();
         match failure {
             // The general endpoint may be that of a backend for metrics, which is no fault.
-            SendFailure::UnknownSignal(_) if !self.is_asked_for => {
-                SourceStatus::unsupported("no_logs", format!("{endpoint} takes no logs: {error:#}"))
-                    .with_fix("set OTEL_EXPORTER_OTLP_LOGS_ENDPOINT, or OTEL_LOGS_EXPORTER=none")
-            }
+            SendFailure::UnknownSignal(_) if !self.is_asked_for => SourceStatus::unsupported(
+                "no_logs",
+                format!("{endpoint} does not accept logs: {error:#}"),
+            )
+            .with_fix("set OTEL_EXPORTER_OTLP_LOGS_ENDPOINT, or OTEL_LOGS_EXPORTER=none"),
             _ => SourceStatus::failed(
                 "export_failed",
                 format!("cannot export to {endpoint}: {error:#}"),

@@ -8,7 +8,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 pub type Response = hyper::Response<Full<Bytes>>;
 
 pub const JSON: &str = "application/json";
-pub const ENGINE_STUCK: &str = "the engine is not making progress";
+pub const ENGINE_STUCK: &str = "the agent's main loop is not making progress";
 
 pub fn with_header(mut response: Response, name: HeaderName, value: &'static str) -> Response {
     response.headers_mut().insert(name, HeaderValue::from_static(value));

@@ -74,7 +74,9 @@ async fn keep_bound(socket: &ListeningSocket) -> io::Result<()> {
     if socket.is_path_served().await {
         return Err(taken());
     }
-    socket.bind().inspect(|()| log::warn!("{} had gone, and is back", socket.path.display()))
+    socket.bind().inspect(|()| {
+        log::warn!("the socket {} was deleted, and has been created again", socket.path.display())
+    })
 }
 
 async fn keep_in_folder(socket: &ListeningSocket, folder: &mut SocketFolder) -> io::Result<()> {
@@ -90,7 +92,7 @@ fn without_control_socket(folder: &Path, error: &io::Error) -> SourceStatus {
         ErrorKind::PermissionDenied => SourceStatus::disabled("no_permission", detail),
         _ => SourceStatus::failed("unusable", detail),
     }
-    .with_fix("waiting, or set --runtime-dir")
+    .with_fix("the agent keeps trying, or you can set another --runtime-dir")
 }
 
 impl Sockets {

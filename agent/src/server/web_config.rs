@@ -112,7 +112,7 @@ impl WebConfig {
             file.unwrap_or_default();
         let http = http_server_config.unwrap_or_default();
         let users = basic_auth_users.unwrap_or_default();
-        ensure!(!http.http2, "http2 is not implemented");
+        ensure!(!http.http2, "http2 is not implemented; set it to false");
         for (user, hash) in &users {
             ensure!(
                 hash.parse::<bcrypt::HashParts>().is_ok(),
@@ -170,7 +170,7 @@ impl TlsSection {
         let verifier = if self.client_auth_type == ClientAuth::NoClientCert {
             ensure!(
                 self.client_ca.is_none() && self.client_ca_file.is_none(),
-                "a client CA needs a client_auth_type"
+                "a client CA needs a client_auth_type, such as RequireAndVerifyClientCert"
             );
             WebPkiClientVerifier::no_client_auth()
         } else {

@@ -31,7 +31,8 @@ impl WebConfigReloader {
             || (new.users.is_empty() && !old.users.is_empty());
         anyhow::ensure!(
             !needs_restart,
-            "switching TLS, or passwords or client certificates off, needs a restart"
+            "the agent needs a restart to turn TLS on or off, or to turn passwords or client \
+             certificates off"
         );
         self.access.set_config(new);
         Ok(())
@@ -50,7 +51,7 @@ impl Collector for WebConfigReloader {
                 Ok(()) => SourceStatus::healthy(format!("following {}", self.path.display())),
                 Err(error) => SourceStatus::degraded(
                     "reload_failed",
-                    format!("{error:#}; keeping the last good one"),
+                    format!("{error:#}; the last good configuration stays in use"),
                 ),
             };
             context.report(&SOURCE, status);

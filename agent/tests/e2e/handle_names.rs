@@ -48,7 +48,10 @@ fn handles_that_lead_to_wrong_names_are_not_used_and_other_drivers_still_are() -
         let looked_up = kernel(&mut newcomer, "attention")?;
         kernel(&mut on_host, "agrees")?;
         agent.await_sum(MISMATCHES, 1.0)?;
-        await_log(&agent, &format!("no longer read from the handles of {}", odd.display()))?;
+        await_log(
+            &agent,
+            &format!("no longer reads kernel names from the handles of {}", odd.display()),
+        )?;
         // A process shares its user's mismatch only once the agent has looked its user up.
         on_odd.use_device(0)?;
         let pid = on_odd.pid().to_string();

@@ -74,7 +74,7 @@ fn size_rate_connections_and_series_are_limited() -> Result<()> {
     let (status, receipt) = post(&rig, &format!("{}\n{GEMM}", "x".repeat(100_000)))?;
     assert_eq!(
         (status, &receipt["accepted"], &receipt["errors"][0]["error"]),
-        (400, &json!(1), &json!("a line can have 64 KiB"))
+        (400, &json!(1), &json!("the line is longer than the limit of 64 KiB"))
     );
 
     let varied = |n| {

@@ -73,7 +73,7 @@ fn an_agent_leaves_the_sockets_of_one_that_took_its_deleted_folder() -> Result<(
     first.process.signal(Signal::TERM)?;
     assert!(first.process.wait()?.success());
     run(&mut rig.client(&["pause"]))?;
-    assert!(!second.log().contains("had gone"), "{}", second.log());
+    assert!(!second.log().contains("was deleted"), "{}", second.log());
     Ok(())
 }
 

@@ -371,7 +371,7 @@ fn a_peer_is_asked_over_tls_with_a_client_certificate() -> Result<()> {
     for (words, cause) in [
         ("--peer https://ADDRESS --peer-ca ca.crt", "no agent answered"),
         ("--peer https://ADDRESS --peer-ca missing.crt", "--peer-ca: cannot read missing.crt"),
-        ("--peer ADDRESS", "needs https://"),
+        ("--peer ADDRESS", "put https:// in front"),
     ] {
         let message = refusal(&mut ask(words))?;
         assert!(message.contains(cause), "{message}");

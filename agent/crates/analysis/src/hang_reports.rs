@@ -129,7 +129,7 @@ fn sentences(
         all => format!("{} processes ({}){of_job}", all.len(), all[0].comm),
     };
     if is_busy {
-        let doubt = "another rank still works or writes a checkpoint, so this may be no fault";
+        let doubt = "another rank still works or writes a checkpoint, so this may not be a fault";
         return (JobOutcome::CannotTell, format!("{who} hung"), vec![doubt.to_owned()]);
     }
     // Outside any job, one finding has all stuck processes, which need not belong together.

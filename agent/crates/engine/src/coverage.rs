@@ -76,17 +76,20 @@ pub fn add_to_plan(
 /// Tells the recordings which of their processes' calls they lack.
 pub fn add_caveats(recorder: &mut Recorder, plan: &ProbePlan, shared: &SharedState) {
     let untraced = shared.coverage.iter().filter_map(|(id, coverage)| match coverage {
-        Coverage::Excluded => Some((id, "is left out by --include or --exclude: no call was seen")),
+        Coverage::Excluded => {
+            Some((id, "is left out by --include or --exclude, so no call was seen"))
+        }
         Coverage::Unlinked => {
-            Some((id, "got no links: its launches, copies and waits are missing"))
+            Some((id, "could not be probed, so its launches, copies and waits are missing"))
         }
         Coverage::Whole | Coverage::Since(_) => None,
     });
-    let sampled = plan
-        .sampled
-        .iter()
-        .filter(|(_, plan)| matches!(plan.sampled, Sampled::Calls { .. }))
-        .map(|(id, _)| (id, "was over --overhead-budget: only a sample of its calls is here"));
+    let sampled =
+        plan.sampled.iter().filter(|(_, plan)| matches!(plan.sampled, Sampled::Calls { .. })).map(
+            |(id, _)| {
+                (id, "was over --overhead-budget, so only a sample of its calls was recorded")
+            },
+        );
     for (id, what) in untraced.chain(sampled).filter(|(id, _)| plan.watched.contains_key(&id.pid)) {
         for recording in recorder.recordings() {
             if recording.members.live_pids().any(|pid| pid == id.pid) {

@@ -101,13 +101,16 @@ impl Tenants {
     pub fn status(&self) -> SourceStatus {
         if !self.has_own_proc {
             let detail = "/proc belongs to another pid namespace, so no process is looked up in it";
-            SourceStatus::failed("foreign_proc", detail).with_fix("mount the agent's own")
+            SourceStatus::failed("foreign_proc", detail)
+                .with_fix("mount the /proc of the agent's own pid namespace")
         } else if !self.is_in_root_namespace {
-            let detail = "the agent is not in the host's pid namespace, so calls from outside its \
-                          own count as pid=\"other\", and their memory has no owner";
-            SourceStatus::degraded("pid_namespace", detail).with_fix("set hostPID, or --pid=host")
+            let detail = "the agent is not in the host's pid namespace, so the calls of \
+                          processes outside the agent's namespace count as pid=\"other\", and \
+                          their memory has no owner";
+            SourceStatus::degraded("pid_namespace", detail)
+                .with_fix("set hostPID in Kubernetes, or --pid=host in Docker")
         } else {
-            SourceStatus::healthy("naming the processes of the whole host")
+            SourceStatus::healthy("the agent can identify every process on the host")
         }
     }
 

@@ -44,22 +44,27 @@ impl FromStr for ScopeRule {
                 format!("expected KEY=GLOB, such as pod=serve-*, with a key of {keys}")
             })?;
         let key = ScopeKey::from_str(&key.replace('-', "_"))
-            .map_err(|_| format!("{key:?} is no key: expected one of {keys}"))?;
+            .map_err(|_| format!("{key:?} is not a key: expected one of {keys}"))?;
         if glob.is_empty() {
             return Err("expected a pattern after the =, such as *".to_owned());
         }
         // Such a pattern would match nothing, and leave a tenant traced without a word.
         if glob.contains('=') {
-            return Err("expected one rule: give each on its own, or match an = with ?".to_owned());
+            return Err(
+                "expected one rule; give each rule its own option, and write ? to match an = in a \
+                 name"
+                    .to_owned(),
+            );
         }
         let literal_bytes = glob.find(['*', '?', '[']).unwrap_or(glob.len());
         if key == ScopeKey::Comm && literal_bytes > COMM_BYTES {
             return Err(format!(
-                "the kernel keeps only {COMM_BYTES} bytes of a process's name, so this matches none"
+                "the kernel keeps only {COMM_BYTES} bytes of a process's name, so this pattern \
+                 can never match"
             ));
         }
         let pattern = glob::Pattern::new(glob)
-            .map_err(|error| format!("{glob:?} is no pattern: {}", error.msg))?;
+            .map_err(|error| format!("{glob:?} is not a valid pattern: {}", error.msg))?;
         Ok(Self { key, pattern })
     }
 }
@@ -212,9 +217,9 @@ mod tests {
     fn a_bad_rule_is_refused_with_its_cause() {
         for (rule, cause) in [
             ("serving", "expected KEY=GLOB"),
-            ("node=a", "\"node\" is no key"),
+            ("node=a", "\"node\" is not a key"),
             ("pod=", "expected a pattern"),
-            ("pod=a[", "is no pattern"),
+            ("pod=a[", "is not a valid pattern"),
             ("comm=tritonserver-main", "only 15 bytes"),
         ] {
             let refusal = rule.parse::<ScopeRule>().unwrap_err();

@@ -141,7 +141,7 @@ impl SourceStatus {
     }
 
     pub fn paused() -> Self {
-        Self::disabled(reason::PAUSED, "paused").with_fix("`warpwatch resume` ends that")
+        Self::disabled(reason::PAUSED, "paused").with_fix("run `warpwatch resume` to end the pause")
     }
 
     pub fn with_fix(self, fix: impl Into<String>) -> Self {

@@ -61,10 +61,10 @@ fn kernel(config: &ProbeConfig, severity: CheckResult) -> Check {
 
 fn privileges(severity: CheckResult) -> Check {
     match MissingCapabilities::of_agent().names() {
-        None => Check::ok("privileges", "it has every capability that it needs"),
+        None => Check::ok("privileges", "the agent has every capability that it needs"),
         Some(names) => {
             let fix = MissingCapabilities::fix();
-            Check::problem("privileges", severity, format!("it lacks {names}"), &fix)
+            Check::problem("privileges", severity, format!("the agent lacks {names}"), &fix)
         }
     }
 }
@@ -123,7 +123,7 @@ fn libtorch(file: &Path) -> Check {
 /// needs return probes is named.
 fn unwinding(files: &[PathBuf], results: ResultsMode) -> Option<Check> {
     const NAME: &str = "unwinding";
-    const KEPT: &str = "the driver's calls keep their return address";
+    const KEPT: &str = "debuggers and exceptions can unwind through the driver's calls";
     let counts: Vec<_> =
         files.iter().filter_map(|file| Some((file, count_non_wrappers(file)?))).collect();
     let (file, (non_wrappers, traced)) =
@@ -133,8 +133,9 @@ fn unwinding(files: &[PathBuf], results: ResultsMode) -> Option<Check> {
         (ResultsMode::Adaptive, 0) => Check::ok(
             NAME,
             format!(
-                "{KEPT}, except, from Linux 6.13, a launch or another frequent call whose result \
-                 is sampled, if there is no scope or budget"
+                "{KEPT}. From Linux 6.13 they cannot unwind through a frequent call, such as a \
+                 launch, whose result is being sampled, unless --include, --exclude or \
+                 --overhead-budget is set"
             ),
         ),
         _ => Check::problem(
@@ -184,7 +185,7 @@ mod tests {
         for (results, has_exception) in [(ResultsMode::All, false), (ResultsMode::Adaptive, true)] {
             let check = unwinding(&[sim::libcuda_with_push_prologue()], results).unwrap();
             assert_eq!(check.result, CheckResult::Ok);
-            assert_eq!(check.detail.contains("except"), has_exception);
+            assert_eq!(check.detail.contains("cannot unwind"), has_exception);
         }
         assert!(unwinding(&[sim::nvml()], ResultsMode::All).is_none());
     }

@@ -230,7 +230,7 @@ impl ProbeCollector {
                     link_trouble.as_ref().or(limitation.as_ref()).cloned().unwrap_or_else(|| {
                         let results = results.name();
                         SourceStatus::healthy(format!(
-                            "using {links} links, with results {results}"
+                            "the probes are loaded (links: {links}, results: {results})"
                         ))
                     })
                 }

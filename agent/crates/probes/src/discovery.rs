@@ -172,7 +172,10 @@ impl Discovery {
                 let cause = explain(error).message();
                 SourceStatus::degraded(
                     "scanning",
-                    format!("reading all of /proc every second instead: {cause}"),
+                    format!(
+                        "the agent is not told when a library is loaded, so it scans /proc every \
+                         second: {cause}"
+                    ),
                 )
             });
             self.events = opened.ok();
@@ -205,7 +208,7 @@ impl Discovery {
             warpwatch_host::all_pids().for_each(|pid| self.examine(pid, progress));
         }
         let release_due = release_due && self.stuck_pids.is_empty();
-        let made_room = self.libraries.release("its last user has gone", |library, _| {
+        let made_room = self.libraries.release("no process uses it any more", |library, _| {
             release_due && library.unused_for() >= RELEASE_AFTER
         });
         self.scan_due |= made_room && self.discovered_failure.is_some();
@@ -384,6 +387,6 @@ impl Discovery {
         let denial = self.denial.as_ref().map(|(_, why)| why);
         let failure = self.events_failure.as_ref().or(self.discovered_failure.as_ref());
         let failure = failure.or(denial).cloned();
-        failure.unwrap_or_else(|| SourceStatus::healthy("following new mappings of libcuda"))
+        failure.unwrap_or_else(|| SourceStatus::healthy("watching for processes that load libcuda"))
     }
 }

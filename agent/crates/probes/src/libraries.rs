@@ -151,14 +151,14 @@ impl Libraries {
         if is_discovered && !self.detaching.has_room_for(mapper_uid) {
             return Err(cannot(
                 reason::BUSY,
-                "the probes of too many others are still being removed",
+                "the probes of too many other libraries are still being removed",
             ));
         }
         if is_over_share {
             return Err(self.refuse(
                 version,
                 SkipReason::LibraryLimit,
-                cannot(reason::LIMIT_REACHED, "its user has its share of the traced files"),
+                cannot(reason::LIMIT_REACHED, "the limit on traced libraries has been reached"),
             ));
         }
 

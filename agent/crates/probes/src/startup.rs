@@ -38,7 +38,7 @@ pub fn self_test(config: &ProbeConfig) -> SourceStatus {
     match start(config, &|| {}) {
         Err(status) | Ok((LoadedProbes { limitation: Some(status), .. }, _)) => status,
         Ok((LoadedProbes { linker, results, costs, .. }, _)) => SourceStatus::healthy(format!(
-            "a probe fired on a test process, at {:.1?} a hit, with {} links and results {}",
+            "the probes work on a test process and cost {:.1?} a hit (links: {}, results: {})",
             costs.entry,
             linker.kind(),
             results.name()
@@ -54,7 +54,7 @@ fn check_allowed(mode: ProbeMode, machine: &str) -> Result<(), SourceStatus> {
             "arm64",
             "uprobes have been reported to crash GPU jobs on arm64, so they are off",
         )
-        .with_fix("--probes on accepts that risk")),
+        .with_fix("set --probes on to accept that risk")),
         _ => Err(SourceStatus::unsupported(
             "architecture",
             format!("there are no probes for {machine}"),
@@ -116,7 +116,7 @@ fn load(config: &ProbeConfig, progress: &dyn Fn()) -> Result<(LoadedProbes, Ring
              counted without results"
         );
         SourceStatus::degraded("return_probes_unsafe", detail)
-            .with_fix("a newer kernel has the fix")
+            .with_fix("upgrade the kernel, since newer ones have the fix")
     });
     progress();
     linker.uses_sessions &= limitation.is_none();

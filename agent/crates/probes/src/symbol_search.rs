@@ -39,7 +39,7 @@ impl SymbolSections {
         wanted: &HashSet<&'w str>,
     ) -> Result<HashMap<&'w str, Symbol>> {
         let is_small = |part: &Range<u64>| part.end.saturating_sub(part.start) <= MAX_TABLE_BYTES;
-        ensure!(is_small(&self.symbols) && is_small(&self.names), "its symbols are too many");
+        ensure!(is_small(&self.symbols) && is_small(&self.names), "it has too many symbols");
         let names = self.name_offsets(file, prefix, wanted)?;
         let mut found = HashMap::new();
         if names.is_empty() {

@@ -153,7 +153,8 @@ impl Database {
             return Ok(());
         }
         if !self.checkpoint()? && is_too_large && log_bytes > self.config.log_bytes() {
-            let detail = "a long read keeps its log from being emptied, and it has no more room";
+            let detail =
+                "its write-ahead log is full, and a long read keeps the log from being emptied";
             return Err(HistoryError::new(Cause::Busy, detail));
         }
         Ok(())

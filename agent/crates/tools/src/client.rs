@@ -26,23 +26,29 @@ pub const QUICK_TIMEOUT: Duration = Duration::from_secs(10);
 pub const SLOW_TIMEOUT: Duration = SETTLE_LIMIT.saturating_add(QUICK_TIMEOUT);
 const HOW_TO_START: &str = "Start it with `warpwatch run`, or `systemctl start warpwatch`";
 
+const HEADING: &str = "Finding the agent";
+
 #[derive(clap::Args)]
 pub struct AgentFlags {
-    /// The agent's --runtime-dir [default: from its variable or file, or /run/warpwatch]
-    #[arg(long, value_name = "DIR")]
+    /// Look for the agent's socket in this folder [default: from the agent's variable or file, or
+    /// /run/warpwatch]
+    ///
+    /// Give this option if the agent was started with --runtime-dir. Only root and the agent's own
+    /// user may use the socket.
+    #[arg(long, value_name = "DIR", help_heading = HEADING)]
     runtime_dir: Option<PathBuf>,
 
-    /// The agent's configuration file, for its runtime-dir
-    #[arg(long, value_name = "FILE")]
+    /// Find the agent by the settings in this configuration file
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
     config: Option<PathBuf>,
 }
 
 /// The commands that only read take these flags, since the HTTP port can serve them too.
 #[derive(clap::Args)]
 pub struct ReadOnlyAgentFlags {
-    /// Ask the agent at this HTTP address, which needs no root [default: its socket, or without
-    /// root its --listen]
-    #[arg(long, value_name = "HOST:PORT")]
+    /// Ask the agent at this HTTP address, which needs no root [default: the agent's socket, or
+    /// without root its --listen address]
+    #[arg(long, value_name = "HOST:PORT", help_heading = HEADING)]
     address: Option<String>,
 
     #[command(flatten)]
@@ -127,7 +133,9 @@ impl AgentClient {
                 Self::Socket(path) => {
                     let stream = UnixStream::connect(path).await.map_err(|error| {
                         let hint = match error.kind() {
-                            ErrorKind::PermissionDenied => "this needs root".to_owned(),
+                            ErrorKind::PermissionDenied => {
+                                "this needs root, so run it with sudo".to_owned()
+                            }
                             _ => format!(
                                 "is the agent running, with this --runtime-dir? {HOW_TO_START}"
                             ),
@@ -143,7 +151,12 @@ impl AgentClient {
                         anyhow!("cannot connect to {address}: {error}; is the agent running there? {HOW_TO_START}")
                     })?;
                     let reply = http_client::exchange(stream, request, MAX_REPLY_BYTES).await;
-                    reply.with_context(|| format!("{address} gave no plain HTTP answer; with TLS, run this as root on that host"))
+                    reply.with_context(|| {
+                        format!(
+                            "{address} gave no plain HTTP answer; if the agent uses TLS, run this \
+                         command as root on its host"
+                        )
+                    })
                 }
             };
             anyhow::Ok(reply?)
@@ -152,7 +165,7 @@ impl AgentClient {
         runtime
             .block_on(async { tokio::time::timeout(timeout, exchange).await })
             .ok()
-            .context("the agent does not answer")?
+            .context("the agent does not answer; check that it is running, and read its log")?
     }
 
     pub fn get(&self, path: &str) -> Result<Bytes> {

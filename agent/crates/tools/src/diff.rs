@@ -16,11 +16,13 @@ const TIMELINE_START: &[u8] = br#"{"traceEvents""#;
 
 #[derive(clap::Args)]
 pub struct DiffFlags {
-    /// The earlier profile: its .analysis.json, another of its files, their common start, or a
-    /// folder with one profile. - is standard input
+    /// Read the earlier profile from here
+    ///
+    /// Give any of the profile's files, the name that they all start with, or a folder that holds
+    /// one profile. The name - means standard input.
     before: PathBuf,
 
-    /// The later profile, in the same way
+    /// Read the later profile from here, which is given like the earlier one
     after: PathBuf,
 
     /// Print the comparison as JSON

@@ -23,12 +23,14 @@ enum ExportFormat {
 
 #[derive(clap::Args)]
 pub struct ExportFlags {
-    /// With otlp, it is sent where this command's OTEL_* variables say; with none of those, or with
-    /// --output, it is written as OTLP JSON
+    /// Export the metrics in this format
+    ///
+    /// With otlp, the metrics are sent where this command's `OTEL_*` variables say. If those name
+    /// no endpoint, or if you give --output, the metrics are written as OTLP JSON instead.
     #[arg(long, value_enum, default_value = "prometheus")]
     format: ExportFormat,
 
-    /// Replace this file in one step [default: standard output]
+    /// Write to this file, and replace it atomically [default: standard output]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -45,7 +47,9 @@ pub fn run(options: &ExportFlags) -> Result<()> {
         let request = otlp::Request::decode(agent.get("/v1/otlp.pb")?)?;
         let endpoint = settings.shown_endpoint();
         if settings.temporality != otlp::Temporality::Cumulative {
-            eprintln!("a single export has nothing to take differences from, so it is cumulative");
+            eprintln!(
+                "a single export has no earlier values to take deltas from, so it is cumulative"
+            );
         }
         let mut sender = otlp::Sender::new(settings)?;
         let sent = sender.send(otlp::batches(request), RETRY_LIMIT);

@@ -12,7 +12,7 @@ pub fn of_host_alone(mut health: Health) -> Result<Health> {
     // An agent of an earlier release, or one whose engine is stuck, gives only reasons.
     ensure!(
         health.reasons.is_empty() || !health.findings.is_empty(),
-        "the agent does not say whose fault this is: {}",
+        "the agent does not say whether the hardware is at fault: {}",
         health.reasons.join("; ")
     );
     // A pause is for work on the driver, which can log faults of its own.

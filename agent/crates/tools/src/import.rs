@@ -22,22 +22,25 @@ const MAX_TRIES: u32 = 30;
 
 #[derive(clap::Args)]
 pub struct ImportFlags {
-    /// What torch.profiler saved, as .json or .json.gz
+    /// Read the trace that torch.profiler saved in this .json or .json.gz file
     file: PathBuf,
 
-    /// The GPU that it ran on. Repeat it for the trace's devices 0, 1 and so on [default: unknown]
+    /// Say that the trace ran on the GPU with this UUID [default: unknown]
+    ///
+    /// If the trace has several GPUs, repeat the option for its devices 0, 1 and so on. `nvidia-smi
+    /// -L` lists the UUIDs.
     #[arg(long, value_name = "UUID", value_parser = parse_uuid)]
     device: Vec<String>,
 
-    /// Place the records in the open trace or profile of this id
+    /// Add the records to the open trace or profile that has this correlation id
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
 
-    /// Only analyse it, which needs no agent
+    /// Only print the analysis, which needs no agent
     #[arg(long)]
     no_send: bool,
 
-    /// Also write it as a profile's timeline, with the analysis beside it
+    /// Also write the trace to this file as a profile's timeline, with the analysis beside it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -129,5 +132,5 @@ fn send_batch(agent: &AgentClient, mut lines: &[String]) -> Result<()> {
         }
         std::thread::sleep(Duration::from_secs(1));
     }
-    bail!("the agent keeps saying that this sender is over its rate")
+    bail!("the agent keeps saying that this sender is over its rate limit")
 }

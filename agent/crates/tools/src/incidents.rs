@@ -23,7 +23,7 @@ pub struct IncidentsFlags {
     #[command(flatten)]
     window: WindowFlags,
 
-    /// Print JSON
+    /// Print the incidents as JSON
     #[arg(long)]
     json: bool,
 

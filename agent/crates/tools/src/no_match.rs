@@ -19,7 +19,10 @@ pub const GPU_PROCESS: &str = "process on a GPU";
 /// A recording may be opened before its job has begun.
 #[derive(clap::Args)]
 pub struct WaitFlag {
-    /// Wait for a job that has not begun, even if the selector is only a part of a running one's name
+    /// Wait for the job to begin, even if its name looks like a typing mistake
+    ///
+    /// Without this option, --job 100 fails at once while job 1000 is running, because 100 is a
+    /// part of that name.
     #[arg(long)]
     wait: bool,
 }

@@ -37,24 +37,32 @@ pub struct ProfileFlags {
     #[command(flatten)]
     wait: WaitFlag,
 
-    /// Stop after this long [default: at Ctrl-C, or when the process or the command ends]
+    /// Stop after this long, such as 10s [default: at Ctrl-C, or when the process or the command
+    /// ends]
     #[arg(long, value_name = "TIME", value_parser = flag_values::interval)]
     duration: Option<Duration>,
 
-    /// Also takes in the records that carry this id [default: a new one]
+    /// Also include the records that applications send with this id [default: a new id]
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
 
-    /// What to record beside launches, copies and waits: allocations, the GPUs' readings, CPU use
+    /// Choose what to record besides launches, copies and waits, with commas between the values
+    ///
+    /// The value memory records allocations, devices records the GPUs' readings, and cpu records
+    /// the use of the CPU.
     #[arg(long, value_enum, value_delimiter = ',', default_value = "memory,devices,cpu")]
     detail: Vec<ProfileDetail>,
 
-    /// Stop after this many events. A million take about 200 MB, in memory and in the file
+    /// Stop after this many events
+    ///
+    /// A million events take about 200 MB, both in memory and in the file.
     #[arg(long, value_name = "COUNT", default_value = "1000000", value_parser = clap::value_parser!(u64).range(1..))]
     max_events: u64,
 
-    /// The timeline. The analysis goes beside it, as .analysis.json and .analysis.html [default:
-    /// warpwatch-TIME.json]
+    /// Write the timeline to this file [default: warpwatch-TIME.json]
+    ///
+    /// Perfetto can open the timeline. The analysis is written beside it, in files that end in
+    /// .analysis.json and .analysis.html.
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -65,7 +73,9 @@ pub struct ProfileFlags {
     #[command(flatten)]
     agent: AgentFlags,
 
-    /// Run this, and profile it and its descendants
+    /// Run this command, and profile it and its descendants
+    ///
+    /// The command runs as the same user as warpwatch, which exits with the command's exit status.
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["pid", "pod", "container", "job", "unit"])]
     command: Vec<OsString>,
 }

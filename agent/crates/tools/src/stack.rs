@@ -12,7 +12,7 @@ use crate::selector::SelectorFlags;
 
 #[derive(clap::Args)]
 pub struct StackFlags {
-    /// Print JSON
+    /// Print the stacks as JSON
     #[arg(long)]
     json: bool,
 
@@ -26,7 +26,7 @@ pub struct StackFlags {
 pub fn run(options: &StackFlags) -> Result<()> {
     let bytes = options.agent.control()?.post("/v1/stacks", &options.select.selector())?;
     let document: StackDocument =
-        serde_json::from_slice(&bytes).context("its answer is not a document of stacks")?;
+        serde_json::from_slice(&bytes).context("the agent's answer cannot be read as stacks")?;
     let mut out = io::stdout().lock();
     if options.json {
         out.write_all(&bytes)?;

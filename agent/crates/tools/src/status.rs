@@ -13,15 +13,22 @@ use crate::progress::say;
 
 #[derive(clap::Args)]
 pub struct StatusFlags {
-    /// Print what /api/v1/health gives
+    /// Print the status as JSON, as the route /api/v1/health gives it
     #[arg(long)]
     json: bool,
 
-    /// Exit with 0 for healthy, 1 for degraded, 2 for failing, and 3 with no answer
+    /// Exit with 0 if the host is healthy, 1 if degraded, 2 if failing, and 3 if there is no
+    /// verdict
+    ///
+    /// There is no verdict if the agent does not answer within 10 seconds, or if the command has a
+    /// mistake. With --host-only, there is also none if the agent is paused or can read no device.
     #[arg(long)]
     check: bool,
 
-    /// Judge only the hardware, and not jobs or the agent. Use this to decide on draining a node
+    /// Judge only the hardware, and ignore the jobs and the agent itself
+    ///
+    /// Use this option to decide whether to drain a node, so that a tenant's stuck job does not
+    /// drain it.
     #[arg(long)]
     host_only: bool,
 
@@ -54,7 +61,8 @@ pub fn run(options: &StatusFlags) -> Result<u8> {
 
 /// Returns the health document, and its JSON.
 fn fetch(options: &StatusFlags) -> Result<(Health, Vec<u8>)> {
-    const NO_DOCUMENT: &str = "its answer is not a health document";
+    const NO_DOCUMENT: &str =
+        "the answer is not a health document; check that a warpwatch agent is at that address";
     let json = options.agent.agent()?.get("/api/v1/health")?;
     let document: Value = serde_json::from_slice(&json).context(NO_DOCUMENT)?;
     // Every field has a default, so another server's answer could pass for that of a healthy host.

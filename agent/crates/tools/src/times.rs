@@ -15,12 +15,15 @@ const UNIX_TIMES: std::ops::Range<f64> = 1e8..1e11;
 
 #[derive(clap::Args)]
 pub struct WindowFlags {
-    /// From this time on: 20m or 30d ago, yesterday, 2026-12-01, RFC 3339 or a Unix time. A date is
-    /// its start in the local time zone [default: all that is kept]
+    /// Start at this time, such as 30d or 2026-12-01 [default: all that is kept]
+    ///
+    /// A length such as 20m or 30d means that long ago. You can also give yesterday, a month, a
+    /// date, an RFC 3339 time or a Unix time. A date means the start of that day in the local time
+    /// zone.
     #[arg(long, value_name = "TIME", value_parser = parse_now, allow_hyphen_values = true)]
     pub since: Option<f64>,
 
-    /// Up to this time, which is not included
+    /// End just before this time, which is written as for --since
     #[arg(long, value_name = "TIME", value_parser = parse_now, allow_hyphen_values = true)]
     pub until: Option<f64>,
 }

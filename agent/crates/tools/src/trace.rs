@@ -28,7 +28,9 @@ const RUN_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Subcommand)]
 pub enum TraceCommand {
-    /// Open a trace of the selected processes, or of all, and print its id
+    /// Open a trace and print its id
+    ///
+    /// The trace covers the selected processes, or every process if you select none.
     Start {
         #[command(flatten)]
         operation: OperationFlags,
@@ -39,11 +41,11 @@ pub enum TraceCommand {
         #[command(flatten)]
         wait: WaitFlag,
 
-        /// A trace that is not finished after this long expires
+        /// Let the trace expire if it is not finished after this long
         #[arg(long, value_name = "TIME", default_value = "1h", value_parser = flag_values::interval)]
         timeout: Duration,
 
-        /// Print its ids and its traceparent as JSON
+        /// Print the trace's ids and its W3C traceparent as JSON
         #[arg(long)]
         json: bool,
 
@@ -51,18 +53,23 @@ pub enum TraceCommand {
         agent: AgentFlags,
     },
     /// Close a trace, export it and print its analysis
+    ///
+    /// The trace is sent where this command's `OTEL_*` variables say, or else where the agent's
+    /// variables say.
     Finish {
-        /// What start printed, or the correlation id
+        /// Finish the trace with this id, which is what `trace start` printed or the correlation id
         id: String,
 
-        /// How the operation ended
+        /// Record that the operation ended in this way
         #[arg(long, value_parser = flag_values::one_of(TraceStatus::CHOICES), default_value = "ok")]
         status: TraceStatus,
 
         #[command(flatten)]
         delivery: DeliveryFlags,
     },
-    /// Trace a command and its descendants
+    /// Run a command, and trace it and its descendants
+    ///
+    /// If the agent cannot be reached, the command runs without a trace.
     Run {
         #[command(flatten)]
         operation: OperationFlags,
@@ -70,13 +77,16 @@ pub enum TraceCommand {
         #[command(flatten)]
         delivery: DeliveryFlags,
 
-        /// It gets TRACEPARENT, and its exit status decides the trace's status
+        /// Run this command
+        ///
+        /// The command gets the variable TRACEPARENT. Its exit status decides the trace's status,
+        /// and warpwatch exits with it too.
         #[arg(last = true, required = true, value_name = "COMMAND")]
         command: Vec<OsString>,
     },
-    /// Show the open traces
+    /// List the open traces
     List {
-        /// Print them as JSON
+        /// Print the list as JSON
         #[arg(long)]
         json: bool,
 
@@ -87,15 +97,16 @@ pub enum TraceCommand {
 
 #[derive(clap::Args)]
 pub struct OperationFlags {
-    /// The operation's name
+    /// Give the operation this name, such as epoch-3
     name: String,
 
-    /// Hosts that are given the same one share a trace id, unless TRACEPARENT gives that [default:
-    /// a new one]
+    /// Join the trace with those of other hosts that are given this id [default: a new id]
+    ///
+    /// The trace id is made from this id, unless the variable TRACEPARENT gives a trace id.
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
 
-    /// An attribute of the operation's span; repeatable
+    /// Add this attribute to the operation's span, such as model=large; can be repeated
     #[arg(long, value_name = "K=V", value_parser = parse_tag)]
     tag: Vec<(String, String)>,
 }
@@ -124,7 +135,7 @@ impl OperationFlags {
         let mut traceparent = std::env::var(TRACEPARENT).ok().filter(|header| !header.is_empty());
         if traceparent.take_if(|header| ids::parse_traceparent(header).is_none()).is_some() {
             say(format_args!(
-                "warning: {TRACEPARENT} is not in W3C's form, so this is a new trace"
+                "warning: {TRACEPARENT} is not a valid W3C traceparent, so this is a new trace"
             ));
         }
         let request = TraceRequest {

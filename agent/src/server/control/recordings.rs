@@ -62,7 +62,9 @@ fn explain(error: RecordingError, kind: RecordingKind, id: &str) -> ControlError
         ),
         RecordingError::Ambiguous => ControlError::new(
             StatusCode::CONFLICT,
-            format!("several {kind}s have the id {id}; give the one that its start printed"),
+            format!(
+                "several {kind}s have the id {id}; give the id that was printed when yours started"
+            ),
         ),
     }
 }

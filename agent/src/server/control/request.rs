@@ -44,8 +44,11 @@ pub fn ok_json(body: &impl serde::Serialize) -> ControlResult {
 /// Converts a request's number of seconds. `field` names it in the refusal.
 pub fn parse_duration(field: &str, seconds: Option<f64>) -> ControlResult<Option<Duration>> {
     let valid = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds < 1e9);
-    let refusal =
-        || ControlError::bad_request(format!("{field} has to be a number of seconds from 0"));
+    let refusal = || {
+        ControlError::bad_request(format!(
+            "{field} has to be a number of seconds, and not negative"
+        ))
+    };
     seconds.map(|seconds| valid(seconds).ok_or_else(refusal)).transpose()
 }
 

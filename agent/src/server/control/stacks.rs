@@ -90,10 +90,10 @@ fn select(
             "neither process {pid} nor a descendant matches; {on_gpus_text}"
         ))),
         None if *selector == Selector::default() => {
-            Err(not_found("no process uses a GPU; --pid reads any process"))
+            Err(not_found("no process uses a GPU; use --pid to read a process that has no GPU"))
         }
         None => Err(not_found(&format!(
-            "{}; --pid reads any process",
+            "{}; use --pid to read a process that has no GPU",
             choices.explain("process on a GPU")
         ))),
     }

@@ -31,8 +31,10 @@ fn trace_header(request: &TraceRequest, own_ids: &RecordingIds) -> ControlResult
         timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
     };
     if let Some(traceparent) = &request.traceparent {
-        let [trace_id, parent_span_id, flags] = ids::parse_traceparent(traceparent)
-            .ok_or_else(|| ControlError::bad_request("traceparent is not in W3C's form"))?;
+        let [trace_id, parent_span_id, flags] =
+            ids::parse_traceparent(traceparent).ok_or_else(|| {
+                ControlError::bad_request("traceparent is not a valid W3C traceparent")
+            })?;
         header.trace_id = trace_id.to_owned();
         header.parent_span_id = Some(parent_span_id.to_owned());
         header.flags = flags.to_owned();

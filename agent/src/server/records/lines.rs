@@ -62,7 +62,7 @@ impl<'a> RecordLineParser<'a> {
         self.line_number += 1;
         let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line).trim_ascii();
         if self.line.len() > MAX_LINE_BYTES {
-            self.refuse_line("a line can have 64 KiB".to_owned());
+            self.refuse_line("the line is longer than the limit of 64 KiB".to_owned());
         } else if !line.is_empty() {
             match records::parse(line, self.custom_metrics) {
                 Ok(record) => self.parsed.push(record),

@@ -48,10 +48,13 @@ enum Rejection {
 impl Rejection {
     fn status_and_message(self) -> (StatusCode, &'static str) {
         match self {
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "a body can have 4 MiB"),
+            Self::TooLarge => (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the request's body is larger than the limit of 4 MiB",
+            ),
             Self::OverRate => (
                 StatusCode::TOO_MANY_REQUESTS,
-                "this sender is over its rate; send the rest in a second",
+                "this sender is over its rate limit; send the rest in a second",
             ),
             Self::CutShort => (StatusCode::BAD_REQUEST, "the body was cut short"),
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "records are sent with POST"),

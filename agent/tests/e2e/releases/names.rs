@@ -40,13 +40,13 @@ pub fn is_accepted_unlisted(line: &str) -> bool {
 
 /// The commands under `words`, with their flags, and each flag's choices and default.
 fn commands(words: &str) -> Result<Vec<String>> {
-    let help = run(Command::new(WARPWATCH).args(words.split_whitespace()).arg("-h"))?;
-    let section = |title: &str| {
-        let after = help.split_once(title).map_or("", |(_, after)| after);
-        after.lines().take_while(|line| line.is_empty() || line.starts_with(' '))
-    };
+    // The help is wrapped to the width of the terminal, and each flag has to be on one line.
+    let mut command = Command::new(WARPWATCH);
+    let help = run(command.args(words.split_whitespace()).arg("-h").env("COLUMNS", "1000"))?;
+    let after = |title: &str| help.split_once(title).map_or("", |(_, after)| after).lines();
     let mut lines = Vec::new();
-    for name in section("Commands:\n").filter_map(|line| line.split_whitespace().next()) {
+    let listed = after("Commands:\n").take_while(|line| !line.is_empty());
+    for name in listed.filter_map(|line| line.split_whitespace().next()) {
         if name != "help" {
             let words = format!("{words} {name}").trim().to_owned();
             lines.extend(commands(&words)?);
@@ -54,7 +54,8 @@ fn commands(words: &str) -> Result<Vec<String>> {
         }
     }
     let mut flag = String::new();
-    for line in section("Options:\n") {
+    // Further groups of options follow under headings of their own.
+    for line in after("Options:\n") {
         for name in line.split_whitespace().take_while(|word| word.starts_with('-')) {
             flag = format!("{words} {}", name.trim_end_matches(',')).trim().to_owned();
             lines.push(format!("flag {flag}"));
@@ -87,7 +88,7 @@ fn variables(rig: &Rig, options: &[&str]) -> Result<Vec<String>> {
     let names: Vec<_> = options.iter().map(name).collect();
     let mut command = rig.command(&["--probes", "off"]);
     let log = rig.start(command.envs(names.iter().map(|name| (name, ""))))?.log();
-    assert!(log.contains("\"WARPWATCH_HELP\" is no option"), "{log}");
+    assert!(log.contains("\"WARPWATCH_HELP\" does not name an option"), "{log}");
     let known = names.iter().filter(|name| !log.contains(&format!("{name:?}")));
     Ok(known.map(|name| format!("variable {name}")).collect())
 }

@@ -107,7 +107,7 @@ fn a_build_without_symbols_gives_absent_figures_and_says_why() -> Result<()> {
         doctor.arg("doctor").args(rig.command(&["--probes", "off"]).get_args().skip(1));
         let report = doctor.arg("--libtorch").arg(&stripped).output()?;
         let report = String::from_utf8(report.stdout)?;
-        assert!(report.contains("shows steps and no data wait"), "{report}");
+        assert!(report.contains("shows steps but no data wait"), "{report}");
         Ok(())
     })
 }
@@ -129,7 +129,7 @@ fn a_process_over_the_budget_loses_its_probes_and_its_neighbour_stays_exact() ->
         await_probes(&busy, &library, false)?;
         calm.answer()?;
         await_at_least(&agent, &of(UNSEEN, &busy), 0.1)?;
-        await_status(&agent, &format!("the probes are off process {}", busy.pid()))?;
+        await_status(&agent, &format!("process {} went over --range-budget", busy.pid()))?;
 
         let mut late = Caller::with_library(&library)?;
         await_probes(&late, &library, true)?;

@@ -92,8 +92,9 @@ pub fn unknowns(snapshot: &Snapshot) -> Vec<String> {
         unknowns.push("whether calls fail or block, because no call has a return probe");
     }
     if !snapshot.is_up(&Source::NVML) {
-        unknowns
-            .push("whether the GPUs are well, or busy with hung jobs, because NVML cannot be read");
+        unknowns.push(
+            "whether the GPUs are healthy, or busy with hung jobs, because NVML cannot be read",
+        );
     }
     if !snapshot.is_up(&Source::KERNEL_LOG) {
         unknowns.push("whether the driver has logged faults, because the kernel's log is not read");

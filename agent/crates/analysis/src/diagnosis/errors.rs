@@ -101,7 +101,9 @@ pub fn out_of_memory(process: &ProcessView, clock: DiagnosisClock) -> Option<Fin
         {
             let [used, total, own] = [used, total, own as f64].map(units::bytes);
             let gpu = listing.gpu.title();
-            finding.evidence.push(format!("{gpu} has {used} of {total} in use, {own} by it"));
+            finding.evidence.push(format!(
+                "{gpu} has {used} of {total} in use, of which this process holds {own}"
+            ));
         }
     }
     Some(finding)
@@ -126,7 +128,9 @@ pub fn out_of_memory_exits(exits: &[OutOfMemoryExit], clock: DiagnosisClock) -> 
                 .because(format!("it exited {} ago", clock.age_text(*exited_at)))
                 .advise(MEMORY_ADVICE);
         if exits.len() > 1 {
-            finding.evidence.push(format!("{} more ended so before it", exits.len() - 1));
+            finding
+                .evidence
+                .push(format!("{} more ran out of memory and exited before it", exits.len() - 1));
         }
         finding.pids = exits.iter().filter_map(|exit| exit.labels.pid).collect();
         Some(finding)

@@ -179,7 +179,7 @@ fn job_stuck(stuck: &[Stuck], since: Duration, clock: DiagnosisClock) -> Finding
         return finding
             .because("NVML shows no kernel running, so the call waits for something else");
     }
-    finding.because("one very long kernel looks the same")
+    finding.because("a single very long kernel would look the same")
 }
 
 fn describe(process: &JudgedProcess, stall: &Stall, clock: DiagnosisClock) -> String {
@@ -227,7 +227,8 @@ fn waited_for(
             stuck.len()
         ))
         .advise(
-            "It waits on the host, as for data, a file or a lock. `warpwatch why` shows where.",
+            "It waits on the host, perhaps for data, a file or a lock. `warpwatch why` shows \
+             where.",
         );
     finding.evidence.extend(fetch);
     finding

@@ -37,7 +37,10 @@ pub fn findings(processes: &[JudgedProcess], clock: DiagnosisClock) -> Vec<Findi
             Finding::new(FindingKind::JobStuck, Severity::Critical, subject, since, summary)
                 .because(first.load.evidence()?)
                 .because(format!("none of them has submitted work for {age}"))
-                .because("cannot tell which of them it is; one very long kernel looks the same")
+                .because(
+                    "cannot tell which of them it is; a single very long kernel would look the \
+                     same",
+                )
                 .advise(
                     "Run `warpwatch stack`, and look for the one that polls or waits for its GPU.",
                 ),

@@ -31,7 +31,8 @@ const NO_FIGURE: &str = "a hang outside a timed call looks the same, since NVML 
 const SHARED_FIGURE: &str = "its GPU is busy, and NVML does not say with whose work";
 const SUSPENDED: &str = "a signal or a debugger has stopped it, and it has no work on its GPU";
 const EXCLUDED: &str = "--include or --exclude leaves it out, so only NVML's figures are known";
-const SAMPLED: &str = "--overhead-budget has its hot calls sampled, so their counts are estimates";
+const SAMPLED: &str =
+    "--overhead-budget has its frequent calls sampled, so their counts are estimates";
 
 /// Why a process counts as stuck.
 #[derive(Clone, Copy)]

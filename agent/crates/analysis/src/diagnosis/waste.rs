@@ -46,7 +46,8 @@ pub fn compiling_after_warm_up(
         process
             .finding(kind, Severity::Info, since, "keeps compiling or loading kernels")
             .because(format!(
-                "it made {} compilations and module loads in the last {}, some in each third",
+                "it made {} compilations and module loads in the last {}, spread over that whole \
+                 time",
                 counts.iter().sum::<u64>(),
                 clock.age_text(began)
             ))

@@ -90,7 +90,9 @@ impl ProfileDiff {
             None if figures.iter().any(ComparedFigure::is_known) => {
                 (DiffOutcome::NoDifference, "no difference".to_owned())
             }
-            None => (DiffOutcome::CannotTell, "no figure is known of both profiles".to_owned()),
+            None => {
+                (DiffOutcome::CannotTell, "the two profiles have no figure in common".to_owned())
+            }
         };
         let [before, after] = [0, 1].map(|side| ComparedProfile {
             file: files[side].clone(),

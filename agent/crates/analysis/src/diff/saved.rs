@@ -75,16 +75,16 @@ impl SavedAnalysis {
         ensure!(!json.trim().is_empty(), "it is empty");
         ensure!(
             json.trim_start().starts_with('{'),
-            "it is no JSON object; {}",
+            "it is not a JSON object; {}",
             Self::TIMELINE_ADVICE
         );
         let Heading { version, kernels, trace_events } = serde_json::from_str(json)
-            .map_err(|error| anyhow!("it is no valid JSON: {}", brief(error)))?;
+            .map_err(|error| anyhow!("it is not valid JSON: {}", brief(error)))?;
         ensure!(trace_events.is_none(), "it is a timeline; {}", Self::TIMELINE_ADVICE);
         let Some(version) =
             version.and_then(|number| number.as_f64()).filter(|_| kernels.is_some())
         else {
-            bail!("it is no analysis of a profile, which has a `version` and `kernels`");
+            bail!("it is not the analysis of a profile, which has a `version` and `kernels`");
         };
         ensure!(
             version == f64::from(ANALYSIS_VERSION),

@@ -142,10 +142,10 @@ fn a_files_text_cannot_steer_the_terminal() {
 fn a_wrong_file_is_told_by_what_it_is() {
     for (json, words) in [
         (" ", "it is empty"),
-        ("[1]", "no JSON object"),
-        (r#"{"version":1,"kernels":["#, "no valid JSON"),
+        ("[1]", "not a JSON object"),
+        (r#"{"version":1,"kernels":["#, "not valid JSON"),
         (r#"{"traceEvents":[]}"#, "warpwatch import"),
-        (r#"{"version":1,"hosts":[]}"#, "no analysis of a profile"),
+        (r#"{"version":1,"hosts":[]}"#, "not the analysis of a profile"),
         (r#"{"version":2,"kernels":7}"#, "it has version 2"),
         (r#"{"version":1,"kernels":[]}"#, "missing field"),
     ] {

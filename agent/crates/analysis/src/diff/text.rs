@@ -17,7 +17,9 @@ pub fn diff_text(diff: &ProfileDiff) -> String {
     lines.push(String::new());
     lines.push(match diff.outcome {
         DiffOutcome::Changed => "What changed most".to_owned(),
-        DiffOutcome::NoDifference => "There is no difference beyond what like runs have.".into(),
+        DiffOutcome::NoDifference => {
+            "There is no difference beyond the usual variation between runs.".into()
+        }
         DiffOutcome::CannotTell => format!("Cannot compare them: {}.", diff.summary),
     });
     let changes = diff.changes.iter().take(MAX_CHANGES);

@@ -35,7 +35,9 @@ pub fn list_text(document: &JobsDocument, at: ShowTime) -> String {
     }
 
     let cut = cut.map(|cut| {
-        format!("These are the {cut}, and the total is of all. --csv and --json have each.")
+        format!(
+            "These are the {cut}. The total covers them all, and --csv and --json list them all."
+        )
     });
     let mut remarks = Vec::from_iter(cut);
     if total.is_estimate {

@@ -46,7 +46,8 @@ pub fn dead_or_failing(facts: &JobFacts) -> Option<Conclusion> {
         Conclusion::naming(facts, needed.into_iter().collect(), Certainty::Likely)
             .because("it was gone when the others stopped, and has not closed their communicator")
             .because(
-                "a rank that has finished, beside others in a very long kernel, looks the same",
+                "it would look the same if that rank had finished and the others were in a very \
+                 long kernel",
             )
     })
 }
@@ -60,7 +61,7 @@ pub fn faulty_gpu(facts: &JobFacts) -> Option<Conclusion> {
         return None;
     }
     let summary =
-        format!("The job waits for its GPUs, and that of {} has a fault.", facts.who(&named));
+        format!("The job waits for its GPUs, and the GPU of {} has a fault.", facts.who(&named));
     let mut conclusion = Conclusion::new(JobOutcome::GpuOrNetwork, summary)
         .because_of(faults.iter().map(|(index, fault)| {
             format!("on {}, {}", facts.members[*index].host.hostname, fault.summary)
@@ -85,7 +86,10 @@ pub fn stopped_without_waiting(facts: &JobFacts) -> Option<Conclusion> {
     named.retain(|index| may_be_behind(index) && !facts.standings[*index].is_ahead);
     (!named.is_empty()).then(|| {
         Conclusion::naming(facts, named, Certainty::Likely)
-            .because("no count shows this: the others wait, and it does not")
+            .because(
+                "the counts of collectives do not show this, but the other ranks wait and this \
+                 one does not",
+            )
             .with_blind_spots(facts)
     })
 }
@@ -129,7 +133,7 @@ pub fn stuck_alone(facts: &JobFacts) -> Option<Conclusion> {
     Some(
         Conclusion::new(JobOutcome::Stuck, summary)
             .with_activities(facts, &waiting)
-            .because("no other rank is known, and one very long kernel looks the same")
+            .because("no other rank is known, and a single very long kernel would look the same")
             .advise("Look for a kernel that never ends, and for faults of its GPU."),
     )
 }

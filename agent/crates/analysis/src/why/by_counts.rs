@@ -41,7 +41,7 @@ pub fn different_collectives(facts: &JobFacts) -> Option<Conclusion> {
             "That is a bug in the job, such as a branch or a shape that depends on a rank's data.",
         );
     if !found.has_majority {
-        return Some(conclusion.because("no form has a majority, so none is called the odd one"));
+        return Some(conclusion.because("no variant has a majority, so no rank is singled out"));
     }
     conclusion.waited_for =
         found.variants[1..].iter().flat_map(|odd| odd.members.clone()).collect();
@@ -68,7 +68,8 @@ pub fn behind_and_not_waiting(facts: &JobFacts) -> Option<Conclusion> {
     let mut conclusion = Conclusion::naming(facts, named, Certainty::Shown);
     if !links.is_empty() {
         let who = facts.who(&links);
-        conclusion = conclusion.because(format!("also behind, but waiting in turn: {who}"));
+        conclusion =
+            conclusion.because(format!("also behind, but waiting for another rank: {who}"));
     }
     Some(conclusion.with_blind_spots(facts))
 }
@@ -92,7 +93,7 @@ pub fn circle_of_waits(facts: &JobFacts) -> Option<Conclusion> {
         let summary = format!("Cannot tell a deadlock of {} from a stall.", facts.who(&behind));
         let who = facts.who(&may_go_on);
         Conclusion::cannot_tell(facts, summary)
-            .because(format!("in no call that waits, and so perhaps only late: {who}"))
+            .because(format!("not blocked in a call, and so perhaps only late: {who}"))
     };
     Some(conclusion.with_shortfalls(facts, &behind))
 }
@@ -112,7 +113,7 @@ pub fn all_wait_for_gpus(facts: &JobFacts) -> Option<Conclusion> {
     if stand_apart(facts, &behind) {
         return Some(
             Conclusion::naming(facts, behind, Certainty::Shown)
-                .because("it waits too, but for no rank that is behind")
+                .because("it is waiting too, but not for any rank that is behind")
                 .advise("Check its GPU and its links, and look for a kernel that never ends."),
         );
     }
@@ -126,7 +127,7 @@ pub fn all_wait_for_gpus(facts: &JobFacts) -> Option<Conclusion> {
             .because(format!("all {} were seen", wording::counted(ranks.len() as u64, "rank")))
             .with_shortfalls(facts, &behind)
             .with_activities(facts, &blocked[..1])
-            .because("one very long kernel looks the same")
+            .because("a single very long kernel would look the same")
             .advise(
                 "Look for Xids, and for errors of NVLink and of the network, on the job's hosts.",
             ),

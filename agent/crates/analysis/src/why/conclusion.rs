@@ -69,7 +69,8 @@ impl Conclusion {
         } else {
             (
                 JobOutcome::WaitedFor,
-                "Being waited for is no fault in itself. Look at what it is doing, such as loading data, writing a checkpoint or waiting for a lock.",
+                "Being waited for is not a fault in itself. Look at what it is doing, such as \
+                 loading data, writing a checkpoint or waiting for a lock.",
             )
         };
         let mut conclusion = Self::new(outcome, waited_for_summary(facts, &members, certainty))

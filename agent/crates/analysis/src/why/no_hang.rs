@@ -34,9 +34,11 @@ pub fn conclude(facts: &JobFacts) -> Conclusion {
     } else if !ahead.is_empty() {
         format!("{} issued more than others, but no GPU has work", facts.who(&ahead))
     } else if facts.may_wait_for_a_first_call() {
-        "a first call in a communicator waits on the host, where only a stack shows it".to_owned()
+        "a rank may be waiting on the host in a communicator's first call, which only its stack \
+         can show"
+            .to_owned()
     } else {
-        let summary = "The job submits no work, and nothing of it waits for a GPU.";
+        let summary = "The job submits no work, and none of its processes waits for a GPU.";
         return Conclusion::new(JobOutcome::Idle, summary)
             .because("a job whose ranks all wait on the host looks the same");
     };

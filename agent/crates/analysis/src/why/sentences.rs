@@ -36,7 +36,8 @@ pub fn shortfall(job: &[Member], member: usize, shortfall: &Shortfall) -> String
         Shortfall::Collectives { communicator, issued, lead, next } => {
             let next = next.map(|next| format!("; the next is {}", call(next))).unwrap_or_default();
             format!(
-                "{name} has issued {} in communicator {communicator}, and others {lead}{next}",
+                "{name} has issued {} in communicator {communicator}, and others have issued \
+                 {lead}{next}",
                 counted(issued, "collective")
             )
         }

@@ -28,8 +28,9 @@ pub fn library_status(error: &NvmlError) -> SourceStatus {
                 .with_fix("reload the driver or reboot")
         }
         NvmlError::NoPermission => {
-            SourceStatus::failed("no_permission", "the agent may not open /dev/nvidia*")
-                .with_fix("give it access")
+            SourceStatus::failed("no_permission", "the agent may not open /dev/nvidia*").with_fix(
+                "run the agent as root, or give its user or container access to those devices",
+            )
         }
         other => SourceStatus::failed(
             "unreachable",

@@ -90,7 +90,9 @@ impl NvmlReader {
                 Err(status) if status.reason == POLLER_FAILED => status,
                 Ok(Some(gpus)) if self.precautions.covers_all(gpus.len()) => {
                     self.precautions = CrashPrecautions::default();
-                    return Err(poller_failed(io::Error::other("every GPU crashes it")));
+                    return Err(poller_failed(io::Error::other(
+                        "it crashes on every GPU that it reads",
+                    )));
                 }
                 outcome => return outcome,
             };
@@ -201,7 +203,7 @@ impl NvmlReader {
                 .into_iter()
                 .next()
                 .ok_or_else(|| {
-                    not_found(format!("no {LIBRARY} under {}", self.host_root.display()))
+                    not_found(format!("there is no {LIBRARY} under {}", self.host_root.display()))
                         .waiting_for("it. If the driver is elsewhere, set --nvml or --host-root")
                 }),
         }

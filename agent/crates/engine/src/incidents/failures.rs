@@ -114,14 +114,14 @@ fn describe(failure: &OpenFailure, fault: Option<&GpuFault>, around: &Surroundin
 
 fn aftermath(failure: &OpenFailure) -> &'static str {
     if failure.is_out_of_sight && !failure.is_certain() {
-        "the agent paused or stopped just after it, so a retry may have made up for it unseen"
+        "the agent paused or stopped just after it, so it may have missed a retry that succeeded"
     } else if failure.has_launched_since {
-        "no prompt retry made up for it, and the process went on launching; a library that does \
-         without a workspace looks the same"
+        "no retry succeeded soon afterwards, but the process went on launching; this is harmless \
+         if a library only asked for an optional workspace"
     } else if failure.exited_at.is_some() {
-        "no prompt retry made up for it, and the process exited"
+        "no retry succeeded soon afterwards, and the process exited"
     } else {
-        "no prompt retry made up for it"
+        "no retry succeeded soon afterwards"
     }
 }
 
@@ -159,14 +159,17 @@ fn add_memory(incident: &mut Incident, shortage: &Shortage, found: Neighbourhood
         evidence.push(format!("{place} had {used} of {total} in use {age} before"));
     }
     if incident.uuid.is_none() {
-        evidence.push("its GPU is not known, so no neighbour is named".to_owned());
+        evidence.push(
+            "its GPU is not known, so the other processes on that GPU cannot be named".to_owned(),
+        );
     }
     if unplaced > 0 {
-        evidence
-            .push(format!("processes that may have been neighbours and are not named: {unplaced}"));
+        evidence.push(format!(
+            "other processes that may have used that GPU, and are not listed: {unplaced}"
+        ));
     }
     if shortage.is_late {
-        evidence.push("the allocations are those of a moment after the call".to_owned());
+        evidence.push("the allocations were read a moment after the failed call".to_owned());
     }
     neighbours.truncate(MAX_NEIGHBOURS);
     incident.allocated_bytes = victim.allocated_bytes;
@@ -196,7 +199,8 @@ fn holding(process: &Neighbour) -> Option<String> {
     let allocated =
         process.allocated_bytes.map(|bytes| format!("had allocated {at_least}{}", size(bytes)));
     let reading = process.memory_used_bytes.zip(process.memory_used_age_seconds);
-    let reading = reading
-        .map(|(bytes, age)| format!("held {} by NVML {} before", size(bytes), units::time(age)));
+    let reading = reading.map(|(bytes, age)| {
+        format!("held {} according to NVML {} before", size(bytes), units::time(age))
+    });
     allocated.into_iter().chain(reading).reduce(|first, second| format!("{first}, and {second}"))
 }

@@ -146,8 +146,9 @@ impl Recording {
             Some(ReturnProbes::NotYet) if now < self.last_activity_at + RETURN_PROBES_LIMIT => {
                 return;
             }
-            Some(_) => self
-                .add_caveat("return probes could not be had, so calls lack results and durations"),
+            Some(_) => self.add_caveat(
+                "return probes were not available, so calls lack results and durations",
+            ),
         }
         self.last_activity_at = now;
         match &self.contents {
@@ -303,7 +304,9 @@ impl Recording {
                 if !is_addressed {
                     continue;
                 }
-                self.add_caveat("some records with its correlation id are of another time");
+                self.add_caveat(
+                    "some records with its correlation id are from outside the time that it covers",
+                );
             }
             let Some(recorded) = self.members.entry(sender.id.pid) else { return };
             if recorded.comm.is_empty() {

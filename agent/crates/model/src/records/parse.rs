@@ -45,7 +45,7 @@ pub fn whole_number(value: &Value) -> Option<u64> {
 
 fn whole_number_field(field: &str, value: &Value) -> Result<Option<u64>, String> {
     match whole_number(value) {
-        None if !value.is_null() => Err(format!("{field} has to be a whole number from 0")),
+        None if !value.is_null() => Err(format!("{field} has to be a whole number from 0 up")),
         number => Ok(number),
     }
 }

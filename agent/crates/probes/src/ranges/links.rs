@@ -187,14 +187,17 @@ impl RangeLinks {
         let over_budget = self.plan.over_budget.first().map(|first| {
             let (pid, others) = (first.pid, self.plan.over_budget.len() - 1);
             let others = if others > 0 { format!(" and {others} more") } else { String::new() };
-            format!("the probes are off process {pid}{others} for now, to keep --range-budget")
+            format!(
+                "process {pid}{others} went over --range-budget, so these probes are off there \
+                 for now"
+            )
         });
         match (usable, limitation) {
             (0, Some(limitation)) => SourceStatus::unsupported("no_symbols", limitation),
             (0, None) => SourceStatus::healthy("no copy of PyTorch is traced now"),
             (_, limitation) => {
                 let copies = if usable == 1 { "copy" } else { "copies" };
-                let traced = format!("following the ranges in {usable} {copies} of PyTorch");
+                let traced = format!("following training steps in {usable} {copies} of PyTorch");
                 let parts: Vec<_> =
                     [traced].into_iter().chain(limitation).chain(over_budget).collect();
                 SourceStatus::healthy(parts.join("; "))

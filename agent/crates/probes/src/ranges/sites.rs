@@ -51,7 +51,8 @@ impl RangeSites {
         let limitation = match &points {
             Err(why) => Some(format!("shows no steps: {why:#}")),
             Ok(points) if points.iter().any(|at| at.cookie.flags & flag::ENDS_UNSEEN != 0) => Some(
-                "shows steps and no data wait: it is stripped of record_function_exit".to_owned(),
+                "shows steps but no data wait, because it lacks the symbol record_function_exit"
+                    .to_owned(),
             ),
             Ok(_) => None,
         };

@@ -69,7 +69,9 @@ fn in_image(space: &dyn AddressSpace, image: &ElfImage) -> Result<Option<Interpr
     }
     let (oldest, newest) = KNOWN_MINORS.into_inner();
     let unknown = |version: &str| {
-        format!("it runs {version}, and only the releases of 3.{oldest} to 3.{newest} are known")
+        format!(
+            "it runs {version}, and only the releases of 3.{oldest} to 3.{newest} are supported"
+        )
     };
     let damaged = || "the interpreter's data is damaged".to_owned();
     let minor = match symbols.get(VERSION) {

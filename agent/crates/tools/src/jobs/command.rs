@@ -23,27 +23,30 @@ use crate::selector::SelectorFlags;
 use crate::times::{WindowFlags, show_local};
 
 #[derive(clap::Args)]
-#[command(after_help = "A job is in the window in which it ended, or was last seen to run. If a \
-    selector such as --job leaves one job, the text is its full report.")]
 pub struct JobsFlags {
     #[command(flatten)]
     window: WindowFlags,
 
-    /// Add up the jobs of each user, account, partition, namespace, pod, container, slurm_job,
-    /// unit, hostname or ending
+    /// Add the jobs up by this key, such as user or namespace
+    ///
+    /// The keys are user, account, partition, namespace, pod, container, slurm_job, unit, hostname
+    /// and ending, which is how the job ended.
     #[arg(long, value_name = "KEY", value_parser = grouping)]
     by: Option<JobGrouping>,
 
-    /// Print JSON, which --from can read unless it was made with --by
+    /// Print the jobs as JSON
+    ///
+    /// --from can read this output, unless it was made with --by.
     #[arg(long)]
     json: bool,
 
-    /// Print CSV
+    /// Print the jobs as CSV
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 
-    /// Merge the output of `jobs --json` in these files, or with - in standard input. No agent is
-    /// asked
+    /// Read the jobs from files that `warpwatch jobs --json` wrote, and ask no agent
+    ///
+    /// Use this to merge the jobs of several hosts. The name - means standard input.
     #[arg(long, value_name = "FILE", num_args = 1..)]
     from: Vec<PathBuf>,
 

@@ -17,12 +17,14 @@ use crate::selector::SelectorFlags;
 
 #[derive(clap::Args)]
 pub struct WhyFlags {
-    /// Print JSON, which --from can read
+    /// Print the answer as JSON, which --from can read
     #[arg(long)]
     json: bool,
 
-    /// Merge the answers of `why --json` in these files, or with - in standard input. The local agent
-    /// is then asked only with --runtime-dir or --config
+    /// Merge the answers that `warpwatch why --json` wrote to these files
+    ///
+    /// Use this when you cannot reach the other hosts' agents. The name - means standard input. The
+    /// local agent is asked too only if you give --runtime-dir or --config.
     #[arg(long, value_name = "FILE", num_args = 1..)]
     from: Vec<PathBuf>,
 

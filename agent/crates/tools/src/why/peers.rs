@@ -27,35 +27,40 @@ use crate::{config_file, flag_values};
 
 const DEFAULT_PORT: u16 = 9477;
 
+const HEADING: &str = "Asking other hosts";
+
 #[derive(clap::Args)]
 pub struct PeerFlags {
-    /// Also ask the agent there, with https:// in front for TLS; repeatable, or with commas. A name
-    /// with many addresses means all of them
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = parse_peer)]
+    /// Also ask the agent at this address; can be repeated, or be a list with commas
+    ///
+    /// That agent has to --listen on an address that this host can reach. The port is 9477 unless
+    /// you give one. Put https:// in front for TLS. If a name has several addresses, all of them
+    /// are asked.
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = parse_peer, help_heading = HEADING)]
     peer: Vec<Peer>,
 
-    /// How long to wait for the peers
-    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = flag_values::interval)]
+    /// Wait this long for the peers to answer
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = flag_values::interval, help_heading = HEADING)]
     peer_timeout: Duration,
 
-    /// The user name for peers that ask for one
-    #[arg(long, value_name = "NAME", requires = "peer_password_file")]
+    /// Log in to the peers with this user name
+    #[arg(long, value_name = "NAME", requires = "peer_password_file", help_heading = HEADING)]
     peer_user: Option<String>,
 
-    /// A file with that user's password
-    #[arg(long, value_name = "FILE", requires = "peer_user")]
+    /// Read the password of --peer-user from this file
+    #[arg(long, value_name = "FILE", requires = "peer_user", help_heading = HEADING)]
     peer_password_file: Option<PathBuf>,
 
-    /// The authority of the peers' certificates [default: the host's authorities]
-    #[arg(long, value_name = "FILE")]
+    /// Trust the certificate authority in this file [default: the host's authorities]
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
     peer_ca: Option<PathBuf>,
 
-    /// The client certificate for peers that ask for one
-    #[arg(long, value_name = "FILE", requires = "peer_key")]
+    /// Show the client certificate in this file to peers that ask for one
+    #[arg(long, value_name = "FILE", requires = "peer_key", help_heading = HEADING)]
     peer_certificate: Option<PathBuf>,
 
-    /// That certificate's key
-    #[arg(long, value_name = "FILE", requires = "peer_certificate")]
+    /// Read the private key of --peer-certificate from this file
+    #[arg(long, value_name = "FILE", requires = "peer_certificate", help_heading = HEADING)]
     peer_key: Option<PathBuf>,
 }
 
@@ -141,7 +146,10 @@ impl Peers {
     pub fn new(flags: &PeerFlags) -> Result<Self> {
         let uses_tls = flags.peer.iter().any(|peer| peer.uses_tls);
         let has_tls_files = flags.peer_ca.is_some() || flags.peer_certificate.is_some();
-        ensure!(uses_tls || !has_tls_files, "certificates are only for a --peer with https://");
+        ensure!(
+            uses_tls || !has_tls_files,
+            "--peer-ca and --peer-certificate need a --peer that starts with https://"
+        );
         let credentials = Credentials {
             tls: uses_tls.then(|| flags.tls_connector()).transpose()?,
             authorization: flags.authorization()?,
@@ -173,8 +181,10 @@ impl Peers {
         // Parsing comes last, so that its time does not count against the peers.
         let mut gathered = GatheredReports::default();
         for (peer, body) in answers.into_iter().flatten() {
-            let parse =
-                |body: Bytes| saved::parse(&body, &mut gathered).context("its answer is no report");
+            let parse = |body: Bytes| {
+                saved::parse(&body, &mut gathered)
+                    .context("its answer is not a warpwatch agent's report")
+            };
             if let Err(error) = body.and_then(parse) {
                 gathered.unanswered.push(UnansweredPeer { peer, error: format!("{error:#}") });
             }
@@ -221,9 +231,10 @@ async fn ask(peer: &Peer, address: SocketAddr, credentials: Credentials) -> Resu
             let stream = tls.connect(peer.bare_host().to_owned().try_into()?, stream).await?;
             http_client::exchange(stream, request, MAX_REPLY_BYTES).await?
         }
-        None => http_client::exchange(stream, request, MAX_REPLY_BYTES)
-            .await
-            .context("it gave no whole HTTP answer; with TLS it needs https://")?,
+        None => http_client::exchange(stream, request, MAX_REPLY_BYTES).await.context(
+            "it gave no complete HTTP answer; if it uses TLS, put https:// in front of its \
+                 address",
+        )?,
     };
     match reply.status {
         StatusCode::OK => Ok(reply.body),
@@ -231,7 +242,7 @@ async fn ask(peer: &Peer, address: SocketAddr, credentials: Credentials) -> Resu
             bail!("it needs the right --peer-user and --peer-password-file")
         }
         StatusCode::NOT_FOUND => {
-            bail!("it has no {HOST_REPORT_ROUTE}, so it may be an older agent")
+            bail!("it does not serve {HOST_REPORT_ROUTE}, so it may be an older agent")
         }
         status => bail!("it answered {status}: {}", text::label(reply.body.trim_ascii())),
     }

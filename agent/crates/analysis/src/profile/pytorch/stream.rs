@@ -110,7 +110,7 @@ fn find_header(start: &[u8]) -> Result<(&[u8], u8)> {
         MAX_HEADER_BYTES >> 20
     );
     ensure!(after(text, "{").is_none() || text.trim_ascii_end().ends_with(b"}"), TRUNCATED);
-    bail!("it has no traceEvents, so it is no trace of the PyTorch profiler")
+    bail!("it has no traceEvents, so it is not a trace from the PyTorch profiler")
 }
 
 /// Returns the length of the event that `ahead` starts with, and the event if it is readable.

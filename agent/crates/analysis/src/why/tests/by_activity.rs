@@ -42,7 +42,7 @@ fn graph_replay_is_no_hang_and_its_counts_accuse_nobody() {
     let uneven = || Fleet::hung(2, 2).with(1, WaitingForGpu, 9).each(captured);
     uneven().each(|_, process| process.activity = Working).expect(Running, &[], "");
     uneven().expect(CannotTell, &[], "replays are not counted");
-    uneven().with(3, OffGpu, 0).expect(WaitedFor, &[3], "no count shows this");
+    uneven().with(3, OffGpu, 0).expect(WaitedFor, &[3], "do not show this");
     Fleet::hung(2, 2).each(replaying).expect(CannotTell, &[], "graphs were launched");
 }
 
@@ -69,7 +69,7 @@ fn counts_of_a_late_agent_are_never_compared() {
     };
     late().expect(CannotTell, &[], "cannot be compared");
     late().with(2, OffGpu, 60).with(3, OffGpu, 60).expect(CannotTell, &[], "");
-    late().with(3, OffGpu, 60).expect(WaitedFor, &[3], "no count shows this");
+    late().with(3, OffGpu, 60).expect(WaitedFor, &[3], "do not show this");
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_hang_from_before_the_agents_is_explained_by_the_launchers_ranks() {
 fn a_rank_that_stalls_before_its_first_collective_is_known_from_its_launcher() {
     let mut fleet = Fleet::hung(2, 2).with(3, OffGpu, 0).each(with_launcher);
     fleet.rank(3).communicators.clear();
-    fleet.expect(WaitedFor, &[3], "no count shows this");
+    fleet.expect(WaitedFor, &[3], "do not show this");
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn ranks_that_block_while_they_connect_wait_for_the_one_that_is_elsewhere() {
 
     let mut first_call = in_split().each(with_launcher).each(|_, process| process.stack = None);
     first_call.rank(2).communicators.clear();
-    first_call.expect(CannotTell, &[], "only a stack shows it");
+    first_call.expect(CannotTell, &[], "only its stack can show");
 }
 
 #[test]

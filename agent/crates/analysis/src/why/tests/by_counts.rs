@@ -28,7 +28,7 @@ fn one_rank_behind_is_named_with_its_host_its_line_and_its_count() {
 #[test]
 fn victims_that_stopped_at_different_counts_are_not_named() {
     let fleet = Fleet::hung(2, 4).with(1, WaitingForGpu, 2).with(6, OffGpu, 3);
-    fleet.expect(WaitedFor, &[6], "waiting in turn: rank 1 on node-1");
+    fleet.expect(WaitedFor, &[6], "waiting for another rank: rank 1 on node-1");
     Fleet::hung(2, 4).with(6, OffGpu, 3).expect(WaitedFor, &[6], "stack --pid 1002` on node-2");
 }
 
@@ -79,7 +79,7 @@ fn different_collectives_name_the_minority_and_never_one_side_of_a_tie() {
         &[2],
         "collective 99 of communicator world is ncclBroadcast",
     );
-    with_broadcast(2, 1).expect(Mismatch, &[], "no form has a majority");
+    with_broadcast(2, 1).expect(Mismatch, &[], "no variant has a majority");
     with_broadcast(4, 2).each(|_, process| process.activity = Working).expect(Running, &[], "");
     let mut other_size = Fleet::hung(3, 1);
     other_size.rank(0).communicators[0].recent_collectives[15].count = 7;

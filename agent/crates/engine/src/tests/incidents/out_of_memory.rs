@@ -132,7 +132,7 @@ fn a_process_whose_gpu_is_not_known_is_counted_and_not_named() {
     node.run(6);
     let incident = node.only_incident();
     assert_eq!(neighbours(&incident), []);
-    expect_evidence(&incident, "are not named: 1");
+    expect_evidence(&incident, "are not listed: 1");
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn failures_in_a_tight_loop_do_not_walk_the_processes_for_each_call() {
     node.run(6);
     let incidents = node.incidents();
     assert_eq!((incidents[0].count, incidents[1].neighbours[0].pid), (5000, pids[2]));
-    expect_evidence(&incidents[1], "a moment after the call");
+    expect_evidence(&incidents[1], "a moment after the failed call");
 }
 
 #[test]

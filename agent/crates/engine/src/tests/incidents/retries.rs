@@ -71,7 +71,7 @@ fn a_failure_just_before_a_pause_or_a_stop_is_kept_with_a_caveat() {
         node.diagnose();
         let incident = node.only_incident();
         assert_eq!(incident.neighbours[0].allocated_bytes, Some(70 * GIB));
-        expect_evidence(&incident, "a retry may have made up for it unseen");
+        expect_evidence(&incident, "it may have missed a retry that succeeded");
     }
 }
 

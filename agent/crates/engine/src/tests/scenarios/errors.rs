@@ -81,7 +81,10 @@ pub const SCENARIOS: &[Scenario] = &[
             node.process(1).work = Work::IDLE;
             node.allocate(1, 70 * GIB, OUT_OF_MEMORY);
             node.run(120);
-            node.expect_finding(OutOfMemory, "GPU 0 has 20 GiB of 80 GiB in use, 20 GiB by it");
+            node.expect_finding(
+                OutOfMemory,
+                "GPU 0 has 20 GiB of 80 GiB in use, of which this process holds 20 GiB",
+            );
         },
         findings: &[(OutOfMemory, &[1])],
         alerts: &["GpuAllocationFailures"],

@@ -45,7 +45,7 @@ pub const SCENARIOS: &[Scenario] = &[
     hang("a job that polls, or waits outside the driver", |node| {
         warm_ranks(node, 1);
         node.process(1).work = Work::SPINNING;
-        expect_hang(node, "one very long kernel looks the same");
+        expect_hang(node, "a single very long kernel would look the same");
     }),
     hang("a module load behind a hung kernel", |node| {
         warm_ranks(node, 1);

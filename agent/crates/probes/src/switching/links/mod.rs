@@ -222,8 +222,8 @@ impl SwitchedLinks {
         if without_room > 0 && (self.has_unshared_probes() || self.rules.never_shares_entries) {
             let lack = if self.rules.switches_entries { "launches" } else { "launches' results" };
             let detail = format!(
-                "only {MAX_LINKED} processes can have links of their own, so the {lack} of others \
-                 are not seen"
+                "only {MAX_LINKED} processes can be probed individually, so the {lack} of the \
+                 others are not seen"
             );
             self.trouble = Some(SourceStatus::degraded("process_limit", detail));
         }
@@ -267,15 +267,15 @@ impl SwitchedLinks {
                 return true;
             }
             Err(ChangeRefused::UserStuck) => {
-                let detail =
-                    "a user of libcuda holds its mmap lock, so no process's links can change";
+                let detail = "a process that uses libcuda is stuck holding its mmap lock, so the \
+                              probes cannot be changed for any process";
                 self.trouble = Some(
                     SourceStatus::degraded("process_stuck", detail)
                         .waiting_for("it to recover or end"),
                 );
             }
             Err(ChangeRefused::Failed(error)) => {
-                let detail = format!("cannot attach to libcuda's hot calls: {error:#}");
+                let detail = format!("cannot attach to libcuda's frequent calls: {error:#}");
                 self.trouble = Some(SourceStatus::degraded("attach_failed", detail));
             }
         }
