@@ -40,10 +40,7 @@ pub fn parse(whole: &[u8], gathered: &mut GatheredReports) -> Result<()> {
         let bytes = &whole[start..headings.byte_offset()];
         start = headings.byte_offset();
         let known = if hosts.is_some() { EXPLANATION_VERSION } else { HOST_REPORT_VERSION };
-        ensure!(
-            version == known,
-            "this command reads version {known} of that format, and not {version}"
-        );
+        ensure!(version == known, "this command reads version {known}, and not {version}");
         if hosts.is_some() {
             let saved: GatheredReports = serde_json::from_slice(bytes).map_err(brief)?;
             gathered.hosts.extend(saved.hosts);
