@@ -33,13 +33,23 @@ pub fn findings<'p, 'a: 'p>(
     ranks: &[RankObservation],
     clock: DiagnosisClock,
 ) -> Vec<Finding> {
-    let mut slow: Vec<SlowProcess> = processes
-        .filter_map(|(process, history)| Some((process, history.steps.as_ref()?.slowdown?)))
-        .filter(|process| still_steps(process, clock))
-        .collect();
+    // The ranks of a job cross the threshold at different moments, and the one with the slow loader
+    // may be the last. So once one rank's slowdown has lasted, the others' recent ones count too.
+    let (mut slow, mut lasting) = (Vec::<SlowProcess>::new(), BTreeSet::new());
+    for (process, history) in processes {
+        let Some(trend) = &history.steps else { continue };
+        let Some(slowdown) = trend.slowdown.or_else(|| trend.recent_slowdown()) else { continue };
+        if still_steps(&(process, slowdown), clock) {
+            slow.push((process, slowdown));
+            if trend.slowdown.is_some() {
+                lasting.insert(process.pid());
+            }
+        }
+    }
     slow.sort_by_key(|(process, _)| (&process.seen.labels.workload, process.pid()));
     slow.chunk_by(|(a, _), (b, _)| a.seen.labels.workload == b.seen.labels.workload)
         .flat_map(|workload| jobs(workload, ranks))
+        .filter(|job| job.iter().any(|(process, _)| lasting.contains(&process.pid())))
         .filter_map(|job| finding(&job, clock))
         .collect()
 }

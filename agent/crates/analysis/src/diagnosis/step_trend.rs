@@ -159,6 +159,13 @@ impl StepTrend {
         Some(StepPace { step_seconds: step.seconds, data_wait_seconds: step.data_wait_seconds })
     }
 
+    /// The slowdown of the latest steps, which may not have lasted long enough to count by itself.
+    pub fn recent_slowdown(&self) -> Option<Slowdown> {
+        let (before, after) = (self.fastest?, TypicalStep::median_of(&self.samples)?);
+        let is_slow = after.seconds >= before.seconds * (1.0 + MIN_SLOWDOWN);
+        is_slow.then_some(Slowdown { before, after, since: after.since })
+    }
+
     fn add_block(&mut self, block: TypicalStep, now: Duration) {
         if let Some(last) = self.blocks.back() {
             let ratio = block.seconds.max(last.seconds) / block.seconds.min(last.seconds);

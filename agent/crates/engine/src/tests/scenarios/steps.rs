@@ -82,6 +82,25 @@ pub const SCENARIOS: &[Scenario] = &[
         alerts: &["GpuJobStepsSlower"],
     },
     Scenario {
+        name: "a slow loader in the rank whose own steps are the last to count as slower",
+        play: |node| {
+            node.start_ranks(3);
+            // Rank 3 takes its first step later, so its blocks of steps end after the others'.
+            Training { ranks: 2, ..USUAL }.run(node, 5);
+            USUAL.run(node, 120);
+            let starved =
+                Training { fetch_ms: |pid| Some(if pid == 3 { 255 } else { 5 }), ..HALF_AS_FAST };
+            for _ in 0..120 {
+                starved.run(node, 1);
+                if !node.latest.findings.is_empty() {
+                    node.expect_finding(StepsSlower, "and its data loader is the cause");
+                }
+            }
+        },
+        findings: &[(StepsSlower, &[1, 2, 3])],
+        alerts: &[],
+    },
+    Scenario {
         name: "steps that slow down for a few minutes with a loader as fast as ever, and then end",
         play: |node| {
             warm_up(node);
