@@ -5,8 +5,12 @@ import argparse
 import hashlib
 import itertools
 import os
+import signal
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import CDLL, Structure, byref, c_size_t, c_ubyte, c_uint64, c_void_p
 from pathlib import Path
 
@@ -15,6 +19,11 @@ BATCH_BYTES = 38 << 20
 MODEL_BYTES = 24 << 30
 GRADIENT_BUCKETS = (6_553_600, 6_553_600, 2_359_296)
 NCCL_FLOAT32, NCCL_SUM = 7, 0
+CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_ECC_UNCORRECTABLE = 2, 214
+LARGE_BATCH_BYTES = 16 << 30
+READ_SECONDS, SLOW_READ_SECONDS = 0.008, 0.15
+FETCH_RANGE = b"enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+OPTIMIZER_RANGE = b"Optimizer.step#AdamW.step"
 
 
 class UniqueId(Structure):
@@ -32,14 +41,19 @@ class Gpu:
         if not hasattr(self.cuda, "simBlockLikeTheDriver"):
             sys.exit(f"{library} is not the simulated driver")
         self.cuda.simBlockLikeTheDriver()
-        context, self.module, self.memory = c_void_p(), c_void_p(), c_uint64()
+        context, self.module = c_void_p(), c_void_p()
         check(self.cuda.cuInit(0))
         check(self.cuda.cuDevicePrimaryCtxRetain(byref(context), ordinal))
         check(self.cuda.cuCtxSetCurrent(context))
         check(self.cuda.cuModuleLoadData(byref(self.module), b""))
-        check(self.cuda.cuMemAlloc_v2(byref(self.memory), c_size_t(MODEL_BYTES)))
+        self.memory = self.allocate(MODEL_BYTES)
         self.gemm = self.kernel(b"_ZN3sim4gemmILi128EEEvPKfS2_Pf")
         self.elementwise = self.kernel(b"_ZN3sim11elementwiseIfEEvPT_")
+
+    def allocate(self, size: int) -> c_uint64:
+        address = c_uint64()
+        check(self.cuda.cuMemAlloc_v2(byref(address), c_size_t(size)))
+        return address
 
     def kernel(self, name: bytes) -> c_void_p:
         function = c_void_p()
@@ -72,6 +86,22 @@ class ProcessGroup:
 
     def destroy(self) -> None:
         check(self.nccl.ncclCommDestroy(self.comm))
+
+
+class Ranges:
+    """Marks ranges as PyTorch does, if there is a simulated libtorch to mark them in."""
+
+    def __init__(self, library: "str | None") -> None:
+        self.torch = CDLL(library) if library else None
+
+    @contextmanager
+    def mark(self, name: bytes) -> Iterator[None]:
+        handle = c_void_p()
+        if self.torch:
+            self.torch.simRangeBegin(byref(handle), name)
+        yield
+        if self.torch:
+            self.torch.simRangeEnd(handle)
 
 
 def next_batch(gpu: Gpu, read_seconds: float) -> None:
@@ -108,6 +138,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--stall-rank", type=int, help="this rank stalls in next_batch")
     parser.add_argument("--stall-step", type=int, default=20, help="after this many whole steps")
     parser.add_argument("--stall-seconds", type=float, default=1e6)
+    parser.add_argument("--libtorch", help="mark steps and fetches in this simulated library")
+    troubles = ["slow-loader", "large-batch", "ecc-error"]
+    parser.add_argument("--trouble", choices=troubles, help="this begins at SIGUSR1")
     return parser.parse_args()
 
 
@@ -117,14 +150,27 @@ def main() -> None:
     beside = options.libnccl.absolute().with_name("libcuda.so.1")
     libcuda = options.libcuda or (str(beside) if beside.exists() else beside.name)
     gpu = Gpu(libcuda, int(os.environ.get("LOCAL_RANK", rank)))
+    ranges, is_signalled = Ranges(options.libtorch), threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: is_signalled.set())
     # A real job takes seconds to get from loading NCCL to using it, and an agent attaches then.
     CDLL(str(options.libnccl.absolute()))
     time.sleep(options.start_seconds)
     group = ProcessGroup(options.libnccl, rank, size)
     for step in itertools.islice(itertools.count(), options.steps):
         stalls = (rank, step) == (options.stall_rank, options.stall_step)
-        next_batch(gpu, options.stall_seconds if stalls else 0.008)
+        trouble = options.trouble if is_signalled.is_set() else None
+        read_seconds = SLOW_READ_SECONDS if trouble == "slow-loader" else READ_SECONDS
+        with ranges.mark(FETCH_RANGE):
+            next_batch(gpu, options.stall_seconds if stalls else read_seconds)
+        if trouble == "large-batch":
+            # The simulated driver knows nothing of other processes, so it is told to refuse.
+            gpu.cuda.simFailNextCall(CUDA_ERROR_OUT_OF_MEMORY)
+            gpu.allocate(LARGE_BATCH_BYTES)
+        elif trouble == "ecc-error":
+            gpu.cuda.simFailEveryLaterCall(CUDA_ERROR_ECC_UNCORRECTABLE)
         train_step(gpu, group)
+        with ranges.mark(OPTIMIZER_RANGE):
+            pass
     group.destroy()
 
 

@@ -19,6 +19,7 @@ CUresult cuCtxSetCurrent(CUcontext);
 CUresult cuModuleLoadData(CUmodule *, const void *);
 CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *);
 CUresult cuMemAlloc_v2(CUdeviceptr *, size_t);
+CUresult cuMemFree_v2(CUdeviceptr);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr, const void *, size_t, CUstream);
 CUresult cuMemcpyDtoHAsync_v2(void *, CUdeviceptr, size_t, CUstream);
 CUresult cuStreamQuery(CUstream);
@@ -90,6 +91,21 @@ static void leak(void) {
         for (int kernel = 0; kernel < 40; kernel++) launch(elementwise, 8192, 1);
         cuStreamSynchronize(NULL);
         sleep_ns(200 * MS);
+    }
+}
+
+/* A notebook that is idle but for one cell, which runs at SIGUSR1 and briefly takes much memory. */
+static void burst(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    allocate(2048 * MIB);
+    for (int received; !sigwait(&signals, &received);) {
+        CUdeviceptr scratch = allocate(44 * 1024 * MIB);
+        launch(gemm, 4096, 1);
+        sleep_ns(3000 * MS);
+        cuMemFree_v2(scratch);
     }
 }
 
@@ -174,7 +190,7 @@ int main(int count, char **arguments) {
         {"training", training}, {"inference", inference}, {"leak", leak}, {"hang", hang},
         {"hang-launch", hang_in_launch}, {"hang-copy", hang_in_copy}, {"hang-poll", hang_polling},
         {"hang-lock", hang_outside_the_driver}, {"hang-beat", hang_with_heartbeat},
-        {"absent", absent_rank},
+        {"absent", absent_rank}, {"burst", burst},
         {"launching", launching}, {"copying", copying}, {"starving", starving}, {"compiling", compiling}};
     for (size_t n = 0; count >= 3 && n < sizeof jobs / sizeof *jobs; n++) {
         if (strcmp(arguments[1], jobs[n].name)) continue;

@@ -2,6 +2,10 @@
 #include <stdlib.h>
 
 #include "nvml_state.h"
+#include "usage.h"
+
+#define MAX_LIVE_GPUS 64
+#define FULL_LOAD_MILLIWATTS 520000
 
 /* With `live=1`, a GPU's figures are its idle ones plus `at_full_load` times its load. */
 static nvmlReturn_t figure(nvmlDevice_t device, const char *key, unsigned at_full_load,
@@ -21,7 +25,21 @@ API nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t senso
 }
 
 API nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts) {
-    return figure(device, "milliwatts", 520000, milliwatts);
+    return figure(device, "milliwatts", FULL_LOAD_MILLIWATTS, milliwatts);
+}
+
+/* With `live=1`, the energy grows by the present power for the time since the last call. */
+API nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long *millijoules) {
+    static struct { uint64_t read_at_ns, millijoules; } meters[MAX_LIVE_GPUS];
+    unsigned live, milliwatts, gpu = NUMBER(device);
+    BEGIN(READ(device, millijoules, "energy"));
+    if (READ(device, &live, "live") || gpu >= MAX_LIVE_GPUS) return NVML_SUCCESS;
+    uint64_t now = now_ns();
+    if (meters[gpu].read_at_ns && !figure(device, "milliwatts", FULL_LOAD_MILLIWATTS, &milliwatts))
+        meters[gpu].millijoules += milliwatts * ((now - meters[gpu].read_at_ns) / 1e9);
+    meters[gpu].read_at_ns = now;
+    *millijoules += meters[gpu].millijoules;
+    return NVML_SUCCESS;
 }
 
 API nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
@@ -58,7 +76,6 @@ API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
 
 PLAIN(FanSpeed, unsigned, "fan")
 PLAIN(EnforcedPowerLimit, unsigned, "power_limit")
-PLAIN(TotalEnergyConsumption, unsigned long long, "energy")
 PLAIN(CurrPcieLinkGeneration, unsigned, "pcie_generation")
 PLAIN(MaxPcieLinkGeneration, unsigned, "pcie_max_generation")
 PLAIN(CurrPcieLinkWidth, unsigned, "pcie_width")
