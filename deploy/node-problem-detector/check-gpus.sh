@@ -1,6 +1,6 @@
 #!/bin/sh
 # A plugin for node-problem-detector, which reads 0 as well, 1 as a problem and the rest as unknown.
-# Its arguments go to `warpwatch status`. docs/guides/slurm.md has more.
+# Its arguments go to `warpwatch status`. docs/guides/kubernetes.md has more.
 
 report=$(warpwatch status --check --host-only "$@" 2>&1)
 verdict=$?

@@ -1,6 +1,6 @@
 #!/bin/sh
 # A Slurm epilog that prints the job's GPU report, and saves it in the job's working directory as
-# slurm-JOBID.gpu-NODE.txt. Name it as Epilog in slurm.conf. docs/reference/job-reports.md has more.
+# slurm-JOBID.gpu-NODE.txt. Name it as Epilog in slurm.conf. docs/guides/slurm.md has more.
 
 # Slurm sets no search path.
 export PATH="${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin"

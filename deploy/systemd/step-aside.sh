@@ -3,7 +3,7 @@
 #
 #     step-aside.sh sh -c 'dnf -y upgrade "nvidia-driver*" && modprobe -r nvidia_uvm nvidia'
 #
-# docs/guides/slurm.md has more.
+# docs/guides/upgrade.md has more.
 
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND [ARGUMENT]..." >&2; exit 2; }
 systemctl is-active --quiet warpwatch || exec "$@"

@@ -14,6 +14,7 @@ mod gpu_check;
 mod guest;
 mod image;
 mod install_check;
+mod manual;
 mod notices;
 mod older_pytorch;
 mod package;
@@ -38,6 +39,8 @@ enum Task {
     Demo(demo::Options),
     /// Run the lints and the tests
     Test(test::Options),
+    /// Run the commands in the manual's guides against the demo, and compare their output
+    Guides(manual::guides::Options),
     /// Measure what the probes cost on NVIDIA's real libcuda, beside bpftrace
     Bench(bench::Options),
     /// Put the agent through storms of processes, kills, restarts and bad clients
@@ -64,6 +67,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo(options) => demo::run(&sh, &options),
         Task::Test(options) => test::run(&sh, &options),
+        Task::Guides(options) => manual::guides::run(&sh, &options),
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Soak(options) => soak::run(&sh, &options),
         Task::Fuzz(options) => fuzz::run(&sh, &options),

@@ -17,7 +17,7 @@ use self::needs::{Need, Provided};
 pub use self::options::Options;
 use self::stages::Stages;
 use self::suites::Suite;
-use crate::{build, demo, deploy, install_check, soak, system};
+use crate::{build, demo, deploy, install_check, manual, soak, system};
 
 /// More tests run at once than there are cores, because an end-to-end test mostly waits for the
 /// agent.
@@ -62,6 +62,7 @@ fn run_stages(sh: &Shell, options: &Options, stages: &mut Stages) -> Result<()> 
     };
     if is_whole {
         stages.attempt("demo", |_| demo::check(sh, root))?;
+        stages.attempt("guides", |_| manual::guides::check(sh, root))?;
     }
     if is_whole && options.full {
         stages.attempt("soak", |_| soak::run_short(sh, root, &build::release_agent(sh)?))?;

@@ -1,5 +1,5 @@
 //! An upgrade: each schema version has a folder in tests/data/history, which a real agent of that
-//! version wrote. docs/concepts/history.md says how to add one.
+//! version wrote. docs/contributing/development.md says how to add one.
 
 use std::fs;
 use std::path::PathBuf;
