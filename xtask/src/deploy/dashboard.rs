@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use serde_json::Value;
 use sim::Prometheus;
 use xshell::Shell;
@@ -18,12 +18,13 @@ pub fn check(sh: &Shell, files: &Files) -> Result<()> {
     let prometheus = Prometheus::start(&files.prometheus, folder.path(), &config)?;
 
     let panels = panels(sh)?;
-    let targets = panels.iter().flat_map(|panel| panel["targets"].as_array()).flatten();
-    let queries: Vec<_> = targets.filter_map(|target| target["expr"].as_str()).collect();
-    ensure!(
-        queries.len() == panels.iter().filter(|panel| panel["type"] != "row").count(),
-        "a panel has no query"
-    );
+    let mut queries = Vec::new();
+    for panel in panels.iter().filter(|panel| panel["type"] != "row") {
+        let targets = panel["targets"].as_array().filter(|targets| !targets.is_empty());
+        for target in targets.with_context(|| format!("{} has no query", panel["title"]))? {
+            queries.push(target["expr"].as_str().context("a query has no expression")?);
+        }
+    }
     // The rules name a rank only after its job has stood still for a minute.
     std::thread::sleep(Duration::from_secs(60));
     for query in &queries {
@@ -49,7 +50,8 @@ fn panels(sh: &Shell) -> Result<Vec<Value>> {
 
 /// Fills the variables in as Grafana does when every filter is set to All.
 fn with_variables(query: &str, group: &str) -> String {
-    let query = query.replace("$__rate_interval", "1m").replace("$group", group);
+    let query = query.replace("$__rate_interval", "1m").replace("$__range", "1h");
+    let query = query.replace("$group", group);
     let filters = ["$instance", "$namespace", "$pod", "$slurm_job", "$unit"];
     filters.iter().fold(query, |query, name| query.replace(name, ".*"))
 }

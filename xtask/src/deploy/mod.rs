@@ -37,9 +37,10 @@ pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
         node::set_up(sh)?,
         built.path().to_owned(),
     ];
-    // The dashboard needs the host's pids, which are those that NVML gives.
+    // The dashboard needs the host's pids, which are those that NVML gives. The cgroups that its
+    // demo mounts must stay out of the host's sight.
     for (part, namespaces) in [
-        ("dashboard", &["unshare"][..]),
+        ("dashboard", &["unshare", "--mount"][..]),
         ("packages", system::ISOLATED),
         ("node", system::ISOLATED),
     ] {
