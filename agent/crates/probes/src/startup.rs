@@ -5,6 +5,7 @@ use agent_common::ring;
 use anyhow::{Context as _, Result};
 use warpwatch_model::probes::{ProbeCosts, ResultsMode};
 use warpwatch_model::source::SourceStatus;
+use warpwatch_model::units;
 
 use crate::config::{LinkMode, ProbeConfig, ProbeMode};
 use crate::explain::explain;
@@ -38,8 +39,8 @@ pub fn self_test(config: &ProbeConfig) -> SourceStatus {
     match start(config, &|| {}) {
         Err(status) | Ok((LoadedProbes { limitation: Some(status), .. }, _)) => status,
         Ok((LoadedProbes { linker, results, costs, .. }, _)) => SourceStatus::healthy(format!(
-            "the probes work on a test process and cost {:.1?} a hit (links: {}, results: {})",
-            costs.entry,
+            "the probes work on a test process and cost {} a hit (links: {}, results: {})",
+            units::time(costs.entry.as_secs_f64()),
             linker.kind(),
             results.name()
         )),

@@ -5,7 +5,7 @@ use warpwatch_model::host_report::Activity;
 
 use super::facts::JobFacts;
 use super::job::Member;
-use super::{sentences, stack_groups, steps};
+use super::{sentences, stack_groups, steps, wording};
 
 /// Evidence describes this many ranks, or other things of one kind, and counts the rest.
 const MAX_DESCRIBED: usize = 4;
@@ -147,5 +147,5 @@ fn waited_for_summary(facts: &JobFacts, members: &[usize], certainty: Certainty)
         Certainty::Shown => "wait",
         Certainty::Likely => "seem to wait",
     };
-    format!("The others {wait} for {}{which}{}.", facts.who(members), clauses.join(" and "))
+    format!("The others {wait} for {}{which}{}.", facts.who(members), wording::joined(&clauses))
 }

@@ -17,6 +17,14 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     }
 }
 
+/// Gives `a`, `a and b` or `a, b and c`.
+pub fn joined(parts: &[String]) -> String {
+    match parts {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => parts.concat(),
+    }
+}
+
 /// Gives `rank 3` or `ranks 0-2, 4`.
 fn rank_ranges(ranges: &[RangeInclusive<u32>]) -> String {
     let range_text = |range: &RangeInclusive<u32>| match (range.start(), range.end()) {
