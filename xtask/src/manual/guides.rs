@@ -1,5 +1,6 @@
 //! `cargo xtask guides`: types each guide's commands into the demo's shell, as its reader would.
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -59,7 +60,7 @@ fn run_pages(sh: &Shell, root: &[&str], options: &Options) -> Result<()> {
     };
     let failures = std::thread::scope(|scope| {
         let of_slow = scope.spawn(|| failures_of(slow));
-        failures_of(quick) + &of_slow.join().expect("no guide panics")
+        failures_of(quick) + &of_slow.join().unwrap_or_else(|panic| resume_unwind(panic))
     });
     ensure!(
         failures.is_empty(),

@@ -5,14 +5,21 @@
 //! A comment `<!-- varies: PATTERN -->` names the page's lines that depend on the machine.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use anyhow::{Context as _, Result, ensure};
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
-use regex::{Captures, Regex};
+use regex::Regex;
 
 const PROMPT: &str = "$ ";
 const ELLIPSIS: &str = "…\n";
+/// What differs from run to run: the demo's folder, hashes, bars, and numbers with their units. The
+/// number of a rank, a GPU, a job, an Xid or an exit status is the answer, so it is kept.
+const FIGURE: &str = r"(?x)
+    (?<kept> \b(ranks?|GPU|job|Xid|status)\ [0-9]+ )
+    | /\S*/demo-\w+
+    | \b[0-9a-f]{16}\b
+    | \ \#+$
+    | [~+-]?[0-9][0-9.e+-]* ( \ ?(ns|µs|ms|s|min|h|k|M|[KMGT]iB|B|k?Wh)\b )?";
 
 /// One command on a page.
 pub struct Step {
@@ -57,6 +64,8 @@ impl<'a> Transcript<'a> {
     /// Fails unless each line that the page shows was printed. Figures may differ, and so may the
     /// order of lines, since tables are sorted by their figures.
     pub fn check(&self, outputs: &[String]) -> Result<()> {
+        let figure = Regex::new(FIGURE)?;
+        let without_figures = |line| without_figures(&figure, line);
         for (step, output) in self.steps.iter().zip(outputs) {
             let shown = &self.page[step.output.clone()];
             let mut printed: Vec<_> = output.lines().map(without_figures).collect();
@@ -104,22 +113,9 @@ fn console_blocks(page: &str) -> Vec<Range<usize>> {
     blocks.collect()
 }
 
-/// Masks what differs from run to run: times, amounts, pids, hashes, bars and the demo's folder.
-/// The number of a rank, a GPU, a job or an Xid is the answer, so it stays, as does an exit status.
-fn without_figures(line: &str) -> String {
-    static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?x)
-            (?<kept> \b(ranks?|GPU|job|Xid|status)\ [0-9]+ )
-            | /\S*/demo-\w+
-            | \b[0-9a-f]{16}\b
-            | \ \#+$
-            | [~+-]?[0-9][0-9.e+-]* ( \ ?(ns|µs|ms|s|min|h|k|M|[KMGT]iB|B|k?Wh)\b )?";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    let masked = FIGURE.replace_all(line, |figure: &Captures| match figure.name("kept") {
-        Some(kept) => kept.as_str().to_owned(),
-        None => String::new(),
-    });
+/// Removes what `figure` matches, apart from its group `kept`, and evens out the spaces.
+fn without_figures(figure: &Regex, line: &str) -> String {
+    let masked = figure.replace_all(line, "${kept}");
     Vec::from_iter(masked.split_whitespace()).join(" ")
 }
 

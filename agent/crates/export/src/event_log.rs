@@ -1,5 +1,5 @@
 //! `--event-log`: turns an event from the probes' ring buffer into a line of JSON.
-//! docs/configuration.md has the format.
+//! docs/reference/exports.md has the format.
 
 use agent_common::communicator::{CommunicationArgs, Identity};
 use agent_common::event::{Call, Event, Lifecycle, Origin};

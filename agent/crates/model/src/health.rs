@@ -1,4 +1,4 @@
-//! The document of `/api/v1/health`, which `warpwatch status` prints. docs/reference/views.md explains it.
+//! The document of `/api/v1/health`, which `warpwatch status` prints. docs/reference/json.md explains it.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! Serves the control socket, which only root may use. docs/configuration.md lists its routes.
+//! Serves the control socket, which only root may use. docs/reference/routes.md lists its routes.
 
 mod history;
 mod pausing;

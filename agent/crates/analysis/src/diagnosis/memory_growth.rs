@@ -47,7 +47,7 @@ pub fn finding(
         process
             .finding(FindingKind::MemoryGrowing, Severity::Warning, since, &predicate)
             .because(format!(
-                "its GPU memory grew by {} in {}, some in each third of that time, and is now {}",
+                "its GPU memory grew steadily by {} in {}, and is now {}",
                 units::bytes(growth.bytes as f64),
                 units::age(growth.took.as_secs_f64()),
                 units::bytes(latest as f64)
