@@ -2,7 +2,7 @@
 
 use agent_common::maps::{MAX_PROCESSES, MAX_SPILLS, MAX_THREADS};
 
-use super::options::LIMITS;
+use super::headings::LIMITS;
 use super::values;
 
 /// The kernel allocates each map whole when the probes load.

@@ -1,6 +1,7 @@
 //! The agent's configuration: its options, and the file, variables and flags that set them.
 
 mod custom;
+mod headings;
 mod layers;
 mod map_sizes;
 mod options;

@@ -17,19 +17,12 @@ use warpwatch_probes::{IoctlMode, LinkMode, ProbeMode};
 use warpwatch_tools::config_file::{DEFAULT_LISTEN, DEFAULT_RUNTIME_DIR};
 use warpwatch_tools::flag_values;
 
+use super::headings::{FILES, HANGS, HOST, LIMITS, PROBES, SERVING};
 use super::map_sizes::MapSizeFlags;
 use super::values;
 
 /// How the help shows the value of `--include` and `--exclude`.
 const SCOPE_RULE: &str = "KEY=GLOB";
-
-// The help groups the options under these headings.
-const SERVING: &str = "Serving metrics";
-const FILES: &str = "Sockets and history";
-const HOST: &str = "Libraries, devices and pods";
-const HANGS: &str = "Hangs and stacks";
-const PROBES: &str = "Probes and their overhead";
-pub(super) const LIMITS: &str = "Limits";
 
 /// Every option is also a key in the configuration file and a WARPWATCH_* variable. A flag beats
 /// a variable, which beats the file.

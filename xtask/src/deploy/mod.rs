@@ -40,7 +40,7 @@ pub fn run(sh: &Shell, root: &[&str]) -> Result<()> {
     // The dashboard needs the host's pids, which are those that NVML gives. The cgroups that its
     // demo mounts must stay out of the host's sight.
     for (part, namespaces) in [
-        ("dashboard", &["unshare", "--mount"][..]),
+        ("dashboard", crate::demo::OWN_MOUNTS),
         ("packages", system::ISOLATED),
         ("node", system::ISOLATED),
     ] {

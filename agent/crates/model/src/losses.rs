@@ -1,4 +1,4 @@
-//! Counts what the agent failed to see, by reason. docs/concepts/counting.md says what each reason costs.
+//! Counts what the agent failed to see, by reason. docs/reference/metrics.md says what each reason costs.
 
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
