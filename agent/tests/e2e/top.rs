@@ -1,8 +1,11 @@
 //! `warpwatch top`, in tmux.
 
+use std::os::unix::process::CommandExt as _;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use serde_json::json;
 use sim::{Agent, Caller, Gpus, Process};
 
@@ -27,7 +30,11 @@ impl Scene {
         let gpus = rig.gpus(&(0..8).map(gpu).collect::<String>())?;
         let (agent, mut hostile) = rig.traced_caller(FAST)?;
         misbehave(&mut hostile)?;
-        Ok(Self { agent, hostile, _rest: (gpus, rig.job("training", 0)?) })
+        // A job of its own needs a process group of its own.
+        let mut training = Command::new(sim::jobs());
+        training.args(["training", "0"]).env(Gpus::VARIABLE, rig.path("gpus")).process_group(0);
+        training.env("LD_LIBRARY_PATH", rig.path("host/usr/lib64"));
+        Ok(Self { agent, hostile, _rest: (gpus, Process::spawn(&mut training)?) })
     }
 }
 
@@ -59,6 +66,12 @@ impl Terminal<'_> {
     }
 }
 
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        let _ = self.tmux(&["kill-server"]);
+    }
+}
+
 #[test]
 #[ignore = "needs root, tmux"]
 fn it_sorts_filters_drills_down_and_outlives_its_agent_at_80_by_24() -> Result<()> {
@@ -71,42 +84,33 @@ fn it_sorts_filters_drills_down_and_outlives_its_agent_at_80_by_24() -> Result<(
         terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", &shell])?;
         scene.hostile.call(1, "simDelayNextCall 600000000000")?;
         scene.hostile.tell("call 1 cuCtxSynchronize")?;
-        let devices = ["GPU 0", "80%", "1.0/80.0 GiB", "61 °C", "▇▇▇", "GPU 7"];
-        terminal.await_screen(
-            &[
-                &devices[..],
-                &["<marquee>", "100%", "waiting", "sim-training", "k ", "MiB", "running", "q quit"],
-            ]
-            .concat(),
-            "stuck",
-        )?;
+        let jobs = ["<marquee>", "waiting", "sim-training", "running", "GiB"];
+        let devices = ["GPU 0", "80%", "1.0/80.0 GiB", "61 °C", "▇▇▇", "GPU 7", "q quit"];
+        terminal.await_screen(&[&jobs[..], &devices].concat(), "stuck")?;
 
-        terminal.press("s s s s s")?;
-        terminal.await_screen(&["sim-training", "<marquee>"], "filter:")?;
+        terminal.press("s s s")?;
+        terminal.await_screen(&["STATE", "sim-training", "<marquee>"], "filter:")?;
         terminal.press("r")?;
-        terminal.await_screen(&["<marquee>", "sim-training"], "filter:")?;
-        terminal.press("/ m a r q Enter")?;
-        terminal.await_screen(&["<marquee>", "stuck", "filter: marq"], "sim-training")?;
+        terminal.await_screen(&["STATE", "<marquee>", "sim-training"], "filter:")?;
+        terminal.press("/ m a r q Space Enter")?;
+        let stuck = ["critical", "is stuck", "<marquee>", "! stuck ", "filter: marq"];
+        terminal.await_screen(&stuck, "sim-training")?;
+        let finding = ["critical: ", "is stuck", "cuCtxSynchronize", "Advice", "warpwatch why"];
         terminal.press("f")?;
-        let finding =
-            ["critical (job, ", "is stuck", "has been in cuCtxSynchronize", "warpwatch why"];
         terminal.await_screen(&finding, "GPU 7")?;
-        terminal.press("f Enter")?;
-        terminal.await_screen(
-            &[
-                "in cuCtxSynchronize for",
-                " 7 ",
-                SHOWN_KERNEL,
-                " 1 CUDA_ERROR_OUT_OF_MEMORY in cuMemAlloc",
-            ],
-            "GPU 7",
-        )?;
+        terminal.press("f Home Enter")?;
+        terminal.await_screen(&[&finding[..], &["Enter its job"]].concat(), "GPU 7")?;
+        terminal.press("Escape")?;
+        terminal.await_screen(&stuck, "Advice")?;
+        terminal.press("Tab Enter")?;
+        let error = " 1 CUDA_ERROR_OUT_OF_MEMORY in cuMemAlloc";
+        terminal.await_screen(&["in cuCtxSynchronize for", error, " 7 ", SHOWN_KERNEL], "GPU 7")?;
 
         for view in ["Left", "d"] {
             for (width, height) in [("1", "1"), ("30", "5"), ("200", "60"), ("80", "24")] {
                 terminal.tmux(&["resize-window", "-x", width, "-y", height])?;
                 terminal.press("End")?;
-                std::thread::sleep(std::time::Duration::from_millis(100));
+                std::thread::sleep(Duration::from_millis(100));
             }
             terminal.press(view)?;
         }
@@ -125,7 +129,7 @@ fn it_sorts_filters_drills_down_and_outlives_its_agent_at_80_by_24() -> Result<(
         })?;
 
         drop(scene.agent);
-        terminal.await_screen(&["unknown", "NOT CURRENT", "GPU 7"], "degraded")?;
+        terminal.await_screen(&["unknown", "NOT CURRENT", "DEVICE"], "degraded")?;
         terminal.press("q")?;
         terminal.await_screen(&["ended with 0"], "GPU 0").map(drop)
     })
@@ -138,13 +142,37 @@ fn rates_are_marked_as_estimates_only_while_they_are_sampled() -> Result<()> {
         let (library, terminal) = (rig.small_host_libcuda()?, Terminal(rig));
         let _agent = rig.agent(&["--overhead-budget", "1%"])?;
         let shell = format!("{WARPWATCH} top --runtime-dir {}", rig.path("run").display());
-        terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", &shell])?;
+        terminal.tmux(&["new-session", "-d", "-x", "120", "-y", "24", &shell])?;
         let mut caller = Caller::with_library(&library)?;
         caller.ask(&format!("pace 20 100000000 1 {}", Caller::LAUNCH))?;
         terminal.await_screen(&["caller"], "~")?;
         caller.tell(&format!("pace 600000 1000000 50 {}", Caller::LAUNCH))?;
-        terminal.await_screen(&["caller", "~", "running"], "stuck").map(drop)
+        terminal.await_screen(&["caller", "running", "~"], "stuck").map(drop)
     })
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_pause_and_a_stopped_agent_are_not_shown_as_good_news() -> Result<()> {
+    let (rig, process) = (Rig::new()?, bystander()?);
+    let terminal = Terminal(&rig);
+    let _gpus = rig.gpus(&format!("gpu uuid=GPU-a\nprocess gpu=0 pid={}", process.pid()))?;
+    let agent = rig.agent(&[])?;
+    let top = format!("exec {WARPWATCH} top --interval 200ms --address {}", agent.address);
+    terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", &top])?;
+    terminal.await_screen(&["not traced"], "NOT CURRENT")?;
+    terminal.press("End Enter")?;
+    terminal.await_screen(&["ERRORS  not known", "is not traced"], "none seen")?;
+    run(&mut rig.client(&["pause"]))?;
+    terminal.await_screen(&["is not known. The agent is paused"], "gone")?;
+
+    agent.process.signal(Signal::STOP)?;
+    let stopped_at = Instant::now();
+    terminal.await_screen(&["unknown", "NOT CURRENT"], "degraded")?;
+    let delay = stopped_at.elapsed();
+    ensure!(delay < Duration::from_secs(5), "top noticed only after {delay:?}");
+    agent.process.signal(Signal::CONT)?;
+    terminal.await_screen(&["degraded"], "NOT CURRENT").map(drop)
 }
 
 #[test]

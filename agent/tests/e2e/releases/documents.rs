@@ -21,7 +21,7 @@ pub const STORED: [&str; 6] = [
     "trace.json",
 ];
 const PAGES: [&str; 4] = ["/", "/metrics", "/healthz", "/readyz"];
-const JSON_PAGES: [&str; 4] = ["health", "overview", "snapshot", "ranks"];
+const JSON_PAGES: [&str; 5] = ["health", "overview", "snapshot", "ranks", "recent"];
 /// The keys of these objects are data, not field names.
 const TABLES: [&str; 2] = ["metrics", "labels"];
 
@@ -217,7 +217,7 @@ fn read_views(rig: &Rig, agent: &Agent, documents: &mut Documents) -> Result<()>
     }
     documents.ask(rig, "control.sock", "GET /metrics", "", 200)?;
     for (page, name) in
-        JSON_PAGES.into_iter().zip(["health", "overview.json", "snapshot.json", "ranks"])
+        JSON_PAGES.into_iter().zip(["health", "overview.json", "snapshot.json", "ranks", "recent"])
     {
         let path = format!("/api/v1/{page}");
         documents.ask(rig, "control.sock", &format!("GET {path}"), "", 200)?;

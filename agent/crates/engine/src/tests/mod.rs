@@ -19,6 +19,7 @@ mod kernels;
 mod losses;
 mod messages;
 mod nccl;
+mod overview;
 mod profiles;
 mod properties;
 mod range_budget;

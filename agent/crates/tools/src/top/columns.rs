@@ -1,52 +1,152 @@
-//! The columns of the table of processes.
+//! The columns of the table of jobs: what each shows, and how it sorts.
 
-use ratatui::layout::Constraint;
-use strum::VariantArray as _;
+use std::cmp::{Ordering, Reverse};
+
+use warpwatch_model::overview::HoldUp;
+use warpwatch_model::text::natural_order;
+use warpwatch_model::units::{self, or_dash};
+
+use super::rows::TableRow;
+use super::text;
 
 /// The variants are in the order of the table, and their strings are the headings.
-#[derive(Clone, Copy, Default, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, strum::IntoStaticStr)]
 #[strum(serialize_all = "UPPERCASE")]
-pub enum ProcessColumn {
+pub enum Column {
+    Job,
     Pid,
-    Name,
-    #[strum(serialize = "POD OR JOB")]
-    Workload,
-    #[strum(serialize = "ON")]
-    Devices,
+    Command,
+    User,
+    Gpu,
+    /// The table starts sorted by this column, which puts what is wrong first.
+    #[default]
+    State,
+    Finding,
+    Step,
+    Data,
+    Memory,
+    #[strum(serialize = "MEM/min")]
+    Growth,
+    #[strum(serialize = "ERR")]
+    Errors,
     #[strum(serialize = "LAUNCH/s")]
     Launches,
     #[strum(serialize = "COPY/s")]
     Copies,
     Wait,
-    Memory,
-    /// The table starts sorted by this column, which puts the most worrying state first.
-    #[default]
-    State,
 }
 
-impl ProcessColumn {
-    pub fn next(self) -> Self {
-        Self::VARIANTS[(self as usize + 1) % Self::VARIANTS.len()]
-    }
+impl Column {
+    /// These fit in 80 columns.
+    pub const ALWAYS: [Self; 9] = [
+        Self::Job,
+        Self::User,
+        Self::Gpu,
+        Self::State,
+        Self::Step,
+        Self::Data,
+        Self::Memory,
+        Self::Growth,
+        Self::Errors,
+    ];
+    /// A wider terminal gets as many of these as fit, in this order.
+    pub const IF_WIDE: [Self; 6] =
+        [Self::Pid, Self::Launches, Self::Wait, Self::Finding, Self::Copies, Self::Command];
 
-    pub fn previous(self) -> Self {
-        Self::VARIANTS[(self as usize + Self::VARIANTS.len() - 1) % Self::VARIANTS.len()]
+    pub fn heading(self) -> &'static str {
+        self.into()
     }
 
     pub fn is_left_aligned(self) -> bool {
-        matches!(self, Self::Name | Self::Workload | Self::State)
+        matches!(
+            self,
+            Self::Job | Self::Command | Self::User | Self::Gpu | Self::State | Self::Finding
+        )
     }
 
-    pub fn width(self, table_width: u16) -> Constraint {
-        Constraint::Length(match self {
-            Self::Workload => return Constraint::Fill(1),
-            Self::Pid => 7,
-            Self::Name if table_width >= 100 => 15,
-            Self::Name => 12,
-            Self::Devices => 2,
-            Self::Launches | Self::Copies | Self::Memory => 8,
-            Self::Wait => 4,
-            Self::State => 10,
-        })
+    /// The least and the greatest width. Figures that change every second get a fixed width, so that
+    /// the table holds still.
+    pub fn widths(self) -> (usize, usize) {
+        match self {
+            Self::Job => (12, 48),
+            Self::Pid => (3, 7),
+            Self::Command => (7, 15),
+            Self::User => (4, 10),
+            Self::Gpu => (3, 7),
+            Self::State => (13, 17),
+            Self::Finding => (7, 24),
+            Self::Step => (7, 7),
+            Self::Data | Self::Wait => (4, 4),
+            Self::Memory | Self::Launches => (8, 8),
+            Self::Growth | Self::Copies => (9, 9),
+            Self::Errors => (3, 5),
+        }
     }
+
+    pub fn text(self, row: &TableRow) -> String {
+        let mark = if row.rates_are_estimates { "~" } else { "" };
+        let marked = |show: fn(f64) -> String| move |rate| format!("{mark}{}", show(rate));
+        let figure = self.figure(row);
+        match self {
+            Self::Job => row.name.clone(),
+            Self::Pid => row.process.map(|process| process.pid.to_string()).unwrap_or_default(),
+            Self::Command => row.process.map(|process| process.comm.clone()).unwrap_or_default(),
+            Self::User => row.user.unwrap_or("-").to_owned(),
+            Self::Gpu => text::device_numbers(row.devices),
+            Self::State => state_text(row),
+            Self::Finding => row.finding.map(|mark| text::kind(mark.kind)).unwrap_or_default(),
+            Self::Step => or_dash(figure, units::time),
+            Self::Data | Self::Wait => or_dash(figure, units::percent),
+            Self::Memory => or_dash(figure, units::bytes),
+            Self::Growth => or_dash(figure, text::growth_in_a_minute),
+            Self::Errors => or_dash(figure, units::count),
+            Self::Launches => or_dash(figure, marked(units::count)),
+            Self::Copies => or_dash(figure.map(f64::round), marked(units::bytes)),
+        }
+    }
+
+    /// This is `None` in a column of text too.
+    fn figure(self, row: &TableRow) -> Option<f64> {
+        match self {
+            Self::Step => row.step_seconds,
+            Self::Data => row.data_wait_ratio,
+            Self::Memory => row.memory_bytes.map(|bytes| bytes as f64),
+            Self::Growth => row.memory_growth,
+            Self::Errors => row.error_count.map(|count| count as f64),
+            Self::Launches => row.launches_per_second,
+            Self::Copies => row.copied_bytes_per_second,
+            Self::Wait => row.wait_ratio,
+            _ => None,
+        }
+    }
+
+    /// Text is sorted in ascending order, and figures in descending order.
+    pub fn compare(self, a: &TableRow, b: &TableRow) -> Ordering {
+        match self {
+            Self::State | Self::Finding => {
+                let worry = |row: &TableRow| {
+                    let severity = row.finding.map(|mark| mark.severity);
+                    (row.holds_up.is_none(), Reverse(severity), row.state)
+                };
+                worry(a).cmp(&worry(b))
+            }
+            Self::Job | Self::Pid | Self::Command | Self::User | Self::Gpu => {
+                natural_order(&self.text(a), &self.text(b))
+            }
+            _ => {
+                let figure = |row| self.figure(row).unwrap_or(f64::NEG_INFINITY);
+                figure(b).total_cmp(&figure(a))
+            }
+        }
+    }
+}
+
+/// The marks are there for a terminal without colour.
+fn state_text(row: &TableRow) -> String {
+    let state = match row.holds_up {
+        Some(HoldUp::Slow) => "SLOW RANK".to_owned(),
+        Some(HoldUp::WaitedFor | HoldUp::Other) => "WAITED FOR".to_owned(),
+        None => text::state(row.state, row.state_seconds),
+    };
+    if row.finding.is_some() { format!("! {state}") } else { state }
 }

@@ -10,6 +10,7 @@ use warpwatch_model::overview::Overview;
 
 use super::layout::draw;
 use super::monitor::OverviewMonitor;
+use super::older_agent;
 use super::view_state::ViewState;
 use crate::client::{AgentClient, ReadOnlyAgentFlags};
 use crate::flag_values;
@@ -17,14 +18,18 @@ use crate::signals::CaughtSignals;
 
 /// A signal or a new overview is noticed within this time.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The figures count as old once an answer is this late, which is long before its request fails.
+const LATE_ANSWER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct TopFlags {
-    /// How often to look
+    /// Ask the agent for new figures this often
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = flag_values::interval)]
     interval: Duration,
 
-    /// Print one overview as JSON, with each process's rates over one interval
+    /// Print the findings, devices, jobs and processes once as JSON, and exit
+    ///
+    /// The command first waits for one --interval, to work out each process's rates.
     #[arg(long)]
     json: bool,
 
@@ -33,20 +38,27 @@ pub struct TopFlags {
 }
 
 fn fetch_overview(agent: &AgentClient) -> Result<Overview> {
-    serde_json::from_slice(&agent.get("/api/v1/overview")?).context("its answer is not an overview")
+    serde_json::from_slice(&agent.get("/api/v1/overview")?)
+        .context("the answer is not an overview; check that a warpwatch agent is at that address")
 }
 
 pub fn run(options: &TopFlags) -> Result<()> {
     let agent = options.agent.agent()?;
     let interval = options.interval;
     let mut monitor = OverviewMonitor::default();
-    monitor.update(fetch_overview(&agent)?);
+    let first = fetch_overview(&agent)?;
     if options.json {
+        monitor.update(first);
         std::thread::sleep(interval);
         monitor.update(fetch_overview(&agent)?);
         return Ok(writeln!(std::io::stdout(), "{:#}", monitor.to_json()?)?);
     }
-    ensure!(std::io::stdout().is_terminal(), "top needs a terminal; --json prints one overview");
+    ensure!(
+        std::io::stdout().is_terminal(),
+        "top needs a terminal; without one, use `warpwatch top --json` or `warpwatch status`"
+    );
+
+    monitor.update(older_agent::complete(first));
 
     // Another thread fetches, so that the keys still work while the agent does not answer.
     let (sender, overviews) = std::sync::mpsc::sync_channel(1);
@@ -66,6 +78,7 @@ pub fn run(options: &TopFlags) -> Result<()> {
     let mut terminal = ratatui::try_init()?;
     let mut view = ViewState::default();
     let mut needs_redraw = true;
+    let mut answered_at = Instant::now();
     let mut show = || {
         while !view.should_quit && signals.take().is_none() {
             if std::mem::take(&mut needs_redraw) {
@@ -80,11 +93,15 @@ pub fn run(options: &TopFlags) -> Result<()> {
                 }
             }
             if let Ok(overview) = overviews.try_recv() {
+                answered_at = Instant::now();
                 monitor.failure = None;
                 match overview {
-                    Ok(overview) => monitor.update(overview),
+                    Ok(overview) => monitor.update(older_agent::complete(overview)),
                     Err(error) => monitor.failure = Some(format!("{error:#}")),
                 }
+                needs_redraw = true;
+            } else if monitor.failure.is_none() && answered_at.elapsed() > interval + LATE_ANSWER {
+                monitor.failure = Some("the agent does not answer".to_owned());
                 needs_redraw = true;
             }
         }

@@ -10,8 +10,9 @@ use warpwatch_model::units::{self, or_dash};
 use super::monitor::OverviewMonitor;
 use super::sparkline::sparkline;
 use super::view_state::ViewState;
+use super::{colours, text};
 
-const MAX_ROWS_PER_DEVICE: u16 = 4;
+const MAX_ROWS_PER_DEVICE: u16 = 3;
 /// The widths of the columns DEVICE, BUSY, MEMORY, TEMP and POWER.
 const COLUMN_WIDTHS: [u16; 5] = [6, 4, 15, 6, 6];
 const MODEL_WIDTH: u16 = 22;
@@ -19,22 +20,22 @@ const MODEL_WIDTH: u16 = 22;
 const MIN_WIDTH_FOR_MODEL: u16 = 110;
 
 fn rows_per_device(count: usize, room: u16) -> u16 {
-    (room.saturating_sub(2) / (count as u16).max(1)).clamp(1, MAX_ROWS_PER_DEVICE)
-}
-
-/// Returns the height of the table for `count` devices, with its heading and a blank line after it.
-pub fn height(count: usize, room: u16) -> u16 {
-    (rows_per_device(count, room).saturating_mul(count as u16) + 2).min(room)
+    (room.saturating_sub(1) / (count as u16).max(1)).clamp(1, MAX_ROWS_PER_DEVICE)
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, monitor: &OverviewMonitor, view: &mut ViewState) {
-    let all = &monitor.overview.devices;
+    let mut all: Vec<_> = monitor.overview.devices.iter().collect();
     if all.is_empty() {
-        frame.render_widget(Line::from("no device can be read").dim(), area);
+        frame.render_widget(Line::from("No device can be read.").dim(), area);
         return;
     }
     let device_height = rows_per_device(all.len(), area.height);
-    let fitting = usize::from(area.height.saturating_sub(2) / device_height).min(all.len());
+    let mut fitting = all.len();
+    if fitting >= area.height.into() {
+        fitting = area.height.saturating_sub(2).into();
+        // A device with a fault must not be among those that are left out.
+        all.sort_by_key(|device| device.up && device.worst_finding.is_none());
+    }
     view.first_device %= all.len() - fitting + 1;
     let model_width = if area.width >= MIN_WIDTH_FOR_MODEL { MODEL_WIDTH } else { 0 };
     let table_width = COLUMN_WIDTHS.iter().sum::<u16>() + COLUMN_WIDTHS.len() as u16 + model_width;
@@ -71,7 +72,12 @@ pub fn draw(frame: &mut Frame, area: Rect, monitor: &OverviewMonitor, view: &mut
             right(or_dash(device.power_watts, units::watts)),
             Cell::from(device.model.as_deref().unwrap_or_default()),
         ]);
-        if device.up { row } else { row.red() }.top_margin(device_height - 1)
+        let colour = match &device.worst_finding {
+            _ if !device.up => Color::Red,
+            Some(mark) => colours::of_severity(mark.severity),
+            None => Color::Reset,
+        };
+        row.fg(colour).top_margin(device_height - 1)
     });
     let heading = [
         Cell::from("DEVICE"),
@@ -88,6 +94,14 @@ pub fn draw(frame: &mut Frame, area: Rect, monitor: &OverviewMonitor, view: &mut
     );
 
     for (device, row) in shown.zip(0..) {
+        // A finding takes the place of the graphs, which could look well beside it.
+        if let Some(mark) = &device.worst_finding {
+            let line = Line::from(format!("! {}", text::kind(mark.kind))).bold();
+            let y = busy.y + (row + 1) * device_height;
+            let place = Rect { y, height: 1, ..busy.union(memory) }.intersection(area);
+            frame.render_widget(line.fg(colours::of_severity(mark.severity)), place);
+            continue;
+        }
         let Some(histories) = monitor.devices.get(&device.name) else { continue };
         for (history, column, colour) in
             [(&histories.utilization, busy, Color::Green), (&histories.memory, memory, Color::Blue)]

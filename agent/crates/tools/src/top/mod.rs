@@ -1,13 +1,21 @@
-//! `warpwatch top`: a live view of the devices and processes, in the terminal.
+//! `warpwatch top`: a live view of the findings, jobs and devices, in the terminal.
 
+mod colours;
 mod columns;
 mod command;
 mod devices;
 mod findings;
+mod job_table;
+mod keys;
 mod layout;
 mod monitor;
-mod processes;
+mod older_agent;
+mod process_detail;
+mod rows;
 mod sparkline;
+#[cfg(test)]
+mod tests;
+mod text;
 mod view_state;
 
 pub use command::{TopFlags, run};

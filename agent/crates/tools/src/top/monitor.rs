@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::Serialize;
 use serde_json::Value;
-use warpwatch_model::overview::{Overview, ProcessRow};
+use warpwatch_model::overview::{FindingRow, LiveJobRow, Overview, ProcessRow};
 
 const HISTORY_LENGTH: usize = 300;
 
@@ -53,13 +53,15 @@ struct ProcessWithRates<'a> {
 #[derive(Default)]
 pub struct OverviewMonitor {
     pub overview: Overview,
+    /// The index of each process's row, by its pid.
+    process_indexes: HashMap<u32, usize>,
     /// The key is the pid.
     rates: HashMap<u32, ProcessRates>,
     /// These empty rates stand in for a process that has been seen only once.
     no_rates: ProcessRates,
     /// The key is the device's name.
     pub devices: HashMap<String, DeviceHistory>,
-    /// Why the last fetch failed, if it did. The overview is then out of date.
+    /// Why the overview is out of date, if it is.
     pub failure: Option<String>,
 }
 
@@ -113,7 +115,20 @@ impl OverviewMonitor {
                     .map(|(used, total)| used / total),
             );
         }
+        self.process_indexes = now.processes.iter().map(|row| row.pid).zip(0..).collect();
         self.overview = now;
+    }
+
+    pub fn finding(&self, key: &str) -> Option<&FindingRow> {
+        self.overview.findings.iter().find(|row| row.key == key)
+    }
+
+    pub fn process(&self, pid: u32) -> Option<&ProcessRow> {
+        self.process_indexes.get(&pid).map(|index| &self.overview.processes[*index])
+    }
+
+    pub fn processes_of(&self, job: &LiveJobRow) -> impl Iterator<Item = &ProcessRow> {
+        job.pids.iter().filter_map(|pid| self.process(*pid))
     }
 
     pub fn rates(&self, process: &ProcessRow) -> &ProcessRates {
