@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use anyhow::{Context as _, Result, ensure};
+use serde_json::Value;
 use sim::{Caller, Cgroups, Gpus};
 
 use super::figure::Figure;
@@ -34,8 +35,9 @@ pub fn run(bench: &Bench) -> Result<Vec<Figure>> {
         rank.tell("call 1 cuCtxSynchronize")?;
     }
     sim::eventually(|| {
-        let overview = agent.text("/api/v1/overview")?;
-        let stuck = overview.matches(r#""state":"stuck""#).count();
+        let overview: Value = serde_json::from_str(&agent.text("/api/v1/overview")?)?;
+        let processes = overview["processes"].as_array().into_iter().flatten();
+        let stuck = processes.filter(|process| process["state"] == "stuck").count();
         let listed = agent.scrape()?.select("gpu_process_utilization_ratio").len();
         ensure!([stuck, listed] == [PROCESSES as usize; 2], "{stuck} stuck, {listed} listed");
         Ok(())
