@@ -10,7 +10,7 @@ const MIN_GROWTH_BYTES_PER_SECOND = 1024 ** 2 / 60;
 
 /**
  * `value` is what a column sorts by, and is null if it is not known. `show` turns it into the
- * cell's contents. The two first columns have no `show`, since their cells hold controls.
+ * cell's contents. The first two columns have no `show`, since their cells hold controls.
  */
 export const COLUMNS = [
   { key: "name", title: "Job", value: (row) => row.name ?? processName(row) },
@@ -23,7 +23,7 @@ export const COLUMNS = [
   figure("copied", "Copied/s", "copyRate", estimate(bytes)),
   figure("waiting", "Waiting", "waitRatio", percent),
   figure("memory", "Memory", "memory_bytes", bytes),
-  figure("trend", "Trend", "memory_growth_bytes_per_second", trend),
+  figure("trend", "Memory trend", "memory_growth_bytes_per_second", trend),
   figure("errors", "Errors", "error_count", errors),
 ];
 

@@ -1,6 +1,6 @@
 // A card for each GPU or NPU, with its worst finding, its load and its jobs.
 
-import { bytes, orDash, percent } from "./format.js";
+import { bytesOf, orDash, percent } from "./format.js";
 import { html } from "./html.js";
 import { findingLink, idOf, jobLink } from "./links.js";
 import { Plot } from "./plot.js";
@@ -29,10 +29,9 @@ export function Devices({ overview: { devices, jobs } }) {
 function Device({ device, jobs }) {
   const { name, worst_finding: mark, history } = device;
   const tone = device.up ? mark?.severity : "critical";
-  const [used, total] = [device.memory_used_bytes, device.memory_total_bytes];
   const lines = [
     { field: "busy", label: `${orDash(device.utilization_ratio, percent)} busy` },
-    { field: "full", label: `${orDash(used, bytes)} of ${orDash(total, bytes)}` },
+    { field: "full", label: bytesOf(device.memory_used_bytes, device.memory_total_bytes) },
   ];
   const facts = [
     device.model,

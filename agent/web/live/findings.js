@@ -22,12 +22,13 @@ export function Findings({ overview }) {
   const toggleText = choices.showsAllFindings
     ? `Show only the worst ${FIRST_FINDINGS}`
     : `Show all ${findings.length} findings`;
+  const card = (one) => html`<${Finding} key=${one.key} finding=${one} overview=${overview} />`;
   const summary = findings.length ? plural(findings.length, "finding") : "No findings";
   return html`
     <section id="findings" aria-label="Findings" tabindex="-1">
       <h2 aria-live="polite">${summary}</h2>
       <ul class="cards">
-        ${shown.map((one) => html`<${Finding} key=${one.key} finding=${one} overview=${overview} />`)}
+        ${shown.map(card)}
       </ul>
       ${findings.length > FIRST_FINDINGS && html`<button onClick=${toggle}>${toggleText}</button>`}
       ${unknowns.map((what) => html`<p key=${what} class="faint">Not known: ${what}.</p>`)}

@@ -22,6 +22,7 @@ export const orDash = (value, show) => (value == null ? DASH : show(value));
 export const percent = (ratio) => `${Math.round(ratio * 100)}%`;
 export const count = (value) => scaled(value, 1000, ["", "k", "M", "G"]);
 export const bytes = (value) => scaled(value, 1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
+export const bytesOf = (used, total) => `${orDash(used, bytes)} of ${orDash(total, bytes)}`;
 export const plural = (number, one, many = `${one}s`) => `${number} ${number === 1 ? one : many}`;
 export const date = (timestampSeconds) => new Date(timestampSeconds * 1000);
 

@@ -1,13 +1,13 @@
 // What surrounds the sections: the header, the notice that the page is not live, and the footer.
 
 import { choices, choose } from "./choices.js";
-import { bytes, date, orDash, percent, plural } from "./format.js";
+import { bytesOf, date, orDash, percent, plural } from "./format.js";
 import { html } from "./html.js";
 import { goTo } from "./links.js";
 
 const VERDICT_TONES = { healthy: "well", degraded: "warning", failing: "critical" };
 const SECTIONS = { findings: "Findings", jobs: "Jobs", devices: "Devices", recent: "Recent" };
-const THEMES = { system: "System theme", light: "Light", dark: "Dark" };
+const THEMES = { system: "System", light: "Light", dark: "Dark" };
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 
 export function pageTitle(overview, isLive) {
@@ -20,6 +20,7 @@ export function Header({ overview, isLive }) {
   const verdict = overview && isLive ? overview.verdict : "not known";
   const sectionLink = ([id, name]) =>
     html`<button class="link" onClick=${() => goTo(id, "start")}>${name}</button>`;
+  const themeOption = ([key, name]) => html`<option value=${key}>${name}</option>`;
   const onTheme = (event) => choose({ theme: event.target.value });
   return html`
     <header class="line">
@@ -29,7 +30,7 @@ export function Header({ overview, isLive }) {
       <nav class="line last">
         ${overview && Object.entries(SECTIONS).map(sectionLink)}
         <select aria-label="Theme" value=${choices.theme} onChange=${onTheme}>
-          ${Object.entries(THEMES).map(([key, name]) => html`<option value=${key}>${name}</option>`)}
+          ${Object.entries(THEMES).map(themeOption)}
         </select>
       </nav>
     </header>
@@ -37,12 +38,11 @@ export function Header({ overview, isLive }) {
 }
 
 function HostFacts({ overview: { host, timestamp_seconds } }) {
-  const [used, total] = [host.memory_used_bytes, host.memory_total_bytes];
+  const memory = bytesOf(host.memory_used_bytes, host.memory_total_bytes);
   const takenAt = date(timestamp_seconds);
   return html`
     <span class="faint">
-      CPU ${orDash(host.cpu_ratio, percent)}, memory ${orDash(used, bytes)} of${" "}
-      ${orDash(total, bytes)}, at${" "}
+      ${`CPU ${orDash(host.cpu_ratio, percent)}, memory ${memory}, at `}
       <time id="taken-at" datetime=${takenAt.toISOString()}>${CLOCK.format(takenAt)}</time>
     </span>
   `;

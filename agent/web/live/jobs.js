@@ -11,12 +11,14 @@ import { isUsingRows } from "./steady.js";
 
 /** No further job is drawn once the table has this many rows. */
 const MAX_ROWS = 1200;
+const PROCESSES_OF_A_LONG_TABLE = 100;
 
 export function Jobs({ overview }) {
   const { jobs, processes, processes_caveat } = overview;
   const { groups, isHeld } = arrange(jobs, isUsingRows(document.querySelector("#jobs table")));
   const shown = thoseThatFit(groups);
   const areAllOpen = groups.length > 0 && groups.every(isOpen);
+  const isLong = processes.length >= PROCESSES_OF_A_LONG_TABLE;
   const keys = groups.map(({ job }) => job.key);
   const onInput = (event) => choose({ filter: event.target.value });
   return html`
@@ -31,7 +33,7 @@ export function Jobs({ overview }) {
           id="filter"
           type="search"
           aria-label="Filter"
-          placeholder="Filter by name, user, GPU or state"
+          placeholder="Filter by name, GPU or state"
           value=${choices.filter}
           onInput=${onInput}
         />
@@ -43,7 +45,7 @@ export function Jobs({ overview }) {
       ${
         shown.length > 0 &&
         html`
-          <table class="card" aria-label="Jobs and their processes">
+          <table class=${isLong ? "card long" : "card"} aria-label="Jobs and their processes">
             <thead>
               <tr>
                 ${COLUMNS.map(heading)}

@@ -65,7 +65,7 @@ function addJobRates(job, processByPid) {
 
 function extended(history = [], point) {
   // The host's clock can be set back.
-  if (history.at(-1)?.time > point.time) return [point];
+  if (history.at(-1)?.time >= point.time) return [point];
   history.push(point);
   while (history[0].time < point.time - HISTORY_SECONDS) history.shift();
   return history;

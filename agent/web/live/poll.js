@@ -29,7 +29,11 @@ async function ask(url) {
   const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch((error) => {
     throw new Error(error.name === "TimeoutError" ? "it does not answer" : "it cannot be reached");
   });
-  if (response.ok) return response.json();
+  if (response.ok) {
+    return response.json().catch(() => {
+      throw new Error("its answer cannot be read");
+    });
+  }
   const firstLine = (await response.text()).split("\n")[0].slice(0, 200);
   throw new Error(`it answers with status ${response.status}, ${firstLine}`);
 }

@@ -62,7 +62,9 @@ function incident(one, overview) {
   const began = `It first happened on ${DATE.format(date(one.timestamp_seconds))}.`;
   return entry({
     id: one.id,
-    title: html`<b class="toned critical">${words(one.kind)}</b> ${one.summary}`,
+    kind: words(one.kind),
+    tone: "critical",
+    title: one.summary,
     facts,
     evidence: [...one.evidence, began, `Its id is ${one.id}.`],
   });
@@ -81,8 +83,9 @@ function finishedJob(job, overview) {
   const ended = `It ended on ${DATE.format(date(job.end_timestamp_seconds))}.`;
   return entry({
     id: job.id,
-    title: html`<b class="toned ${ENDING_TONES[job.ending] ?? "neutral"}">${ending}</b>
-      ${job.name}`,
+    kind: ending,
+    tone: ENDING_TONES[job.ending] ?? "neutral",
+    title: job.name,
     facts,
     evidence: [...job.ending_evidence, ended],
   });
@@ -92,10 +95,10 @@ function ago(timestampSeconds, overview) {
   return `${age(overview.timestamp_seconds - timestampSeconds)} ago`;
 }
 
-function entry({ id, title, facts, evidence }) {
+function entry({ id, kind, tone, title, facts, evidence }) {
   return html`
     <li key=${id} class="card">
-      <div>${title}</div>
+      <div><b class="toned ${tone}">${kind}</b> ${title}</div>
       <div class="faint">${facts.filter(Boolean).join(" · ")}</div>
       <details>
         <summary>Evidence</summary>

@@ -9,6 +9,7 @@ export const STATES = ["failing", "stuck", "waiting", "running", "idle", "not_tr
 export const SEVERITIES = ["critical", "warning", "info"];
 const STATE_TONES = { failing: "critical", stuck: "critical", waiting: "warning", running: "well" };
 const HOLD_UPS = { waited_for: "the others wait for it", slow: "it slows the others" };
+const HOLD_UP_FINDINGS = ["rank_waited_for", "rank_slow"];
 
 export function processName({ rank, comm, pid }) {
   return rank == null ? `${comm} ${pid}` : `rank ${rank} · ${comm} ${pid}`;
@@ -23,13 +24,13 @@ function stateBadge(row, job) {
 }
 
 export function jobStatus(job) {
+  const mark = job.worst_finding;
   const culprit = job.processes.find((process) => process.pid === job.held_up_by_pid);
-  const name = culprit && (culprit.rank == null ? processName(culprit) : `rank ${culprit.rank}`);
-  return [
-    stateBadge(job, job),
-    job.worst_finding && findingLink(job.worst_finding),
-    culprit && processLink(culprit.pid, `waits for ${name}`),
-  ];
+  if (!culprit) return [stateBadge(job, job), mark && findingLink(mark)];
+  const text = `waits for ${culprit.rank == null ? processName(culprit) : `rank ${culprit.rank}`}`;
+  return HOLD_UP_FINDINGS.includes(mark?.kind)
+    ? [stateBadge(job, job), findingLink(mark, text)]
+    : [stateBadge(job, job), mark && findingLink(mark), processLink(culprit.pid, text)];
 }
 
 export function processStatus(process, job) {
