@@ -150,13 +150,14 @@ fn need_node(sh: &Shell) -> Result<()> {
     if system::has_program("npm") { Ok(()) } else { system::install(sh, &["nodejs", "npm"]) }
 }
 
-/// A folder with Playwright, which drives the distribution's Chromium.
+/// A folder with Playwright, which drives the distribution's Chromium, and with axe-core, which
+/// checks a page's accessibility.
 pub fn playwright(sh: &Shell) -> Result<PathBuf> {
-    const PACKAGE: &str = "playwright-core@1.64.1";
+    const PACKAGES: &[&str] = &["playwright-core@1.64.1", "axe-core@4.14.1"];
     need_node(sh)?;
     system::install(sh, &["chromium", "fonts-dejavu-core"])?;
-    cached(sh, "playwright", PACKAGE, |folder| {
-        Ok(cmd!(sh, "npm install --silent --prefix {folder} {PACKAGE}").run()?)
+    cached(sh, "playwright", &PACKAGES.join(" "), |folder| {
+        Ok(cmd!(sh, "npm install --silent --prefix {folder} {PACKAGES...}").run()?)
     })
 }
 
