@@ -1,5 +1,5 @@
 //! `cargo xtask bench`: what warpwatch costs, on NVIDIA's real libcuda, in one run.
-//! docs/reference/performance.md has the method and the figures.
+//! docs/contributing/benchmarks.md has the method, and docs/reference/performance.md the figures.
 
 mod agent_cost;
 mod bpftrace;
@@ -13,6 +13,7 @@ mod fixture;
 mod history;
 mod launches;
 mod mix;
+mod page;
 mod peers;
 mod probe_sites;
 mod results;
@@ -56,6 +57,9 @@ pub struct Options {
     /// A Python with PyTorch, once this task has become root
     #[arg(long, hide = true)]
     pytorch: Option<PathBuf>,
+    /// The folder with Playwright, once this task has become root
+    #[arg(long, hide = true)]
+    playwright: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -69,6 +73,7 @@ enum Part {
     Agent,
     Scale,
     Diagnosis,
+    Page,
     Peers,
     Stacks,
     Steps,
@@ -91,6 +96,7 @@ impl Part {
             Self::Agent => agent_cost::run(bench),
             Self::Scale => scale::run(bench),
             Self::Diagnosis => diagnosis::run(bench),
+            Self::Page => page::run(bench, options.playwright.as_deref()),
             Self::Peers => peers::run(bench),
             Self::Stacks => stacks::run(bench),
             Self::Steps => steps::run(bench, rounds),
@@ -117,6 +123,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let pytorch = needs_pytorch.then(|| tools::pytorch(sh)).transpose()?;
         let needs_filler = options.only.is_empty() || options.only.contains(&Part::Summary);
         let filler = needs_filler.then(|| build::history_filler(sh)).transpose()?;
+        let needs_browser = options.only.is_empty() || options.only.contains(&Part::Page);
+        let playwright = needs_browser.then(|| tools::playwright(sh)).transpose()?;
         let mut more = vec![
             "--files".as_ref(),
             agent.as_ref(),
@@ -126,6 +134,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         ];
         more.extend(pytorch.iter().flat_map(|python| ["--pytorch".as_ref(), python.as_os_str()]));
         more.extend(filler.iter().flat_map(|path| ["--fill-history".as_ref(), path.as_os_str()]));
+        more.extend(playwright.iter().flat_map(|path| ["--playwright".as_ref(), path.as_os_str()]));
         return system::rerun_as_root(sh, system::ISOLATED, &more);
     };
     let pytorch = options.pytorch.as_deref();
