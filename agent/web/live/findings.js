@@ -2,7 +2,7 @@
 
 import { choices, choose } from "./choices.js";
 import { age, plural } from "./format.js";
-import { html } from "./html.js";
+import { html, withCode } from "./html.js";
 import { deviceLink, idOf, jobLink, processLink } from "./links.js";
 import { processName } from "./status.js";
 
@@ -56,7 +56,7 @@ function Finding({ finding, overview }) {
         <ul>
           ${finding.evidence.map((line) => html`<li>${line}</li>`)}
         </ul>
-        <p>${finding.advice}</p>
+        <p>${withCode(finding.advice)}</p>
         <${ProcessLinks} pids=${finding.pids} overview=${overview} />
       </details>
     </li>

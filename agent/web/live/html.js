@@ -8,3 +8,8 @@ import { h } from "../vendor/preact/preact.mjs";
 
 export { render } from "../vendor/preact/preact.mjs";
 export const html = htm.bind(h);
+
+/** The agent's sentences have commands in backticks, which this shows as code. */
+export function withCode(sentence) {
+  return sentence.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
+}

@@ -1,7 +1,7 @@
 // The last section: recent incidents and finished jobs, or the agent's reason for withholding them.
 
 import { age, date, deviceList, percent, plural, words } from "./format.js";
-import { html } from "./html.js";
+import { html, withCode } from "./html.js";
 
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const ENDING_TONES = {
@@ -21,7 +21,7 @@ export function Recent({ overview, recent, trouble }) {
       ${trouble && html`<p class="caveat">${notice}</p>`}
       ${
         recent?.unavailable
-          ? html`<p class="faint">${recent.unavailable.message}</p>`
+          ? html`<p class="faint">${withCode(recent.unavailable.message)}</p>`
           : recent && html`<${Lists} recent=${recent} overview=${overview} />`
       }
     </section>

@@ -40,8 +40,8 @@ pub fn plots(capture: &Capture) -> String {
         return figures;
     }
     format!(
-        "<h2>Over time</h2><p class=\"faint\">Time counts from the profile's start, in steps of {}. \
-         A line shows the highest sample in each step, and holds it until the next sample.</p>\
+        "<h2>Over time</h2><p class=\"faint\">Time counts from the profile's start, in intervals of {}. \
+         A line shows the highest sample in each interval, and holds it until the next sample.</p>\
          <div class=\"plots\">{figures}</div>\n",
         units::time(axis.column_seconds())
     )
