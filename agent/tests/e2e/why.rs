@@ -304,6 +304,23 @@ fn stacks_are_taken_unasked_after_a_minute_and_outlive_the_job() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_job_that_has_ended_is_not_offered_in_place_of_itself() -> Result<()> {
+    isolated(|rig| {
+        let host = Host::start(rig, "node-1", &[])?;
+        let rank = host.rank(0, 1)?;
+        let pid = rank.caller.pid().to_string();
+        sim::eventually(|| run(&mut host.why(&["--pid", &pid])))?;
+        drop(rank);
+        sim::eventually(|| {
+            let message = String::from_utf8(host.why(&["--pid", &pid]).output()?.stderr)?;
+            ensure!(message.contains("that job has ended; `warpwatch jobs`"), "{message}");
+            Ok(())
+        })
+    })
+}
+
+#[test]
 #[ignore = "needs root, Python, a machine that is not emulated"]
 fn the_port_serves_stacks_only_if_asked_to_and_only_behind_a_password() -> Result<()> {
     isolated(|rig| {

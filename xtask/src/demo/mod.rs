@@ -114,8 +114,14 @@ async fn open_shell(
 ) -> Result<()> {
     let mut node = Node::start(program, folder, &options.listen, scenario.settings())?;
     println!("The live page is at http://{}/", node.agent.address);
+    println!("The agent's log is {}", node.path("agent.log").display());
     println!("Playing the scenario, which takes {}...", scenario.usual_wait());
-    scenario.play(&mut node)?;
+    let played = scenario.play(&mut node);
+    // Ctrl-C also ends the agent and the jobs, which is no error.
+    if stop.arrive_within(SHELL_POLL_INTERVAL).await {
+        return Ok(());
+    }
+    played?;
     println!("\nIn this root shell, `warpwatch` talks to the demo. `exit` ends the demo.");
     let mut bash = node.command("bash")?;
     let mut shell = Process::spawn(bash.arg("--norc").env("PS1", "$ ").env("HISTFILE", ""))?;

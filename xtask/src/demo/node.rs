@@ -65,17 +65,21 @@ impl Node {
         Ok(command)
     }
 
-    /// Runs `warpwatch` until it prints `phrase`, and returns what it printed.
-    pub fn await_output(&mut self, arguments: &str, phrase: &str) -> Result<String> {
-        sim::eventually(|| {
-            // Ctrl-C ends the agent, and must end the wait too.
-            if self.agent.process.0.try_wait()?.is_some() {
-                return Ok(Err(anyhow!("the agent has stopped:\n{}", self.agent.log())));
-            }
-            let text = self.output_of(arguments)?;
-            ensure!(text.contains(phrase), "`warpwatch {arguments}` lacks {phrase:?}:\n{text}");
-            Ok(Ok(text))
+    /// Tries `check` until it succeeds. Ctrl-C ends the agent, and so ends the wait too.
+    pub fn await_that(&mut self, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        sim::eventually(|| match self.agent.process.0.try_wait()? {
+            Some(_) => Ok(Err(anyhow!("the agent has stopped:\n{}", self.agent.log()))),
+            None => check(self).map(Ok),
         })?
+    }
+
+    /// Runs `warpwatch` until it prints `phrase`.
+    pub fn await_output(&mut self, arguments: &str, phrase: &str) -> Result<()> {
+        self.await_that(|node| {
+            let text = node.output_of(arguments)?;
+            ensure!(text.contains(phrase), "`warpwatch {arguments}` lacks {phrase:?}:\n{text}");
+            Ok(())
+        })
     }
 
     pub fn output_of(&self, arguments: &str) -> Result<String> {

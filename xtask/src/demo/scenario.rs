@@ -1,6 +1,6 @@
 //! What happens on the simulated node for each guide of the manual.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
@@ -37,6 +37,7 @@ pub enum Scenario {
     /// A memory error breaks a GPU and ends the job on it
     BrokenGpu,
     /// Several users' jobs have run and ended
+    #[value(alias = "months-end")]
     FinishedJobs,
 }
 
@@ -87,17 +88,20 @@ pub fn start_other_jobs(node: &mut Node) -> Result<()> {
 }
 
 /// Waits until each of a job's ranks has taken a step, and then lets the job run for `time`.
-fn let_train(node: &Node, ranks: &[Process], time: Duration) -> Result<()> {
+fn let_train(node: &mut Node, ranks: &[Process], time: Duration) -> Result<()> {
     for rank in ranks {
         let steps = format!("gpu_process_steps_total pid={}", rank.pid());
-        sim::eventually(|| {
+        node.await_that(|node| {
             let steps = node.agent.scrape()?.sum(&steps);
             ensure!(steps > Some(0.0), "a rank has taken no step: {}", node.job_errors());
             Ok(())
         })?;
     }
-    std::thread::sleep(time);
-    Ok(())
+    let began = Instant::now();
+    node.await_that(|_| {
+        ensure!(began.elapsed() >= time, "the job has not run for long enough");
+        Ok(())
+    })
 }
 
 fn healthy(node: &mut Node) -> Result<()> {
@@ -112,7 +116,7 @@ fn hang(node: &mut Node) -> Result<()> {
     start_hanging_job(node)?;
     node.await_output("status", "is the rank that the others wait for")?;
     node.await_output("incidents", "3 processes (python3) of job 4711 hung. The others wait")?;
-    node.await_output("why --job 4711", "The others wait for rank 2").map(drop)
+    node.await_output("why --job 4711", "The others wait for rank 2")
 }
 
 fn out_of_memory(node: &mut Node) -> Result<()> {
@@ -126,23 +130,25 @@ fn out_of_memory(node: &mut Node) -> Result<()> {
     ranks[0].wait()?;
     node.agent.await_passing_sum(&held, (2u64 << 30) as f64)?;
     node.jobs.push(notebook);
-    sim::eventually(|| {
+    node.await_that(|node| {
         let used = node.agent.scrape()?.sum("gpu_memory_used_bytes index=0");
         ensure!(used < Some(f64::from(3u32 << 30)), "NVML has not seen the notebook's free");
         Ok(())
     })?;
-    node.await_output("jobs --pod vision/trainer-0", "Why it ended").map(drop)
+    node.await_output("jobs --pod vision/trainer-0", "Why it ended")
 }
 
 fn slower(node: &mut Node) -> Result<()> {
     // The guides' test plays this beside other scenarios, whose agents would join two jobs of one id.
     let tenant = Tenant::slurm(4720, User::Vision);
     let ranks = node.train(&tenant, 0..4, &["--trouble=slow-loader"])?;
+    println!("The job trains at its usual pace for {} s.", HEALTHY_TRAINING.as_secs());
     let_train(node, &ranks, HEALTHY_TRAINING)?;
     node.await_output("profile --job 4720 --duration 5s --output before.json", "before.json")?;
+    println!("Rank 1's data loader now slows down. The agent needs about 90 s to be sure.");
     ranks[1].signal(Signal::USR1)?;
     node.jobs.extend(ranks);
-    node.await_output("status --json", "steps_slower").map(drop)
+    node.await_output("status --json", "steps_slower")
 }
 
 fn broken_gpu(node: &mut Node) -> Result<()> {
@@ -157,7 +163,7 @@ fn broken_gpu(node: &mut Node) -> Result<()> {
     ranks[3].wait()?;
     // A launcher ends the other ranks when one has died.
     drop(ranks);
-    node.await_output("jobs --job 4711", "Why it ended").map(drop)
+    node.await_output("jobs --job 4711", "Why it ended")
 }
 
 fn finished_jobs(node: &mut Node) -> Result<()> {

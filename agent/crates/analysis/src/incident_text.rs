@@ -38,8 +38,11 @@ pub(crate) fn incident_lines(incident: &Incident, at: ShowTime) -> Vec<String> {
         IncidentKind::Other => "Incident",
     };
     let mut subject = Vec::from_iter(incident.workload.title());
-    subject.extend(incident.pid.map(|pid| process_name(pid, incident.comm.as_deref())));
-    subject.extend(incident.uuid.clone().or_else(|| incident.pci_address.clone()));
+    // A hang's own process and GPU are those of a rank that waits, so they would mislead a glance.
+    if incident.waited_for.is_empty() || subject.is_empty() {
+        subject.extend(incident.pid.map(|pid| process_name(pid, incident.comm.as_deref())));
+        subject.extend(incident.uuid.clone().or_else(|| incident.pci_address.clone()));
+    }
     subject.push(format!("on {}", incident.hostname));
     let heading = format!("{}  {kind}: {}", at(incident.timestamp_seconds), subject.join(", "));
 
@@ -68,7 +71,7 @@ fn process_name(pid: u32, comm: Option<&str>) -> String {
 fn hang_length(incident: &Incident) -> Option<String> {
     let length = duration(incident.duration_seconds?);
     Some(match incident.ending {
-        None => format!("It has lasted {length} so far."),
+        None => format!("It had lasted {length} when this was last updated."),
         Some(HangEnding::WentOn) => format!("It lasted {length}, and the job then went on."),
         Some(HangEnding::Exited) => format!("It lasted {length}, until the job exited."),
         Some(HangEnding::Unknown) => format!("It lasted {length} or more. Its end was not seen."),

@@ -132,11 +132,7 @@ fn unwinding(files: &[PathBuf], results: ResultsMode) -> Option<Check> {
         (ResultsMode::None, _) | (ResultsMode::All | ResultsMode::Off, 0) => Check::ok(NAME, KEPT),
         (ResultsMode::Adaptive, 0) => Check::ok(
             NAME,
-            format!(
-                "{KEPT}. From Linux 6.13 they cannot unwind through a frequent call, such as a \
-                 launch, whose result is being sampled, unless --include, --exclude or \
-                 --overhead-budget is set"
-            ),
+            format!("{KEPT}, except at times through launches and other frequent calls"),
         ),
         _ => Check::problem(
             NAME,
@@ -185,7 +181,7 @@ mod tests {
         for (results, has_exception) in [(ResultsMode::All, false), (ResultsMode::Adaptive, true)] {
             let check = unwinding(&[sim::libcuda_with_push_prologue()], results).unwrap();
             assert_eq!(check.result, CheckResult::Ok);
-            assert_eq!(check.detail.contains("cannot unwind"), has_exception);
+            assert_eq!(check.detail.contains("except"), has_exception);
         }
         assert!(unwinding(&[sim::nvml()], ResultsMode::All).is_none());
     }

@@ -100,7 +100,10 @@ impl Audience {
     /// For after an empty answer has been printed. A program gets only a warning, since its exit
     /// status must not depend on what other jobs are called.
     pub fn refuse(self, choices: &SelectorChoices, subject: &str) -> Result<()> {
-        let explanation = choices.explain(subject);
+        self.refuse_because(&choices.explain(subject))
+    }
+
+    pub fn refuse_because(self, explanation: &str) -> Result<()> {
         ensure!(self == Self::Program, "{explanation}");
         say(format_args!("warning: {explanation}"));
         Ok(())

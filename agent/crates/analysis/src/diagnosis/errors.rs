@@ -20,8 +20,8 @@ const QUIET_TIME: Duration = Duration::from_secs(60);
 const RETRY_TIME: Duration = Duration::from_secs(5);
 /// These errors can come from the hardware as well as from the job's own kernels.
 const HARDWARE_ERRORS: [i32; 3] = [214, 220, 226];
-const MEMORY_ADVICE: &str =
-    "Lower the batch size or the cache's size, and see who else holds memory on that GPU.";
+const MEMORY_ADVICE: &str = "`warpwatch incidents` shows who held that GPU's memory. If the job itself did, lower its \
+     batch size or its cache's size.";
 
 fn is_repeated(errors: &ErrorRun, clock: DiagnosisClock) -> bool {
     errors.count >= REPEATED_ERRORS

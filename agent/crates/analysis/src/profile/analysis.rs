@@ -163,7 +163,7 @@ fn caveats(capture: &Capture) -> Vec<String> {
         .filter(|span| !never_timed.contains(capture.name(span.api)))
         .count();
     if untimed > 0 {
-        caveats.push(format!("{untimed} calls have no result and no duration"));
+        caveats.push(format!("{untimed} calls are counted, but were not timed and have no result"));
     }
     let has_unknown_kernels = capture
         .spans

@@ -156,7 +156,9 @@ fn add_memory(incident: &mut Incident, shortage: &Shortage, found: Neighbourhood
         let place =
             instance.map_or("the GPU".to_owned(), |number| format!("MIG instance {number}"));
         let (used, total, age) = (size(used), size(total), units::time(age.as_secs_f64()));
-        evidence.push(format!("{place} had {used} of {total} in use {age} before"));
+        evidence.push(format!(
+            "at NVML's last poll, {age} before, {place} had {used} of {total} in use"
+        ));
     }
     if incident.uuid.is_none() {
         evidence.push(

@@ -7,13 +7,15 @@ use anyhow::{Result, bail};
 use warpwatch_analysis::why::{explain, explanation_text};
 use warpwatch_model::capture::{Selector, SelectorChoices};
 use warpwatch_model::explanation::{GatheredReports, UnansweredPeer};
-use warpwatch_model::host_report::{HostReport, ProcessReport, SelectedHostReport};
+use warpwatch_model::host_report::{Activity, HostReport, ProcessReport, SelectedHostReport};
 
 use super::peers::{PeerFlags, Peers};
 use super::saved;
 use crate::client::{AgentClient, AgentFlags, QUICK_TIMEOUT};
 use crate::no_match::{Audience, GPU_PROCESS};
 use crate::selector::SelectorFlags;
+
+const HAS_ENDED: &str = "that job has ended; `warpwatch jobs` and `warpwatch incidents` say how";
 
 #[derive(clap::Args)]
 pub struct WhyFlags {
@@ -88,6 +90,10 @@ pub fn run(flags: &WhyFlags) -> Result<()> {
     let processes = gathered.hosts.iter().flat_map(|host| &host.processes);
     let choices =
         SelectorChoices::new(&selector, processes.map(|one| (Some(one.pid), &one.workload)));
+    let has_ended = gathered.hosts.iter().any(|host| {
+        let mut selected = host.processes.iter().filter(|process| is_selected(host, process));
+        selected.any(|process| process.activity == Activity::Exited)
+    });
     let mut explanation = explain(gathered, is_selected);
     let matches_nothing = explanation.jobs.is_empty() && selector != Selector::default();
     if matches_nothing {
@@ -102,10 +108,12 @@ pub fn run(flags: &WhyFlags) -> Result<()> {
         out.write_all(explanation_text(&explanation).as_bytes())?;
     }
     out.flush()?;
-    if matches_nothing {
-        Audience::of_format(flags.json).refuse(&choices, GPU_PROCESS)?;
+    let audience = Audience::of_format(flags.json);
+    match (matches_nothing, has_ended) {
+        (false, _) => Ok(()),
+        (true, true) => audience.refuse_because(HAS_ENDED),
+        (true, false) => audience.refuse(&choices, GPU_PROCESS),
     }
-    Ok(())
 }
 
 /// A login node or a laptop has no agent, and there the peers and the files are enough.
