@@ -92,6 +92,8 @@ fn finding(kind: FindingKind, summary: &str, age_seconds: f64, pids: &[u32]) -> 
         job: None,
         job_name: None,
         devices: Vec::new(),
+        live_pids: pids.to_vec(),
+        device_jobs: Vec::new(),
     }
 }
 
@@ -139,6 +141,7 @@ fn add_job(host: &mut Overview, name: &str, processes: Vec<ProcessRow>) {
         state: first.state,
         state_seconds: first.state_seconds,
         worst_finding,
+        device_finding: None,
         held_up_by_pid: processes.iter().find(|one| one.holds_up.is_some()).map(|one| one.pid),
         step_seconds: first.step_seconds,
         data_wait_ratio: first.data_wait_ratio,

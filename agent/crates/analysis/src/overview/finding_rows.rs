@@ -62,6 +62,8 @@ pub fn finding_rows(
                 None => workload.title().or_else(|| Some(format!("{} jobs", its_jobs.len()))),
             },
             devices: device_names(finding, snapshot, concerned.iter().map(|row| &processes[*row])),
+            live_pids: concerned.iter().map(|row| processes[*row].pid).collect(),
+            device_jobs: Vec::new(),
         };
         for process in concerned {
             mark_process(&mut processes[process], &row, snapshot);

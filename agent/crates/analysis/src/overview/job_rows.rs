@@ -46,6 +46,7 @@ fn job_row(job: LiveJob, processes: &[ProcessRow], findings: &[FindingRow]) -> L
         state,
         state_seconds: in_that_state.filter_map(|row| row.state_seconds).reduce(f64::max),
         worst_finding: job.worst_finding.map(|index| findings[index].mark()),
+        device_finding: None,
         held_up_by_pid: members().find(|row| row.holds_up.is_some()).map(|row| row.pid),
         step_seconds: largest(|row| row.step_seconds),
         data_wait_ratio: largest(|row| row.data_wait_ratio),

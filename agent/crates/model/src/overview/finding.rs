@@ -21,6 +21,14 @@ pub struct FindingRow {
     /// use. A device that has no row, such as a missing GPU, is named by its PCI address.
     #[serde(default)]
     pub devices: Vec<String>,
+    /// The listed processes that it concerns. Unlike `pids`, this has no pid of a process that has
+    /// exited, which another process may have by now.
+    #[serde(default)]
+    pub live_pids: Vec<u32>,
+    /// For a finding about a device that has no job of its own, the [keys](super::LiveJobRow::key)
+    /// of the jobs with a process on that device. Of very many jobs, only some are listed.
+    #[serde(default)]
+    pub device_jobs: Vec<String>,
 }
 
 impl FindingRow {

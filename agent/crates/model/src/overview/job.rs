@@ -27,6 +27,9 @@ pub struct LiveJobRow {
     pub state_seconds: Option<f64>,
     /// A job with a finding is not well, even if its state is `running`.
     pub worst_finding: Option<FindingMark>,
+    /// The worst warning or critical finding about one of its devices that is not about the job
+    /// itself. It blames the job for nothing, but the job may suffer from it.
+    pub device_finding: Option<FindingMark>,
     /// The process that the other ranks wait for. Its row says how it holds them up.
     pub held_up_by_pid: Option<u32>,
     /// The longest step time among its processes.
