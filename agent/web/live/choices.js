@@ -32,12 +32,27 @@ export function choose(changes) {
   listener();
   if ("theme" in changes) save("localStorage", "theme", choices.theme);
   if ("jobIsOpen" in changes) save("sessionStorage", "jobs", [...choices.jobIsOpen]);
-  history.replaceState(null, "", address());
+  history.replaceState(history.state, "", address());
 }
 
 export function setJobsOpen(keys, isOpen) {
+  choose({ jobIsOpen: withJobsOpen(keys, isOpen) });
+}
+
+/** The job is open already, so this draws nothing, which could move a row under a click. */
+export function keepJobOpen(key) {
+  choices.jobIsOpen = withJobsOpen([key], true);
+}
+
+function withJobsOpen(keys, isOpen) {
   const entries = [...choices.jobIsOpen, ...keys.map((key) => [key, isOpen])];
-  choose({ jobIsOpen: new Map(entries.slice(-MAX_REMEMBERED_JOBS)) });
+  return new Map(entries.slice(-MAX_REMEMBERED_JOBS));
+}
+
+/** Lets the browser's Back button close a detail. All details share one entry in its history. */
+export function addHistoryEntryForDetail() {
+  if (pidInAddress() !== null || history.state?.isForDetail) return;
+  history.pushState({ isForDetail: true }, "");
 }
 
 export function pidInAddress() {

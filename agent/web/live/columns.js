@@ -31,8 +31,12 @@ function figure(key, title, field, show) {
   return { key, title, value: (row) => row[field], show, isFigure: true };
 }
 
-/** The row with the worst finding has the lowest number. Among equals, the state decides. */
+/**
+ * The rank that holds the others up has the lowest number, and then the row with the worst finding.
+ * Among equals, the state decides.
+ */
 function urgency(row) {
+  if (row.holds_up) return -1;
   const position = (list, item) => (list.includes(item) ? list.indexOf(item) : list.length);
   const severity = position(SEVERITIES, row.worst_finding?.severity);
   return severity * (STATES.length + 1) + position(STATES, row.state);

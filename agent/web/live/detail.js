@@ -10,7 +10,7 @@ const WHOLE_NUMBER = new Intl.NumberFormat();
 
 export function Detail({ overview, pid }) {
   const process = overview.processByPid.get(pid);
-  const job = overview.jobs.find((one) => one.key === process?.job);
+  const job = overview.jobByKey.get(process?.job);
   return html`
     <section id="detail" aria-labelledby="detail-title" tabindex="0">
       <div class="line">
@@ -36,7 +36,7 @@ function whyMissing({ processes_caveat }) {
 function Contents({ process, job, findings }) {
   const finding = (one) => html`<p key=${one.key}>${findingLink(one, one.summary)}</p>`;
   return html`
-    ${findings.filter((one) => one.pids.includes(process.pid)).map(finding)}
+    ${findings.filter((one) => one.live_pids.includes(process.pid)).map(finding)}
     ${process.state_caveat && html`<p class="caveat">${process.state_caveat}</p>`}
     <div class="halves">
       <div><${Errors} process=${process} /><${Facts} process=${process} job=${job} /></div>
@@ -50,7 +50,7 @@ function Errors({ process: { errors, error_count, errors_caveat } }) {
     `${error} in ${api}`,
     WHOLE_NUMBER.format(count),
   ]);
-  const none = error_count === 0 ? "No call has failed." : "Not known.";
+  const none = error_count === 0 ? "No failed call has been seen." : "Not known.";
   return html`
     <h3>Errors</h3>
     ${rows.length ? table(["Error", "Count"], rows) : html`<p>${none}</p>`}

@@ -9,7 +9,12 @@ import { processName } from "./status.js";
 /** More than this many would push the jobs off the screen, so the rest wait behind a button. */
 const FIRST_FINDINGS = 5;
 const MAX_PROCESS_LINKS = 16;
-const ORIGINS = { host: "the host's fault", job: "the job's fault", agent: "the agent's fault" };
+const MAX_JOB_LINKS = 4;
+const ORIGINS = {
+  host: "the host's fault",
+  job: "the job's fault",
+  agent: "the agent cannot see everything",
+};
 
 /** The evidence of the first finding that the page shows is open from the start. */
 let firstKey;
@@ -48,6 +53,7 @@ function Finding({ finding, overview }) {
       <p class="line">
         ${job ? jobLink(job, job_name) : job_name && html`<span>${job_name}</span>`}
         ${finding.devices.map(device)}
+        <${DeviceJobs} finding=${finding} overview=${overview} />
         <span>for ${lasted}</span>
         <span class="faint">${ORIGINS[finding.origin]}</span>
       </p>
@@ -57,9 +63,21 @@ function Finding({ finding, overview }) {
           ${finding.evidence.map((line) => html`<li>${line}</li>`)}
         </ul>
         <p>${withCode(finding.advice)}</p>
-        <${ProcessLinks} pids=${finding.pids} overview=${overview} />
+        <${ProcessLinks} pids=${finding.live_pids} overview=${overview} />
       </details>
     </li>
+  `;
+}
+
+/** A finding about a device names the jobs on that device, and blames none of them. */
+function DeviceJobs({ finding, overview }) {
+  const jobs = finding.device_jobs.map((key) => overview.jobByKey.get(key)).filter(Boolean);
+  if (jobs.length === 0) return null;
+  const more = jobs.length - MAX_JOB_LINKS;
+  return html`
+    <span>${finding.devices.length > 1 ? "on them:" : "on it:"}</span>
+    ${jobs.slice(0, MAX_JOB_LINKS).map((job) => jobLink(job.key, job.name))}
+    ${more > 0 && html`<span class="faint">and ${more} more</span>`}
   `;
 }
 

@@ -8,8 +8,9 @@ import { words } from "./format.js";
 const NATURAL = new Intl.Collator(undefined, { numeric: true });
 /** A filter is a list of words, but "gpu 3" and "rank 3" each count as one. */
 const TERM = /\b(?:gpu|npu|rank|job) \d\S*|\S+/g;
+const NUMBERED_TERM = /^(?:gpu|npu|rank) \d+$/;
 
-/** The order in which the jobs were last shown. */
+/** The order in which the rows were last shown, by a job's key or a process's pid. */
 let shown = { sorting: "", positions: new Map() };
 
 export function sortColumn() {
@@ -21,20 +22,39 @@ export function sortColumn() {
 export const isDescending = () => Boolean(sortColumn().isFigure) !== choices.isReversed;
 
 /**
- * Returns `groups`, each with a job and those of its processes that match the filter. With
- * `shouldHold`, the jobs keep their last order, and `isHeld` tells if that is out of date.
+ * Returns `groups`. Each has a job, whether it `isOpen`, and the `processes` to show under it. With
+ * `shouldHold`, the rows keep their last order, and `isHeld` tells if that is out of date.
  */
 export function arrange(jobs, shouldHold) {
+  const sorting = `${choices.sort} ${choices.isReversed} ${choices.filter}`;
+  const holds = shouldHold && sorting === shown.sorting;
+  const position = (key) => shown.positions.get(key) ?? shown.positions.size;
+  let isHeld = false;
+  const hold = (sorted, keyOf) => {
+    if (!holds) return sorted;
+    const held = sorted.toSorted((a, b) => position(keyOf(a)) - position(keyOf(b)));
+    isHeld ||= held.some((item, index) => item !== sorted[index]);
+    return held;
+  };
+
   const compare = comparison(sortColumn(), isDescending());
   const sorted = filtered(jobs).sort(
     (a, b) => compare(a.job, b.job) || NATURAL.compare(a.job.name, b.job.name),
   );
-  const sorting = `${choices.sort} ${choices.isReversed} ${choices.filter}`;
-  const position = ({ job }) => shown.positions.get(job.key) ?? shown.positions.size;
-  const holds = shouldHold && sorting === shown.sorting;
-  const groups = holds ? sorted.toSorted((a, b) => position(a) - position(b)) : sorted;
-  shown = { sorting, positions: new Map(groups.map(({ job }, index) => [job.key, index])) };
-  return { groups, isHeld: groups.some((group, index) => group !== sorted[index]) };
+  const groups = hold(sorted, ({ job }) => job.key).map(({ job, matching }) => {
+    // Until the reader chooses, a job is open if one of its ranks stands out.
+    const standsOut = job.held_up_by_pid != null || matching.length < job.processes.length;
+    const isOpen = choices.jobIsOpen.get(job.key) ?? standsOut;
+    // Processes that compare as equal keep the agent's order.
+    const processes = isOpen ? hold(matching.toSorted(compare), ({ pid }) => pid) : [];
+    return { job, isOpen, processes };
+  });
+  const keys = groups.flatMap(({ job, processes }) => [
+    job.key,
+    ...processes.map(({ pid }) => pid),
+  ]);
+  shown = { sorting, positions: new Map(keys.map((key, index) => [key, index])) };
+  return { groups, isHeld };
 }
 
 /** A value that is not known comes last in both directions. */
@@ -47,17 +67,25 @@ function comparison(column, isDescending) {
   };
 }
 
+/** Returns the jobs that the filter leaves, each with its `matching` processes. */
 function filtered(jobs) {
-  const terms = choices.filter.toLowerCase().replace(/\s+/g, " ").match(TERM);
-  if (!terms) return jobs.map((job) => ({ job, processes: job.processes }));
+  const tests = choices.filter.toLowerCase().replace(/\s+/g, " ").match(TERM)?.map(testFor);
+  if (!tests) return jobs.map((job) => ({ job, matching: job.processes }));
   const group = (job) => {
     const matches = (process) => {
       const text = searchText(job, process);
-      return terms.every((term) => text.includes(term));
+      return tests.every((test) => test(text));
     };
-    return { job, processes: job.processes.filter(matches) };
+    return { job, matching: job.processes.filter(matches) };
   };
-  return jobs.map(group).filter(({ processes }) => processes.length > 0);
+  return jobs.map(group).filter(({ matching }) => matching.length > 0);
+}
+
+/** A term may be a part of a word, but "rank 1" must not find rank 10. */
+function testFor(term) {
+  if (!NUMBERED_TERM.test(term)) return (text) => text.includes(term);
+  const pattern = new RegExp(`${term}(?!\\d)`);
+  return (text) => pattern.test(text);
 }
 
 function searchText(job, process) {

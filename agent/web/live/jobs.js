@@ -1,6 +1,6 @@
 // The table of jobs. Each job is one row, which opens into a row for each of its processes.
 
-import { choices, choose, setJobsOpen } from "./choices.js";
+import { choices, choose, keepJobOpen, setJobsOpen } from "./choices.js";
 import { COLUMNS, plainCells } from "./columns.js";
 import { plural } from "./format.js";
 import { html } from "./html.js";
@@ -17,7 +17,7 @@ export function Jobs({ overview }) {
   const { jobs, processes, processes_caveat } = overview;
   const { groups, isHeld } = arrange(jobs, isUsingRows(document.querySelector("#jobs table")));
   const shown = thoseThatFit(groups);
-  const areAllOpen = groups.length > 0 && groups.every(isOpen);
+  const areAllOpen = groups.length > 0 && groups.every(({ isOpen }) => isOpen);
   const isLong = processes.length >= PROCESSES_OF_A_LONG_TABLE;
   const keys = groups.map(({ job }) => job.key);
   const onInput = (event) => choose({ filter: event.target.value });
@@ -60,17 +60,11 @@ export function Jobs({ overview }) {
   `;
 }
 
-/** Until the reader chooses, a job is open if one of its ranks stands out. */
-function isOpen({ job, processes }) {
-  const standsOut = job.held_up_by_pid != null || processes.length < job.processes.length;
-  return choices.jobIsOpen.get(job.key) ?? standsOut;
-}
-
 function thoseThatFit(groups) {
   let rows = 0;
   return groups.filter((group) => {
     const hasRoom = rows < MAX_ROWS;
-    rows += isOpen(group) ? 1 + group.processes.length : 1;
+    rows += 1 + group.processes.length;
     return hasRoom;
   });
 }
@@ -93,17 +87,18 @@ function heading(column) {
   `;
 }
 
-function jobRows(group) {
-  const { job, processes } = group;
-  const open = isOpen(group);
+function jobRows({ job, isOpen, processes }) {
   const hasRanks = job.processes.every((process) => process.rank != null);
   const size = hasRanks ? plural(job.pids.length, "rank") : `${job.pids.length} processes`;
-  const toggle = () => setJobsOpen([job.key], !open);
+  const toggle = () => setJobsOpen([job.key], !isOpen);
+  // A job that has opened by itself must not close by itself while the reader is in it.
+  const onFocusIn = () => isOpen && keepJobOpen(job.key);
+  const classes = job.worst_finding ? `marked ${job.worst_finding.severity}` : "";
   return html`
-    <tbody key=${job.key} class=${job.worst_finding ? `marked ${job.worst_finding.severity}` : ""}>
+    <tbody key=${job.key} class=${classes} onfocusin=${onFocusIn}>
       <tr class="job">
         <td class="name">
-          <button id=${idOf("job", job.key)} aria-expanded=${open} onClick=${toggle}>
+          <button id=${idOf("job", job.key)} aria-expanded=${isOpen} onClick=${toggle}>
             ${job.name}
           </button>
           ${job.pids.length > 1 && html`<span class="faint">${size}</span>`}
@@ -111,7 +106,7 @@ function jobRows(group) {
         <td class="state">${jobStatus(job)}</td>
         ${plainCells(job)}
       </tr>
-      ${open && processes.map((process) => processRow(process, job))}
+      ${processes.map((process) => processRow(process, job))}
     </tbody>
   `;
 }
@@ -119,9 +114,16 @@ function jobRows(group) {
 function processRow(process, job) {
   return html`
     <tr key=${process.pid} class=${process.holds_up ? "process holds-up" : "process"}>
-      <td class="name">${processLink(process.pid, processName(process))}</td>
+      <td class="name">${shortName(process)}</td>
       <td class="state">${processStatus(process, job)}</td>
       ${plainCells(process)}
     </tr>
   `;
+}
+
+/** A rank's row has no room for its command, which the detail has. */
+function shortName(process) {
+  const { pid, rank } = process;
+  if (rank == null) return processLink(pid, processName(process));
+  return [processLink(pid, `rank ${rank}`), html`<span class="faint">pid ${pid}</span>`];
 }

@@ -1,15 +1,16 @@
 // The links between the parts of the page. Each opens its target, brings it into view, and gives
 // it the focus, so that the keyboard goes on from there.
 
-import { choices, choose, setJobsOpen } from "./choices.js";
+import { addHistoryEntryForDetail, choices, choose, setJobsOpen } from "./choices.js";
 import { words } from "./format.js";
 import { html } from "./html.js";
+import { heirsOfFocus } from "./steady.js";
 
 /** The agent's keys may hold any character, and an id may hold no space. */
 export const idOf = (kind, key) => `${kind}-${encodeURIComponent(key)}`;
 
-/** The element that gets the focus back when the detail closes. */
-let opener = null;
+/** The link that opened the detail, and the elements that get the focus back if it has gone. */
+let opener = { link: null, heirs: [] };
 
 export function goTo(id, block = "nearest") {
   const target = document.getElementById(id);
@@ -17,19 +18,21 @@ export function goTo(id, block = "nearest") {
   target?.scrollIntoView({ block });
 }
 
-export function openDetail(pid, from = null) {
-  opener = from;
+export function openDetail(pid, link = null) {
+  opener = { link, heirs: heirsOfFocus(link) };
+  addHistoryEntryForDetail();
   choose({ pid });
   // The detail lies over the bottom of the window, where the link may have been.
-  opener?.scrollIntoView({ block: "nearest" });
+  link?.scrollIntoView({ block: "nearest" });
   goTo("detail");
 }
 
 export function closeDetail() {
   const hadFocus = document.activeElement.matches("body, #detail, #detail *");
-  const link = opener?.isConnected ? opener : document.querySelector(`a[href="#${choices.pid}"]`);
+  const otherLink = document.querySelector(`a[href="#${choices.pid}"]`);
+  const targets = [opener.link, otherLink, ...opener.heirs];
   choose({ pid: null });
-  if (hadFocus) link?.focus();
+  if (hadFocus) targets.find((target) => target?.isConnected)?.focus();
 }
 
 function goToFinding(key) {

@@ -1,6 +1,6 @@
 // The live page: it polls the agent and draws what that says. It judges nothing itself.
 
-import { choices, onChoice, pidInAddress } from "./choices.js";
+import { choices, choose, onChoice, pidInAddress } from "./choices.js";
 import { Detail } from "./detail.js";
 import { Devices } from "./devices.js";
 import { Findings } from "./findings.js";
@@ -55,10 +55,12 @@ function refresh(news) {
 
 onChoice(draw);
 addEventListener("keydown", onKeyDown);
-addEventListener("hashchange", () => {
+addEventListener("popstate", () => {
   const pid = pidInAddress();
-  if (pid === null) closeDetail();
-  else openDetail(pid);
+  if (pid !== null) openDetail(pid);
+  else if (choices.pid !== null) closeDetail();
+  // This entry's address may have an earlier filter or order.
+  else choose({});
 });
 draw();
 poll("api/v1/overview", OVERVIEW_INTERVAL_MS, {

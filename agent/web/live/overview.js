@@ -17,6 +17,7 @@ export function withRates(overview, previous) {
   };
 
   overview.processByPid = new Map(overview.processes.map((process) => [process.pid, process]));
+  overview.jobByKey = new Map(overview.jobs.map((job) => [job.key, job]));
   for (const process of overview.processes) {
     const samePid = previous?.processByPid.get(process.pid);
     const before = samePid?.comm === process.comm ? samePid : undefined;
@@ -54,12 +55,16 @@ function kernelRates(earlierKernels, rate) {
 
 function addJobRates(job, processByPid) {
   job.processes = job.pids.map((pid) => processByPid.get(pid)).filter(Boolean);
-  const known = (field) => job.processes.map((one) => one[field]).filter((value) => value != null);
-  const sum = (values) => (values.length ? values.reduce((total, value) => total + value) : null);
-  const waits = known("waitRatio");
-  job.launchRate = sum(known("launchRate"));
-  job.copyRate = sum(known("copyRate"));
-  job.waitRatio = waits.length ? sum(waits) / waits.length : null;
+  // A sum that left out a process would pass for the whole job's, so it is not known.
+  const sum = (field) => {
+    const values = job.pids.map((pid) => processByPid.get(pid)?.[field]);
+    const isKnown = values.length > 0 && values.every((value) => value != null);
+    return isKnown ? values.reduce((total, value) => total + value) : null;
+  };
+  const waiting = sum("waitRatio");
+  job.launchRate = sum("launchRate");
+  job.copyRate = sum("copyRate");
+  job.waitRatio = waiting && waiting / job.pids.length;
   job.hasEstimates = job.processes.some((process) => process.hasEstimates);
 }
 

@@ -23,15 +23,28 @@ export function isUsingRows(table) {
   return rowOf(selection.anchorNode) !== rowOf(selection.focusNode);
 }
 
+/** Returns the elements that can take the focus if `element` leaves the page, the best first. */
+export function heirsOfFocus(element) {
+  if (!element) return [];
+  const containers = [element.closest(".card[tabindex]"), element.closest("section")];
+  const row = element.closest("#jobs tbody tr");
+  if (!row) return containers;
+  const jobs = [...row.closest("table").querySelectorAll("[aria-expanded]")];
+  const own = jobs.findIndex((button) => row.parentElement.contains(button));
+  const nearestJobs = [...jobs.slice(own), ...jobs.slice(0, own).reverse()];
+  return [row.querySelector(".name :is(button, a)"), ...nearestJobs, ...containers];
+}
+
 /** Runs `update`, and gives back the focus and the selection if it has taken them away. */
 export function keepingFocusAndSelection(update) {
   const focused = document.activeElement;
+  const heirs = heirsOfFocus(focused);
   const selection = getSelection();
   const before = selection.isCollapsed ? [] : endsOf(selection);
   update();
   // Some browsers cannot move a row without taking it out of the page for a moment.
-  if (document.activeElement !== focused && focused?.isConnected) {
-    focused.focus({ preventScroll: true });
+  if (document.activeElement !== focused) {
+    [focused, ...heirs].find((element) => element?.isConnected)?.focus({ preventScroll: true });
   }
   // Every browser drops the part of a selection that is in a moved row or in a changed text.
   if (before.length === 0 || !before.every((end) => end.node.isConnected)) return;

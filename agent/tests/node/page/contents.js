@@ -36,8 +36,8 @@ hostTest('a row leads to a finding that is behind "Show all"', async (page, host
 hostTest("a job is one row that opens into its ranks, and the culprit stands out", async (page) => {
   const hung = jobRow(page, "job 77");
   await expectText(hung, /4 ranks stuck 14 h waits for rank 2 tenant GPU 0–3 412 ms 7%/);
-  await expectText(processRow(page, 102), /^rank 2 · python 102 idle 14 h the others wait for it/);
-  assert.equal(await page.getByText("the others wait for it").count(), 1);
+  await expectText(processRow(page, 102), /^rank 2 pid 102 idle 14 h waited for/);
+  assert.equal(await page.getByText("waited for", { exact: true }).count(), 1);
   const background = (pid) => processRow(page, pid).evaluate((r) => getComputedStyle(r).background);
   assert.notEqual(await background(102), await background(101));
 
@@ -73,7 +73,7 @@ hostTest("a detail puts errors first, and explains what is missing", async (page
   await expectText(detail, /CUDA_ERROR_OUT_OF_MEMORY in cuMemAlloc 312 .* gemm_0/);
   await assertInView(detail.getByText("CUDA_ERROR_OUT_OF_MEMORY"));
   await open(400);
-  await expectText(detail, /No call has failed\..* Kernels Its kernels run in graphs\.$/);
+  await expectText(detail, /No failed call has been seen\..* Kernels Its kernels run in graphs\.$/);
   await open(500);
   await expectText(detail, /Errors Not known\. The probes have not seen it\./);
   await expectText(jobRow(page, "untraced"), /not traced( –){10}$/);
@@ -107,4 +107,49 @@ hostTest("on a narrow screen what is wrong comes first, and no figure is cut off
   await row.evaluate((node) => node.scrollIntoView({ block: "center" }));
   await assertInView(row.getByText("stuck 14 h"));
   await assertInView(row.getByText("8 GiB"));
+});
+
+hostTest("a process that has a dead one's pid does not get its finding", async (page, host) => {
+  const leak = page.locator("#findings .card", { hasText: "keeps growing" });
+  await page.evaluate(() => (location.hash = "200"));
+  await expectText(page.locator("#detail"), /keeps growing/);
+  assert.equal(await leak.locator('a[href="#200"]').count(), 1);
+
+  host.overview.findings.find(({ kind }) => kind === "memory_growing").live_pids = [];
+  await host.refresh();
+  assert.doesNotMatch(await page.locator("#detail").innerText(), /keeps growing/);
+  assert.equal(await leak.locator('a[href="#200"]').count(), 0);
+});
+
+hostTest("a GPU's finding and the jobs on that GPU lead to each other", async (page, host) => {
+  const [xid] = host.overview.findings;
+  xid.device_jobs = [host.job("worker2").key];
+  host.job("worker2").device_finding = host.overview.devices[7].worst_finding;
+  const card = page.locator("#findings .card", { hasText: "fatal Xid" });
+  await expectText(card, /GPU 7 on it: worker2 for \d+ min the host's fault/);
+  await card.getByRole("button", { name: "worker2" }).click();
+  await assertFocused(jobButton(page, "worker2"));
+
+  const green = await colourOf(jobRow(page, "worker1").getByText("running"));
+  for (const row of [jobRow(page, "worker2"), processRow(page, 1002)]) {
+    assert.notEqual(await colourOf(row.getByText("running")), green);
+  }
+  await jobRow(page, "worker2").getByRole("button", { name: "finding on its GPU" }).click();
+  await assertFocused(card);
+});
+
+hostTest("a job's rates are not known while those of one rank are not", async (page, host) => {
+  await expectText(jobRow(page, "job 77"), / 7% 0 0 B 0% 8 GiB/);
+  Object.assign(host.process(101), { launches: null, copied_bytes: null, wait_seconds: null });
+  await expectText(jobRow(page, "job 77"), / 7% – – – 8 GiB/);
+});
+
+hostTest("each of 16 ranks with long pids takes one line", async (page, host) => {
+  host.growHungJob();
+  await host.refresh();
+  const heightOf = async (row) => (await row.boundingBox()).height;
+  const oneLine = await heightOf(jobRow(page, "worker1"));
+  const rows = await page.locator("tr.process").all();
+  assert.equal(rows.length, 16);
+  for (const row of rows) assert((await heightOf(row)) < 1.3 * oneLine, await row.innerText());
 });

@@ -5,6 +5,8 @@ const browser = require("./browser.js");
 const { hostTest } = require("./made-up-host.js");
 
 const { assertFocused, assertInView, expectText, jobButton, jobNames, processLink } = browser;
+const shownRanks = async (page) =>
+  (await page.locator("tr.process .name a").allTextContents()).map((name) => Number(name.slice(5)));
 const sortBy = (page, name) =>
   page.locator("#jobs thead").getByRole("button", { name, exact: true }).click();
 
@@ -92,4 +94,47 @@ hostTest("a reload keeps the filter, the order, the theme and what is open", asy
   assert.notEqual(await background(), light);
   assert.equal(await processLink(page, 1021).count(), 1);
   await expectText(page.locator("#detail-title"), /^worker21 1021$/);
+});
+
+hostTest('"rank 1" and "gpu 1" do not find numbers 10 to 15', async (page, host) => {
+  host.growHungJob();
+  await host.refresh();
+  for (const [filter, rank] of Object.entries({ "rank 1": 1, "gpu 1": 1, "rank 12": 12 })) {
+    await page.getByLabel("Filter").fill(filter);
+    assert.deepEqual(await shownRanks(page), [rank], filter);
+  }
+});
+
+hostTest("ranks are sorted too, and keep their order under the pointer", async (page, host) => {
+  const firstRanks = async () => (await shownRanks(page)).slice(0, 3);
+  host.growHungJob();
+  await host.refresh();
+  assert.deepEqual(await firstRanks(), [14, 0, 1]);
+  await sortBy(page, "Memory");
+  assert.deepEqual(await firstRanks(), [15, 14, 13]);
+
+  await processLink(page, 3900014).hover();
+  host.process(3900003).memory_used_bytes *= 10;
+  await page.getByText("The order is held").waitFor();
+  assert.deepEqual(await firstRanks(), [15, 14, 13]);
+  await page.mouse.move(0, 0);
+  await browser.eventually(async () => assert.deepEqual(await firstRanks(), [3, 15, 14]));
+});
+
+hostTest("Back closes a detail, and details do not pile up in the history", async (page) => {
+  const entries = () => page.evaluate(() => history.length);
+  const before = await entries();
+  await processLink(page, 100).click();
+  await page.keyboard.press("Escape");
+  await processLink(page, 102).click();
+  assert.equal(await entries(), before + 1);
+  await page.getByLabel("Filter").fill("77");
+  await page.locator("#detail").focus();
+
+  await page.goBack();
+  await page.locator("#detail").waitFor({ state: "detached" });
+  await assertFocused(processLink(page, 102));
+  assert.equal(await page.evaluate(() => location.search + location.hash), "?filter=77");
+  await page.goForward();
+  await expectText(page.locator("#detail-title"), /^rank 2 · python 102$/);
 });

@@ -35,6 +35,33 @@ class MadeUpHost {
     return this.overview.jobs.find((job) => job.name === name);
   }
 
+  process(pid) {
+    return this.overview.processes.find((process) => process.pid === pid);
+  }
+
+  /** Gives job 77 sixteen ranks, each on a GPU of its own. The others wait for rank 14. */
+  growHungJob() {
+    const job = this.job("job 77");
+    const ranks = Array.from({ length: 16 }, (_, rank) => ({
+      ...this.process(rank === 14 ? 102 : 100),
+      rank,
+      pid: 3900000 + rank,
+      devices: [`GPU ${rank}`],
+      memory_used_bytes: (rank + 1) * 2 ** 30,
+    }));
+    const others = this.overview.processes.filter((process) => process.job !== job.key);
+    this.overview.processes = [...ranks, ...others];
+    Object.assign(job, { pids: ranks.map(({ pid }) => pid), held_up_by_pid: 3900014 });
+  }
+
+  /** Ends a process, and its job too if that has no other. */
+  endProcess(pid) {
+    const { overview } = this;
+    overview.processes = overview.processes.filter((process) => process.pid !== pid);
+    for (const job of overview.jobs) job.pids = job.pids.filter((other) => other !== pid);
+    overview.jobs = overview.jobs.filter((job) => job.pids.length > 0);
+  }
+
   /** Adds healthy jobs of one process each. Their names are `extra0` and on. */
   addJobs(count) {
     const { jobs, processes } = this.overview;

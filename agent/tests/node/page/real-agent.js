@@ -44,5 +44,7 @@ pageTest("in a pause it does not claim that a process has ended, or is well", as
   await page.locator("#detail").getByText(SHOWN_KERNEL).waitFor();
   warpwatch("pause");
   await expectText(page.locator("#detail"), /not known.*paused/i);
-  assert.doesNotMatch(await page.locator("#detail").innerText(), /has ended|No call has failed/);
+  assert.doesNotMatch(await page.locator("#detail").innerText(), /has ended|No failed call/);
+  const pause = page.locator("#findings .card", { hasText: /paused/i });
+  await expectText(pause, /the agent cannot see everything/);
 });

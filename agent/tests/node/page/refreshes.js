@@ -42,6 +42,48 @@ hostTest("it also stays in a browser that cannot move an element in place", asyn
   await keepsFocus(page, host);
 });
 
+hostTest(
+  "a job that opened by itself closes by itself, but not under the focus",
+  async (page, host) => {
+    const ranksShownWith = async (heldUpByPid) => {
+      host.job("job 77").held_up_by_pid = heldUpByPid;
+      await host.refresh();
+      return page.locator("tr.process").count();
+    };
+    assert.equal(await ranksShownWith(null), 0);
+    assert.equal(await ranksShownWith(102), 4);
+    await browser.processLink(page, 101).focus();
+    assert.equal(await ranksShownWith(null), 4);
+    await assertFocused(browser.processLink(page, 101));
+  },
+);
+
+hostTest("the focus goes to the nearest job or section when its own ends", async (page, host) => {
+  const end = async (pid) => {
+    host.endProcess(pid);
+    await host.refresh();
+  };
+  await browser.processLink(page, 101).focus();
+  await end(101);
+  await assertFocused(jobButton(page, "job 77"));
+  await page.keyboard.press("ArrowDown");
+  await assertFocused(browser.processLink(page, 102));
+
+  await browser.processLink(page, 103).press("Enter");
+  await end(103);
+  await page.keyboard.press("Escape");
+  await assertFocused(jobButton(page, "job 77"));
+
+  await jobButton(page, "worker5").focus();
+  await end(1005);
+  await assertFocused(jobButton(page, "worker6"));
+
+  await page.locator("#findings summary").last().focus();
+  host.overview.findings.pop();
+  await host.refresh();
+  await assertFocused(page.locator("#findings"));
+});
+
 hostTest("a selection stays in a row that moves, and the figures go on", async (page, host) => {
   await jobRow(page, "worker20").getByText("tenant").dblclick();
   await page.mouse.move(0, 0);

@@ -3,7 +3,7 @@
 const { assertAccessible, expectText, pageTest } = require("./browser.js");
 
 pageTest("the stalled rank stands out, and the hang is a recent incident", async (page) => {
-  await expectText(page.locator("tr.holds-up"), /^rank 2 · python.* the others wait for it/);
+  await expectText(page.locator("tr.holds-up"), /^rank 2 pid \d+ .* waited for/);
   await expectText(page.locator("tr.job"), /^job 77 4 ranks stuck \d+ (s|min) .*waits for rank 2/);
   await expectText(
     page.locator("#findings .card").first(),
@@ -11,6 +11,6 @@ pageTest("the stalled rank stands out, and the hang is a recent incident", async
   );
   await expectText(page.locator("#recent .card").first(), /^hang /);
   await assertAccessible(page, "stalled-rank");
-  await page.locator("tr.holds-up a").click();
+  await page.locator("tr.holds-up .name a").click();
   await expectText(page.locator("#detail-title"), /^rank 2 /);
 });
