@@ -40,9 +40,11 @@ pub fn plots(capture: &Capture) -> String {
         return figures;
     }
     format!(
-        "<h2>Over time</h2><p class=\"faint\">Time counts from the profile's start, in intervals of {}. \
-         A line shows the highest sample in each interval, and holds it until the next sample.</p>\
+        "<h2>Over time</h2><p class=\"faint\">Time counts from the profile's start. \
+         Launches and copies a second are averages over intervals of {}. Every other line shows \
+         the highest sample in each interval of {}, and holds it until the next sample.</p>\
          <div class=\"plots\">{figures}</div>\n",
+        units::time(axis.rate_seconds()),
         units::time(axis.column_seconds())
     )
 }

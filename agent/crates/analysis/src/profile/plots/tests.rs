@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use warpwatch_model::capture::{Capture, RecordedProcess, Sample, SampleKind, SampleSubject};
 
 use super::plots;
+use super::time_axis::TimeAxis;
 
 const GIB: f64 = (1 << 30) as f64;
 
@@ -93,4 +94,37 @@ fn a_plot_of_many_processes_draws_the_highest_and_says_so() {
     assert_eq!(BTreeSet::from_iter(between(&html, "<path class=\"", "\"")).len(), 16);
     assert!(html.contains("Only the 16 of 40 processes with the highest peaks"), "{html}");
     assert!(html.contains("&gt; 40</li>") && !html.contains("&gt; 24</li>"), "{html}");
+}
+
+/// Returns the rates of a profile of 20 s, with a burst of 80 launches at each of these times.
+fn rates_of_bursts(times_ms: impl Iterator<Item = u64>) -> Vec<f64> {
+    let mut capture = profile(1);
+    capture.info.end_ns = 20_000_000_000;
+    let launches = times_ms.flat_map(|time_ms| [time_ms * 1_000_000; 80]);
+    TimeAxis::of(&capture.info).rates(launches).iter().map(|point| point.value).collect()
+}
+
+#[test]
+fn a_steady_job_has_a_steady_rate_although_a_column_holds_one_step_or_two() {
+    let rates = rates_of_bursts((0..20_000).step_by(98));
+    assert_eq!(rates.len(), 120);
+    assert!(rates.iter().all(|rate| (799.0..881.0).contains(rate)), "{rates:?}");
+}
+
+#[test]
+fn a_stall_of_two_seconds_still_shows_in_a_rate() {
+    let steps = (0..20_000).step_by(98).filter(|time_ms| !(10_500..12_500).contains(time_ms));
+    assert_eq!(rates_of_bursts(steps)[66..72], [0.0; 6]);
+}
+
+#[test]
+fn the_note_gives_the_interval_of_the_rates_and_that_of_the_samples() {
+    for (seconds, of_rates, of_samples) in [(3, "300 ms", "25 ms"), (600, "5 s", "5 s")] {
+        let mut capture = profile(1);
+        capture.info.end_ns = seconds * 1_000_000_000;
+        add(&mut capture, SampleSubject::Gpu(uuid(1)), SampleKind::Power, 300.0);
+        let html = plots(&capture);
+        assert_eq!(between(&html, "averages over intervals of ", ". "), [of_rates]);
+        assert_eq!(between(&html, "sample in each interval of ", ", "), [of_samples]);
+    }
 }
