@@ -40,8 +40,11 @@ pub fn run(bench: &Bench, playwright: Option<&Path>) -> Result<Vec<Figure>> {
         let overview: Value = serde_json::from_str(&agent.text("/api/v1/overview")?)?;
         let rows = overview["processes"].as_array().context("the overview has no processes")?;
         let complete = rows.iter().filter(|row| row["kernels"][KERNELS as usize - 1].is_object());
-        let complete = complete.count();
-        ensure!(complete == PROCESSES as usize, "{complete} processes have all their kernels");
+        let complete = complete.filter(|row| row["launches"] == KERNELS).count();
+        ensure!(
+            complete == PROCESSES as usize,
+            "{complete} processes have all their kernels and launches"
+        );
         Ok(())
     })?;
 

@@ -171,8 +171,11 @@ impl<'a> GaugeTable<'a> {
                 process.driver.contexts.used_devices().next().or(first_submitted_to.flatten());
             let since =
                 self.shared.clock.to_unix(process.first_call_at.max(process.probes_changed_at));
+            let earlier_series = process.series.earlier(process.identity.comm, &self.shared.store);
             let row = self.on_device(process, device);
             row.observed_since = row.observed_since.max(Some(since));
+            row.earlier_series = earlier_series;
+            row.may_lack_counts = process.series.may_lack_counts;
         }
         if let Some(device) = first_submitted_to {
             self.on_device(process, device).kernel_launches =

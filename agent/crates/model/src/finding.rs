@@ -208,6 +208,12 @@ impl Finding {
         }
     }
 
+    /// Whether it is about processes that ran out of memory and exited. Other processes may have
+    /// its `pids` by now.
+    pub fn is_about_exits(&self) -> bool {
+        self.kind == FindingKind::OutOfMemory && self.subject.pid.is_none()
+    }
+
     pub fn because(mut self, evidence: impl Into<String>) -> Self {
         self.evidence.push(evidence.into());
         self

@@ -116,7 +116,7 @@ pub fn out_of_memory_exits(exits: &[OutOfMemoryExit], clock: DiagnosisClock) -> 
         by_workload.entry(&exit.labels.workload).or_default().push(exit);
     }
     let finding = |exits: Vec<&OutOfMemoryExit>| {
-        let OutOfMemoryExit { labels, errors, exited_at } = exits[0];
+        let OutOfMemoryExit { labels, errors, exited_at, .. } = exits[0];
         let mut summary = format!("process {} ({})", labels.pid?, labels.comm);
         summary.extend(labels.workload.title().map(|workload| format!(" of {workload}")));
         summary += " ran out of memory and exited";

@@ -35,6 +35,9 @@ pub fn of_unknown_errors(row: &ProcessRow, snapshot: &Snapshot) -> Option<&'stat
     of_calls(row).or((!snapshot.agent.sees_returns()).then_some(no_results))
 }
 
+pub const UNCOUNTED_CALLS: &str =
+    "For a time the calls of this process were not counted, so its totals may be too low.";
+
 pub const UNSEEN_RESULTS: &str =
     "The results of some calls were not seen, so more calls may have failed.";
 

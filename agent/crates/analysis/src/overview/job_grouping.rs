@@ -126,6 +126,7 @@ pub fn group_into_jobs(processes: &mut [ProcessRow], snapshot: &Snapshot) -> Vec
             workload: workload.clone(),
             processes: indexes,
             worst_finding: None,
+            device_finding: None,
         }
     };
     groups.into_values().map(job).collect()

@@ -15,6 +15,8 @@ pub struct LiveJob {
     pub processes: Vec<usize>,
     /// The index of the worst finding about it.
     pub worst_finding: Option<usize>,
+    /// The index of the worst finding about one of its devices that is not about the job.
+    pub device_finding: Option<usize>,
 }
 
 /// Names a job by its workload, or else by one of its processes.
@@ -28,7 +30,9 @@ pub fn job_rows(
     processes: &[ProcessRow],
     findings: &[FindingRow],
 ) -> Vec<LiveJobRow> {
-    jobs.sort_by_key(|job| job.worst_finding.unwrap_or(usize::MAX));
+    jobs.sort_by_key(|job| {
+        [job.worst_finding, job.device_finding].map(|index| index.unwrap_or(usize::MAX))
+    });
     jobs.into_iter().map(|job| job_row(job, processes, findings)).collect()
 }
 
@@ -46,14 +50,15 @@ fn job_row(job: LiveJob, processes: &[ProcessRow], findings: &[FindingRow]) -> L
         state,
         state_seconds: in_that_state.filter_map(|row| row.state_seconds).reduce(f64::max),
         worst_finding: job.worst_finding.map(|index| findings[index].mark()),
-        device_finding: None,
+        device_finding: job.device_finding.map(|index| findings[index].mark()),
         held_up_by_pid: members().find(|row| row.holds_up.is_some()).map(|row| row.pid),
         step_seconds: largest(|row| row.step_seconds),
         data_wait_ratio: largest(|row| row.data_wait_ratio),
-        memory_bytes: members().filter_map(ProcessRow::memory_bytes).reduce(u64::saturating_add),
+        memory_bytes: members()
+            .try_fold(0, |sum, row| Some(row.memory_bytes()?.saturating_add(sum))),
         memory_growth_bytes_per_second: members()
-            .filter_map(|row| row.memory_growth_bytes_per_second)
-            .reduce(|sum, growth| sum + growth),
+            .map(|row| row.memory_growth_bytes_per_second)
+            .sum(),
         error_count: (errors > 0 || knows_all_errors).then_some(errors),
         key: job.key,
         name: job.name,

@@ -18,7 +18,25 @@ const MAX_KERNELS_LISTED: usize = 32;
 struct ProcessData<'a> {
     device_uuids: Vec<&'a str>,
     gauges: Vec<&'a ProcessGauges>,
-    counters: Vec<&'a Counters>,
+    series: Vec<&'a ProcessSeries>,
+}
+
+impl<'a> ProcessData<'a> {
+    /// Its counters under its present labels, and under those that it had before.
+    fn counters(&self) -> Vec<&'a Counters> {
+        // A process that is not counted now must not seem to stand still at its earlier counts.
+        if self.series.is_empty() && self.may_lack_counts() {
+            return Vec::new();
+        }
+        let earlier = self.gauges.iter().flat_map(|row| &row.earlier_series).map(|kept| &**kept);
+        let earlier =
+            earlier.filter(|kept| !self.series.iter().any(|own| own.is_same_series(kept)));
+        self.series.iter().copied().chain(earlier).map(|series| &series.counters).collect()
+    }
+
+    fn may_lack_counts(&self) -> bool {
+        self.gauges.iter().any(|row| row.may_lack_counts)
+    }
 }
 
 /// Only live processes have gauges, so a process that has only counters gets no row.
@@ -30,9 +48,9 @@ pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
         process.device_uuids.extend(labels.uuid.as_deref());
         process.gauges.push(gauges);
     }
-    for ProcessSeries { labels, counters, .. } in &snapshot.ledger.processes {
-        if let Some(process) = processes.get_mut(&without_gpu(labels)) {
-            process.counters.push(counters);
+    for series in &snapshot.ledger.processes {
+        if let Some(process) = processes.get_mut(&without_gpu(&series.labels)) {
+            process.series.push(series);
         }
     }
     let device_titles: BTreeMap<_, _> = snapshot
@@ -41,7 +59,8 @@ pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
         .filter_map(|device| Some((device.identity.uuid.as_deref()?, device.title())))
         .collect();
     let rows = processes.into_iter().filter_map(|(labels, process)| {
-        let ProcessData { device_uuids, gauges, counters } = process;
+        let (counters, may_lack_counts) = (process.counters(), process.may_lack_counts());
+        let ProcessData { device_uuids, gauges, .. } = process;
         let pid = labels.pid?;
         let judgement = snapshot.judgements.get(&pid).copied().unwrap_or_default();
         let has_age = matches!(
@@ -69,21 +88,27 @@ pub fn process_rows(snapshot: &Snapshot) -> Vec<ProcessRow> {
                 .collect(),
             ..measurements(&gauges, &counters, snapshot.taken_at)
         };
-        Some(with_caveats(row, &counters, snapshot))
+        Some(with_caveats(row, &counters, may_lack_counts, snapshot))
     });
     rows.collect()
 }
 
 /// Says how much of its errors and its kernels is known.
-fn with_caveats(row: ProcessRow, counters: &[&Counters], snapshot: &Snapshot) -> ProcessRow {
+fn with_caveats(
+    row: ProcessRow,
+    counters: &[&Counters],
+    may_lack_counts: bool,
+    snapshot: &Snapshot,
+) -> ProcessRow {
     let errors = row.errors.iter().map(|error| error.count).sum();
-    let why_unknown = caveats::of_unknown_errors(&row, snapshot);
+    let uncounted = may_lack_counts.then_some(caveats::UNCOUNTED_CALLS);
+    let why_unknown = caveats::of_unknown_errors(&row, snapshot).or(uncounted);
     let lacks_results = counters.iter().any(|row| row.hits.results_seen < row.hits.calls);
     let errors_caveat = why_unknown.or(lacks_results.then_some(caveats::UNSEEN_RESULTS));
     ProcessRow {
         error_count: (errors > 0 || why_unknown.is_none()).then_some(errors),
         errors_caveat: errors_caveat.map(str::to_owned),
-        kernels_caveat: caveats::of_kernels(&row).map(str::to_owned),
+        kernels_caveat: caveats::of_kernels(&row).or(uncounted).map(str::to_owned),
         ..row
     }
 }

@@ -1,15 +1,19 @@
 //! The series in the metric store that one process counts in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent_common::event::Comm;
-use warpwatch_model::ledger::ProbeHits;
+use warpwatch_model::ledger::{ProbeHits, ProcessSeries};
 
 use super::identity::comm_label;
 use crate::devices::gpu_registry::GpuId;
 use crate::store::MetricStore;
 use crate::store::process_series::SeriesId;
 use crate::store::workload_table::WorkloadId;
+
+/// Labels seldom change more than twice, so this is enough for a process on eight GPUs.
+const MAX_EARLIER_SERIES: usize = 18;
 
 /// A process's series differ in its name, which exec changes, and in the GPU.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +24,10 @@ pub struct SeriesKey {
 
 pub struct OpenSeries {
     own: Vec<(SeriesKey, SeriesId)>,
+    /// Copies of the series that it had in other workloads. The store lets those expire.
+    earlier: Vec<Arc<ProcessSeries>>,
+    /// Whether some of its calls may be in none of its series.
+    pub may_lack_counts: bool,
     pub workload: WorkloadId,
     /// The user of its container or job as a whole, which can run processes as any user.
     pub job_user: Option<u32>,
@@ -35,6 +43,8 @@ impl Default for OpenSeries {
     fn default() -> Self {
         Self {
             own: Vec::new(),
+            earlier: Vec::new(),
+            may_lack_counts: false,
             workload: WorkloadId::NONE,
             job_user: None,
             was_refused: false,
@@ -56,7 +66,9 @@ impl OpenSeries {
 
     /// Forgets the series that have made way for another owner's, so that the process asks again.
     pub fn end_round(&mut self, store: &MetricStore) {
+        let before = self.own.len();
         self.own.retain(|(_, id)| store.processes.is_counting(*id));
+        self.may_lack_counts |= self.own.len() < before;
         self.was_refused = false;
     }
 
@@ -67,8 +79,29 @@ impl OpenSeries {
         }
     }
 
+    /// Closes the series of a process that goes on under other labels, and keeps their counts.
+    pub fn close_for_new_labels(&mut self, now: Duration, store: &mut MetricStore) {
+        for series in self.own.iter().filter_map(|(_, id)| store.processes.get(*id)) {
+            self.earlier.retain(|kept| !kept.is_same_series(series));
+            if self.earlier.len() < MAX_EARLIER_SERIES {
+                self.earlier.push(Arc::new(series.clone()));
+            } else {
+                self.may_lack_counts = true;
+            }
+        }
+        self.close_all(now, store);
+    }
+
+    /// The series that it counted in before it had its present workload, or before its name was known.
+    pub fn earlier(&self, comm: Option<Comm>, store: &MetricStore) -> Vec<Arc<ProcessSeries>> {
+        let unnamed = self.own.iter().filter(|(key, _)| key.comm.is_none() && comm.is_some());
+        let unnamed = unnamed.filter_map(|(_, id)| store.processes.get(*id));
+        self.earlier.iter().cloned().chain(unnamed.cloned().map(Arc::new)).collect()
+    }
+
     /// Lets the series of the process's earlier names expire.
     pub fn close_other_names(&mut self, name: &str, now: Duration, store: &mut MetricStore) {
+        self.earlier.retain(|series| series.labels.comm == name);
         for (_, id) in self.own.extract_if(.., |(key, _)| comm_label(key.comm) != name) {
             store.processes.set_expiry(id, now + store.limits.process_retention);
         }

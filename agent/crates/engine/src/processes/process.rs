@@ -155,6 +155,7 @@ impl TracedProcess {
         match coverage {
             Coverage::Excluded => {
                 self.series.close_all(shared.clock.now, &mut shared.store);
+                self.series.may_lack_counts = true;
                 self.rank.communicators = None;
             }
             Coverage::Since(linked_at) => {
@@ -257,7 +258,10 @@ impl TracedProcess {
     pub fn out_of_memory_exit(&self, shared: &SharedState) -> Option<OutOfMemoryExit> {
         let errors = *self.activity.failures.out_of_memory.as_deref()?;
         let has_gone_on = self.activity.progress.history.last_launch > Some(errors.last);
+        let used = self.driver.contexts.used_devices().map(|device| self.gpu(Some(device)));
+        let gpus = used.chain([self.only_gpu()]);
         Some(OutOfMemoryExit {
+            uuids: gpus.filter_map(|gpu| shared.gpus.uuid(gpu)).collect(),
             labels: self.labels(self.identity.comm, shared.gpus.uuid(self.only_gpu())),
             errors,
             exited_at: self.exited_at.filter(|_| !has_gone_on)?,
@@ -275,7 +279,7 @@ impl TracedProcess {
         self.identity.instance = instance;
         if self.identity.workload != workload {
             // There are series to close only if this answer came after the calls stopped waiting.
-            self.series.close_all(shared.clock.now, &mut shared.store);
+            self.series.close_for_new_labels(shared.clock.now, &mut shared.store);
             self.identity.workload = workload;
             self.open_workload(shared);
         }
@@ -359,7 +363,10 @@ impl TracedProcess {
             let on_gpu = workload.add_to_counters(call, hits, caller, gpus, *clock);
             let counters = match series.and_then(|id| store.processes.counters(id)) {
                 Some(own) => own,
-                None => on_gpu.without_process_series.get_or_insert_default(),
+                None => {
+                    self.series.may_lack_counts = true;
+                    on_gpu.without_process_series.get_or_insert_default()
+                }
             };
             counting::add_call(counters, call, hits);
         }

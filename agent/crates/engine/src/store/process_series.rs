@@ -108,8 +108,12 @@ impl ProcessSeriesTable {
         true
     }
 
+    pub fn get(&self, id: SeriesId) -> Option<&ProcessSeries> {
+        self.entries.get(&id).map(|entry| &entry.series)
+    }
+
     pub fn labels(&self, id: SeriesId) -> Option<&ProcessLabels> {
-        self.entries.get(&id).map(|entry| &entry.series.labels)
+        self.get(id).map(|series| &series.labels)
     }
 
     pub fn is_counting(&self, id: SeriesId) -> bool {

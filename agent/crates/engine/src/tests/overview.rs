@@ -86,6 +86,7 @@ fn a_hung_job_is_one_row_that_names_the_rank_that_the_others_wait_for() {
     assert_eq!((processes[1].rank, processes[1].holds_up), (Some(2), Some(HoldUp::WaitedFor)));
     assert_eq!(processes[0].worst_finding, Some(findings[1].mark()));
     assert!(findings.iter().all(|row| row.job.as_ref() == Some(&hung.key)));
+    assert_eq!((&findings[0].live_pids[..], &hung.device_finding), (&[2][..], &None));
     assert_eq!(findings[0].devices, ["GPU 1"]);
     assert_eq!(findings[1].devices, ["GPU 0", "GPU 2", "GPU 3"]);
     assert_eq!((&well.worst_finding, well.state_seconds, well.error_count), (&None, None, Some(0)));
@@ -140,13 +141,25 @@ fn a_job_that_runs_and_leaks_has_its_trend_and_its_finding() {
 #[test]
 fn a_fatal_xid_marks_its_gpu_and_no_other() {
     let mut node = Node::new();
+    node.start("near", Some("77"), 3, Work::TRAINING);
+    node.start("far", Some("78"), 4, Work::TRAINING);
+    node.run(5);
     node.replay.log("NVRM: Xid (PCI:0000:13:00): 149, NETIR_LINK_DOWN  Fatal   XC0 i0 Link 05");
     node.run(5);
-    let Overview { findings, devices, .. } = overview(&node);
+    let Overview { findings, devices, jobs, .. } = overview(&node);
     let marked =
         devices.iter().filter_map(|gpu| Some((&*gpu.name, gpu.worst_finding.clone()?.kind)));
     assert_eq!(Vec::from_iter(marked), [("GPU 3", FindingKind::GpuFatalXid)]);
     assert_eq!((&findings[0].devices[..], &findings[0].job_name), (&["GPU 3".into()][..], &None));
+    assert_eq!(
+        (&*jobs[0].name, &findings[0].device_jobs[..]),
+        ("job 77", &[jobs[0].key.clone()][..])
+    );
+    assert_eq!(
+        (&jobs[0].worst_finding, &jobs[0].device_finding),
+        (&None, &Some(findings[0].mark()))
+    );
+    assert_eq!(jobs[1].device_finding, None);
 }
 
 #[test]
@@ -191,4 +204,96 @@ fn a_user_is_named_only_where_the_metrics_name_that_user() {
         assert_eq!(row.user, is_public.then_some(uid));
     }
     assert_eq!(overview.processes.iter().filter(|row| row.user.is_some()).count(), 2);
+}
+
+#[test]
+fn calls_from_before_a_late_lookup_stay_in_the_totals() {
+    let (mut replay, id) = (Replay::new(), process(7, 900));
+    replay.engine.apply(Input::SourceStatus(Source::PROBES, SourceStatus::healthy("")));
+    let totals = |replay: &mut Replay| {
+        let row = warpwatch_analysis::overview(&replay.diagnosed()).processes.remove(0);
+        assert_eq!((row.kernels_caveat, row.errors_caveat), (None, None));
+        (row.launches, row.error_count)
+    };
+    let move_to = |replay: &mut Replay, container| {
+        replay.engine.apply(Input::Identified(id, Some((info(id, Some(container)), None))));
+    };
+    replay.lifecycle(kind::START, id, "python3");
+    replay.launch(id, 32);
+    replay.call(id, "cuMemAlloc_v2", 2);
+    replay.pass_seconds(1);
+    move_to(&mut replay, "a");
+    assert_eq!(totals(&mut replay), (Some(32), Some(1)));
+    // A series that the process comes back to must not count twice.
+    for (container, launches) in [("a", 33), ("b", 34), ("a", 35)] {
+        move_to(&mut replay, container);
+        replay.launch(id, 1);
+        replay.pass_seconds(1);
+        assert_eq!(totals(&mut replay), (Some(launches), Some(1)));
+    }
+    replay.pass_seconds(3600);
+    assert_eq!(replay.diagnosed().ledger.processes.len(), 1);
+    assert_eq!(totals(&mut replay), (Some(35), Some(1)));
+}
+
+#[test]
+fn errors_from_when_a_process_had_no_series_are_not_called_zero() {
+    let mut replay = Replay::new();
+    replay.engine.apply(Input::SourceStatus(Source::PROBES, SourceStatus::healthy("")));
+    let ids = Vec::from_iter(
+        (1..=replay.engine.shared.store.limits.processes as u32).map(|pid| process(pid, 900)),
+    );
+    // Young processes cannot have the last quarter of the series.
+    for id in &ids {
+        replay.start(*id, "python3", None);
+        replay.call(*id, "cuMemAlloc_v2", 2);
+    }
+    replay.pass_seconds(5);
+    ids.iter().for_each(|id| replay.launch(*id, 1));
+    replay.pass_seconds(1);
+    let rows = warpwatch_analysis::overview(&replay.diagnosed()).processes;
+    let (first, last) = (&rows[0], rows.last().unwrap());
+    assert_eq!((first.error_count, &first.errors_caveat), (Some(1), &None));
+    assert_eq!((last.launches, last.error_count), (Some(1), None));
+    assert!(last.errors_caveat.as_ref().unwrap().contains("may be too low"));
+}
+
+#[test]
+fn an_exit_for_lack_of_memory_has_its_gpu_and_does_not_mark_who_gets_its_pid() {
+    for (job, name) in [(Some("77"), "job 77"), (None, "python3 1")] {
+        let mut node = Node::new();
+        node.start("python3", job, 2, Work::TRAINING);
+        node.run(10);
+        let (process_id, uuid) = (Node::id(1).procfs_id(), Some("GPU-2".to_owned()));
+        node.replay.engine.apply(Input::Placements {
+            polled_at: node.replay.now,
+            placements: vec![ProcessPlacement { process: process_id, uuid, gpu_instance: None }],
+            unlisted: Vec::new(),
+        });
+        node.allocate(1, 70 * GIB, 2);
+        node.exit(1);
+        node.run(10);
+        let heir = process(1, 1005);
+        node.replay.start(heir, "python3", job.map(|_| "another tenant"));
+        node.replay.launch(heir, 1);
+        node.run(2);
+        let Overview { findings, jobs, processes, .. } = overview(&node);
+        let [row] = &findings[..] else { panic!("{findings:#?}") };
+        assert_eq!((&row.finding.pids[..], &row.live_pids[..]), (&[1][..], &[][..]));
+        assert_eq!((row.job_name.as_deref(), &row.job), (Some(name), &None));
+        assert_eq!(row.devices, ["GPU 2"]);
+        assert_eq!((processes[0].pid, &processes[0].worst_finding), (1, &None));
+        assert_eq!((&jobs[0].worst_finding, &jobs[0].device_finding), (&None, &None));
+    }
+}
+
+#[test]
+fn a_job_has_no_sum_of_memory_while_that_of_a_rank_is_not_known() {
+    let mut node = Node::new();
+    node.start_ranks(2);
+    node.process(2).listed.memory_bytes = None;
+    node.run(60);
+    let Overview { jobs, processes, .. } = overview(&node);
+    assert_eq!(processes[0].memory_bytes(), Some(20 * GIB));
+    assert_eq!((jobs[0].memory_bytes, jobs[0].memory_growth_bytes_per_second), (None, None));
 }

@@ -41,3 +41,10 @@ pub struct ProcessSeries {
     pub created_at: Duration,
     pub counters: Counters,
 }
+
+impl ProcessSeries {
+    /// Whether both are readings of one series. One that expires and comes back is a new series.
+    pub fn is_same_series(&self, other: &Self) -> bool {
+        self.labels == other.labels && self.created_at == other.created_at
+    }
+}

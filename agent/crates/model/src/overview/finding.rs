@@ -18,7 +18,7 @@ pub struct FindingRow {
     /// about several jobs, such as `3 jobs`.
     pub job_name: Option<String>,
     /// The [names](super::DeviceRow::name) of the devices that it is about, or that its processes
-    /// use. A device that has no row, such as a missing GPU, is named by its PCI address.
+    /// use or used. A device that has no row, such as a missing GPU, is named by its PCI address.
     #[serde(default)]
     pub devices: Vec<String>,
     /// The listed processes that it concerns. Unlike `pids`, this has no pid of a process that has
@@ -32,6 +32,8 @@ pub struct FindingRow {
 }
 
 impl FindingRow {
+    pub const MAX_DEVICE_JOBS: usize = 32;
+
     pub fn mark(&self) -> FindingMark {
         FindingMark {
             key: self.key.clone(),

@@ -6,7 +6,7 @@ use super::finding::FindingMark;
 use super::state::ProcessState;
 
 /// A job is a batch job, a pod, a container or a unit. Outside those it is a process group, or the
-/// ranks that one launcher has started. A figure is `None` if no process of the job has it.
+/// ranks that one launcher has started. A figure is `None` if it is not known.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LiveJobRow {
@@ -37,8 +37,9 @@ pub struct LiveJobRow {
     /// The largest data wait among its processes, since all ranks wait for the last one's data.
     pub data_wait_ratio: Option<f64>,
     /// The sum of its processes' memory: the devices' figure for each, or else its allocations.
+    /// It is `None` unless that of every process is known.
     pub memory_bytes: Option<u64>,
-    /// The sum of its processes' growth.
+    /// The sum of its processes' growth. It is `None` unless that of every process is known.
     pub memory_growth_bytes_per_second: Option<f64>,
     /// The sum of its processes' errors. It is 0 only if that of every process is.
     pub error_count: Option<u64>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::kernel_launches::KernelLaunches;
 use crate::cuda::MemoryKind;
+use crate::ledger::ProcessSeries;
 
 /// The current and the highest total of a process's allocations of one kind of memory.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,4 +43,9 @@ pub struct ProcessGauges {
     pub last_submission: Option<Duration>,
     /// The Unix time since which the probes have seen the process's calls without a gap.
     pub observed_since: Option<Duration>,
+    /// What the process has counted under earlier labels, as before a late lookup of its workload.
+    /// Only one of the process's rows has these.
+    pub earlier_series: Vec<Arc<ProcessSeries>>,
+    /// Whether some of the process's calls may be in none of its series.
+    pub may_lack_counts: bool,
 }

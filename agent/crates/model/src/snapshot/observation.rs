@@ -1,6 +1,8 @@
 //! What the probes have seen of one process, which the diagnosis judges. All times here are on the
 //! monotonic clock, so that a step of the wall clock cannot look like a hang.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -141,6 +143,8 @@ pub struct ErrorRun {
 #[derive(Clone, Debug)]
 pub struct OutOfMemoryExit {
     pub labels: ProcessLabels,
+    /// The GPUs that it is known to have used. Its labels name one only if it used no other.
+    pub uuids: BTreeSet<Arc<str>>,
     pub errors: ErrorRun,
     pub exited_at: Duration,
 }
