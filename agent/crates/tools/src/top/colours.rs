@@ -12,6 +12,14 @@ pub fn of_severity(severity: Severity) -> Color {
     }
 }
 
+/// Of a row's own finding and its device's, this returns the one that decides its colour.
+pub fn worse<'a>(
+    own: Option<&'a FindingMark>,
+    of_device: Option<&'a FindingMark>,
+) -> Option<&'a FindingMark> {
+    of_device.into_iter().chain(own).max_by_key(|mark| mark.severity)
+}
+
 /// A finding decides the colour, so that a job that runs and leaks is not green.
 pub fn of_state(state: ProcessState, finding: Option<&FindingMark>) -> Color {
     match (state, finding) {

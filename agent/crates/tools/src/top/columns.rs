@@ -2,7 +2,6 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use warpwatch_model::overview::HoldUp;
 use warpwatch_model::text::natural_order;
 use warpwatch_model::units::{self, or_dash};
 
@@ -37,21 +36,23 @@ pub enum Column {
 }
 
 impl Column {
-    /// These fit in 80 columns.
-    pub const ALWAYS: [Self; 9] = [
+    /// These mostly fit in 80 columns. If they do not, the last gives way first.
+    pub const USUAL: [Self; 9] = [
         Self::Job,
-        Self::User,
-        Self::Gpu,
         Self::State,
-        Self::Step,
-        Self::Data,
+        Self::Gpu,
         Self::Memory,
-        Self::Growth,
         Self::Errors,
+        Self::Growth,
+        Self::Step,
+        Self::User,
+        Self::Data,
     ];
     /// A wider terminal gets as many of these as fit, in this order.
     pub const IF_WIDE: [Self; 6] =
         [Self::Pid, Self::Launches, Self::Wait, Self::Finding, Self::Copies, Self::Command];
+    /// These can be sorted by even if they do not fit, and then take a lesser column's place.
+    pub const RATES: [Self; 3] = [Self::Launches, Self::Copies, Self::Wait];
 
     pub fn heading(self) -> &'static str {
         self.into()
@@ -73,13 +74,13 @@ impl Column {
             Self::Command => (7, 15),
             Self::User => (4, 10),
             Self::Gpu => (3, 7),
-            Self::State => (13, 17),
+            Self::State => (13, usize::MAX),
             Self::Finding => (7, 24),
             Self::Step => (7, 7),
             Self::Data | Self::Wait => (4, 4),
-            Self::Memory | Self::Launches => (8, 8),
-            Self::Growth | Self::Copies => (9, 9),
-            Self::Errors => (3, 5),
+            Self::Memory | Self::Launches => (8, 9),
+            Self::Growth | Self::Copies => (9, 10),
+            Self::Errors => (3, 6),
         }
     }
 
@@ -87,14 +88,16 @@ impl Column {
         let mark = if row.rates_are_estimates { "~" } else { "" };
         let marked = |show: fn(f64) -> String| move |rate| format!("{mark}{}", show(rate));
         let figure = self.figure(row);
-        match self {
+        let text = match self {
             Self::Job => row.name.clone(),
             Self::Pid => row.process.map(|process| process.pid.to_string()).unwrap_or_default(),
             Self::Command => row.process.map(|process| process.comm.clone()).unwrap_or_default(),
             Self::User => row.user.unwrap_or("-").to_owned(),
             Self::Gpu => text::device_numbers(row.devices),
             Self::State => state_text(row),
-            Self::Finding => row.finding.map(|mark| text::kind(mark.kind)).unwrap_or_default(),
+            Self::Finding => {
+                row.worst_finding().map(|mark| text::kind(mark.kind)).unwrap_or_default()
+            }
             Self::Step => or_dash(figure, units::time),
             Self::Data | Self::Wait => or_dash(figure, units::percent),
             Self::Memory => or_dash(figure, units::bytes),
@@ -102,6 +105,17 @@ impl Column {
             Self::Errors => or_dash(figure, units::count),
             Self::Launches => or_dash(figure, marked(units::count)),
             Self::Copies => or_dash(figure.map(f64::round), marked(units::bytes)),
+        };
+        if figure.is_some() && self.is_partial(row) { format!("≥{text}") } else { text }
+    }
+
+    fn is_partial(self, row: &TableRow) -> bool {
+        match self {
+            Self::Memory => row.partial.memory,
+            Self::Errors => row.partial.errors,
+            Self::Launches => row.partial.launches,
+            Self::Copies => row.partial.copies,
+            _ => false,
         }
     }
 
@@ -125,7 +139,7 @@ impl Column {
         match self {
             Self::State | Self::Finding => {
                 let worry = |row: &TableRow| {
-                    let severity = row.finding.map(|mark| mark.severity);
+                    let severity = row.worst_finding().map(|mark| mark.severity);
                     (row.holds_up.is_none(), Reverse(severity), row.state)
                 };
                 worry(a).cmp(&worry(b))
@@ -143,10 +157,12 @@ impl Column {
 
 /// The marks are there for a terminal without colour.
 fn state_text(row: &TableRow) -> String {
-    let state = match row.holds_up {
-        Some(HoldUp::Slow) => "SLOW RANK".to_owned(),
-        Some(HoldUp::WaitedFor | HoldUp::Other) => "WAITED FOR".to_owned(),
+    let mut state = match row.holds_up {
+        Some(hold_up) => text::hold_up(hold_up).to_owned(),
         None => text::state(row.state, row.state_seconds),
     };
+    if row.worst_finding() != row.finding {
+        state = format!("{state}, {}", text::DEVICE_FINDING);
+    }
     if row.finding.is_some() { format!("! {state}") } else { state }
 }

@@ -16,16 +16,39 @@ const HEADINGS: [&str; 4] = ["SEVERITY", "AGE", "JOB", "GPU"];
 const WIDTHS: [(usize, usize); 4] = [(8, 8), (5, 8), (3, 32), (3, 12)];
 /// A longer summary is cut in the table, and whole where the finding is opened.
 const MAX_SUMMARY_LINES: usize = 2;
+/// A terminal of this width or more gets two spaces between columns.
+const WIDTH_FOR_WIDE_GAPS: u16 = 60;
 const SOME_UNKNOWN: &str = "Some things cannot be judged; f says which.";
 
 fn age(row: &FindingRow, overview: &Overview) -> String {
     units::age(overview.timestamp_seconds - row.finding.since_timestamp_seconds)
 }
 
+/// The names of the jobs on the device that the finding is about.
+fn jobs_on_device<'a>(row: &FindingRow, overview: &'a Overview) -> Vec<&'a str> {
+    let jobs = overview.jobs.iter().filter(|job| row.device_jobs.contains(&job.key));
+    let more = (row.device_jobs.len() >= FindingRow::MAX_DEVICE_JOBS).then_some("…");
+    jobs.map(|job| &*job.name).chain(more).collect()
+}
+
+/// Brackets set apart the jobs that are only on the finding's device, and are not its cause.
+fn job_cell(row: &FindingRow, overview: &Overview) -> String {
+    match (&row.job_name, &jobs_on_device(row, overview)[..]) {
+        (Some(name), _) => name.clone(),
+        (None, []) => "-".to_owned(),
+        (None, [only]) => format!("({only})"),
+        (None, _) if row.device_jobs.len() >= FindingRow::MAX_DEVICE_JOBS => {
+            format!("(≥{} jobs)", row.device_jobs.len())
+        }
+        (None, several) => format!("({} jobs)", several.len()),
+    }
+}
+
 /// The table of findings, laid out for one width.
 pub struct FindingTable<'a> {
     overview: &'a Overview,
     widths: [usize; 4],
+    gap: u16,
     /// Each finding's cells before its summary, and the lines of its summary.
     rows: Vec<([String; 4], Vec<Line<'static>>)>,
 }
@@ -33,7 +56,7 @@ pub struct FindingTable<'a> {
 impl<'a> FindingTable<'a> {
     pub fn new(overview: &'a Overview, width: u16) -> Self {
         let cells = overview.findings.iter().map(|row| {
-            let job = row.job_name.clone().unwrap_or("-".into());
+            let job = job_cell(row, overview);
             let severity = row.finding.severity.name().to_owned();
             [severity, age(row, overview), job, text::device_numbers(&row.devices)]
         });
@@ -43,9 +66,10 @@ impl<'a> FindingTable<'a> {
             let (least, most) = WIDTHS[column];
             widest.min(most).min(usize::from(width) / 5).max(least)
         });
-        let room = width.saturating_sub((widths.iter().sum::<usize>() + widths.len()) as u16);
+        let gap = if width >= WIDTH_FOR_WIDE_GAPS { 2 } else { 1 };
+        let room = width.saturating_sub(widths.iter().map(|width| *width as u16 + gap).sum());
         let summaries = overview.findings.iter().map(|row| summary_lines(row, room));
-        Self { overview, widths, rows: cells.into_iter().zip(summaries).collect() }
+        Self { overview, widths, gap, rows: cells.into_iter().zip(summaries).collect() }
     }
 
     /// The height that shows all of it, with the line after it.
@@ -75,6 +99,7 @@ impl<'a> FindingTable<'a> {
         });
         let widths = self.widths.map(|width| Constraint::Length(width as u16));
         let table = Table::new(rows, widths.into_iter().chain([Constraint::Fill(1)]))
+            .column_spacing(self.gap)
             .header(Row::new(HEADINGS.into_iter().chain(["FINDING"])).bold())
             .row_highlight_style(Style::new().reversed());
         let height = area.height.saturating_sub(1);
@@ -137,6 +162,9 @@ pub fn details(row: &FindingRow, overview: &Overview, width: u16) -> Vec<Line<'s
     }
     if !row.devices.is_empty() {
         add("  On        ", &row.devices.join(", "));
+    }
+    if !row.device_jobs.is_empty() {
+        add("  Used by   ", &jobs_on_device(row, overview).join(", "));
     }
     for (index, evidence) in finding.evidence.iter().enumerate() {
         add(if index == 0 { "  Evidence  - " } else { "            - " }, evidence);

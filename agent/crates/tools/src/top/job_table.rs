@@ -8,12 +8,10 @@ use ratatui::widgets::{Cell, Row, Table};
 use warpwatch_model::overview::Overview;
 
 use super::columns::Column;
+use super::fitting::FittedColumns;
 use super::rows::{RowKind, TableRow};
 use super::view_state::ViewState;
 use super::{colours, text};
-
-/// Names longer than this get their room only after all columns have theirs.
-const USUAL_NAME_WIDTH: usize = 24;
 
 fn prefix(row: &TableRow) -> &'static str {
     match row.kind {
@@ -25,29 +23,11 @@ fn prefix(row: &TableRow) -> &'static str {
     }
 }
 
-/// Returns the columns that fit, in their order and each with its width.
-fn fitting_columns(rows: &[TableRow], room: u16) -> Vec<(Column, usize)> {
-    let wanted = |column: Column| {
-        let indent = |row| if column == Column::Job { text::width(prefix(row)) } else { 0 };
-        let widths = rows.iter().map(|row| indent(row) + text::width(&column.text(row)));
-        let (least, most) = column.widths();
-        widths.max().unwrap_or(0).clamp(least, most)
-    };
-    let name_width = wanted(Column::Job);
-    let mut columns = Vec::from(Column::ALWAYS.map(|column| (column, wanted(column))));
-    let others: usize = columns[1..].iter().map(|(_, width)| width + 1).sum();
-    let mut left = usize::from(room).saturating_sub(others);
-    for column in Column::IF_WIDE {
-        let width = wanted(column);
-        if left <= name_width.min(USUAL_NAME_WIDTH) + width {
-            break;
-        }
-        left -= width + 1;
-        columns.push((column, width));
-    }
-    columns[0].1 = left.clamp(Column::Job.widths().0, name_width);
-    columns.sort_by_key(|(column, _)| *column as usize);
-    columns
+fn wanted_width(column: Column, rows: &[TableRow]) -> usize {
+    let indent = |row| if column == Column::Job { text::width(prefix(row)) } else { 0 };
+    let widths = rows.iter().map(|row| indent(row) + text::width(&column.text(row)));
+    let (least, most) = column.widths();
+    widths.max().unwrap_or(0).clamp(least, most)
 }
 
 fn aligned(column: Column, text: String) -> Cell<'static> {
@@ -59,10 +39,11 @@ fn cell(row: &TableRow, column: Column, width: usize) -> Cell<'static> {
     let prefix = if column == Column::Job { prefix(row) } else { "" };
     let room = width.saturating_sub(text::width(prefix));
     let cell = aligned(column, format!("{prefix}{}", text::shortened(&column.text(row), room)));
+    let colour = colours::of_state(row.state, row.worst_finding());
     match column {
-        Column::State | Column::Finding => cell.fg(colours::of_state(row.state, row.finding)),
+        Column::State | Column::Finding => cell.fg(colour),
         Column::Errors if row.error_count > Some(0) => cell.red(),
-        _ if row.holds_up.is_some() => cell.fg(colours::of_state(row.state, row.finding)),
+        _ if row.holds_up.is_some() => cell.fg(colour),
         _ => cell,
     }
 }
@@ -87,8 +68,10 @@ pub fn draw(
     selected: Option<usize>,
     view: &mut ViewState,
 ) {
-    let columns = fitting_columns(rows, area.width);
-    view.shown_columns = columns.iter().map(|(column, _)| *column).collect();
+    let wanted = |column| wanted_width(column, rows);
+    let fitted = FittedColumns::new(wanted, view.sort_column, area.width.into());
+    view.sortable_columns = fitted.sortable();
+    let FittedColumns { columns, gap } = fitted;
     let heading = columns.iter().map(|&(column, _)| {
         let indent = if column == Column::Job { "  " } else { "" };
         let cell = aligned(column, format!("{indent}{}", column.heading()));
@@ -99,6 +82,7 @@ pub fn draw(
         if row.holds_up.is_some() { cells.bold() } else { cells }
     });
     let table = Table::new(table_rows, columns.iter().map(|(_, width)| *width as u16))
+        .column_spacing(gap as u16)
         .header(Row::new(heading).bold())
         .row_highlight_style(Style::new().reversed());
 

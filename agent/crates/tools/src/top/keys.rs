@@ -132,16 +132,21 @@ impl ViewState {
 
     fn link(&self, monitor: &OverviewMonitor) -> Option<RowId> {
         match &self.screen {
-            Screen::Finding(key) => monitor.finding(key)?.job.clone().map(RowId::Job),
+            Screen::Finding(key) => {
+                let row = monitor.finding(key)?;
+                row.job.as_ref().or(row.device_jobs.first()).cloned().map(RowId::Job)
+            }
             Screen::Process(pid) => {
-                Some(RowId::Finding(monitor.process(*pid)?.worst_finding.as_ref()?.key.clone()))
+                let process = monitor.process(*pid)?;
+                let mark = process.worst_finding.as_ref().or(monitor.device_finding(process))?;
+                Some(RowId::Finding(mark.key.clone()))
             }
             Screen::Tables | Screen::AllFindings => None,
         }
     }
 
     fn move_sort_column(&mut self, step: isize) {
-        let columns = &self.shown_columns;
+        let columns = &self.sortable_columns;
         let index = columns.iter().position(|column| *column == self.sort_column).unwrap_or(0);
         let next = (index as isize + step).checked_rem_euclid(columns.len() as isize);
         self.sort_column = next.map_or(self.sort_column, |next| columns[next as usize]);

@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::Serialize;
 use serde_json::Value;
-use warpwatch_model::overview::{FindingRow, LiveJobRow, Overview, ProcessRow};
+use warpwatch_model::finding::Severity;
+use warpwatch_model::overview::{FindingMark, FindingRow, LiveJobRow, Overview, ProcessRow};
 
 const HISTORY_LENGTH: usize = 300;
 
@@ -129,6 +130,14 @@ impl OverviewMonitor {
 
     pub fn processes_of(&self, job: &LiveJobRow) -> impl Iterator<Item = &ProcessRow> {
         job.pids.iter().filter_map(|pid| self.process(*pid))
+    }
+
+    /// The worst warning or critical finding about one of the process's devices.
+    pub fn device_finding(&self, process: &ProcessRow) -> Option<&FindingMark> {
+        let devices =
+            self.overview.devices.iter().filter(|row| process.devices.contains(&row.name));
+        let marks = devices.filter_map(|row| row.worst_finding.as_ref());
+        marks.filter(|mark| mark.severity >= Severity::Warning).max_by_key(|mark| mark.severity)
     }
 
     pub fn rates(&self, process: &ProcessRow) -> &ProcessRates {

@@ -7,6 +7,9 @@ pub fn complete(mut overview: Overview) -> Overview {
     for row in overview.findings.iter_mut().filter(|row| row.key.is_empty()) {
         row.key = format!("{} {:?}", row.finding.kind.name(), row.finding.subject);
         row.job_name = row.finding.subject.workload.title();
+        if !row.finding.is_about_exits() {
+            row.live_pids.clone_from(&row.finding.pids);
+        }
     }
     if overview.jobs.is_empty() {
         let findings = &overview.findings;
@@ -17,7 +20,7 @@ pub fn complete(mut overview: Overview) -> Overview {
 }
 
 fn job_of(process: &mut ProcessRow, findings: &[FindingRow]) -> LiveJobRow {
-    let finding = findings.iter().find(|row| row.finding.pids.contains(&process.pid));
+    let finding = findings.iter().find(|row| row.live_pids.contains(&process.pid));
     let errors = process.errors.iter().map(|error| error.count).sum();
     process.worst_finding = finding.map(FindingRow::mark);
     process.error_count = (errors > 0 || process.launches.is_some()).then_some(errors);

@@ -1,6 +1,6 @@
 //! Words one process in detail: its state and figures, then its errors, and then its kernels.
 
-use ratatui::style::Stylize as _;
+use ratatui::style::{Color, Stylize as _};
 use ratatui::text::Line;
 use warpwatch_model::overview::ProcessRow;
 use warpwatch_model::units::{self, or_dash};
@@ -18,10 +18,11 @@ pub fn details(monitor: &OverviewMonitor, pid: u32, width: u16) -> Vec<Line<'sta
         return text::wrapped("", &text, width);
     };
     let rates = monitor.rates(process);
-    let colour = colours::of_state(process.state, process.worst_finding.as_ref());
-    let mut lines = vec![title(process)];
-    let finding = process.worst_finding.as_ref().and_then(|mark| monitor.finding(&mark.key));
-    lines.extend(finding.into_iter().flat_map(|row| findings::headline(row, width)));
+    let (own, of_device) = (process.worst_finding.as_ref(), monitor.device_finding(process));
+    let colour = colours::of_state(process.state, colours::worse(own, of_device));
+    let mut lines = vec![title(process, colour)];
+    let shown = own.into_iter().chain(of_device).filter_map(|mark| monitor.finding(&mark.key));
+    lines.extend(shown.flat_map(|row| findings::headline(row, width)));
     lines.extend(caveat(process.state_caveat.as_deref(), width));
     lines.extend(figures(process, rates).iter().flat_map(|line| text::wrapped("", line, width)));
     let peak_rate = rates.history.iter().flatten().copied().fold(1.0, f64::max);
@@ -32,14 +33,13 @@ pub fn details(monitor: &OverviewMonitor, pid: u32, width: u16) -> Vec<Line<'sta
     lines
 }
 
-fn title(process: &ProcessRow) -> Line<'static> {
+fn title(process: &ProcessRow, colour: Color) -> Line<'static> {
     let rank = process.rank.map(|rank| format!("  rank {rank}")).unwrap_or_default();
     let age = or_dash(process.blocked_seconds, units::age);
     let blocked = process.blocked_in.as_ref().map(|api| format!(", in {api} for {age}"));
     Line::from(vec![
         format!("{} {}{rank}  ", process.pid, process.comm).bold(),
-        text::state(process.state, process.state_seconds)
-            .fg(colours::of_state(process.state, process.worst_finding.as_ref())),
+        text::state(process.state, process.state_seconds).fg(colour),
         blocked.unwrap_or_default().into(),
     ])
 }

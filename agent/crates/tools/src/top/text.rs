@@ -2,8 +2,14 @@
 
 use ratatui::text::{Line, Span};
 use warpwatch_model::finding::FindingKind;
-use warpwatch_model::overview::ProcessState;
+use warpwatch_model::overview::{HoldUp, ProcessState};
 use warpwatch_model::units;
+
+/// A smaller change of memory in a minute is noise. The live page has the same limit.
+const MIN_GROWTH_BYTES: f64 = 1024.0 * 1024.0;
+
+/// What the state of a row adds if one of its devices has a finding.
+pub const DEVICE_FINDING: &str = "GPU finding";
 
 /// The number of cells that the text takes in a terminal.
 pub fn width(text: &str) -> usize {
@@ -18,6 +24,13 @@ pub fn state(state: ProcessState, seconds: Option<f64>) -> String {
     }
 }
 
+pub fn hold_up(hold_up: HoldUp) -> &'static str {
+    match hold_up {
+        HoldUp::Slow => "SLOW RANK",
+        HoldUp::WaitedFor | HoldUp::Other => "WAITED FOR",
+    }
+}
+
 /// Such as `memory growing`.
 pub fn kind(kind: FindingKind) -> String {
     kind.name().replace('_', " ")
@@ -26,7 +39,7 @@ pub fn kind(kind: FindingKind) -> String {
 /// The change of memory in a minute, such as `+3.75 GiB`.
 pub fn growth_in_a_minute(bytes_per_second: f64) -> String {
     match (bytes_per_second * 60.0).round() {
-        0.0 => "flat".to_owned(),
+        bytes if bytes.abs() < MIN_GROWTH_BYTES => "flat".to_owned(),
         bytes => format!("{}{}", if bytes < 0.0 { '-' } else { '+' }, units::bytes(bytes.abs())),
     }
 }

@@ -6,6 +6,7 @@ use ratatui::widgets::TableState;
 use warpwatch_model::overview::LiveJobRow;
 
 use super::columns::Column;
+use super::filter::Filter;
 use super::monitor::OverviewMonitor;
 use super::rows::{RowKind, TableRow};
 
@@ -41,8 +42,8 @@ pub struct ViewState {
     pub screen: Screen,
     pub sort_column: Column,
     pub is_reversed: bool,
-    /// The columns that the terminal has room for, which are those that can be sorted by.
-    pub shown_columns: Vec<Column>,
+    /// The columns that the keys can sort by, in their order.
+    pub sortable_columns: Vec<Column>,
     pub filter: String,
     /// While this is set, letters go into the filter.
     pub is_typing: bool,
@@ -65,22 +66,22 @@ impl ViewState {
     /// Returns the jobs that match the filter in their order, each followed by its processes if it
     /// is open.
     pub fn rows<'a>(&self, monitor: &'a OverviewMonitor) -> Vec<TableRow<'a>> {
-        let filter = self.filter.trim().to_lowercase();
+        let filter = Filter::new(&self.filter);
         let order = |a: &TableRow, b: &TableRow| {
             let order = self.sort_column.compare(a, b);
             let order = if self.is_reversed { order.reverse() } else { order };
             order.then_with(|| Column::Job.compare(a, b))
         };
         let with_members = |job: &'a LiveJobRow| {
-            let member = |process| TableRow::of_member(job, process, monitor.rates(process));
+            let member = |process| TableRow::of_member(job, process, monitor);
             let mut members: Vec<_> = monitor.processes_of(job).map(member).collect();
-            let is_named = job.name.to_lowercase().contains(&filter);
-            members.retain(|row| is_named || row.matches(&filter));
+            let is_named = filter.is_in(&job.name);
+            members.retain(|row| is_named || filter.matches(row));
             // A job opens by itself to show the rank that holds it up, or those that a filter picks.
             let opens_itself = job.held_up_by_pid.is_some() || members.len() < job.pids.len();
             let is_open = self.opened_jobs.get(&job.key).copied().unwrap_or(opens_itself);
             let head = TableRow::of_job(job, monitor, is_open);
-            let matches = !members.is_empty() || head.matches(&filter);
+            let matches = !members.is_empty() || filter.matches(&head);
             members.retain(|_| head.kind == RowKind::OpenJob);
             members.sort_by(order);
             matches.then_some((head, members))

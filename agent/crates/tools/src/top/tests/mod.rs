@@ -1,5 +1,7 @@
 //! Draws made-up overviews on a terminal in memory, and presses keys.
 
+mod job_table;
+
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
