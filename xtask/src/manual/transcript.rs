@@ -71,7 +71,7 @@ impl<'a> Transcript<'a> {
             let mut printed: Vec<_> = output.lines().map(without_figures).collect();
             let command = &step.command;
             ensure!(!shown.is_empty() || output.is_empty(), "`{command}` printed:\n{output}");
-            for line in shown.trim_end_matches(ELLIPSIS).lines() {
+            for line in shown.trim_end_matches(ELLIPSIS).lines().filter(|line| !line.is_empty()) {
                 if self.varying_lines.as_ref().is_some_and(|pattern| pattern.is_match(line)) {
                     continue;
                 }
