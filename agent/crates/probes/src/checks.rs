@@ -181,7 +181,7 @@ mod tests {
         for (results, has_exception) in [(ResultsMode::All, false), (ResultsMode::Adaptive, true)] {
             let check = unwinding(&[sim::libcuda_with_push_prologue()], results).unwrap();
             assert_eq!(check.result, CheckResult::Ok);
-            assert_eq!(check.detail.contains("except"), has_exception);
+            assert_eq!(check.detail.contains("except at times"), has_exception);
         }
         assert!(unwinding(&[sim::nvml()], ResultsMode::All).is_none());
     }
