@@ -1,0 +1,5 @@
+//! `warpwatch why` on jobs that really hang in the simulated NCCL.
+
+mod gathering;
+mod hosts;
+mod verdicts;
