@@ -1,5 +1,6 @@
 //! Names ranks and hosts in phrases that stay short for thousands of ranks.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
@@ -18,9 +19,11 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
 }
 
 /// Gives `a`, `a and b` or `a, b and c`.
-pub fn joined(parts: &[String]) -> String {
+pub fn joined(parts: &[impl Borrow<str>]) -> String {
     match parts {
-        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        [first @ .., last] if !first.is_empty() => {
+            format!("{} and {}", first.join(", "), last.borrow())
+        }
         _ => parts.concat(),
     }
 }
@@ -63,11 +66,9 @@ pub fn who<'m, 'a: 'm>(members: impl IntoIterator<Item = &'m Member<'a>>) -> Str
         (None, _) => counted(members.len() as u64, "process"),
     };
     let hosts: BTreeSet<_> = members.iter().map(|member| member.host.hostname.as_str()).collect();
-    match Vec::from_iter(hosts).as_slice() {
-        hosts if hosts.len() > MAX_HOSTS => format!("{names} on {} hosts", hosts.len()),
-        [others @ .., last] if !others.is_empty() => {
-            format!("{names} on {} and {last}", others.join(", "))
-        }
-        hosts => format!("{names} on {}", hosts.concat()),
+    if hosts.len() > MAX_HOSTS {
+        format!("{names} on {} hosts", hosts.len())
+    } else {
+        format!("{names} on {}", joined(&Vec::from_iter(hosts)))
     }
 }
